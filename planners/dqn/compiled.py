@@ -34,7 +34,7 @@ from vemodels.planners.dqn.q_learning import (
     LearnerState,
 )
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
-from vemodels.planners.seed_batches import over_seeds, stack
+from vemodels.training.batches import over_stack, stack
 
 _STEPS_BETWEEN_CHECKS = 32_768
 
@@ -157,7 +157,7 @@ def _advance_runs(
         log = jnp.zeros((*draws.random_actions.shape, 3))
         return jax.lax.fori_loop(0, rounds, play, (run, log))
 
-    return over_seeds(advance, runs, draws, predictors)
+    return over_stack(advance, runs, draws, predictors)
 
 
 @partial(compiling.jit, static_argnames="hold")

@@ -15,12 +15,12 @@ import optax
 from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
-from vemodels.models.neural.batches import Log
-from vemodels.models.neural.network import input_norms, origin_and_unit
 from vemodels.planners.dqn.policy import QPolicy
 from vemodels.planners.dqn.q_learning import check_discrete, q_network
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
+from vemodels.training.batches import Log
+from vemodels.training.networks import input_norms, origin_and_unit
 
 _BATCH, _CHUNK = 128, 500
 _RATE, _TARGET_RATE = 1e-2, 0.05

@@ -12,13 +12,13 @@ from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy
-from vemodels.models.neural.network import origin_and_unit
 from vemodels.planners.lookahead import value_iteration
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
 from vemodels.planners.lookahead.models import Given, prepare
 from vemodels.planners.lookahead.policy import LookaheadPolicy
 from vemodels.planners.lookahead.settings import FVISettings, SearchSettings
 from vemodels.records.transitions import Transitions
+from vemodels.training.networks import origin_and_unit
 
 _PROBES, _AVERAGED = 512, 10_000
 _NOTICEABLE = 0.5  # Of a coordinate's spread.

@@ -15,9 +15,9 @@ import optax
 from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError, InputError
-from vemodels.models.neural.network import input_norms
 from vemodels.planners.lookahead.lookahead import Lookahead
 from vemodels.planners.lookahead.settings import FVISettings
+from vemodels.training.networks import input_norms
 
 _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25

@@ -23,7 +23,7 @@ from vemodels.planners.ppo.learner import Learner, LearnerState, Rollout
 from vemodels.planners.ppo.methods import Rates
 from vemodels.planners.ppo.network import Carry
 from vemodels.planners.ppo.updates import Draws, Report, Run
-from vemodels.planners.seed_batches import stack
+from vemodels.training.batches import stack
 
 # Enough random steps for another task to show itself, and few enough to take no time.
 _PROBED_STEPS, _PROBED_COPIES = 256, 32

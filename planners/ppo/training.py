@@ -28,9 +28,9 @@ from vemodels.planners.ppo.result import PPOResult
 from vemodels.planners.ppo.settings import PROJECTED, MethodName, PPOSettings
 from vemodels.planners.ppo.tasks import CompiledTask, HostTask
 from vemodels.planners.ppo.updates import Draws, ReturnTally, Run
-from vemodels.planners.seed_batches import stack
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
+from vemodels.training.batches import stack
 
 CHECKPOINT_SECONDS = 30.0
 _DEFAULTS = PPOSettings()

@@ -12,7 +12,7 @@ from vemodels.environments.interfaces.dynamics import Dynamics, Experience, unro
 from vemodels.planners.ppo.learner import Learner, LearnerState, Rollout
 from vemodels.planners.ppo.methods import Rates
 from vemodels.planners.ppo.network import Carry
-from vemodels.planners.seed_batches import over_seeds
+from vemodels.training.batches import over_stack
 
 
 class ReturnTally(NamedTuple):
@@ -109,4 +109,4 @@ def act_and_learn(
     def update(run: Run, draws: Draws) -> tuple[Run, Report]:
         return learn(learner, *act(dynamics, learner, run, draws), draws.minibatches, rates)
 
-    return over_seeds(update, runs, draws)
+    return over_stack(update, runs, draws)

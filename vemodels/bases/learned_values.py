@@ -18,10 +18,10 @@ import optax
 
 from vemodels._support import footprint, seeds
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_negative, check_type
-from vemodels.models.neural.batches import Log
-from vemodels.models.neural.network import input_norms, origin_and_unit
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
+from vemodels.training.batches import Log
+from vemodels.training.networks import input_norms, origin_and_unit
 
 _SHORTENINGS = np.array([20, 5, 1])  # Of the log's horizon: at γ = 0.99, also 0.8 and 0.95.
 _BATCH, _CHUNK, _SAMPLE = 128, 250, 4096

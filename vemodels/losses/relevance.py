@@ -16,8 +16,8 @@ from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.errors import check_positive, check_type
 from vemodels.losses.functions import difference
-from vemodels.models.neural.network import origin_and_unit
 from vemodels.records.transitions import Transitions
+from vemodels.training.networks import origin_and_unit
 
 _SAMPLE = 4096
 _LEAST_WEIGHT = 1e-5  # Spare rank still goes to the coordinates that do not matter.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from vemodels.models.neural.model import NeuralModel
-from vemodels.models.neural.network import origin_and_unit
 from vemodels.records.transitions import Transitions
+from vemodels.training.networks import origin_and_unit
 
 _ROWS = 4096
 

@@ -13,15 +13,16 @@ from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import is_stochastic, needs_data
 from vemodels.models.fit_record import FitRecord
-from vemodels.models.neural.batches import Log
 from vemodels.models.neural.frame import Frame
-from vemodels.models.neural.network import FactoredNetwork, Units, origin_and_unit
+from vemodels.models.neural.network import FactoredNetwork, Units
 from vemodels.models.neural.outcomes import MOST_UPDATES, OutcomeNetwork
 from vemodels.models.neural.training import Trainer, TrainingState, as_argument
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
+from vemodels.training.batches import Log
+from vemodels.training.networks import origin_and_unit
 
 if TYPE_CHECKING:
     from vemodels.models.neural.model import NeuralModel

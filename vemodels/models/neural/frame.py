@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from vemodels.models.neural.network import origin_and_unit
 from vemodels.records.transitions import Transitions
+from vemodels.training.networks import origin_and_unit
 
 _FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
 

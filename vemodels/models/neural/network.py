@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels.records.spaces import Spaces
+from vemodels.training.networks import action_inputs
 
 _LOG_VARIANCES = -12, 6  # Their soft bounds, in the units of the outputs.
 
@@ -34,27 +35,6 @@ class Outputs(NamedTuple):
     next_states: jax.Array
     rewards: jax.Array | None
     log_variances: jax.Array | None
-
-
-def origin_and_unit(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and spread of each column. A constant column keeps its own unit."""
-    origin, spread = columns.mean(0, dtype=float), columns.std(0, dtype=float)
-    unit = np.where(spread > 1e-7 * np.abs(origin), spread, 1)
-    return origin.astype(np.float32), unit.astype(np.float32)
-
-
-def action_inputs(spaces: Spaces, actions: jax.Array) -> jax.Array:
-    """Actions as a network sees them, [B, A]: one-hot, or with their bounds at ±1."""
-    if spaces.bounds is None:
-        return jax.nn.one_hot(actions, spaces.actions)
-    low, high = np.array(spaces.bounds, np.float32).T
-    return (2 * actions - (low + high)) / np.where(high > low, high - low, 1)
-
-
-def input_norms(weights: jax.Array) -> jax.Array:
-    """The size of each input's weights [inputs, outputs]. Their sum, as a penalty, drops whole
-    inputs (the group lasso)."""
-    return jnp.sqrt(jnp.square(weights).sum(-1) + 1e-12)
 
 
 @dataclass(frozen=True)

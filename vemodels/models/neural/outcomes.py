@@ -16,10 +16,10 @@ import numpy as np
 import optax
 
 from vemodels._support import compiling, seeds
-from vemodels.models.neural.batches import Log, over_members
-from vemodels.models.neural.network import action_inputs, input_norms, origin_and_unit
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
+from vemodels.training.batches import Log, over_stack
+from vemodels.training.networks import action_inputs, input_norms, origin_and_unit
 
 MOST_UPDATES = 6000
 _WIDTH, _BATCH, _RATE, _CHUNK = 32, 128, 1e-2, 500
@@ -105,8 +105,8 @@ class OutcomeNetwork:
     def _init(self, keys: jax.Array, row: Log, params: hk.Params | None) -> tuple[Any, Any]:
         if params is None:
             init = hk.transform(self._layers).init
-            params = over_members(lambda key: init(key, row.states, row.actions, row.states), keys)
-        return params, over_members(_ADAM.init, params)
+            params = over_stack(lambda key: init(key, row.states, row.actions, row.states), keys)
+        return params, over_stack(_ADAM.init, params)
 
     @partial(jax.jit, static_argnums=0)
     def _train(self, state: Any, scales: Scales, shrinkage: float, rates: Any, batches: Log) -> Any:
@@ -116,7 +116,7 @@ class OutcomeNetwork:
             direction, moments = _ADAM.update(gradient, moments)
             return (optax.tree.add_scale(params, -rate, direction), moments), None
 
-        return over_members(
+        return over_stack(
             lambda state, batches: jax.lax.scan(update, state, (rates, batches))[0], state, batches
         )
 

@@ -18,9 +18,9 @@ import optax
 
 from vemodels.interfaces import static
 from vemodels.losses.kinds import error_method
-from vemodels.models.neural.batches import Log, over_members
 from vemodels.models.neural.critic import Critic, CriticState
 from vemodels.models.neural.network import FactoredNetwork, Units
+from vemodels.training.batches import Log, over_stack
 
 _Error = Callable[[jax.Array, jax.Array], jax.Array]
 _ADAM = optax.flatten(optax.scale_by_adam())
@@ -82,7 +82,7 @@ class Trainer:
                 critic = self._critic.init(jax.random.fold_in(key, 1), sample.states, *sample[2:4])
             return TrainingState(params, _ADAM.init(params), critic)
 
-        return over_members(member, keys, params)
+        return over_stack(member, keys, params)
 
     def _batch_loss(
         self, params: hk.Params, critic: CriticState | None, key: jax.Array, batch: Log
@@ -142,7 +142,7 @@ class Trainer:
             return jax.lax.scan(update, state, (rates, keys, batches))
 
         keys = jax.random.split(key, batches.rewards.shape[:2])
-        return over_members(member, state, keys, batches)
+        return over_stack(member, state, keys, batches)
 
     @jax.jit
     def evaluate(self, state: TrainingState, key: jax.Array, batches: Log) -> jax.Array:
@@ -156,4 +156,4 @@ class Trainer:
             keys = jax.random.split(key, len(batches.rewards))
             return jax.lax.map(partial(both, state), (keys, batches))
 
-        return over_members(member, state).mean((0, 1))
+        return over_stack(member, state).mean((0, 1))

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels.interfaces import Prediction, static
-from vemodels.models.neural.batches import over_members
 from vemodels.models.neural.frame import Frame
 from vemodels.models.neural.network import FactoredNetwork, Units
 from vemodels.models.neural.outcomes import OutcomeNetwork, Scales
+from vemodels.training.batches import over_stack
 
 
 @jax.tree_util.register_dataclass
@@ -58,12 +58,12 @@ class NeuralWorld:
             return padded.reshape(-1, members, *rows.shape[1:]).swapaxes(0, 1)
 
         given = jax.tree.map(deal, (states, actions, noise))
-        dealt = over_members(self._member, self.params, self.outcomes, *given)
+        dealt = over_stack(self._member, self.params, self.outcomes, *given)
         return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:count], dealt)
 
     def mean(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The next states [B, D] and rewards [B], averaged over the members."""
-        each = over_members(
+        each = over_stack(
             partial(self._member, states=states, actions=actions), self.params, self.outcomes
         )
         return each.next_states.mean(0), each.rewards.mean(0)

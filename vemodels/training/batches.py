@@ -1,6 +1,9 @@
-"""Minibatches, drawn on the host. No compiled shape then depends on the length of the log."""
+"""Batches of transitions, and of the members of an ensemble or the seeds of a run.
 
-from collections.abc import Callable
+Minibatches are drawn on the host, so that no compiled shape depends on the length of the log.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -33,8 +36,13 @@ class Log(NamedTuple):
         return self.take(rng.integers(len(self.rewards), size=shape))
 
 
-def over_members(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`vmap` over the leading axis, except for a single member, whose plain products are faster."""
+def stack(trees: Sequence[Any]) -> Any:
+    """One tree whose leading axis runs over `trees`."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def over_stack(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap` over the leading axis, unless its length is 1, when plain products are faster."""
     if len(jax.tree.leaves(arguments)[0]) > 1:
         return jax.vmap(function)(*arguments)
     return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], arguments)))

@@ -1,0 +1,1 @@
+"""The parts from which every network here is built and trained."""

@@ -1,0 +1,99 @@
+"""The multilayer perceptron, the units of its inputs, and the head that makes its output a value.
+
+Axes: B rows, D coordinates, A actions.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vemodels.records.spaces import Spaces
+
+
+def mlp(
+    x: jax.Array,
+    sizes: Sequence[int],
+    name: str | Sequence[str] = "layer",
+    *,
+    activation: Callable[[jax.Array], jax.Array] = jnp.tanh,
+    rank: int | None = None,
+    normalize: bool = False,
+    zero_last: bool = False,
+    activate_last: bool = False,
+) -> jax.Array:
+    """Apply linear layers with activations between them. Call it inside `hk.transform`.
+
+    Args:
+        x: the inputs, [..., D].
+        sizes: the outputs of each layer, including the last.
+        name: a prefix, so that the layers are `layer0`, `layer1` and so on, or a name for each.
+        activation: follows each hidden layer.
+        rank: makes each weight matrix a product of two, named `layer0_K` and `layer0_D`.
+        normalize: puts a LayerNorm, named `layer0_norm`, before each activation.
+        zero_last: the last layer's weights start at zero.
+        activate_last: the last layer is a hidden layer too.
+    """
+    names = [f"{name}{index}" for index in range(len(sizes))] if isinstance(name, str) else name
+    for layer, size in zip(names, sizes, strict=True):
+        is_last = layer == names[-1]
+        if rank:
+            x = hk.Linear(rank, with_bias=False, name=f"{layer}_K")(x)
+        w_init = jnp.zeros if is_last and zero_last else None
+        x = hk.Linear(size, w_init=w_init, name=f"{layer}_D" if rank else layer)(x)
+        if activate_last or not is_last:
+            if normalize:
+                x = hk.LayerNorm(-1, True, True, name=f"{layer}_norm")(x)
+            x = activation(x)
+    return x
+
+
+class BoundedValue(NamedTuple):
+    """A value head: a sigmoid between the lowest and highest value, trained by log loss.
+
+    It cannot diverge, and it keeps the small differences between values near either bound.
+    """
+
+    low: Any
+    high: Any
+
+    def __call__(self, logits: jax.Array) -> jax.Array:
+        return self.low + (self.high - self.low) * jax.nn.sigmoid(logits)
+
+    def share(self, values: jax.Array) -> jax.Array:
+        """How far `values` lie from `low` towards `high`, in [0, 1]. It is the log loss's label."""
+        return jnp.clip((values - self.low) / (self.high - self.low), 0, 1)
+
+
+class Scale(NamedTuple):
+    """The origin [D] and unit [D] in which a network sees some coordinates."""
+
+    origin: Any
+    unit: Any
+
+    def standard(self, x: Any) -> Any:
+        return (x - self.origin) / self.unit
+
+
+def origin_and_unit(columns: np.ndarray) -> Scale:
+    """The mean and standard deviation of each column. A constant column keeps its own unit."""
+    origin, spread = columns.mean(0, dtype=float), columns.std(0, dtype=float)
+    unit = np.where(spread > 1e-7 * np.abs(origin), spread, 1)
+    return Scale(origin.astype(np.float32), unit.astype(np.float32))
+
+
+def action_inputs(spaces: Spaces, actions: jax.Array) -> jax.Array:
+    """Actions as a network sees them, [B, A]: one-hot, or with their bounds at ±1."""
+    if spaces.bounds is None:
+        return jax.nn.one_hot(actions, spaces.actions)
+    low, high = np.array(spaces.bounds, np.float32).T
+    return (2 * actions - (low + high)) / np.where(high > low, high - low, 1)
+
+
+def input_norms(weights: jax.Array) -> jax.Array:
+    """The size of each input's weights [inputs, outputs]. Their sum, as a penalty, drops whole
+    inputs (the group lasso)."""
+    return jnp.sqrt(jnp.square(weights).sum(-1) + 1e-12)
