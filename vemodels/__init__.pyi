@@ -2,7 +2,7 @@ from .bases.learned_values import LearnedValues
 from .bases.random_networks import RandomNetworks
 from .bases.tabular import improvement_basis, kmeans_basis, polytope_basis
 from .errors import DivergedError, InputError, VemodelsWarning
-from .interfaces import Policy, Prediction, WorldModel
+from .interfaces import Policy, Prediction, World, WorldModel
 from .losses.basis_free import IteratedVELoss, ProperVELoss, ValueGradientLoss
 from .losses.gaussian import GaussianLoss, StochasticLoss
 from .losses.mle_and_ve import MLELoss, NeuralLoss, TabularLoss, ValueAwareLoss, VELoss
@@ -17,6 +17,7 @@ from .records.pomdp import POMDP, Memory
 from .records.spaces import Spaces
 from .records.transitions import Transitions
 from .storage.saving import load, save
+from .storage.worlds import register_format
 
 __version__: str
 __all__ = [
@@ -48,11 +49,13 @@ __all__ = [
     "ValueGradientLoss",
     "ValueRelevanceLoss",
     "VemodelsWarning",
+    "World",
     "WorldModel",
     "importances",
     "improvement_basis",
     "kmeans_basis",
     "load",
     "polytope_basis",
+    "register_format",
     "save",
 ]

@@ -21,6 +21,10 @@ class CheckpointError(InputError):
     """A run cannot go on from its checkpoint."""
 
 
+class UnregisteredError(InputError):
+    """A file holds a user's model whose code has not been imported."""
+
+
 class VemodelsWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 

@@ -2,55 +2,141 @@
 
     task ─collect─▶ Transitions ─fit(loss)─▶ model ─planner─▶ Policy ─evaluate(task)─▶ score
 
-A model is a `TabularModel` (`records/bellman.py`) or a `WorldModel`. `Transitions` is in
+A planner is given a `TabularModel` (`records/bellman.py`) or a `World`. `Transitions` is in
 `records/transitions.py`, and `Task` in `environments/interfaces/task.py`.
 
-Axes: B a batch, D state coordinates.
+Axes: B a batch, D state coordinates, A actions.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import jax
+import numpy as np
 
+from vemodels._support.seeds import stream
 from vemodels.errors import InputError
+from vemodels.records.coverage import Coverage
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
 from vemodels.records.spaces import Spaces
+from vemodels.records.transitions import Transitions
 
 if TYPE_CHECKING:
     from vemodels.policies.player import Player
 
 
 class Prediction(NamedTuple):
-    """What a `WorldModel` says of one step.
+    """What a model predicts for one step.
 
     Attributes:
-        next_states: [B, D].
+        next_states: [B, D], or whatever else the model uses as its states.
         rewards: [B].
         continuation: the probability that the episode goes on, [B].
     """
 
-    next_states: jax.Array
+    next_states: Any
     rewards: jax.Array
     continuation: jax.Array
 
 
 class WorldModel(Protocol):
-    """A model of a task with vector states. A planner cannot tell a learned one from the truth."""
+    """The simplest model that planners accept: any object with a `step` on observations.
+
+    It is compiled again for each plan, and its policies cannot be saved. A `World` has neither
+    limit.
+    """
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
         """A pure function of `states` [B, D] and `actions` [B], which is random only by `key`."""
 
 
 def static(**options: Any) -> Any:
-    """Declare a field of a `Policy` that is no array. It must be hashable."""
+    """Declare a field of a `World` or a `Policy` that is not an array. It must be hashable."""
     return field(metadata={"static": True}, **options)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Policy(ABC):
+class _Record:
+    """A frozen dataclass that is a pytree, so its arrays are arguments of compiled code."""
+
+    spaces: Spaces = static()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.spaces})"
+
+    def __init_subclass__(cls) -> None:
+        def flatten(record: _Record) -> tuple[list[Any], Any]:
+            fixed = {each.name for each in fields(record) if each.metadata.get("static")}
+            arrays = {name: value for name, value in vars(record).items() if name not in fixed}
+            return [arrays], tuple((name, getattr(record, name)) for name in sorted(fixed))
+
+        def unflatten(fixed: Any, arrays: Any) -> _Record:
+            record = object.__new__(cls)
+            vars(record).update(fixed, **arrays[0])
+            return record
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class World(_Record, ABC):
+    """All that a planner needs from a model: a frozen dataclass of arrays, with pure JAX methods.
+
+    A subclass adds its weights as fields, and defines `step`. It may also define `encode`, `value`,
+    `prior` and `action_values`. Its states may be any pytree of arrays with a leading batch axis.
+
+    Attributes:
+        spaces: the observations and actions of its task.
+        discount: γ.
+        coverage: where its log has been, as `covering` records it. A planner that learns a value
+            starts from there, unless it is given the log itself.
+    """
+
+    discount: float = static(default=0.99)
+    coverage: Coverage | None = None
+
+    def encode(self, observations: Any) -> Any:
+        """The model's states for a batch of observations. By default they are the same."""
+        return observations
+
+    @abstractmethod
+    def step(self, key: jax.Array, states: Any, actions: jax.Array) -> Prediction:
+        """Predict one step for indices [B] or continuous actions [B, A]. Only `key` is random."""
+
+    def value(self, states: Any) -> jax.Array:
+        """The discounted return [B]. Without this method, planners learn a value of their own."""
+        raise NotImplementedError
+
+    def prior(self, states: Any) -> Any:
+        """A policy that guides a search: logits [B, A], where −∞ forbids an action, or the mean
+        and the standard deviation of a continuous action, each [B, A]."""
+        raise NotImplementedError
+
+    def action_values(self, states: Any) -> jax.Array:
+        """Q [B, A] for discrete actions. A search averages it with what it finds."""
+        raise NotImplementedError
+
+    def has(self, method: str) -> bool:
+        """Whether the model defines this optional method."""
+        return getattr(type(self), method) is not getattr(World, method)
+
+    @property
+    def members(self) -> int:
+        """The size M of an ensemble, whose `step` gives row i to member i mod M."""
+        return 1
+
+    def covering(self, data: Transitions, *, states: int = 10_000, seed: int = 0) -> Self:
+        """A copy whose `coverage` describes `data`, with up to that many encoded `states`."""
+        coverage = Coverage.of(data, states, stream(seed, "kept states"))
+        with jax.enable_x64(False):
+            encoded = jax.tree.map(np.asarray, self.encode(coverage.states))
+        return replace(self, coverage=coverage._replace(states=encoded))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Policy(_Record, ABC):
     """A way to act: a frozen dataclass of arrays, with two pure JAX functions.
 
     `collect`, `evaluate` and `save` take every kind. Each is a pytree, so policies of one shape
@@ -59,8 +145,6 @@ class Policy(ABC):
     Attributes:
         spaces: what it sees and does.
     """
-
-    spaces: Spaces = static()
 
     def init(self) -> Any:
         """The carry with which an episode begins: any pytree, and by default nothing."""
@@ -105,19 +189,3 @@ class Policy(ABC):
     def exact_value(self, task: MDP | POMDP) -> float | None:
         """The discounted return from the start, where a closed form gives it."""
         return None
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.spaces})"
-
-    def __init_subclass__(cls) -> None:
-        def flatten(policy: Policy) -> tuple[list[Any], Any]:
-            fixed = {each.name for each in fields(policy) if each.metadata.get("static")}
-            arrays = {name: value for name, value in vars(policy).items() if name not in fixed}
-            return [arrays], tuple((name, getattr(policy, name)) for name in sorted(fixed))
-
-        def unflatten(fixed: Any, arrays: Any) -> Policy:
-            policy = object.__new__(cls)
-            vars(policy).update(fixed, **arrays[0])
-            return policy
-
-        jax.tree_util.register_pytree_node(cls, flatten, unflatten)

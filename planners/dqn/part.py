@@ -13,8 +13,8 @@ from vemodels.planners.dqn.compiled import train_compiled, unlogged_actions
 from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
 from vemodels.planners.dqn.result import learning_curve
 from vemodels.planners.dqn.training import double_dqn
-from vemodels.planners.lookahead.models import prepare
 from vemodels.planners.planned import Planned
+from vemodels.planners.worlds import as_world, with_logged_states
 
 _STARTS = 10_000
 
@@ -36,7 +36,8 @@ def dqn(
             stepped, model, seed=seed, settings=settings, discount=discount, progress=progress
         )
         return Planned(result.agent, result.value, learning_curve(result, settings.steps))
-    world, members, coverage, spaces, _ = prepare(model, None, seed)
+    world, coverage = with_logged_states(as_world(model), None, seed)
+    members, spaces = world.members, world.spaces
     check_discrete(spaces)
     starts = np.resize(coverage.states, (_STARTS, spaces.observations))  # One shape for every log.
     arena = Imagined(world, starts, members, spaces.actions, discount)

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_discount, check_type
-from vemodels.interfaces import Policy
+from vemodels.interfaces import Policy, World
 from vemodels.planners.lookahead import value_iteration
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
-from vemodels.planners.lookahead.models import Given, prepare
 from vemodels.planners.lookahead.policy import LookaheadPolicy
 from vemodels.planners.lookahead.settings import FVISettings, SearchSettings
+from vemodels.planners.worlds import as_world, with_logged_states
+from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
 from vemodels.training.networks import origin_and_unit
 
@@ -112,12 +113,11 @@ def search(
     """
     check_type("settings", settings, SearchSettings, "SearchSettings")
     check_type("data", data, Transitions | None, "Transitions")
-    given = prepare(model, data, seed)
+    given, coverage = with_logged_states(as_world(model, data), data, seed)
     discount = check_discount(given.discount if discount is None else discount)
-    coverage = given.coverage
     origin, unit = origin_and_unit(coverage.states)
     with jax.enable_x64(False):
-        effect, is_random = _probe(given, unit, seed)
+        effect, is_random = _probe(given, coverage, unit, seed)
         hold, params = (
             _hold_for(effect),
             _first_params(seeds.key(seed, "value"), origin, settings.width),
@@ -130,7 +130,7 @@ def search(
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
         value_iteration.check_size(coverage.actions, draws * given.members)
         lookahead = Lookahead(
-            given.model,
+            given,
             Value(params, origin, unit, coverage.value_bounds(discount)),
             coverage.actions,
             np.float32(discount),
@@ -158,13 +158,13 @@ def _going_on_from(start: Policy, fresh: Any) -> tuple[int, Any]:
     raise InputError("start must be the agent of fvi or search, for the same task and width.")
 
 
-def _probe(given: Given, unit: np.ndarray, seed: int) -> tuple[float, bool]:
+def _probe(given: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tuple[float, bool]:
     """How far the choice of action moves a coordinate in one step, and whether steps are random."""
-    rng, coverage = seeds.stream(seed, "probes"), given.coverage
+    rng = seeds.stream(seed, "probes")
     states = rng.choice(coverage.states, _PROBES)
     actions = value_iteration.candidate_actions(coverage.actions, rng, _PROBES)
     first, second = (
-        jax.device_get(_step_each(given.model, seeds.key(seed, name), states, actions))
+        jax.device_get(_step_each(given, seeds.key(seed, name), states, actions))
         for name in ("a probe", "another probe")
     )
     effect = (first[0].std(0) / unit).max(1).mean()

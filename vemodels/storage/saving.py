@@ -4,7 +4,7 @@ from importlib import import_module
 from os import PathLike
 from typing import Any, BinaryIO
 
-from vemodels.errors import InputError, check_path
+from vemodels.errors import InputError, UnregisteredError, check_path
 from vemodels.storage import archive
 from vemodels.storage.files import replacing
 
@@ -13,6 +13,8 @@ KINDS = {
     "memory": "storage.memories",
     "tabular model": "models.low_rank.storing",
     "neural model": "models.neural.storing",
+    "neural world": "models.neural.storing:WORLD_FORMAT",
+    "flattened world": "planners.worlds",
     "table policy": "policies.table",
     "Q-network policy": "planners.dqn.policy",
     "lookahead policy": "planners.lookahead.policy",
@@ -22,6 +24,9 @@ KINDS = {
     "model with a memory": "memories.model",
     "recurrent policy": "planners.ppo.policy",
 }
+# The formats of users' own models, whose kinds begin with this.
+USERS = "user's "
+registered: dict[str, archive.Format] = {}
 
 
 def save(thing: Any, path: str | PathLike[str]) -> None:
@@ -41,12 +46,12 @@ def write(thing: Any, file: BinaryIO) -> None:
 
 def pack(thing: Any) -> tuple[str, int, archive.Contents]:
     """Its kind, version and contents."""
-    for kind in KINDS:
+    for kind in *registered, *KINDS:
         if isinstance(thing, (stored := _format(kind)).holds):
             return kind, stored.version, stored.pack(thing)
     raise InputError(
         "The thing to save must be a fitted model, a Memory, or the .agent of a planner's result, "
-        f"not a {type(thing).__name__}."
+        f"not a {type(thing).__name__}. A World of your own needs vemodels.register_format."
     )
 
 
@@ -57,26 +62,54 @@ def load(path: str | PathLike[str]) -> Any:
         path: the file.
 
     Returns:
-        The `LowRankModel`, `NeuralModel`, `Memory` or `Policy`.
+        The model, `Memory` or `Policy`.
     """
     contents = archive.read(
         check_path(path),
         "a model, memory or policy",
-        lambda kind: _format(kind).version if kind in KINDS else None,
+        lambda kind: _format(kind).version if _is_known(kind) else None,
     )
     try:
         return _format(contents.header["kind"]).unpack(contents)
+    except UnregisteredError:
+        raise
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).") from error
 
 
 def unpack(kind: str, version: int, contents: archive.Contents) -> Any:
     """What `pack` gave, where another archive holds it."""
-    if kind not in KINDS or version > _format(kind).version:
+    if not _is_known(kind) or version > _format(kind).version:
         raise InputError(f"It holds a {kind} of format version {version}. Upgrade vemodels")
     header = contents.header | {"kind": kind, "version": version}
     return _format(kind).unpack(contents._replace(header=header))
 
 
+def nest(thing: Any, name: str) -> archive.Contents:
+    """`thing` as a part of another archive, under `name` in both its header and its arrays."""
+    kind, version, (header, arrays) = pack(thing)
+    described = {"kind": kind, "version": version, "header": header}
+    return archive.Contents({name: described}, {name: arrays})
+
+
+def unnest(contents: archive.Contents, name: str) -> Any:
+    """The thing that `nest` stored."""
+    described, arrays = contents.header[name], archive.flat(contents.nested(name))
+    inner = archive.Contents(described["header"], arrays)
+    return unpack(described["kind"], described["version"], inner)
+
+
+def _is_known(kind: str) -> bool:
+    return kind in KINDS or str(kind).startswith(USERS)
+
+
 def _format(kind: str) -> archive.Format:
-    return import_module(f"vemodels.{KINDS[kind]}").FORMAT
+    if kind in KINDS:
+        module, _, name = KINDS[kind].partition(":")
+        return getattr(import_module(f"vemodels.{module}"), name or "FORMAT")
+    if kind not in registered:
+        raise UnregisteredError(
+            f"The file holds a model of the kind {kind.removeprefix(USERS)!r}, which is not "
+            "registered. Import the code that defines it first, or give the command --code FILE.py."
+        )
+    return registered[kind]

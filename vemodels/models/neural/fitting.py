@@ -102,7 +102,15 @@ def fit(
         start=start.outcomes if start else None,
         kept=getattr(loss, "kept", None),
     )
-    world = NeuralWorld(jax.device_get(state.params), units, *outcomes, network, frame)
+    world = NeuralWorld(
+        spaces=data.spaces,
+        params=jax.device_get(state.params),
+        units=units,
+        outcomes=outcomes[0],
+        scales=outcomes[1],
+        network=network,
+        frame=frame,
+    )
     seconds = time.perf_counter() - began
     record = FitRecord(final, steps, _levelled_off(history), seconds, tuple(history), settings)
     return NeuralFit(world, coverage, record, data.discount)

@@ -5,7 +5,7 @@ Axes: T steps, B transitions, D state coordinates, A actions.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
 import jax
@@ -22,7 +22,7 @@ from vemodels.errors import (
     check_positive,
     check_type,
 )
-from vemodels.interfaces import Prediction
+from vemodels.interfaces import Prediction, World
 from vemodels.losses.gaussian import StochasticLoss
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.mle_and_ve import NeuralLoss, ValueAwareLoss
@@ -172,6 +172,11 @@ class NeuralModel:
         with jax.enable_x64(False):
             keys = jax.random.split(seeds.key(seed, "rollout"), len(actions))
             return jax.device_get(_roll_out(self._whole(), keys, states, actions))
+
+    @property
+    def world(self) -> World:
+        """What planners are given."""
+        return replace(self._whole(), discount=self.discount, coverage=fit_of(self).coverage)
 
     @property
     def predictor(self) -> Partial:

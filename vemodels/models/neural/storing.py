@@ -42,12 +42,13 @@ def unpack_world(contents: Contents) -> NeuralWorld:
         raise ValueError("the weights have different numbers of members")
     network, scales = contents.header["network"], contents.nested("scales")
     return NeuralWorld(
-        contents.nested("dynamics"),
-        Units(**contents.nested("units")),
-        contents.nested("outcomes") or None,
-        Scales(**scales) if scales else None,
-        FactoredNetwork(**network | {"spaces": Spaces(**network["spaces"])}),
-        Frame(**frame) if (frame := contents.nested("frame")) else None,
+        spaces=(spaces := Spaces(**network["spaces"])),
+        params=contents.nested("dynamics"),
+        units=Units(**contents.nested("units")),
+        outcomes=contents.nested("outcomes") or None,
+        scales=Scales(**scales) if scales else None,
+        network=FactoredNetwork(**network | {"spaces": spaces}),
+        frame=Frame(**frame) if (frame := contents.nested("frame")) else None,
     )
 
 
@@ -97,3 +98,4 @@ def _from_version_1(contents: Contents) -> Contents:
 
 
 FORMAT = Format(NeuralModel, 2, _pack, _unpack)
+WORLD_FORMAT = Format(NeuralWorld, 1, pack_world, unpack_world)

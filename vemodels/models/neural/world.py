@@ -12,17 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.interfaces import Prediction, static
+from vemodels.interfaces import Prediction, World, static
 from vemodels.models.neural.frame import Frame
 from vemodels.models.neural.network import FactoredNetwork, Units
 from vemodels.models.neural.outcomes import OutcomeNetwork, Scales
 from vemodels.training.batches import over_stack
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class NeuralWorld:
-    """A `WorldModel`. The weights have a leading axis of members.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class NeuralWorld(World):
+    """The weights have a leading axis of members.
 
     Attributes:
         outcomes: the weights of reward and termination. A file of format version 1 has none.

@@ -1,0 +1,140 @@
+"""Whatever a planner is given as its model, as a `World` whose states are vectors."""
+
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from vemodels.environments.interfaces.dynamics import Dynamics
+from vemodels.environments.interfaces.task import Task
+from vemodels.errors import InputError, check_type
+from vemodels.interfaces import Prediction, World, static
+from vemodels.records.coverage import Coverage
+from vemodels.records.transitions import Transitions
+from vemodels.storage import saving
+from vemodels.storage.archive import Format
+
+
+def as_world(model: Any, data: Transitions | None = None) -> World:
+    """A fitted model, a `World`, a task's true `Dynamics`, or any object with a `step`.
+
+    `data` must have the model's spaces. An object that has only a `step` takes its spaces from it.
+    """
+    check_type("data", data, Transitions | None, "Transitions")
+    if data is not None and not data.spaces.vectors:
+        raise InputError("data must be Transitions whose states are vectors.")
+    world = getattr(model, "world", model) if not isinstance(model, gymnasium.Env) else model
+    if isinstance(model, Dynamics | gymnasium.Env | Task):
+        dynamics = Task.of(model).dynamics
+        if not (dynamics and dynamics.state_of):
+            raise InputError(
+                "To serve as its own model, a task needs Dynamics with state_of. Fit a model to "
+                "its transitions instead."
+            )
+        discount = (data or dynamics).discount
+        world = _TrueWorld(spaces=dynamics.spaces, discount=discount, dynamics=dynamics)
+    elif not isinstance(world, World):
+        if not hasattr(model, "step"):
+            raise InputError(
+                "This planner needs a fitted model, a World or Dynamics, not a "
+                f"{type(model).__name__}. For a table, use value_iteration."
+            )
+        if data is None:
+            raise InputError(_NO_STATES)
+        world = _SteppedWorld(spaces=data.spaces, discount=data.discount, code=Snapshot(model))
+    if data is not None:
+        world.spaces.check_same(data.spaces, "model")
+    return world
+
+
+_NO_STATES = (
+    "This model holds no logged states to plan from. Give data, as from collect(), or refit the "
+    "model with kept_states above 0."
+)
+
+
+def with_logged_states(world: World, data: Transitions | None, seed: int) -> tuple[World, Coverage]:
+    """The model with vectors as its states and no `coverage`, and the coverage to plan from.
+
+    `data` replaces what the model kept of its own log. The coverage is apart because its shapes
+    depend on the log, and compiled code should not.
+    """
+    coverage = (world if data is None else world.covering(data, seed=seed)).coverage
+    if coverage is None or not len(jax.tree.leaves(coverage.states)[0]):
+        raise InputError(_NO_STATES)
+    world, states = replace(world, coverage=None), coverage.states
+    if isinstance(states, np.ndarray) and states.ndim == 2 and states.dtype.kind == "f":
+        return world, coverage
+    with jax.enable_x64(False):
+        return _flattened(world), coverage._replace(states=np.asarray(_ravel(states)))
+
+
+class Snapshot:
+    """A user's object as it is now. No two are equal, so compiled code for one is never reused."""
+
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+        with suppress(TypeError):  # It holds something that cannot be copied, such as a lock.
+            self.thing = deepcopy(thing)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _SteppedWorld(World):
+    code: Snapshot = static()
+
+    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+        return Prediction(*self.code.thing.step(key, states, actions))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _TrueWorld(World):
+    dynamics: Dynamics = static()
+
+    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+        task: Any = self.dynamics
+        keys = jax.random.split(key, len(states))
+        after, rewards, ended = jax.vmap(task.step)(keys, jax.vmap(task.state_of)(states), actions)
+        continuation = 1 - jnp.asarray(ended, np.float32)
+        return Prediction(jax.vmap(task.observe)(after), rewards.astype(np.float32), continuation)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _FlatWorld(World):
+    """A model whose states are pytrees, with each state laid out as one vector."""
+
+    inner: World
+
+    @property
+    def members(self) -> int:
+        return self.inner.members
+
+    def encode(self, observations: Any) -> jax.Array:
+        return _ravel(self.inner.encode(observations))
+
+    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+        blank = jax.tree.map(lambda x: x[None], np.zeros(self.spaces.observations, np.float32))
+        flat, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], self.inner.encode(blank)))
+        after, *rest = self.inner.step(key, jax.vmap(unravel)(states.astype(flat.dtype)), actions)
+        return Prediction(_ravel(after), *rest)
+
+
+def _flattened(world: World) -> World:
+    return _FlatWorld(spaces=world.spaces, discount=world.discount, inner=world)
+
+
+def _ravel(states: Any) -> jax.Array:
+    return jax.vmap(lambda state: ravel_pytree(state)[0])(states).astype(np.float32)
+
+
+FORMAT = Format(
+    _FlatWorld,
+    1,
+    lambda world: saving.nest(world.inner, "inner"),
+    lambda contents: _flattened(saving.unnest(contents, "inner")),
+)
