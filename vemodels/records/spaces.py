@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vemodels.errors import InputError
+from vemodels.records.columns import Columns
 
 
 class Spaces(NamedTuple):
@@ -19,6 +20,8 @@ class Spaces(NamedTuple):
             three. Without them an observation is its own index.
         first_action: the task's own number for the action 0.
         action_labels: the user's own name for each action, beside vectors.
+        columns: the (name, origin, categories) of each column of a log that made the state.
+        episode_length: if the last of `columns` counts the steps taken, the most that there are.
     """
 
     observations: int
@@ -28,6 +31,8 @@ class Spaces(NamedTuple):
     digits: tuple[tuple[int, int], ...] = ()
     first_action: int = 0
     action_labels: tuple[str, ...] = ()
+    columns: Columns = ()
+    episode_length: int = 0
 
     def __str__(self) -> str:
         seen = f"{self.observations:,} " + ("coordinates" if self.vectors else "observations")

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from vemodels._support import arrays
 from vemodels.errors import InputError, check_count, check_discount, check_type
+from vemodels.records.columns import Columns
 from vemodels.records.mdp import MDP
 from vemodels.records.spaces import Spaces
 
@@ -48,6 +49,8 @@ class Transitions:
         labels: names for the indices, which a fitted `LowRankModel` keeps. Vectors have none.
         bounds: (lowest, highest) for each coordinate of a continuous action.
         coordinate_names: a name for each of the D coordinates.
+        propensities: the probability with which the logging policy took each action, [T].
+        columns: as in `Spaces`, and so is `episode_length`. `read_log` gives both.
     """
 
     def __init__(
@@ -65,7 +68,11 @@ class Transitions:
         labels: Labels | None = None,
         bounds: ArrayLike | None = None,
         coordinate_names: Sequence[str] | None = None,
+        propensities: ArrayLike | None = None,
+        columns: Columns = (),
+        episode_length: int = 0,
     ) -> None:
+        self.columns, self.episode_length = columns, episode_length
         self.rewards = arrays.finite("rewards", rewards, (None,))
         steps = self.rewards.shape
         if not self.rewards.size:
@@ -83,6 +90,7 @@ class Transitions:
             np.zeros(steps, bool) if given is None else arrays.flags(name, given, steps)
             for name, given in (("terminated", terminated), ("truncated", truncated))
         )
+        self.propensities = None if propensities is None else _checked_chances(propensities, steps)
         self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
         if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
             raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
@@ -111,7 +119,8 @@ class Transitions:
         *columns, truncated = (column[rows] for column in self._columns)
         before_gap = np.append(np.diff(np.arange(len(self))[rows]) != 1, False)[: len(truncated)]
         columns.append(truncated | (before_gap & ~columns[-1]))
-        return Transitions(*columns, **self._description)
+        chances = None if self.propensities is None else self.propensities[rows]
+        return Transitions(*columns, propensities=chances, **self._description)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("Transitions are no array. Give a policy, or a column such as .states.")
@@ -135,7 +144,9 @@ class Transitions:
         columns = list(map(np.concatenate, zip(*(part._columns for part in parts), strict=True)))
         seams = np.cumsum([len(part) for part in parts])[:-1] - 1
         columns[-1][seams] |= ~columns[-2][seams]
-        return Transitions(*columns, **self._description)
+        known = [part.propensities for part in parts if part.propensities is not None]
+        chances = np.concatenate(known) if len(known) == len(parts) else None
+        return Transitions(*columns, propensities=chances, **self._description)
 
     @cached_property
     def episodes(self) -> np.ndarray:
@@ -158,7 +169,8 @@ class Transitions:
         """The same episodes with other states, and their `num_states`, `labels` or names."""
         is_cut = self.truncated | np.append(~self.follows[1:] & ~self.terminated[:-1], False)
         steps = states, self.actions, self.rewards, next_states, self.terminated, is_cut
-        blank: dict[str, Any] = {"num_states": None, "coordinate_names": None}
+        blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
+        blank["propensities"] = self.propensities
         blank["labels"] = None if self.num_states else self.labels  # Of the actions alone.
         return Transitions(*steps, **self._description | blank | described)
 
@@ -168,7 +180,8 @@ class Transitions:
         size = self.num_states or self.states.shape[1]
         vectors = self.num_states is None
         named = self.labels.actions if self.labels and vectors else ()
-        return Spaces(size, self.num_actions, vectors, self.bounds, action_labels=named)
+        spaces = Spaces(size, self.num_actions, vectors, self.bounds, action_labels=named)
+        return spaces._replace(columns=self.columns, episode_length=self.episode_length)
 
     @property
     def _columns(self) -> tuple[np.ndarray, ...]:
@@ -178,7 +191,7 @@ class Transitions:
     @property
     def _description(self) -> dict[str, Any]:
         names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "columns", "episode_length")}
 
     @cached_property
     def empirical(self) -> EmpiricalMDP:
@@ -204,6 +217,13 @@ class Transitions:
 def name_coordinates(data: Transitions) -> Sequence[str]:
     """The log's own names for them, or else their numbers."""
     return data.coordinate_names or [f"coordinate {n}" for n in range(data.spaces.observations)]
+
+
+def _checked_chances(propensities: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    chances = arrays.finite("propensities", propensities, shape)
+    if chances.min() <= 0 or chances.max() > 1:
+        raise InputError("Each of propensities must be above 0 and at most 1.")
+    return chances
 
 
 def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], ...]:

@@ -1,0 +1,106 @@
+"""A log's own columns, and how one row of them becomes a state or an action."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vemodels.errors import InputError
+
+STEP_COUNT = "steps taken"
+"""The name of the column that an episode length adds to the state."""
+
+_NUMBERED = re.compile(r"(?:s|states?|obs|observations?)[_.\[ ]?(\d+)\]?", re.I)
+_TRAILING_ZEROS = re.compile(r"(?<=\d)\.0+(?=[,)]|$)")
+
+
+class StateColumn(NamedTuple):
+    """A column of a log's state. In a vector it is one coordinate, or one for each category.
+
+    Attributes:
+        origin: what is subtracted from a number that is too large for float32 to resolve.
+    """
+
+    name: str
+    origin: float = 0.0
+    categories: tuple[str, ...] = ()
+
+
+Columns = tuple[tuple[str, float, tuple[str, ...]], ...]
+"""The fields of each `StateColumn`, as a file gives them back."""
+
+
+def cells_of(row: Any, names: Sequence[str]) -> list[Any]:
+    """The cells of a row in the order of `names`. A dict or a pandas row is read by name."""
+    if not hasattr(row, "keys"):
+        cells = np.ravel(np.asarray(row, object)).tolist()
+        if names and len(cells) != len(names):
+            raise InputError(f"The observation needs a value for each of {', '.join(names)}.")
+        return cells
+    given = {str(key): row[key] for key in row.keys()}  # noqa: SIM118, since a Series has values.
+    if not names:
+        numbered = {int(match[1]): key for key in given if (match := _NUMBERED.fullmatch(key))}
+        names = [numbered[number] for number in sorted(numbered)] or list(given)
+    elif all(map(str.isdecimal, given)) and not given.keys() >= set(names):
+        return cells_of(list(given.values()), names)  # This Series has only positions.
+    if missing := [name for name in names if name not in given]:
+        raise InputError(f"The observation has no {missing[0]}. It needs {', '.join(names)}.")
+    return [given[name] for name in names]
+
+
+def to_vectors(cells: Sequence[Any], columns: Columns) -> np.ndarray:
+    """From the cells of each column, [B], to states [B, D]."""
+    parts = []
+    for (name, origin, categories), values in zip(columns, cells, strict=True):
+        if categories:
+            texts = np.array([plain_label(value) for value in values])
+            part = texts[:, None] == np.array([plain_label(each) for each in categories])
+            if not (is_known := part.any(1)).all():
+                raise InputError(
+                    f"The policy's log has no {name} called {str(texts[is_known.argmin()])!r}. It "
+                    f"has {', '.join(categories[:12])}."
+                )
+        else:
+            try:
+                part = np.asarray(values, float)[:, None] - origin
+            except (TypeError, ValueError) as error:
+                raise InputError(f"The {name} must be a number ({error}).") from None
+        parts.append(part)
+    return np.hstack(parts, dtype=np.float32)
+
+
+def from_vectors(states: np.ndarray, columns: Columns) -> list[np.ndarray]:
+    """From states [B, D] to the cells of each column, [B]."""
+    ends = np.cumsum([len(categories) or 1 for *_, categories in columns])
+    return [
+        np.take(categories, part.argmax(1)) if categories else part[:, 0].astype(float) + origin
+        for (_, origin, categories), part in zip(columns, np.hsplit(states, ends), strict=False)
+    ]
+
+
+def to_label(cells: Sequence[object]) -> str:
+    """One label for several cells, such as (3, low)."""
+    texts = list(map(str, cells))
+    if len(texts) == 1:
+        return texts[0]
+    return "(" + ", ".join(repr(text) if "," in text else text for text in texts) + ")"
+
+
+def from_label(label: str) -> Any:
+    """The number or the tuple that a label spells, or else its text."""
+    if label.startswith("(") and label.endswith(")") and ", " in label:
+        cells = re.findall(r"""'[^']*,[^']*'|"[^"]*,[^"]*"|[^, ][^,]*""", label[1:-1])
+        return tuple(from_label(cell[1:-1] if "," in cell else cell) for cell in cells)
+    if re.fullmatch(r"-?\d+", label):
+        return int(label)
+    with suppress(ValueError):
+        if re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", label):
+            return float(label)
+    return label
+
+
+def plain_label(label: object) -> str:
+    """A label with 3 in place of 3.0, since a pandas row turns whole numbers into floats."""
+    return _TRAILING_ZEROS.sub("", str(label))
