@@ -1,12 +1,16 @@
 """A training run on disk, as an archive that knows its settings and its task."""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
+from vemodels.environments.gym.spaces import time_limit
+from vemodels.environments.interfaces.task import Task
 from vemodels.errors import CheckpointError, InputError, VemodelsWarning
 from vemodels.planners.ppo.learner import LOSSES
 from vemodels.planners.ppo.updates import Run
@@ -15,6 +19,7 @@ from vemodels.storage.files import replacing
 
 FORMAT_VERSION = 3
 _KIND = "PPO checkpoint"
+_FIRST_TIME_LIMIT = 1000
 _BEFORE_VERSION_3 = {"feature_type": "projected-differences", "shares_layer": True}
 # How version 1 began each of today's names.
 _FIRST_NAMES = {
@@ -51,6 +56,21 @@ def write(
 def shares_layer(path: Path) -> bool:
     """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
     return (_BEFORE_VERSION_3 | _open(path).header["run"])["shares_layer"]
+
+
+def with_first_time_limit(path: Path, task: Task) -> Task:
+    """The task as the run has stepped it so far.
+
+    Version 0.1 cut a table that sets no time limit after 1,000 steps, where later ones cut it
+    after 200. A run that began then keeps its limit, which is the length of its stored actions.
+    """
+    if task.dynamics or task.mdp is None or time_limit(task.env):
+        return task
+    stored = _open(path).arrays
+    actions = stored.get("episodes.actions", stored.get("episodes.2"))
+    if actions is None or actions.shape[2:] != (_FIRST_TIME_LIMIT,):
+        return task
+    return replace(task, env=TimeLimit(task.env, _FIRST_TIME_LIMIT))
 
 
 def read(

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import key, stream
 from vemodels.environments.interfaces.dynamics import Dynamics, draw_keys
@@ -122,14 +123,16 @@ def recurrent_ppo_seeds(
     discount = given.discount
     if path and not path.parent.is_dir():
         raise InputError(f"The checkpoint's folder {path.parent} does not exist. Make it first.")
+    resumed = path if path and path.exists() else None
+    given = checkpoints.with_first_time_limit(resumed, given) if resumed else given
 
-    with jax.enable_x64(False):
+    with compiling.float32():
         task: CompiledTask | HostTask = (
             CompiledTask(given.dynamics, settings.steps)
             if given.dynamics
             else HostTask(given, len(seeds), settings.copies)
         )
-        shares_layer = bool(path and path.exists() and checkpoints.shares_layer(path))
+        shares_layer = bool(resumed and checkpoints.shares_layer(resumed))
         learner = _learner(task, parts, settings, shares_layer)
         runs = stack([_begin(task, learner, seed) for seed in seeds])
         history = checkpoints.History([], [])
@@ -137,8 +140,8 @@ def recurrent_ppo_seeds(
         whose |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
         whose["shares_layer"] = shares_layer
         probe = task.probe() if path else {}
-        if path and path.exists():
-            runs, history = checkpoints.read(path, whose, probe, runs)
+        if resumed:
+            runs, history = checkpoints.read(resumed, whose, probe, runs)
         saved_at = time.monotonic()
         for update in range(len(history.sums), settings.updates):
             draws = stack([_draw(learner, settings, seed, update) for seed in seeds])

@@ -1,12 +1,48 @@
-"""`jax.jit` that compiles quickly, for code that runs briefly or has only small kernels.
+"""Entering compiled code, and compiling it quickly.
 
-Large matrix products run slower with it, and it cannot be called from other compiled code.
+Every high-level call runs its JAX inside `float32()` or `float64()`, outside any transformation.
 """
 
-from functools import partial
+import time
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import jax
+
+MAX_REGIONS = 40_000
+"""Each compiled kernel maps memory, and past Linux's usual 65,530 regions XLA crashes."""
+_REGIONS = Path("/proc/self/maps")
+_SECONDS_BETWEEN_COUNTS = 2
+
+
+def float32() -> AbstractContextManager[Any]:
+    """The context for training and acting, whatever precision the user has chosen."""
+    return _enter(x64=False)
+
+
+def float64() -> AbstractContextManager[Any]:
+    """The context for exact quantities."""
+    return _enter(x64=True)
+
+
+def _enter(*, x64: bool) -> AbstractContextManager[Any]:
+    _make_room_once_in(time.monotonic() // _SECONDS_BETWEEN_COUNTS)
+    return jax.enable_x64(x64)
+
+
+@lru_cache(1)
+def _make_room_once_in(period: float) -> None:
+    """Counting the regions can take as long as a small fit."""
+    make_room_for_code()
+
+
+def make_room_for_code() -> None:
+    """Drop all compiled code if it maps too many regions. What is still needed compiles again."""
+    if _REGIONS.exists() and _REGIONS.read_bytes().count(b"\n") > MAX_REGIONS:
+        jax.clear_caches()
+
 
 # LLVM's higher levels unroll the small kernels of a recurrent step. At level 1 an update compiles
 # in half the time, and runs a little faster too.
@@ -17,6 +53,8 @@ if jax.__version_info__[:2] == (0, 10):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 jit: Any = partial(jax.jit, compiler_options=_OPTIONS)
+"""For code that runs briefly or has only small kernels. Large matrix products run slower with it,
+and it cannot be called from other compiled code."""
 
 # The newer code generator also vectorises the kernels that write over their own input.
 jit_for_long_runs: Any = partial(

@@ -1,7 +1,8 @@
-"""What 73c0748 left in users' folders: PPO checkpoints half way through, and a sweep."""
+"""What releases left in users' folders: PPO checkpoints half way through, and a sweep."""
 
 import json
 import shutil
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from vemodels import InputError, VemodelsWarning
-from vemodels.environments import TMaze, tabular_dynamics
+from vemodels.environments import CartPole, Network, RockSample, TMaze, tabular_dynamics
 from vemodels.experiments import Results
 from vemodels.planners import PPOSettings, recurrent_ppo
 
@@ -49,6 +50,47 @@ def test_a_first_version_checkpoint_resumes_to_the_unbroken_result(tmp_path, nam
     assert np.isnan(result.losses["critic_loss"]).tolist() == [True] * 4 + [False] * 4
     again = recurrent_ppo(*RUNS[name](), settings=SETTINGS, checkpoint=path)
     np.testing.assert_array_equal(again.losses["critic_loss"], result.losses["critic_loss"])
+
+
+BUILT_IN = {
+    "t-maze-v1": lambda: (TMaze(), "gvd"),
+    "network-v1": lambda: (
+        Network(),
+        "memoryless",
+    ),  # Its episodes are 256 steps old.
+    "cart-pole-v1": lambda: (CartPole(distractors=2), "memoryless"),
+    "t-maze-v3": lambda: (TMaze(), "gvd"),
+    "rock-sample-v3": lambda: (RockSample(), "memoryless"),
+}
+TINY = PPOSettings(
+    steps=2048, hidden=4, copies=2, rollout_steps=128, epochs=1, minibatches=1, features=2
+)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_checkpoint_of_a_built_in_task_ends_as_it_did_in_its_release(tmp_path, name):
+    path, reports = shutil.copy(STORED / f"ppo-{name}.npz", tmp_path), []
+    expected = json.loads((STORED / "ppo-expected.json").read_text())[name]
+    for _ in range(2):  # The second time, it opens the checkpoint that the first wrote.
+        with warnings.catch_warnings(action="ignore", category=VemodelsWarning):
+            result = recurrent_ppo(
+                *BUILT_IN[name](),
+                settings=TINY,
+                checkpoint=path,
+                progress=lambda done, _: reports.append(done),
+            )
+        assert reports == list(range(768, 2049, 256))
+        assert result.episodes.tolist() == expected["episodes"]
+        np.testing.assert_allclose(result.return_sums, expected["return_sums"], rtol=1e-3)
+        bias = result.agent.params["actor"]["b"]
+        np.testing.assert_allclose(bias, expected["actor_bias"], atol=1e-5)
+
+
+def test_a_first_version_checkpoint_does_not_override_the_tasks_own_time_limit(tmp_path):
+    path = shutil.copy(STORED / "ppo-t-maze-v1.npz", tmp_path)
+    maze = gymnasium.wrappers.TimeLimit(TMaze(), 50)
+    with pytest.raises(InputError, match="another task"):
+        recurrent_ppo(maze, "gvd", settings=TINY, checkpoint=path)
 
 
 def test_a_third_version_checkpoint_opens_with_its_losses(tmp_path):

@@ -55,13 +55,6 @@ def test_a_neural_model_comes_back_whole(tmp_path):
     assert all(map(np.array_equal, again.matrices, model.matrices))
 
 
-def test_second_versions_open():
-    model = load(STORED / "neural-v2.npz")
-    rolled = model.rollout(np.eye(5)[:1], [[0]])
-    assert 0 < rolled.continuation.item() < 1
-    assert load(STORED / "policy-q-network-v2.npz").hold == 1
-
-
 def test_a_failed_save_keeps_the_earlier_file(tmp_path, monkeypatch):
     save(MEMORY, tmp_path / "memory")
 

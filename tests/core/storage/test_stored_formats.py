@@ -1,6 +1,7 @@
-"""Every format has a stored file of its present version, which later versions must open."""
+"""Every format has a stored file of each version, which must behave as it did when written."""
 
 import json
+import runpy
 from importlib import import_module
 from pathlib import Path
 
@@ -16,6 +17,25 @@ from vemodels.planners.ppo import checkpoints
 from vemodels.storage.saving import KINDS
 
 STORED = Path(__file__).parents[2] / "stored"
+RECORDED = json.loads((STORED / "behaviour.json").read_text())
+behaviour = runpy.run_path(STORED / "behaviour.py")["behaviour"]
+
+
+@pytest.mark.filterwarnings("ignore:.*never logged")
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_stored_file_predicts_and_acts_as_it_did_in_its_release(name):
+    found = behaviour(name)
+    for key, expected in RECORDED[name].items():
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found[key], expected, 1e-4, 1e-5, err_msg=key)
+        else:
+            assert found[key] == expected, key
+
+
+def test_every_stored_file_has_its_behaviour_recorded():
+    files = [*STORED.rglob("*.npz"), *STORED.glob("*.parquet")]
+    names = {str(path.relative_to(STORED)) for path in files if not path.name.startswith("ppo-")}
+    assert names == set(RECORDED)
 
 
 def test_every_kind_of_archive_is_stored_at_its_present_version():
