@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from vemodels.experiments.sweeps.cell import make_room_for_code, use_one_thread
+from vemodels.experiments.sweeps.cell import use_one_thread
 
 # As the command does, so that rows computed here equal those of its workers.
 use_one_thread()
@@ -49,6 +49,8 @@ class Ended(NamedTuple):
 
 @pytest.fixture(autouse=True, scope="module")
 def room_for_code():
+    from vemodels._support.compiling import make_room_for_code
+
     make_room_for_code()
 
 

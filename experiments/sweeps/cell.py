@@ -10,7 +10,6 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from functools import lru_cache
 from io import BytesIO
 from math import isfinite
 from pathlib import Path
@@ -20,8 +19,6 @@ from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import CheckpointError, DivergedError, InputError, VemodelsWarning, plain
 from vemodels.experiments.experiment import Experiment, Outcome
-
-_SECONDS_BETWEEN_COUNTS = 2
 
 
 class Finished(NamedTuple):
@@ -54,23 +51,6 @@ def use_one_thread() -> None:
     os.environ.update(worker_variables())
 
 
-def make_room_for_code(most_regions: int = 40_000) -> None:
-    """Each compiled kernel maps memory, and past Linux's usual 65,530 regions XLA crashes."""
-    regions = Path("/proc/self/maps")
-    if (
-        "jax" in sys.modules
-        and regions.exists()
-        and regions.read_bytes().count(b"\n") > most_regions
-    ):
-        sys.modules["jax"].clear_caches()
-
-
-@lru_cache(1)
-def _make_room_once_in(period: int) -> None:
-    """Counting the regions can take as long as a small cell."""
-    make_room_for_code()
-
-
 def show_our_warnings(how: Literal["always", "default"]) -> None:
     warnings.simplefilter(how, VemodelsWarning)
     # Code that cannot be stored or read back is only compiled again.
@@ -84,7 +64,6 @@ def run_cell(
     *,
     keep: bool = False,
 ) -> Finished | Failed:
-    _make_room_once_in(int(time.monotonic()) // _SECONDS_BETWEEN_COUNTS)
     began = time.perf_counter()
     try:
         # Standard output belongs to --json, whatever a user's own code prints.

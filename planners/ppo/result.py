@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vemodels._support import arrays
+from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
 from vemodels.interfaces import Policy
 from vemodels.planners.ppo.learner import Learner, LearnerState
@@ -98,6 +98,6 @@ class Player:
     def __call__(self, observation: ArrayLike) -> Any:
         seen = arrays.finite("observation", observation, (self._network.observation_size,))
         noise = self._network.distribution.noise(self._random, 1)
-        with jax.enable_x64(False):
+        with compiling.float32():
             self._recollection, actions = self._act(self._recollection, seen[None], noise)
         return np.asarray(actions)[0]

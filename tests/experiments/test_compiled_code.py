@@ -4,11 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
-import pytest
-
 from vemodels.experiments.cli import compiled_code
-from vemodels.experiments.sweeps.cell import make_room_for_code
 
 LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
 
@@ -47,13 +43,3 @@ def test_the_cache_is_bounded_and_needs_no_home(tmp_path, monkeypatch):
     os.environ["XDG_CACHE_HOME"] = str(folder / "0")  # A file, so nothing can be made in it.
     compiled_code.keep_compiled_code()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="The limit is Linux's.")
-def test_compiled_code_is_dropped_only_when_memory_regions_run_short():
-    traces = []
-    counted = jax.jit(lambda: traces.append(1))
-    for most_regions in 10**9, 10**9, 0:
-        make_room_for_code(most_regions)
-        counted()
-    assert len(traces) == 2

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vemodels._support import arrays
+from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
 from vemodels.errors import InputError, unknown
 from vemodels.gvd import chains, discrepancies, values
@@ -67,7 +67,7 @@ class ClosedLoop:
     @cached_property
     def start_value(self) -> float:
         """The expected discounted return from the start."""
-        with jax.enable_x64():
+        with compiling.float64():
             process = chains.Process.of(self.pomdp)
             return float(_start_value(process, self.policy, self.memory.updates))
 
@@ -78,7 +78,7 @@ class ClosedLoop:
 
     def weights(self, weighting: Weighting = "occupancy") -> np.ndarray:
         """w(z), [Z]: by default n(z)/Σn."""
-        with jax.enable_x64():
+        with compiling.float64():
             return np.asarray(_weights(self._chain, Norm(weighting=weighting).weighting))
 
     def values(
@@ -98,7 +98,7 @@ class ClosedLoop:
             raise InputError(f"A value function takes one discount vector, not {len(rows)}.")
         solve = _action_values if action_values else _values
         lambda_ = float(_fractions("lambda_", lambda_, ()))
-        with jax.enable_x64():
+        with compiling.float64():
             return np.asarray(solve(self._chain, self._cumulant(cumulants), rows[0], lambda_))
 
     def discrepancy(
@@ -122,7 +122,7 @@ class ClosedLoop:
         norm: Norm = DEFAULT_NORM,
     ) -> np.ndarray:
         """Each z's term in the squared `discrepancy`, [Z]."""
-        with jax.enable_x64():
+        with compiling.float64():
             given = self._chain, self._cumulant(cumulants), self._discounts(discounts)
             return np.asarray(_contributions(*given, norm=norm))
 
@@ -151,7 +151,7 @@ class ClosedLoop:
 
     @cached_property
     def _chain(self) -> chains.Chain:
-        with jax.enable_x64():
+        with compiling.float64():
             given = chains.Process.of(self.pomdp), self.policy, self.memory.updates
             return _induce(*given, occupancy_discount=self._beta)
 
@@ -170,7 +170,7 @@ class ClosedLoop:
 
     def _check_episodes_end(self) -> None:
         states = self.memory.num_states
-        with jax.enable_x64():
+        with compiling.float64():
             process = chains.Process.of(self.pomdp)
             policy = jax.numpy.asarray(self.policy).reshape(self.pomdp.num_observations, states, -1)
             steps = chains.kernel(process, policy, jax.numpy.asarray(self.memory.updates), 1.0)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
+from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
 from vemodels.errors import DivergedError, check_count, check_type, unknown
@@ -82,7 +83,7 @@ def learn_memory(
     check_count("states", states)
     states = 1 if objective == "none" else states
     check_pairs(pomdp, states, MAX_LEARNING_PAIRS)
-    with jax.enable_x64():
+    with compiling.float64():
         search = _Search(pomdp, states, objective, settings, seed, progress)
         agents = [agent for _ in range(settings.restarts) for agent in search.attempt()]
         best = max(agents, key=_value)
@@ -95,7 +96,7 @@ def learn_memory(
 
 def best_policy(pomdp: POMDP, memory: Memory, settings: MemorySettings, seed: int) -> Agent:
     """The best of the policy searches that `learn_memory` makes, all on one frozen memory."""
-    with jax.enable_x64():
+    with compiling.float64():
         search = _Search(pomdp, memory.num_states, "random", settings, seed, silent)
         searches = range(settings.restarts * settings.rounds)
         return max((search.fit_policy(memory.updates) for _ in searches), key=_value)

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from vemodels._support import compiling
 from vemodels._support.arrays import distinct
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
@@ -153,7 +154,7 @@ def _learn(
     logits = rng.standard_normal((len(seen), states, states, restarts))
     # Half begin by holding their state, or no gradient would reach back along a corridor.
     logits[..., ::2] = logits[..., ::2] / 2 + (4 + np.log(states)) * np.eye(states)[..., None]
-    with jax.enable_x64(False):
+    with compiling.float32():
         lanes = jax.device_put(_lanes(data, pairs, rng))
         ends = np.zeros((lanes.pairs.shape[1], states, restarts), np.float32)
         ends[:, 0] = 1

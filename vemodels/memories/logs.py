@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels._support import seeds
+from vemodels._support import compiling, seeds
 from vemodels._support.arrays import distinct
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate, indices_as_labels
@@ -56,7 +56,7 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
 def contents(data: Transitions, memory: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each observation, and each next one, with what the memory then keeps: two arrays [T, N]."""
     memory = as_candidate(memory, data.spaces, data.labels)
-    with jax.enable_x64(False):
+    with compiling.float32():
         steps = data.follows, data.states, data.actions
         before, after = _run(Static.of(memory), data.spaces, steps, seeds.key(seed, "memory"))
     if not np.isfinite(after).all():

@@ -6,13 +6,12 @@ import time
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Literal, NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from vemodels._support import seeds
+from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
@@ -132,7 +131,7 @@ class LowRankModel:
         progress: Progress,
         start: LowRankModel | None,
     ) -> tuple[np.ndarray, np.ndarray, FitRecord]:
-        with jax.enable_x64(False):
+        with compiling.float32():
             logits = _initial_logits(data.empirical, rank, seed)
             if start is not None:
                 logits = _logits_near(start, logits)
@@ -223,7 +222,7 @@ def _untrained_record(
     loss: TabularLoss, empirical: EmpiricalMDP, model: FactoredMDP | MDP
 ) -> FitRecord:
     try:
-        with jax.enable_x64(False):
+        with compiling.float32():
             # An MDP answers `expect` and `probability` as the factors do.
             return FitRecord(float(loss.objective(empirical)(cast(Factors, model))), 0, True, 0.0)
     except AttributeError as error:
