@@ -10,7 +10,7 @@ Axes: B a batch, D state coordinates, A actions.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
@@ -146,13 +146,21 @@ class Policy(_Record, ABC):
         spaces: what it sees and does.
     """
 
+    sees_images: ClassVar[bool] = False
+    """Whether `act` takes images in their own shape. Otherwise they come flattened, as a vector."""
+
+    @property
+    def seen_spaces(self) -> Spaces:
+        """Its spaces, with the observations as `act` is given them."""
+        return self.spaces if self.sees_images else self.spaces.flattened()
+
     def init(self) -> Any:
         """The carry with which an episode begins: any pytree, and by default nothing."""
         return ()
 
     @abstractmethod
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-        """The next carry and the action, for one observation: an index, or a vector [D]."""
+        """The next carry and the action, for one observation, such as an index or a vector [D]."""
 
     def player(self, seed: int = 0) -> "Player":
         """A function from each observation in turn to an action, with `reset()` for a new episode.
@@ -178,6 +186,8 @@ class Policy(_Record, ABC):
                 f"The policy is for {own}, but the task has {spaces}. Give the task that it was "
                 "made for."
             )
+        if self.seen_spaces.has_images:
+            own.check_same(spaces, "policy")
         numbers = tuple(str(spaces.first_action + index) for index in range(spaces.actions))
         if own.action_labels not in ((), numbers):
             raise InputError(

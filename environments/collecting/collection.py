@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-from vemodels._support import footprint
 from vemodels.environments.catalog import open_task
 from vemodels.environments.collecting import host_walks
 from vemodels.environments.collecting.held_actions import Hold, check_hold
@@ -11,6 +10,7 @@ from vemodels.environments.collecting.tabular_walks import collect_tabular
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
 from vemodels.records.pomdp import Memory
+from vemodels.records.recorder import check_room
 from vemodels.records.transitions import Transitions
 
 MAX_STEPS = 100_000_000
@@ -54,7 +54,7 @@ def collect(
     check_hold("hold", hold)
     if hold != 1 and (policy is not None or task.mdp or task.build_pomdp):
         raise InputError("Only random actions in a task without a table are held. Leave out hold.")
-    footprint.check_transitions(steps, task.spaces.observations if task.spaces.vectors else 1)
+    check_room(task.spaces, steps)
     is_compiled = task.dynamics and not callable(policy)
     spread = starts == "spread" if starts else policy is None and can_spread(task)
     if spread and not (can_spread(task) and (policy is None or is_compiled)):

@@ -1,6 +1,7 @@
 """Running a policy in a task that is stepped on the host."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import inf
 from typing import Any
@@ -9,13 +10,13 @@ import numpy as np
 
 from vemodels._support.seeds import stream
 from vemodels.environments.collecting.held_actions import Hold, random_actions
-from vemodels.environments.gym.stepping import Actor, HostStepper, Row, columns_of
+from vemodels.environments.gym.stepping import Actor, HostStepper, Row
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
-from vemodels.records.spaces import Spaces
+from vemodels.records.layout import MAX_COORDINATES
+from vemodels.records.recorder import Recorder
+from vemodels.records.spaces import Spaces, action_index, check_flattenable
 from vemodels.records.transitions import Transitions
-
-_BLOCK = 65_536  # A row of Python objects is many times the size of its numbers.
 
 
 def walk(
@@ -29,38 +30,41 @@ def walk(
         vectors=not is_plain and policy.spaces.vectors,
         limit=inf if policy is None else task.step_limit,
     )
-    seed = int(rng.integers(2**31))
+    spaces, seed = stepper.spaces, int(rng.integers(2**31))
 
     def actor() -> Actor:
+        if policy is None:
+            actions = random_actions(spaces, hold, rng)
+            return Actor(lambda _: next(actions))
         if is_plain:
-            actions = random_actions(stepper.spaces, hold, rng)
-            return Actor(policy or (lambda _: next(actions)))
+            return Actor(_asking(policy, spaces))
         player = policy.player(int(rng.integers(2**31)))
+        if spaces.has_images and not policy.seen_spaces.has_images:
+            return Actor(lambda seen: player.choose(spaces.flatten(seen)), player.reset)
         return Actor(player.choose, player.reset)
 
-    return stepper.spaces, stepper.walk(actor, seed)
+    return spaces, stepper.walk(actor, seed)
 
 
 def collect_on_host(task: Task, steps: int, seed: int, policy: Any, hold: Hold = 1) -> Transitions:
     spaces, rows = walk(task, policy, stream(seed, "data"), hold)
-    blocks = [
-        columns_of((copy, *row) for copy, row in islice(rows, min(_BLOCK, steps - done)))
-        for done in range(0, steps, _BLOCK)
-    ]
-    copies, *columns = map(np.concatenate, zip(*blocks, strict=True))
-    if copies.any():  # A vector environment's copies took turns.
-        order = np.argsort(copies, kind="stable")
-        columns = [column[order] for column in columns]
-        columns[-1][:-1] |= (np.diff(copies[order]) > 0) & ~columns[-2][:-1]
-    if spaces.bounds:  # The log holds the actions that the task was given.
-        columns[1] = spaces.decode(columns[1].reshape(steps, -1))
-    return Transitions(
-        *columns,
-        num_states=None if spaces.vectors else spaces.observations,
-        num_actions=spaces.actions,
-        discount=task.discount,
-        bounds=spaces.bounds,
-    )
+    share = steps // getattr(task.env, "num_envs", 1) + 1
+    # The copies of a vector environment take turns, so each has a log of its own.
+    logs: dict[int, Recorder] = defaultdict(lambda: Recorder(spaces, task.discount, share))
+    for copy, row in islice(rows, steps):
+        logs[copy].add(*row)
+    first, *others = (logs[copy].data for copy in sorted(logs))
+    return first.join(*others) if others else first
+
+
+def _asking(function: Callable[[Any], Any], spaces: Spaces) -> Callable[[Any], Any]:
+    flattens = spaces.has_images and spaces.observations <= MAX_COORDINATES
+
+    def choose(seen: Any) -> Any:
+        action = function(spaces.flatten(seen) if flattens else seen)
+        return action_index(spaces, action) if spaces.action_digits and np.ndim(action) else action
+
+    return choose
 
 
 def checked_policy(policy: Any, spaces: Spaces) -> Any:
@@ -71,4 +75,6 @@ def checked_policy(policy: Any, spaces: Spaces) -> Any:
             "policy must be a Policy, such as the .agent of a planner's result, or a function of "
             f"the observation, not a {type(policy).__name__}."
         )
+    if not policy.sees_images:
+        check_flattenable(spaces)
     return policy.suited_to(spaces)

@@ -25,8 +25,9 @@ def episodes(
     remake: Callable[[], Any], limit: int, policy: Policy, count: int, rng: np.random.Generator
 ) -> Iterator[Episode]:
     """Every episode that begins is finished, so none is favoured for being short."""
+    vectors, flat = policy.spaces.vectors, not policy.seen_spaces.has_images
     steppers = [
-        HostStepper(remake(), vectors=policy.spaces.vectors, limit=limit) for _ in range(COPIES)
+        HostStepper(remake(), vectors=vectors, flat=flat, limit=limit) for _ in range(COPIES)
     ]
     for stepper in steppers:
         stepper.reset(int(rng.integers(2**31)))
@@ -36,7 +37,7 @@ def episodes(
     running: dict[int, list[float]] = {copy: [] for copy in range(min(COPIES, count))}
     left = count - len(running)
     while running:
-        seen = np.array([stepper.observation for stepper in steppers])
+        seen = jax.tree.map(lambda *each: np.array(each), *(s.observation for s in steppers))
         begins = np.array([stepper.age == 0 for stepper in steppers])
         with jax.enable_x64(False):
             carry, actions = _act(kind, leaves, carry, begins, seen, draw_keys(rng, COPIES))

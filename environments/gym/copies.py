@@ -81,4 +81,5 @@ def _trace(env: gymnasium.Env, seed: int) -> np.ndarray:
     actions = (
         rng.normal(size=size) if bounds else rng.integers(size) for _ in range(_STEPS_COMPARED)
     )
-    return np.nan_to_num([np.hstack(stepper.step(action, seed)) for action in actions])
+    flat, rows = stepper.spaces.flatten, (stepper.step(action, seed) for action in actions)
+    return np.nan_to_num([np.hstack([flat(s), a, r, flat(n), *ends]) for s, a, r, n, *ends in rows])

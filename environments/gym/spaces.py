@@ -6,15 +6,18 @@ from textwrap import shorten
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vemodels._support import user_code
 from vemodels.errors import InputError, unknown
-from vemodels.records.spaces import Spaces
+from vemodels.records.layout import MAX_COORDINATES, Leaf, check_image_size, leaf_for
+from vemodels.records.spaces import Digits, Spaces
+from vemodels.records.transitions import MAX_PAIRS
 
-MAX_COORDINATES = 1_000
+MAX_JOINT_ACTIONS = 4_096
 
 
 def single_spaces(env: Any) -> tuple[Any, Any]:
@@ -32,34 +35,68 @@ def name_of(env: Any) -> str:
 
 
 def spaces_of(env: Any, *, vectors: bool = False) -> Spaces:
-    """Finite observations are indices, or with `vectors` one-hot. Others are flattened."""
-    observations, actions = single_spaces(env)
-    digits = () if vectors else _digits(observations)
-    if digits:
-        size = prod(count for _, count in digits)
-    elif not _is_plain(observations) or spaces.flatdim(observations) > MAX_COORDINATES:
-        parts = observations.items() if isinstance(observations, spaces.Dict) else ()
-        usable = [name for name, part in parts if _is_plain(part)]
-        mend = (
-            f"FilterObservation(env, {usable})"
-            if 0 < len(usable) < len(parts)
-            else "TransformObservation"
-        )
+    """Finite observations are indices. With `vectors`, or if no table fits, they are one-hot."""
+    space, acting = single_spaces(env)[0], _actions_of(env)
+    digits = () if vectors else _digits(space)
+    size = prod(count for _, count in digits)
+    if digits and (size * acting.actions <= MAX_PAIRS or spaces.flatdim(space) > MAX_COORDINATES):
+        return acting._replace(observations=size, vectors=False, digits=digits)
+    leaves = _leaves(space) or []
+    resize = "Wrap it in gymnasium.wrappers.ResizeObservation or GrayscaleObservation."
+    check_image_size(leaves, name_of(env), resize)
+    pixels = sum(leaf.size for leaf in leaves if leaf.kind == "image")
+    if not _is_plain(space) or spaces.flatdim(space) - pixels > MAX_COORDINATES:
+        parts = space.items() if isinstance(space, spaces.Dict) else ()
+        usable = [name for name, part in parts if _is_plain(part) and _leaves(part)]
+        is_filtered = 0 < len(usable) < len(parts)
+        fix = f"FilterObservation(env, {usable})" if is_filtered else "TransformObservation"
         raise InputError(
-            f"{name_of(env)} has observations in {shorten(str(observations), 200)}, but they must "
-            f"flatten to at most {MAX_COORDINATES:,} numbers. Wrap it in gymnasium.wrappers.{mend}."
+            f"{name_of(env)} has observations in {shorten(str(space), 200)}, but apart from images "
+            f"they must flatten to at most {MAX_COORDINATES:,} numbers. Wrap it in "
+            f"gymnasium.wrappers.{fix}."
         )
-    else:
-        size = spaces.flatdim(observations)
-    if isinstance(actions, spaces.Discrete):
-        return Spaces(size, int(actions.n), not digits, None, digits, int(actions.start))
-    if not isinstance(actions, spaces.Box):
+    is_vector = len(leaves) == 1 and leaves[0].kind == "vector" and not leaves[0].path
+    layout = () if is_vector else tuple(leaves)
+    return acting._replace(observations=spaces.flatdim(space), layout=layout)
+
+
+def _actions_of(env: Any) -> Spaces:
+    """Spaces that describe only its actions."""
+    space, blank = single_spaces(env)[1], Spaces(0, 0, vectors=True)
+    if isinstance(space, spaces.Discrete):
+        return blank._replace(actions=int(space.n), first_action=int(space.start))
+    if isinstance(space, spaces.Box):
+        bounds = tuple(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True))
+        return blank._replace(actions=len(bounds), bounds=bounds)
+    if not isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         raise InputError(
-            f"{name_of(env)} has compound actions, {actions}. Wrap it in "
-            "gymnasium.wrappers.TransformAction, to take Discrete or Box ones."
+            f"{name_of(env)} has actions in {shorten(str(space), 200)}. Wrap it in gymnasium."
+            "wrappers.TransformAction, to take Discrete, MultiDiscrete, MultiBinary or Box ones."
         )
-    bounds = tuple(zip(actions.low.ravel().tolist(), actions.high.ravel().tolist(), strict=True))
-    return Spaces(size, len(bounds), not digits, bounds, digits)
+    digits = _digits(space)
+    if (count := prod(count for _, count in digits)) > MAX_JOINT_ACTIONS:
+        raise InputError(
+            f"{name_of(env)} has actions in {shorten(str(space), 200)}, which make more than the "
+            f"limit of {MAX_JOINT_ACTIONS:,} combinations. Wrap it in gymnasium.wrappers."
+            "TransformAction, to take fewer of them or a Box."
+        )
+    return blank._replace(actions=count, action_digits=digits, action_shape=space.shape)
+
+
+def _leaves(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Leaf] | None:
+    """None if some part is no array of numbers, such as Text."""
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return [leaf_for(path, space.shape, np.dtype(space.dtype))]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return [Leaf(path, "discrete", space.shape or (), "int32", _digits(space))]
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return None
+    leaves: list[Leaf] = []
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        if not isinstance(key, str | int) or (found := _leaves(part, (*path, key))) is None:
+            return None
+        leaves += found
+    return leaves
 
 
 def check_render_mode(env: gymnasium.Env, mode: str | None) -> str | None:
@@ -97,7 +134,7 @@ def _is_plain(space: gymnasium.Space) -> bool:
         return False
 
 
-def _digits(space: gymnasium.Space) -> tuple[tuple[int, int], ...]:
+def _digits(space: gymnasium.Space) -> Digits:
     """The first value and the size of each part of a finite space, and nothing for any other."""
     if isinstance(space, spaces.Discrete):
         return ((int(space.start), int(space.n)),)

@@ -1,6 +1,6 @@
 """The one way to step a Gymnasium environment on the host.
 
-An observation becomes an index or a float32 vector, and a discrete action counts from 0. An
+An observation becomes what a policy sees, and a discrete action counts from 0. An
 episode that ends is followed by the next at once, so every step is a transition.
 """
 
@@ -17,6 +17,7 @@ from gymnasium.vector.utils import iterate
 from vemodels.environments.gym import faults
 from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
 from vemodels.errors import InputError, VemodelsWarning
+from vemodels.records.spaces import check_flattenable
 
 Row = tuple[Any, Any, float, Any, bool, bool]
 """Observation, action, reward, next observation, terminated, truncated."""
@@ -37,15 +38,21 @@ class HostStepper:
 
     Args:
         vectors: give finite observations as one-hot vectors.
+        flat: give small images as vectors too, and refuse large ones.
         limit: truncate an episode after this many steps.
     """
 
-    def __init__(self, env: Any, *, vectors: bool = False, limit: float = inf) -> None:
+    def __init__(
+        self, env: Any, *, vectors: bool = False, flat: bool = False, limit: float = inf
+    ) -> None:
         self.env, self.limit, self.spaces = env, limit, spaces_of(env, vectors=vectors)
+        if flat:
+            check_flattenable(self.spaces)
+            self.spaces = self.spaces.flattened()
         self._observations, self._actions = single_spaces(env)
-        self._flattens = self.spaces.vectors and not isinstance(
-            self._observations, gymnasium.spaces.Box
-        )
+        self._has_images = self.spaces.has_images
+        is_box = isinstance(self._observations, gymnasium.spaces.Box)
+        self._flattens = self.spaces.vectors and not (is_box or self._has_images)
         self._steps, self._randomness = 0, faults.global_randomness()
 
     def reset(self, seed: int | None = None) -> None:
@@ -95,7 +102,7 @@ class HostStepper:
             observation = gymnasium.spaces.flatten(self._observations, observation)
         try:
             seen = self.spaces.encode(observation)
-            if not self.spaces.vectors or len(seen) == self.spaces.observations:
+            if self._has_images or not self.spaces.vectors or len(seen) == self.spaces.observations:
                 return seen
         except TypeError:
             pass
@@ -106,7 +113,7 @@ class HostStepper:
 
     def decode(self, action: Any) -> Any:
         action, space = self.spaces.decode(action), self._actions
-        if not self.spaces.bounds:
+        if isinstance(action, int):
             return action
         action = action if space.dtype.kind == "f" else np.rint(action)
         return action.reshape(space.shape).astype(space.dtype)
@@ -114,12 +121,14 @@ class HostStepper:
     def encode_all(self, observations: Any) -> np.ndarray:
         """What the copies of a vector environment show, [C] or [C, D]."""
         shape = self.env.num_envs, self.spaces.observations
-        if self.spaces.vectors and not self._flattens and np.size(observations) == prod(shape):
+        is_plain = self.spaces.vectors and not (self._flattens or self._has_images)
+        if is_plain and np.size(observations) == prod(shape):
             return np.array(observations, np.float32).reshape(shape)
-        return np.array(list(map(self.encode, iterate(self.env.observation_space, observations))))
+        seen = list(map(self.encode, iterate(self.env.observation_space, observations)))
+        return np.fromiter(seen, object) if self._has_images else np.array(seen)
 
     def decode_all(self, actions: Any) -> np.ndarray:
-        if self.spaces.bounds:
+        if self.spaces.bounds or self.spaces.action_digits:
             return np.array(list(map(self.decode, actions)))
         return np.asarray(actions, int) + self.spaces.first_action
 

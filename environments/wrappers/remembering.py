@@ -18,7 +18,7 @@ from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate
 from vemodels.memories.recall import Recall
-from vemodels.records.spaces import Spaces
+from vemodels.records.spaces import Spaces, action_index, check_flattenable
 from vemodels.records.transitions import check_table_size
 
 
@@ -33,7 +33,8 @@ def with_memory(env: Any, memory: Any) -> tuple[Any, Recall]:
         The new task, and the `Recall` whose `attach` makes a policy for it act in `env`.
     """
     task = open_task(env)
-    recall = Recall(as_candidate(memory, task.spaces), task.spaces)
+    check_flattenable(task.spaces)
+    recall = Recall(as_candidate(memory, task.spaces), task.spaces.flattened())
     if task.dynamics:
         return open_task(_compiled(task.dynamics, recall), task.discount).source, recall
     if not isinstance(task.env, gymnasium.Env):
@@ -71,7 +72,7 @@ class _Remembering(gymnasium.Wrapper):
             env = gymnasium.wrappers.TimeLimit(env, task.step_limit)
         super().__init__(env)
         self._memory, self._spaces = Static.of(recall.memory), spaces
-        self._encode = HostStepper(env).encode
+        self._encode = HostStepper(env, flat=True).encode
         if spaces.vectors:
             kept = recall.memory.first(spaces, jax.numpy.zeros(spaces.observations))
             self.observation_space = Box(-np.inf, np.inf, (spaces.observations + len(kept),))
@@ -89,7 +90,11 @@ class _Remembering(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         observation, *outcome = self.env.step(action)
-        own = np.ravel(action) if self._spaces.bounds else int(action) - self._spaces.first_action
+        spaces = self._spaces
+        if spaces.action_digits:
+            own: Any = action_index(spaces, action)
+        else:
+            own = np.ravel(action) if spaces.bounds else int(action) - spaces.first_action
         noise = int(self.np_random.integers(2**31))
         with jax.enable_x64(False):
             self._kept = _next(self._memory, self._spaces, self._kept, self._seen, own, noise)

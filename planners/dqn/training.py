@@ -104,7 +104,7 @@ def double_dqn_seeds(
         total = len(seeds) * settings.rounds * settings.round_steps
         return [
             train_on_host(
-                HostStepper(task.env),
+                HostStepper(task.env, flat=True),
                 model,
                 seed,
                 settings,

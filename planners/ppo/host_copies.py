@@ -35,7 +35,8 @@ class HostCopies:
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
         self._steppers = [
-            HostStepper(env, vectors=True, limit=self._limit) for env in copies_of(task.env, copies)
+            HostStepper(env, vectors=True, flat=True, limit=self._limit)
+            for env in copies_of(task.env, copies)
         ]
         self.spaces, self._is_under_way = self._steppers[0].spaces, False
 

@@ -27,6 +27,12 @@ def check_transitions(steps: int, coordinates: int) -> None:
     _check(steps * (40 + 24 * coordinates), f"Holding {size}", "Collect fewer.")
 
 
+def check_images(steps: int, frame_bytes: int) -> None:
+    """Each frame is held once, and each episode has one more frame than it has steps."""
+    what = f"Holding {steps:,} transitions with images"
+    _check(int(steps * (60 + 1.1 * frame_bytes)), what, "Collect fewer, or use smaller images.")
+
+
 def check_replay(steps: int, coordinates: int) -> None:
     what = f"A replay of {steps:,} transitions"
     _check(steps * (36 + 24 * coordinates), what, "Lower the replay size.")

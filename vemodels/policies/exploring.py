@@ -24,11 +24,12 @@ class ExploringPolicy(Policy):
 
     greedy: Policy
     epsilon: Any
+    sees_images = True  # Its spaces are those that `greedy` sees.
 
     @classmethod
     def of(cls, greedy: Policy, epsilon: float) -> Self:
         check_bounded(greedy.spaces)
-        return cls(spaces=greedy.spaces, greedy=greedy, epsilon=np.float32(epsilon))
+        return cls(spaces=greedy.seen_spaces, greedy=greedy, epsilon=np.float32(epsilon))
 
     def init(self) -> Any:
         spaces = self.spaces

@@ -14,7 +14,7 @@ class Player:
     """Call it with each observation of an episode in turn, and `reset` it between episodes."""
 
     def __init__(self, policy: Policy, seed: int) -> None:
-        self._spaces = policy.spaces
+        self._spaces = policy.seen_spaces
         with jax.enable_x64(False):
             self._arrays, self._kind = jax.tree.flatten(jax.device_put(policy))
             self._first, self._key = policy.init(), seeds.key(seed, "player")
@@ -27,16 +27,22 @@ class Player:
     def __call__(self, observation: Any) -> Any:
         """The action for an observation, both as the task has them."""
         spaces = self._spaces
-        if spaces.vectors:
-            arrays.finite("observation", np.ravel(observation), (spaces.observations,))
-        action = self.choose(spaces.encode(observation))
+        if not spaces.vectors or spaces.layout:
+            seen = spaces.encode(observation)
+        else:
+            seen = arrays.finite(
+                "observation", np.ravel(observation), (spaces.observations,), np.float32
+            )
+        for array in jax.tree.leaves(seen) if spaces.layout else ():
+            arrays.finite("observation", array, None, array.dtype)
+        action = self.choose(seen)
         if not spaces.action_labels:
             return spaces.decode(action)
         label = spaces.action_labels[action]
         return int(label) if is_whole(label) else label
 
     def choose(self, observation: Any) -> np.ndarray:
-        """The action for an index or a vector [D], unchecked. Actions count from 0."""
+        """The action for an observation as a policy sees it, unchecked. Actions count from 0."""
         with jax.enable_x64(False):
             self._carry, self._key, action = _act(
                 self._kind, self._arrays, self._carry, observation, self._key

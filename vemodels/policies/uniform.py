@@ -16,6 +16,8 @@ from vemodels.records.pomdp import POMDP
 class UniformPolicy(Policy):
     """Every action is as likely as any other, whatever it sees."""
 
+    sees_images = True
+
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         if self.spaces.bounds is None:
             return carry, jax.random.randint(key, (), 0, self.spaces.actions)

@@ -1,20 +1,52 @@
 """What a policy sees and does, and how a task's own observations and actions become that."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from vemodels.errors import InputError
 from vemodels.records.columns import Columns
+from vemodels.records.layout import (
+    MAX_COORDINATES,
+    Array,
+    Layout,
+    Leaf,
+    Observation,
+    concatenate,
+    leaves_of,
+    nest,
+)
+
+Digits = tuple[tuple[int, int], ...]
+_OPTIONAL_FIELDS = "columns", "episode_length", "layout", "action_digits", "action_shape"
 
 
-class Spaces(NamedTuple):
+class _Fields(NamedTuple):
+    observations: int
+    actions: int
+    vectors: bool
+    bounds: tuple[tuple[float, float], ...] | None = None
+    digits: Digits = ()
+    first_action: int = 0
+    action_labels: tuple[str, ...] = ()
+    columns: Columns = ()
+    episode_length: int = 0
+    layout: Layout = ()
+    action_digits: Digits = ()
+    action_shape: tuple[int, ...] = ()
+
+
+class Spaces(_Fields):
     """The observations and actions of a task or a policy.
 
+    A policy sees an index, or a float32 vector [D]. If there are images, it sees the task's own
+    structure instead: an image in its own shape and dtype, or a dict or tuple of arrays.
+
     Attributes:
-        observations: how many there are, or the length D of a vector.
+        observations: how many there are, or the number D of coordinates that one flattens to.
         actions: how many there are, or the length A of a continuous one.
-        vectors: whether observations are vectors rather than indices.
+        vectors: whether observations are vectors or images, rather than indices.
         bounds: (lowest, highest) for each coordinate of a continuous action.
         digits: (first value, count) for each part of a finite observation, such as Blackjack's
             three. Without them an observation is its own index.
@@ -22,48 +54,158 @@ class Spaces(NamedTuple):
         action_labels: the user's own name for each action, beside vectors.
         columns: the (name, origin, categories) of each column of a log that made the state.
         episode_length: if the last of `columns` counts the steps taken, the most that there are.
+        layout: the path, kind, shape and dtype of each array in an image or a compound observation.
+        action_digits: (first value, count) for each entry of a MultiDiscrete or MultiBinary action.
+            A policy chooses one index for the whole action.
+        action_shape: the shape of that action in the task.
     """
 
-    observations: int
-    actions: int
-    vectors: bool
-    bounds: tuple[tuple[float, float], ...] | None = None
-    digits: tuple[tuple[int, int], ...] = ()
-    first_action: int = 0
-    action_labels: tuple[str, ...] = ()
-    columns: Columns = ()
-    episode_length: int = 0
+    __slots__ = ()
 
     def __str__(self) -> str:
         seen = f"{self.observations:,} " + ("coordinates" if self.vectors else "observations")
         return f"{seen} and {self.actions:,} " + "continuous " * bool(self.bounds) + "actions"
 
+    def _asdict(self) -> dict[str, Any]:
+        """A file's header. It names the structure only where there is some."""
+        named = zip(self._fields, self, strict=True)
+        return {name: value for name, value in named if value or name not in _OPTIONAL_FIELDS}
+
+    @property
+    def has_images(self) -> bool:
+        """Whether any part of an observation is an image."""
+        return any(leaf.kind == "image" for leaf in leaves_of(self.layout))
+
     def check_same(self, other: "Spaces", what: str) -> None:
         """Refuse a task or log of other sizes than the `what` that has these spaces."""
         if str(self) != str(other):
             raise InputError(f"The {what} is for {self}, but was given {other}.")
+        if self.has_images and self.layout != other.layout:
+            raise InputError(
+                f"The {what} is for {describe(self)}, but was given {describe(other)}."
+            )
 
-    def encode(self, observation: Any) -> Any:
-        """The task's observation as an index, or as a float32 vector [D]."""
-        if self.vectors:
-            # A copy, since an environment may write every observation into the same array.
+    def encode(self, observation: Any) -> Observation:
+        """The task's observation as a policy sees it. A flat vector may stand for a compound one.
+
+        It is a copy, since an environment may write every observation into the same array.
+        """
+        if not self.vectors:
+            digits = self.digits or ((0, self.observations),)
+            return _index_of(observation, digits, "observation")
+        if not self.layout:
             return np.array(observation, np.float32).ravel()
-        index, values = 0, np.ravel(observation).tolist()
-        digits = self.digits or ((0, self.observations),)
-        for value, (first, count) in zip(values, digits, strict=False):
-            if len(values) != len(digits) or value not in range(first, first + count):
-                raise InputError(f"The observation {observation!r} is outside its own space.")
-            index = index * count + int(value) - first
-        return index
+        leaves = leaves_of(self.layout)
+        if self.has_images:
+            return nest(leaves, [self._read(leaf, observation) for leaf in leaves])
+        if _is_flat(observation, self.observations):
+            return np.array(observation, np.float32).ravel()
+        return np.concatenate([leaf.flatten(self._read(leaf, observation)) for leaf in leaves])
 
     def decode(self, action: Any) -> Any:
-        """An action as the task takes it: its own number, or a vector [A] within the bounds."""
+        """An action as the task takes it: its own number or numbers, or a vector within bounds."""
+        if self.action_digits:
+            firsts, counts = zip(*self.action_digits, strict=True)
+            return np.add(np.unravel_index(int(action), counts), firsts).reshape(self.action_shape)
         if self.bounds is None:
             return int(action) + self.first_action
         # A NaN observation makes a NaN action, and the simulator must live to have it reported.
         return np.clip(np.nan_to_num(action), *np.transpose(self.bounds))
 
+    def split(self, observations: Observation) -> tuple[list[Array], Array | None]:
+        """The images [..., H, W, C] in their own dtypes, and the rest as float32 [..., V] or None.
+
+        Discrete parts are one-hot. It takes NumPy or JAX arrays with any leading axes.
+        """
+        if not self.has_images:
+            return [], self.flatten(observations)
+        parts = [(leaf, leaf.of(observations)) for leaf in leaves_of(self.layout)]
+        images = [leaf.channels_last(array) for leaf, array in parts if leaf.kind == "image"]
+        rest = [leaf.flatten(array) for leaf, array in parts if leaf.kind != "image"]
+        return images, concatenate(rest) if rest else None
+
+    def flatten(self, observations: Observation) -> Array:
+        """Float32 [..., D], in the order of Gymnasium's `flatten`. An index becomes one-hot."""
+        if self.has_images:
+            leaves = leaves_of(self.layout)
+            return concatenate([leaf.flatten(leaf.of(observations)) for leaf in leaves])
+        array = observations if hasattr(observations, "shape") else np.asarray(observations)
+        if not self.vectors:
+            array = array[..., None] == np.arange(self.observations)
+        return array.astype(np.float32)
+
+    def blank(self) -> Observation:
+        """One observation of zeros, as a policy sees it."""
+        if self.has_images:
+            leaves = leaves_of(self.layout)
+            return nest(leaves, [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves])
+        return np.zeros(self.observations, np.float32) if self.vectors else np.zeros((), np.int32)
+
+    def flattened(self) -> Self:
+        """The spaces of a policy that sees these images as part of one vector."""
+        leaves = leaves_of(self.layout)
+        if not self.has_images:
+            return self
+        flat = (each if each.digits else Leaf(each.path, "vector", each.shape) for each in leaves)
+        return self._replace(layout=tuple(flat) if leaves[0].path else ())
+
+    def _read(self, leaf: Leaf, observation: Any) -> np.ndarray:
+        try:
+            array = np.array(leaf.of(observation), leaf.dtype)
+            array = array if leaf.kind == "image" else array.reshape(leaf.shape)
+        except (LookupError, TypeError, ValueError):
+            array = None
+        if array is None or array.shape != leaf.shape:
+            raise InputError(
+                f"The observation {observation!r:.80} does not fit its observation_space, which "
+                f"holds {describe(self)}."
+            )
+        if leaf.digits:
+            _index_of(array, leaf.digits, "observation")
+        return array
+
+
+def describe(spaces: Spaces) -> str:
+    """Its observations, with the shape of each array."""
+
+    def shown(leaf: Leaf) -> str:
+        shape = " × ".join(map(str, leaf.shape)) or "1"
+        what = {"image": f"a {leaf.dtype} image", "vector": "a vector"}.get(leaf.kind, "choices")
+        return f"{what} of shape {shape}" + f" at {list(leaf.path)}" * bool(leaf.path)
+
+    return ", ".join(map(shown, leaves_of(spaces.layout))) or str(spaces).partition(" and ")[0]
+
+
+def action_index(spaces: Spaces, action: Any) -> int:
+    """The one index of a MultiDiscrete or MultiBinary action."""
+    return _index_of(action, spaces.action_digits, "action")
+
 
 def check_bounded(spaces: Spaces) -> None:
     if spaces.bounds and not np.isfinite(spaces.bounds).all():
         raise InputError("Random actions need finite bounds. Give the action space some.")
+
+
+def check_flattenable(spaces: Spaces) -> None:
+    """Refuse images that are too large for a method that sees them as one vector."""
+    if spaces.has_images and spaces.observations > MAX_COORDINATES:
+        raise InputError(
+            f"These observations are images of {spaces.observations:,} numbers, and a method for "
+            f"vectors takes at most {MAX_COORDINATES:,}. Use --model latent (LatentModel), which "
+            "is the model for images. In Python, data.observed(rows) gives the images of a log."
+        )
+
+
+def _index_of(given: Any, digits: Digits, what: str) -> int:
+    index, values = 0, np.ravel(given).tolist()
+    for value, (first, count) in zip(values, digits, strict=False):
+        if len(values) != len(digits) or value not in range(first, first + count):
+            raise InputError(f"The {what} {given!r} is outside its own space.")
+        index = index * count + int(value) - first
+    return index
+
+
+def _is_flat(observation: Any, size: int) -> bool:
+    if isinstance(observation, tuple | list):
+        return len(observation) == size and all(map(np.isscalar, observation))
+    return not isinstance(observation, Mapping) and np.size(observation) == size

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,13 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from vemodels._support import arrays
-from vemodels.errors import InputError, check_count, check_discount, check_type
+from vemodels._support import arrays, footprint
+from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, check_type
 from vemodels.records.columns import Columns
+from vemodels.records.frames import FrameStore, checked
+from vemodels.records.layout import Observation, check_image_size, layout_of, leaves_of, nest
 from vemodels.records.mdp import MDP
-from vemodels.records.spaces import Spaces
+from vemodels.records.spaces import Spaces, check_flattenable
 
 MAX_PAIRS = 20_000_000
+Rows = slice | np.ndarray | Sequence[int] | int
+Seen = FrameStore | tuple[np.ndarray, np.ndarray]
+"""The observations of every step: frames, or states and next states."""
+_ALL = slice(None)
 
 
 def check_table_size(num_states: int, num_actions: int) -> None:
@@ -39,6 +46,7 @@ class Transitions:
 
     Args:
         states: indices [T] below `num_states`, or vectors [T, D] where `num_states` is None.
+            They may also be images, such as [T, H, W, C], or a dict of arrays [T, ...].
         next_states: likewise.
         actions: indices [T] below `num_actions`, or with `bounds` vectors [T, num_actions].
         rewards: [T].
@@ -51,14 +59,19 @@ class Transitions:
         coordinate_names: a name for each of the D coordinates.
         propensities: the probability with which the logging policy took each action, [T].
         columns: as in `Spaces`, and so is `episode_length`. `read_log` gives both.
+        spaces: the task's, which tell the structure of compound observations and actions.
     """
+
+    spaces: Spaces
+    """The kinds, sizes and structure of the observations and actions."""
+    _frames: FrameStore | None = None
 
     def __init__(
         self,
-        states: ArrayLike,
+        states: Observation,
         actions: ArrayLike,
         rewards: ArrayLike,
-        next_states: ArrayLike,
+        next_states: Observation,
         terminated: ArrayLike | None = None,
         truncated: ArrayLike | None = None,
         *,
@@ -71,6 +84,7 @@ class Transitions:
         propensities: ArrayLike | None = None,
         columns: Columns = (),
         episode_length: int = 0,
+        spaces: Spaces | None = None,
     ) -> None:
         self.columns, self.episode_length = columns, episode_length
         self.rewards = arrays.finite("rewards", rewards, (None,))
@@ -94,33 +108,102 @@ class Transitions:
         self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
         if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
             raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
+        self.spaces = self._hold(states, next_states, spaces or Spaces(0, 0, vectors=True))
+        names = self.coordinate_names = coordinate_names and tuple(map(str, coordinate_names))
+        if names and (self.num_states or len(names) != self.spaces.observations):
+            raise InputError(f"{len(names)} coordinate_names do not fit {self.spaces}.")
+
+    def _hold(self, states: Observation, next_states: Observation, given: Spaces) -> Spaces:
+        """Check the observations and keep them. The result describes what was kept."""
+        steps, named = len(self), self.labels.actions if self.labels else ()
+        spaces = given._replace(actions=self.num_actions, bounds=self.bounds, digits=())
+        spaces = spaces._replace(columns=self.columns, episode_length=self.episode_length)
         if self.num_states is not None:
             if self.bounds:
                 raise InputError("A table cannot hold continuous actions. Give states as vectors.")
             check_table_size(self.num_states, self.num_actions)
-            self.states = arrays.indices("states", states, steps, self.num_states)
-            self.next_states = arrays.indices("next_states", next_states, steps, self.num_states)
-        elif np.ndim(states) == 1:
-            raise InputError("Give num_states with states that are indices, or vectors [T, D].")
-        else:
-            self.states = arrays.finite("states", states, (*steps, None), np.float32)
-            self.next_states = arrays.finite(
-                "next_states", next_states, self.states.shape, np.float32
+            self.states = arrays.indices("states", states, (steps,), self.num_states)
+            self.next_states = arrays.indices("next_states", next_states, (steps,), self.num_states)
+            return spaces._replace(
+                observations=self.num_states, vectors=False, layout=(), action_labels=()
             )
-        names = self.coordinate_names = coordinate_names and tuple(map(str, coordinate_names))
-        if names and (len(names),) != self.states.shape[1:]:
-            raise InputError(f"{len(names)} coordinate_names do not fit {self.spaces}.")
+        spaces = spaces._replace(vectors=True, action_labels=named)
+        if isinstance(states, FrameStore):
+            self._frames = states
+            return spaces
+        is_compound = isinstance(states, Mapping) or (given.layout and isinstance(states, tuple))
+        if not is_compound and np.ndim(states) == 1:
+            raise InputError("Give num_states with states that are indices, or vectors [T, D].")
+        if is_compound or np.ndim(states) > 2:
+            leaves = leaves_of(given.layout) or layout_of(states)
+            spaces = spaces._replace(observations=sum(leaf.size for leaf in leaves), layout=leaves)
+            if spaces.has_images:
+                check_image_size(leaves, "The log", "Scale them down.")
+                self._frames = FrameStore.of(leaves, states, next_states, steps)
+                return spaces
+            if is_compound:
+                states, next_states = (
+                    np.hstack([leaf.flatten(checked(name, leaf, seen, steps)) for leaf in leaves])
+                    for name, seen in (("states", states), ("next_states", next_states))
+                )
+        self.states = arrays.finite("states", states, (steps, None), np.float32)
+        self.next_states = arrays.finite("next_states", next_states, self.states.shape, np.float32)
+        size = self.states.shape[1]
+        layout = spaces.flattened().layout if size == spaces.observations else ()
+        return spaces._replace(observations=size, layout=layout)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """Indices [T], or float32 vectors [T, D]. Small images are flattened when asked for."""
+        check_flattenable(self.spaces)
+        return self.spaces.flatten(self.observed())
+
+    @cached_property
+    def next_states(self) -> np.ndarray:
+        """What each step led to, in the form of `states`."""
+        check_flattenable(self.spaces)
+        return self.spaces.flatten(self.observed_next())
+
+    def observed(self, rows: Rows = _ALL) -> Observation:
+        """The observations at `rows`, as a policy sees them. Images keep their shape and dtype.
+
+        Args:
+            rows: a slice, or indices of any shape, which becomes the leading axes.
+        """
+        frames = self._frames
+        return self._gather(frames, frames.before[rows]) if frames else _pick(self.states, rows)
+
+    def observed_next(self, rows: Rows = _ALL) -> Observation:
+        """The observations that the steps at `rows` led to, in the form of `observed`."""
+        frames = self._frames
+        return self._gather(frames, frames.after[rows]) if frames else _pick(self.next_states, rows)
+
+    def _gather(self, frames: FrameStore, numbers: np.ndarray) -> Observation:
+        found = [each.take(numbers, 0) for each in frames.arrays]
+        return nest(leaves_of(self.spaces.layout), found)
+
+    def flattened(self) -> Transitions:
+        """The same steps, with each observation as a float32 vector [D] if it holds images."""
+        if not self._frames:
+            return self
+        footprint.check_transitions(len(self), self.spaces.observations)
+        seen = self.spaces.flatten(self.observed()), self.spaces.flatten(self.observed_next())
+        return self._like(seen, self._outcomes, self.spaces.flattened(), self.propensities)
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Transitions:
         """The steps that a slice, mask or index array picks. A gap truncates its episode."""
-        *columns, truncated = (column[rows] for column in self._columns)
-        before_gap = np.append(np.diff(np.arange(len(self))[rows]) != 1, False)[: len(truncated)]
-        columns.append(truncated | (before_gap & ~columns[-1]))
+        *outcomes, truncated = (column[rows] for column in self._outcomes)
+        if not arrays.finite("rewards", outcomes[1], (None,)).size:
+            raise InputError("There are no transitions; at least one is needed.")
+        before_gap = np.append(np.diff(np.arange(len(self))[rows]) != 1, False)
+        outcomes.append(truncated | (before_gap & ~outcomes[-1]))
+        frames = self._frames
+        seen = frames.take(rows) if frames else (self.states[rows], self.next_states[rows])
         chances = None if self.propensities is None else self.propensities[rows]
-        return Transitions(*columns, propensities=chances, **self._description)
+        return self._like(seen, outcomes, self.spaces, chances)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("Transitions are no array. Give a policy, or a column such as .states.")
@@ -135,18 +218,25 @@ class Transitions:
         """These steps and then those of `later`, from the same task. No episode spans a seam."""
         for other in later:
             check_type("later", other, Transitions, "Transitions")
-            if (other.spaces, other._description) != (self.spaces, self._description):
+            if _identity(other) != _identity(self):
                 raise InputError(
                     f"Cannot join transitions of {self.spaces} to those of {other.spaces}: they "
                     "need the same sizes, discount, bounds and labels."
                 )
         parts = self, *later
-        columns = list(map(np.concatenate, zip(*(part._columns for part in parts), strict=True)))
+        outcomes = list(map(np.concatenate, zip(*(part._outcomes for part in parts), strict=True)))
         seams = np.cumsum([len(part) for part in parts])[:-1] - 1
-        columns[-1][seams] |= ~columns[-2][seams]
+        outcomes[-1][seams] |= ~outcomes[-2][seams]
         known = [part.propensities for part in parts if part.propensities is not None]
         chances = np.concatenate(known) if len(known) == len(parts) else None
-        return Transitions(*columns, propensities=chances, **self._description)
+        stores = [part._frames for part in parts if part._frames]
+        if len(stores) == len(parts):
+            for other in later:
+                self.spaces.check_same(other.spaces, "first log")
+            return self._like(FrameStore.joined(stores), outcomes, self.spaces, chances)
+        states = np.concatenate([part.states for part in parts])
+        next_states = np.concatenate([part.next_states for part in parts])
+        return self._like((states, next_states), outcomes, self.spaces.flattened(), chances)
 
     @cached_property
     def episodes(self) -> np.ndarray:
@@ -154,7 +244,7 @@ class Transitions:
 
         One ends where it terminates, is truncated, or the next step starts from another state.
         """
-        jumps = self.next_states[:-1] != self.states[1:]
+        jumps = self._frames.jumps() if self._frames else self.next_states[:-1] != self.states[1:]
         ends = (self.terminated | self.truncated)[:-1] | (jumps.any(1) if jumps.ndim > 1 else jumps)
         return np.append(0, np.cumsum(ends))
 
@@ -172,16 +262,20 @@ class Transitions:
         blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
         blank["propensities"] = self.propensities
         blank["labels"] = None if self.num_states else self.labels  # Of the actions alone.
+        blank["spaces"] = self.spaces._replace(layout=())
         return Transitions(*steps, **self._description | blank | described)
 
+    def _like(
+        self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, chances: np.ndarray | None
+    ) -> Transitions:
+        data = assemble(seen, outcomes, spaces, self.discount)
+        data.labels, data.coordinate_names = self.labels, self.coordinate_names
+        data.propensities = chances
+        return data
+
     @property
-    def spaces(self) -> Spaces:
-        """The kinds and sizes of the states and actions."""
-        size = self.num_states or self.states.shape[1]
-        vectors = self.num_states is None
-        named = self.labels.actions if self.labels and vectors else ()
-        spaces = Spaces(size, self.num_actions, vectors, self.bounds, action_labels=named)
-        return spaces._replace(columns=self.columns, episode_length=self.episode_length)
+    def _outcomes(self) -> tuple[np.ndarray, ...]:
+        return self.actions, self.rewards, self.terminated, self.truncated
 
     @property
     def _columns(self) -> tuple[np.ndarray, ...]:
@@ -191,7 +285,9 @@ class Transitions:
     @property
     def _description(self) -> dict[str, Any]:
         names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
-        return {name: getattr(self, name) for name in (*names, "columns", "episode_length")}
+        return {
+            name: getattr(self, name) for name in (*names, "columns", "episode_length", "spaces")
+        }
 
     @cached_property
     def empirical(self) -> EmpiricalMDP:
@@ -212,6 +308,64 @@ class Transitions:
         )
         rewards = total_rewards / np.maximum(visits, 1)
         return EmpiricalMDP(counts, visits, rewards, self.discount, self.labels)
+
+
+def assemble(
+    seen: Seen,
+    outcomes: Sequence[np.ndarray],
+    spaces: Spaces,
+    discount: float,
+) -> Transitions:
+    """Transitions of arrays that are already checked. Nothing is copied or read.
+
+    Args:
+        outcomes: the actions, rewards, terminations and truncations.
+    """
+    data = object.__new__(Transitions)
+    if isinstance(seen, FrameStore):
+        data._frames = seen
+    else:
+        data.states, data.next_states = seen
+    data.actions, data.rewards, data.terminated, data.truncated = outcomes
+    data.spaces, data.discount, data.bounds = spaces, discount, spaces.bounds
+    data.num_states = None if spaces.vectors else spaces.observations
+    data.columns, data.episode_length = spaces.columns, spaces.episode_length
+    data.num_actions, data.labels = spaces.actions, None
+    data.coordinate_names = data.propensities = None
+    return data
+
+
+def flatten_with_note(data: Transitions) -> Transitions:
+    """The log for a model that predicts observations. Images get a note, or if large a refusal."""
+    check_flattenable(data.spaces)
+    if data.spaces.has_images:
+        message = (
+            "These observations are images, and this model predicts each of their numbers. "
+            "--model latent (LatentModel) is the model for images."
+        )
+        warnings.warn(message, VemodelsWarning, stacklevel=1)
+    return data.flattened()
+
+
+def logged_spaces(spaces: Spaces) -> Spaces:
+    """A task's spaces as its log has them, if a log can hold them."""
+    if not spaces.vectors:
+        if spaces.bounds:
+            raise InputError("A table cannot hold continuous actions. Give states as vectors.")
+        check_table_size(spaces.observations, spaces.actions)
+    bounds = spaces.bounds and _checked_bounds(spaces.bounds, spaces.actions)
+    return spaces._replace(digits=(), bounds=bounds)
+
+
+def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
+    """`take` is several times faster than indexing, but takes no slice or mask."""
+    is_indices = isinstance(rows, np.ndarray) and rows.dtype != bool
+    return column.take(rows, 0) if is_indices else column[rows]
+
+
+def _identity(data: Transitions) -> tuple[Any, ...]:
+    """What two logs must share to be joined. One of them may have forgotten the structure."""
+    return str(data.spaces), data._description | {"spaces": None}
 
 
 def name_coordinates(data: Transitions) -> Sequence[str]:

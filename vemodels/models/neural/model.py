@@ -31,7 +31,7 @@ from vemodels.models.fitted import fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Transitions
+from vemodels.records.transitions import Transitions, flatten_with_note
 
 MAX_MEMBERS = 64
 
@@ -137,6 +137,7 @@ class NeuralModel:
         if data.num_states is not None:
             raise InputError("These states are indices, so they need a LowRankModel.")
         check_fits(loss, "neural")
+        data = flatten_with_note(data)
         first = fit_of(start).world if start else None
         shape = fitting.network_of(self, data.spaces, loss), self.members, self.unmix
         if first and (first.network, first.members, bool(first.frame)) != shape:
