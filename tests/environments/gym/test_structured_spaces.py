@@ -25,11 +25,12 @@ def image(*shape, dtype=np.uint8):
 
 
 MIXED = gym.Dict(
-    view=image(5, 6, 3),
     arm=gym.Tuple([gym.Box(-1, 1, (2,), np.float64), gym.Discrete(3, start=4)]),
     keys=gym.MultiDiscrete([2, 3]),
     lamps=gym.MultiBinary(2),
+    view=image(5, 6, 3),
 )
+TWO = gym.Discrete(2)
 SPACES = {
     "rgb": image(5, 6, 3),
     "large": image(4, 20, 20),
@@ -43,8 +44,8 @@ SPACES = {
 class Sampler(gymnasium.Env):
     """Shows random observations, ends every third step, and keeps all that passed."""
 
-    def __init__(self, observations, actions=None):
-        self.observation_space, self.action_space = observations, actions or gym.Discrete(2)
+    def __init__(self, observations, actions=TWO):
+        self.observation_space, self.action_space = observations, actions
         self.observation_space.seed(0)
         self.steps = []
 
