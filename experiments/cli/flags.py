@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
+from itertools import zip_longest
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -15,6 +16,8 @@ from vemodels.experiments.sweeps.grid import check_grid_size
 
 _Record = TypeVar("_Record")
 _Flag = tuple[str, Any, Any]
+# The mark of a flag that is true or false. tyro reads it with a value, which `_spelled_out` adds.
+_SWITCH = tyro.conf.FlagConversionOff
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,19 +83,13 @@ def _flag(name: str, kind: Any, setting: Field[Any]) -> _Flag:
     metavar = name.upper() if is_positional else "|".join(map(_metavar, members))
     if setting.metadata.get("axis") and not is_positional:
         kind, default, metavar = tuple[Union[members], ...], (), f"{metavar} ..."  # type: ignore[valid-type] # noqa: UP007
-    hint = "" if default in (None, (), MISSING) or kind is bool else f"(default: {default})"
-    marks: list[Any] = [
-        tyro.conf.arg(
-            help=setting.metadata["help"],
-            metavar=None if kind is bool else metavar,
-            help_behavior_hint=hint,
-        )
-    ]
-    if is_positional:
-        marks.append(tyro.conf.Positional)
-    if default is False:
-        marks.append(tyro.conf.FlagCreatePairsOff)
-    return name, Annotated[kind, *marks], field(default=default)
+    hint = "" if default in (None, (), MISSING) else f"(default: {default})"
+    marks = [tyro.conf.Positional] if is_positional else []
+    if members == (bool,):
+        opposite = f"(or --no-{name.replace('_', '-')})"
+        metavar, hint, marks = " ", "" if default is False else opposite, [_SWITCH]
+    shown = tyro.conf.arg(help=setting.metadata["help"], metavar=metavar, help_behavior_hint=hint)
+    return name, Annotated[kind, shown, *marks], field(default=default)
 
 
 def _metavar(kind: Any) -> str:
@@ -100,7 +97,7 @@ def _metavar(kind: Any) -> str:
         return "|".join(get_args(kind))
     if get_origin(kind) is tuple:
         return f"{'|'.join(map(_metavar, alternatives(get_args(kind)[0])))} ..."
-    return {int: "N", float: "X", Path: "PATH", bool: "True|False"}.get(kind, "NAME")
+    return {int: "N", float: "X", Path: "PATH"}.get(kind, "NAME")
 
 
 def _parse(
@@ -117,7 +114,22 @@ def _parse(
         make_dataclass("Flags", boxes, kw_only=True),
         prog=f"vemodels {command}",
         description=inspect.getdoc(record),
-        args=arguments,
+        args=_spelled_out(arguments, flags),
     )
     given = vars(parsed)
     return {**vars(given.pop("more")), **given} if rest else given
+
+
+def _spelled_out(arguments: Sequence[str], flags: dict[str, _Flag]) -> list[str]:
+    """The arguments with `--unmix` as `--unmix True`, and `--no-unmix` as `--unmix False`."""
+    switches = {name for name, kind, _ in flags.values() if _SWITCH in kind.__metadata__}
+    words = []
+    for word, following in zip_longest(arguments, arguments[1:]):
+        name = word[2:].replace("-", "_") if word.startswith("--") else ""
+        if name in switches and following not in ("True", "False", "None"):
+            words += [word, "True"]
+        elif name.startswith("no_") and name[3:] in switches:
+            words += [f"--{word[5:]}", "False"]
+        else:
+            words.append(word)
+    return words

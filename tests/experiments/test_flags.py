@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from vemodels.experiments.cli import flags
 from vemodels.experiments.commands import COMMANDS
 from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.commands.run.settings import Run
@@ -56,3 +57,30 @@ def test_evaluate_hides_coordinates_and_says_when_a_time_limit_cuts_a_score(cli)
 def test_bad_flags_are_refused(cli, line, message):
     shutil.copy(STORED / "neural-v2.npz", "model.npz")
     assert message in cli(line).refusal
+
+
+@pytest.mark.parametrize(
+    ("line", "unmix"),
+    [
+        ("cart-pole", None),
+        ("cart-pole --unmix", True),
+        ("--unmix cart-pole", True),
+        ("cart-pole --unmix --rank 2", True),
+        ("cart-pole --no-unmix", False),
+        ("cart-pole --unmix True", True),
+        ("cart-pole --unmix False", False),
+        ("--unmix False cart-pole", False),
+        ("cart-pole --unmix=False", False),
+    ],
+)
+def test_a_flag_that_is_true_or_false_works_bare_and_with_a_value(line, unmix):
+    options, _ = flags.parse_experiment(Run, "run", line.split())
+    assert (options["env"], options.get("unmix")) == ("cart-pole", unmix)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_on"),
+    [("--json", True), ("--json True", True), ("--no-json", False), ("--json False", False)],
+)
+def test_a_flag_that_is_off_by_default_is_written_in_the_same_ways(line, is_on):
+    assert flags.parse_experiment(Run, "run", ["catch", *line.split()])[1].json is is_on
