@@ -9,10 +9,11 @@ from .lookahead.settings import FVISettings, SearchSettings
 from .ppo.result import PPOResult
 from .ppo.settings import PPOSettings
 from .ppo.training import recurrent_ppo, recurrent_ppo_seeds
-from .tabular.dynamic_programming import value_iteration
+from .tabular.dynamic_programming import Plan, value_iteration
 from .tabular.lstd import lstd_policy_iteration
-from .tabular.plan import Plan
+from .tabular.other_goals import OtherGoals
 from .tabular.point_based import BeliefPlan, point_based_value_iteration
+from .tabular.regret import RegretSplit, split_regret
 
 __all__ = [
     "BeliefPlan",
@@ -21,9 +22,11 @@ __all__ = [
     "FVISettings",
     "Improvement",
     "LookaheadPlan",
+    "OtherGoals",
     "PPOResult",
     "PPOSettings",
     "Plan",
+    "RegretSplit",
     "SearchSettings",
     "double_dqn",
     "double_dqn_seeds",
@@ -35,5 +38,6 @@ __all__ = [
     "recurrent_ppo",
     "recurrent_ppo_seeds",
     "search",
+    "split_regret",
     "value_iteration",
 ]

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
 from vemodels.bases.tabular import kmeans_basis
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.gvd import transforms
-from vemodels.planners.tabular.dynamic_programming import value_iteration
-from vemodels.planners.tabular.point_based import point_based_value_iteration
-from vemodels.planners.tabular.upper_bound import upper_bound
+from vemodels.planners.tabular.upper_bound import belief_bounds
 from vemodels.records.pomdp import POMDP
 
 
@@ -74,24 +71,10 @@ def pomdp_of(
     return transforms.show_rewards(pomdp) if show_rewards else pomdp
 
 
-def is_fully_observed(pomdp: POMDP) -> bool:
-    """Whether each observation names its state."""
-    return bool(np.count_nonzero(pomdp.emissions, axis=0).max() == 1)
-
-
 @shared(32)
 def scale_of(pomdp: POMDP) -> Scale:
     """The same for every seed, so that scores differ only by what was learned."""
     return Scale(_random_return(pomdp), *belief_bounds(pomdp))
-
-
-def belief_bounds(pomdp: POMDP, progress: Progress = silent) -> tuple[float, float]:
-    """A return from the start that some agent earns, and one that no agent passes."""
-    if is_fully_observed(pomdp):
-        exact = float(pomdp.start @ pomdp.mdp.evaluate(value_iteration(pomdp.mdp).policy))
-        return exact, exact
-    plan = point_based_value_iteration(pomdp, progress=progress)
-    return plan.start_value, upper_bound(pomdp, plan, progress=progress)
 
 
 def _random_return(pomdp: POMDP) -> float:

@@ -15,6 +15,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice
 from vemodels.models.low_rank.schedule import check_rank, schedule_for
+from vemodels.planners.tabular.dynamic_programming import policy_of
 from vemodels.records.bellman import TabularModel
 from vemodels.records.transitions import Transitions
 
@@ -123,8 +124,7 @@ class SharedFits(Once):
             "seed": lambda: self.seed,
             "task": lambda: self.task,
         }
-        plan = planner.make(offers, model)
-        return np.asarray(getattr(plan, "policy", plan))
+        return policy_of(planner.make(offers, model))
 
     def plans_with(self, planner: Choice, basis: Basis) -> Hashable:
         """All that a plan depends on beside its model."""

@@ -1,9 +1,52 @@
-"""Value iteration."""
+"""What a tabular planner returns, and value iteration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from vemodels.errors import check_count, check_positive
-from vemodels.planners.tabular.plan import Plan
 from vemodels.records import bellman
 from vemodels.records.bellman import TabularModel
+
+if TYPE_CHECKING:
+    from vemodels.interfaces import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A deterministic policy, and what its planner believes about it.
+
+    Attributes:
+        policy: the action in each state, [S], or −1 where no action is allowed.
+        values: the planner's estimate of each state's value in the model, [S].
+        iterations: the sweeps or policy improvements made.
+        converged: whether the planner reached a fixed point.
+    """
+
+    policy: np.ndarray
+    values: np.ndarray
+    iterations: int
+    converged: bool
+    _model: TabularModel | None = field(default=None, repr=False)
+
+    @property
+    def agent(self) -> "Policy":
+        """`policy` in the model's own labels, for `evaluate`, `collect` and `save`."""
+        from vemodels.policies.table import TablePolicy  # It loads JAX.
+
+        actions = len(self._model.rewards) if self._model else int(self.policy.max()) + 1
+        return TablePolicy.of(self.policy, actions, labels=getattr(self._model, "labels", None))
+
+
+Planner = Callable[[TabularModel], Plan | ArrayLike]
+
+
+def policy_of(plan: Plan | ArrayLike) -> np.ndarray:
+    """A planner may return the policy alone."""
+    return np.asarray(getattr(plan, "policy", plan))
 
 
 def value_iteration(

@@ -8,7 +8,7 @@ from vemodels._support import arrays
 from vemodels._support.seeds import stream
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, unknown
-from vemodels.planners.tabular.plan import Plan
+from vemodels.planners.tabular.dynamic_programming import Plan
 from vemodels.records import bellman
 from vemodels.records.bellman import TabularModel
 from vemodels.records.mdp import MDP

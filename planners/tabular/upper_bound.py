@@ -13,7 +13,7 @@ from scipy import sparse
 
 from vemodels._support.progress import Progress, silent
 from vemodels.planners.tabular.dynamic_programming import value_iteration
-from vemodels.planners.tabular.point_based import BeliefPlan
+from vemodels.planners.tabular.point_based import BeliefPlan, point_based_value_iteration
 from vemodels.records.pomdp import POMDP
 
 GAP = 0.005
@@ -26,6 +26,20 @@ _MOST_ENTRIES = 10_000_000
 """Possible (a, s, s′, o). Past it, the bound is that of an agent that sees every later state."""
 _MOST_WORK = 1e9
 """Products in all the rounds together. It stops a hard task after a few seconds."""
+
+
+def is_fully_observed(pomdp: POMDP) -> bool:
+    """Whether each observation names its state."""
+    return bool(np.count_nonzero(pomdp.emissions, axis=0).max() == 1)
+
+
+def belief_bounds(pomdp: POMDP, progress: Progress = silent) -> tuple[float, float]:
+    """A return from the start that some agent earns, and one that no agent passes."""
+    if is_fully_observed(pomdp):
+        exact = float(pomdp.start @ pomdp.mdp.evaluate(value_iteration(pomdp.mdp).policy))
+        return exact, exact
+    plan = point_based_value_iteration(pomdp, progress=progress)
+    return plan.start_value, upper_bound(pomdp, plan, progress=progress)
 
 
 def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) -> float:

@@ -52,10 +52,8 @@ def model_discrepancy(
         The total, and the parts of the memory and the model.
     """
     check_type("task", task, MDP | POMDP, "an MDP or a POMDP, such as env.mdp")
-    bellman.check_model(model)
-    observations = task.num_observations if isinstance(task, POMDP) else task.num_states
+    observations = check_sizes(task, model, memory)
     memory_states = memory.num_states if memory else 1
-    _check_sizes(task, model, memory, observations)
     by_observation = discount_rows(task.discount if discounts is None else discounts, observations)
 
     if isinstance(task, POMDP):
@@ -83,9 +81,10 @@ def model_discrepancy(
     return ModelDiscrepancy(*np.sqrt(np.mean(squares, 0)).tolist())
 
 
-def _check_sizes(
-    task: POMDP | MDP, model: TabularModel, memory: Memory | None, observations: int
-) -> None:
+def check_sizes(task: POMDP | MDP, model: TabularModel, memory: Memory | None) -> int:
+    """Refuse a model that is not over this task and memory. Return the number of observations."""
+    bellman.check_model(model)
+    observations = task.num_observations if isinstance(task, POMDP) else task.num_states
     if memory is not None:
         if not isinstance(task, POMDP):
             raise InputError("A memory needs a POMDP. Pass POMDP.from_mdp(mdp).")
@@ -101,6 +100,7 @@ def _check_sizes(
         )
     if needed > MAX_PAIRS:
         raise InputError(f"{needed:,} states is past a discrepancy's limit of {MAX_PAIRS:,}.")
+    return observations
 
 
 def _under_policy(

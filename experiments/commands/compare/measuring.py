@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.memories import memory_named
 from vemodels.experiments.stages.parts import Choice
-from vemodels.experiments.stages.pomdps import is_fully_observed, pomdp_of, scale_of
+from vemodels.experiments.stages.pomdps import pomdp_of, scale_of
 from vemodels.experiments.stages.shared_fits import (
     Basis,
     SharedFits,
@@ -26,10 +27,11 @@ from vemodels.experiments.stages.shared_fits import (
 )
 from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.gvd.closed_loop import ClosedLoop, check_pairs, draw_discounts
-from vemodels.gvd.learning import best_policy, learn_memory
+from vemodels.gvd.learning import learn_memory
 from vemodels.gvd.models import model_discrepancy
+from vemodels.planners.tabular.regret import References, best_return_with
+from vemodels.planners.tabular.upper_bound import is_fully_observed
 from vemodels.policies.table import TablePolicy
-from vemodels.records.bellman import TabularModel
 from vemodels.records.pomdp import POMDP, Memory
 
 
@@ -66,18 +68,13 @@ def measure(cell: Compare, progress: Progress) -> Outcome:
     basis, planner = Basis.of(cell), _planner(cell)
     model = fits.fit(cell, cell.rank, progress)
 
-    def true_return(model: TabularModel) -> float:
-        return ClosedLoop(pomdp, fits.plan(model, planner, basis), memory).start_value
-
-    def references() -> tuple[float, float]:
-        uniform = np.full((pomdp.num_observations, pomdp.num_actions), 1 / pomdp.num_actions)
-        effective = ClosedLoop(pomdp, uniform, memory).effective_mdp()
-        return true_return(effective), true_return(fits.data.empirical)
-
-    policy = fits.plan(model, planner, basis)
-    value, scale = ClosedLoop(pomdp, policy, memory).start_value, scale_of(pomdp)
-    in_effective, in_full_rank = fits.once(fits.plans_with(planner, basis), references)
-    attainable = max(attainable, in_effective, in_full_rank, value)
+    plan, scale = partial(fits.plan, planner=planner, basis=basis), scale_of(pomdp)
+    references = fits.once(
+        fits.plans_with(planner, basis),
+        lambda: References.of(pomdp, memory, fits.data, plan, scale.optimal, attainable),
+    )
+    policy = plan(model)
+    value = ClosedLoop(pomdp, policy, memory).start_value
     discounts = draw_discounts(pomdp, seed=0)  # The same for every seed, to keep one scale.
     split = model_discrepancy(pomdp, model, memory=memory, discounts=discounts)
     return Outcome(
@@ -85,16 +82,11 @@ def measure(cell: Compare, progress: Progress) -> Outcome:
             "objective": "given" if cell.memory else cell.objective,
             "memory_states": memory.num_states,
             "basis_size": cell.basis_size or fits.basis(basis).shape[1],
-            "value": value,
-            "memory_regret": scale.optimal - attainable,
-            "planner_regret": attainable - in_full_rank,
-            "model_regret": in_full_rank - value,
+            **references.split(value)._asdict(),
             "memory_part": split.memory_part,
             "model_part": split.model_part,
             "total_discrepancy": split.total,
             **discrepancies_at_gamma(pomdp, model, memory=memory),
-            "true_model_value": in_effective,
-            "empirical_value": in_full_rank,
             **scale.columns(value),
             "fully_observed": is_fully_observed(pomdp),
             "train_loss": model.record.loss,
@@ -127,10 +119,8 @@ def _memory(cell: Compare, pomdp: POMDP, progress: Progress) -> tuple[Memory, fl
             progress=progress,
         )
         memory, earned = agent.memory, agent.value
-    if is_fully_observed(pomdp):
-        known[key] = memory, scale_of(pomdp).optimal
-    else:
-        known[key] = memory, max(earned, best_policy(pomdp, memory, settings, cell.seed).value)
+    best = best_return_with(pomdp, memory, scale_of(pomdp).optimal, settings, cell.seed)
+    known[key] = memory, max(earned, best)
     return known[key]
 
 

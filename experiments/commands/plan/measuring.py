@@ -23,7 +23,7 @@ from vemodels.memories.model import ModelWithMemory
 from vemodels.memories.recall import Recall
 from vemodels.models.low_rank.model import LowRankModel
 from vemodels.models.neural.model import NeuralModel
-from vemodels.planners.tabular.plan import Plan as TabularPlan
+from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION
 from vemodels.storage.saving import load, save

@@ -16,7 +16,6 @@ from vemodels.environments.collecting.collection import MAX_STEPS, collect
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import VemodelsWarning
-from vemodels.experiments.commands.run.other_goals import OtherGoals
 from vemodels.experiments.commands.run.settings import NETWORK_SETTINGS, Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import parts
@@ -27,6 +26,7 @@ from vemodels.experiments.stages.shared_fits import (
     with_tabular_defaults,
 )
 from vemodels.experiments.sweeps.sharing import shared
+from vemodels.planners.tabular.other_goals import OtherGoals
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION, TabularModel, uniform_policy
 
@@ -104,8 +104,9 @@ def measure(cell: Run, progress: Progress) -> Outcome:
 
     def on_other_goals() -> dict[str, float]:
         count = cell.other_goals or 0
-        goals = fits.once(count, lambda: OtherGoals(task.mdp, fits.data.empirical, count))
-        return goals.score(model.mdp, lambda relabelled: fits.plan(relabelled, planner, basis))
+        goals = fits.once(count, lambda: OtherGoals(task.mdp, fits.data, count))
+        value = goals.value(model, partial(fits.plan, planner=planner, basis=basis))
+        return {"other_goals_value": value, "other_goals_optimal": goals.optimal_value}
 
     policy = fits.plan(model, planner, basis)
     value, start_value = score(policy)

@@ -33,7 +33,7 @@ class Solve(Experiment):
         uniform = mdp.evaluate(uniform_policy(mdp.allowed))
         bounds = {}
         if self.belief:
-            from vemodels.experiments.stages.pomdps import belief_bounds
+            from vemodels.planners.tabular.upper_bound import belief_bounds
 
             pomdp = env.pomdp
             lower, upper = belief_bounds(pomdp, progress) if pomdp else [mdp.start @ optimal] * 2
