@@ -11,6 +11,7 @@ from .tasks.cart_pole import CartPole
 from .tasks.catch import Catch
 from .tasks.grid_world import FourRooms, GridWorld
 from .tasks.mazes import LargeMaze, MediumMaze, SmallMaze
+from .tasks.pixel_catch import PixelCatch
 from .tasks.rock_sample import RockSample
 from .tasks.small_pomdps import (
     Cheese,
@@ -42,6 +43,7 @@ __all__ = [
     "POMDPEnv",
     "Paint",
     "ParityCheck",
+    "PixelCatch",
     "RockSample",
     "Shuttle",
     "SmallMaze",

@@ -15,7 +15,7 @@ from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.records.layout import MAX_COORDINATES
 from vemodels.records.recorder import Recorder
-from vemodels.records.spaces import Spaces, action_index, check_flattenable
+from vemodels.records.spaces import Spaces, as_chosen, check_flattenable
 from vemodels.records.transitions import Transitions
 
 
@@ -62,7 +62,7 @@ def _asking(function: Callable[[Any], Any], spaces: Spaces) -> Callable[[Any], A
 
     def choose(seen: Any) -> Any:
         action = function(spaces.flatten(seen) if flattens else seen)
-        return action_index(spaces, action) if spaces.action_digits and np.ndim(action) else action
+        return as_chosen(spaces, action) if spaces.action_digits and np.ndim(action) else action
 
     return choose
 

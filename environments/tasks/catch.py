@@ -1,11 +1,14 @@
 """Catch: move a paddle under a falling ball."""
 
+from typing import Any
+
 import numpy as np
 
 from vemodels.environments.interfaces.tabular_env import DrawnEnv
+from vemodels.environments.tasks.pixel_catch import COLUMNS, ROWS, PixelCatch
+from vemodels.errors import InputError, check_type
 from vemodels.records.mdp import MDP
 
-ROWS, COLUMNS = 10, 5
 _STATES = (ROWS, COLUMNS, COLUMNS)  # Ball row, ball column, paddle column.
 
 
@@ -21,9 +24,25 @@ class Catch(DrawnEnv):
     Args:
         discount: γ.
         render_mode: as in Gymnasium.
+        pixels: make a `PixelCatch` instead, which shows images and has no table.
+        background: with `pixels`, add a moving background that does not matter.
     """
 
-    def __init__(self, *, discount: float = 0.99, render_mode: str | None = None) -> None:
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        pixels = keywords.pop("pixels", False)
+        check_type("pixels", pixels, bool, "true or false")
+        return PixelCatch(*arguments, **keywords) if pixels else super().__new__(cls)
+
+    def __init__(
+        self,
+        *,
+        discount: float = 0.99,
+        render_mode: str | None = None,
+        pixels: bool = False,
+        background: bool = False,
+    ) -> None:
+        if background:
+            raise InputError("Only images have a background. Add pixels=True.")
         moves = (-1, 0, 1)
         transitions = np.zeros((len(moves), *_STATES, *_STATES))
         rewards = np.zeros((len(moves), *_STATES))
@@ -47,6 +66,9 @@ class Catch(DrawnEnv):
         ball_y, ball_x, paddle_x = np.indices(_STATES).reshape(3, -1)
         coordinates = np.column_stack([paddle_x, np.full(start.size, ROWS - 1), ball_x, ball_y])
         super().__init__(mdp, coordinates=coordinates, render_mode=render_mode)
+
+    # Otherwise `inspect` would describe the class by the open arguments of `__new__`.
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     def draw(self, state: int) -> np.ndarray:
         row, column, paddle = np.unravel_index(state, _STATES)

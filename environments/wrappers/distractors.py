@@ -10,12 +10,15 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vemodels._support.seeds import stream
+from vemodels.environments.collecting.collection import collect
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
+from vemodels.records.spaces import Spaces, as_chosen
 
 MAX_DISTRACTORS = 1_000
 KEYS = "distractors", "distractor_kind", "mixed"
-Kind = Literal["rotation", "nonlinear", "noise"]
+Kind = Literal["rotation", "nonlinear", "noise", "coupled"]
+_COUPLING, _SCALING_STEPS = 0.4, 2_000
 
 
 def with_distractors(
@@ -29,9 +32,12 @@ def with_distractors(
         distractors: how many.
         distractor_kind: with a fixed random rotation R, a step takes them from d to R d
             ("rotation"), to √2 sin(R d) ("nonlinear", which is chaotic), or to a fresh draw
-            ("noise"). None of them fades.
+            ("noise"). None of them fades. "coupled" takes them to √2 sin(R d + 0.4 B a + 0.4 C s),
+            where B and C are fixed random matrices, a is the action and s is the task's own
+            observation, both standardised. The scales come from 2,000 random steps of `env`.
         mixed: turn the whole observation by another fixed rotation, so that every coordinate
-            holds some of the task and some of the distractors.
+            holds some of the task and some of the distractors. Beside coupled distractors, the
+            task's coordinates are standardised first.
 
     Returns:
         `Dynamics` if the task has them, and otherwise a wrapper.
@@ -45,12 +51,41 @@ def with_distractors(
     if not (distractors or mixed):
         return task.dynamics or task.env
     if task.dynamics and not task.mdp:
-        size = task.dynamics.observation_size
-        return _compiled(task.dynamics, _Distractors(size, distractors, distractor_kind, mixed))
+        return _compiled(task.dynamics, distractors, distractor_kind, mixed)
     space = getattr(task.env, "observation_space", None)
     if not (isinstance(task.env, gymnasium.Env) and isinstance(space, Box)):
         raise InputError(f"Distractors need one environment with Box observations, not {space}.")
-    return _Distracted(task.env, _Distractors(space.low.size, distractors, distractor_kind, mixed))
+    coupling = _Coupling(task.env, distractors) if distractor_kind == "coupled" else None
+    extra = _Distractors(space.low.size, distractors, distractor_kind, mixed, coupling)
+    return _Distracted(task.env, extra)
+
+
+class _Coupling:
+    """How the task's observation and action push coupled distractors."""
+
+    def __init__(self, env: Any, count: int) -> None:
+        walk = collect(env, _SCALING_STEPS, seed=0)
+        self.spaces: Spaces = walk.spaces
+        self.origin, self.unit = _origin_and_unit(walk.states)
+        actions = walk.actions if walk.bounds else np.eye(walk.num_actions)
+        self._action_origin, self._action_unit = _origin_and_unit(actions)
+        rng = stream(0, "coupling")
+        self._from_action, self._from_state = (
+            (rng.normal(size=(count, size)) * _COUPLING / size**0.5).astype(np.float32)
+            for size in (walk.num_actions, len(self.unit))
+        )
+
+    def push(self, own: Any, action: Any) -> Any:
+        """0.4 B a + 0.4 C s, for an index that counts from 0 or a continuous action [A]."""
+        if not self.spaces.bounds:
+            action = (action == np.arange(self.spaces.actions)).astype(np.float32)
+        action = (action - self._action_origin) / self._action_unit
+        return self._from_action @ action + self._from_state @ ((own - self.origin) / self.unit)
+
+
+def _origin_and_unit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    origin, deviation = rows.mean(0, float), rows.std(0, float)
+    return origin.astype(np.float32), np.where(deviation > 1e-6, deviation, 1).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -61,6 +96,7 @@ class _Distractors:
     count: int
     kind: Kind
     mixed: bool
+    coupling: _Coupling | None
 
     @cached_property
     def _turn(self) -> np.ndarray:
@@ -70,19 +106,26 @@ class _Distractors:
     def _mixing(self) -> np.ndarray:
         return _rotation(self.size + self.count, "mixing")
 
-    def step(self, xp: Any, now: Any, draw: Callable[[], Any]) -> Any:
+    def step(self, xp: Any, now: Any, own: Any, action: Any, draw: Callable[[], Any]) -> Any:
         if self.kind == "noise":
             return draw()
         turned = self._turn @ now
+        if self.coupling:
+            turned = turned + self.coupling.push(own, action)
         return turned if self.kind == "rotation" else 2**0.5 * xp.sin(turned)
 
     def join(self, xp: Any, own: Any, extra: Any) -> Any:
+        if self.mixed and self.coupling:
+            own = (own - self.coupling.origin) / self.coupling.unit
         seen = xp.concatenate([own, extra])
         return self._mixing @ seen if self.mixed else seen
 
     def split(self, seen: Any) -> tuple[Any, Any]:
         seen = self._mixing.T @ seen if self.mixed else seen
-        return seen[: self.size], seen[self.size :]
+        own, extra = seen[: self.size], seen[self.size :]
+        if self.mixed and self.coupling:
+            own = own * self.coupling.unit + self.coupling.origin
+        return own, extra
 
 
 def _rotation(size: int, purpose: str) -> np.ndarray:
@@ -91,9 +134,12 @@ def _rotation(size: int, purpose: str) -> np.ndarray:
 
 
 @cache  # Equal tasks then share compiled code.
-def _compiled(task: Any, extra: _Distractors) -> Any:
+def _compiled(task: Any, count: int, kind: Kind, mixed: bool) -> Any:
     import jax
     import jax.numpy as jnp
+
+    coupling = _Coupling(task, count) if kind == "coupled" else None
+    extra = _Distractors(task.observation_size, count, kind, mixed, coupling)
 
     def draw(key: jax.Array) -> jax.Array:
         return jax.random.normal(jax.random.fold_in(key, 1), (extra.count,))
@@ -103,7 +149,8 @@ def _compiled(task: Any, extra: _Distractors) -> Any:
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
         own, reward, terminated = task.step(key, state[0], action)
-        return (own, extra.step(jnp, state[1], lambda: draw(key))), reward, terminated
+        rest = extra.step(jnp, state[1], task.observe(state[0]), action, lambda: draw(key))
+        return (own, rest), reward, terminated
 
     def state_of(seen: jax.Array) -> Any:
         own, rest = extra.split(seen)
@@ -137,11 +184,14 @@ class _Distracted(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         own, *rest = self.env.step(action)
-        self._now = self._extra.step(np, self._now, self._draw)
+        if coupling := self._extra.coupling:
+            action = as_chosen(coupling.spaces, action)
+        self._now = self._extra.step(np, self._now, self._own, action, self._draw)
         return self._seen(own), *rest
 
     def _draw(self) -> np.ndarray:
         return self._rng.standard_normal(self._extra.count, np.float32)
 
     def _seen(self, own: Any) -> np.ndarray:
-        return self._extra.join(np, np.asarray(own, np.float32).ravel(), self._now)
+        self._own = np.array(own, np.float32).ravel()
+        return self._extra.join(np, self._own, self._now)

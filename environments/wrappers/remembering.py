@@ -18,7 +18,7 @@ from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate
 from vemodels.memories.recall import Recall
-from vemodels.records.spaces import Spaces, action_index, check_flattenable
+from vemodels.records.spaces import Spaces, as_chosen, check_flattenable
 from vemodels.records.transitions import check_table_size
 
 
@@ -90,11 +90,7 @@ class _Remembering(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Any:
         observation, *outcome = self.env.step(action)
-        spaces = self._spaces
-        if spaces.action_digits:
-            own: Any = action_index(spaces, action)
-        else:
-            own = np.ravel(action) if spaces.bounds else int(action) - spaces.first_action
+        own = as_chosen(self._spaces, action)
         noise = int(self.np_random.integers(2**31))
         with jax.enable_x64(False):
             self._kept = _next(self._memory, self._spaces, self._kept, self._seen, own, noise)

@@ -176,9 +176,13 @@ def describe(spaces: Spaces) -> str:
     return ", ".join(map(shown, leaves_of(spaces.layout))) or str(spaces).partition(" and ")[0]
 
 
-def action_index(spaces: Spaces, action: Any) -> int:
-    """The one index of a MultiDiscrete or MultiBinary action."""
-    return _index_of(action, spaces.action_digits, "action")
+def as_chosen(spaces: Spaces, action: Any) -> Any:
+    """The task's own action as a policy chooses it: an index from 0, or a float32 vector [A]."""
+    if spaces.action_digits:
+        return _index_of(action, spaces.action_digits, "action")
+    if spaces.bounds:
+        return np.asarray(action, np.float32).ravel()
+    return int(action) - spaces.first_action
 
 
 def check_bounded(spaces: Spaces) -> None:

@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from scipy.optimize import least_squares
 
 from vemodels import InputError
 from vemodels.environments import CartPole, collect, load, with_distractors
@@ -31,6 +32,25 @@ def test_each_kind_moves_as_it_says_and_leaves_the_task_alone(task, kind):
     assert after == pytest.approx(wanted, abs=1e-4)
 
 
+@pytest.mark.parametrize("task", ["cart-pole", "gym:CartPole-v1", "gym:Pendulum-v1"])
+def test_coupled_distractors_follow_the_state_and_the_action_and_mix_with_unit_scales(task):
+    plain, coupled = both(task, "distractor_kind=coupled")
+    assert coupled.states[:, :-4] == pytest.approx(plain.states, abs=1e-4)
+    assert coupled.rewards == pytest.approx(plain.rewards, abs=1e-4)
+    _, turned = both(task, "distractor_kind=rotation")
+    rotation = np.linalg.lstsq(turned.states[:, -4:], turned.next_states[:, -4:])[0]
+    inputs = np.column_stack([plain.states, coupled.actions])
+    inputs = np.column_stack([(inputs - inputs.mean(0)) / inputs.std(0), np.ones(len(plain))])
+    before, after = coupled.states[:, -4:] @ rotation[:, 0], coupled.next_states[:, -4]
+    fit = least_squares(lambda w: 2**0.5 * np.sin(before + inputs @ w) - after, 0 * inputs[0])
+    assert np.abs(fit.fun).max() < 1e-3
+    assert min(abs(fit.x[-2]), np.abs(fit.x[:-2]).max()) > 0.01
+    _, mixed = both(task, "distractor_kind=coupled,mixed=True")
+    # A rotation keeps the total variance, which is then about 1 for each coordinate.
+    own_variance = mixed.states.var(0).sum() - coupled.states[:, -4:].var(0).sum()
+    assert own_variance == pytest.approx(plain.states.shape[1], rel=0.3)
+
+
 @pytest.mark.parametrize("task", ["cart-pole", "gym:CartPole-v1"])
 def test_mixing_is_one_rotation_that_spares_no_column(task):
     (_, apart), (_, mixed) = (both(task, f"mixed={flag}") for flag in (False, True))
@@ -40,8 +60,9 @@ def test_mixing_is_one_rotation_that_spares_no_column(task):
     assert np.linalg.norm(mixing[-4:], axis=0).min() > 0.2
 
 
-def test_a_mixed_task_is_still_its_own_model_and_picture():
-    env = CartPole(distractors=2, mixed=True, render_mode="rgb_array")
+@pytest.mark.parametrize("kind", ["rotation", "coupled"])
+def test_a_mixed_task_is_still_its_own_model_and_picture(kind):
+    env = CartPole(distractors=2, distractor_kind=kind, mixed=True, render_mode="rgb_array")
     state = env.dynamics.reset(jax.random.key(0))
     found = env.dynamics.state_of(env.dynamics.observe(state))
     assert np.concatenate(found) == pytest.approx(np.concatenate(state), abs=1e-5)
