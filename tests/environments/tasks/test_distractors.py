@@ -39,12 +39,13 @@ def test_coupled_distractors_follow_the_state_and_the_action_and_mix_with_unit_s
     assert coupled.rewards == pytest.approx(plain.rewards, abs=1e-4)
     _, turned = both(task, "distractor_kind=rotation")
     rotation = np.linalg.lstsq(turned.states[:, -4:], turned.next_states[:, -4:])[0]
-    inputs = np.column_stack([plain.states, coupled.actions])
+    actions = plain.actions if plain.bounds else np.eye(plain.num_actions)[plain.actions, 1:]
+    inputs = np.column_stack([plain.states, actions]).astype(float)
     inputs = np.column_stack([(inputs - inputs.mean(0)) / inputs.std(0), np.ones(len(plain))])
     before, after = coupled.states[:, -4:] @ rotation[:, 0], coupled.next_states[:, -4]
     fit = least_squares(lambda w: 2**0.5 * np.sin(before + inputs @ w) - after, 0 * inputs[0])
     assert np.abs(fit.fun).max() < 1e-3
-    assert min(abs(fit.x[-2]), np.abs(fit.x[:-2]).max()) > 0.01
+    assert min(abs(fit.x[-2]), np.abs(fit.x[:3]).max()) > 0.01
     _, mixed = both(task, "distractor_kind=coupled,mixed=True")
     # A rotation keeps the total variance, which is then about 1 for each coordinate.
     own_variance = mixed.states.var(0).sum() - coupled.states[:, -4:].var(0).sum()
