@@ -4,8 +4,9 @@ from .bases.tabular import improvement_basis, kmeans_basis, polytope_basis
 from .errors import DivergedError, InputError, VemodelsWarning
 from .interfaces import Policy, Prediction, World, WorldModel
 from .losses.basis_free import IteratedVELoss, ProperVELoss, ValueGradientLoss
-from .losses.gaussian import GaussianLoss, StochasticLoss
-from .losses.mle_and_ve import MLELoss, NeuralLoss, TabularLoss, ValueAwareLoss, VELoss
+from .losses.gaussian import GaussianLoss
+from .losses.mle_and_ve import MLELoss, VELoss
+from .losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, TabularLoss, ValueAwareLoss
 from .losses.relevance import ValueRelevanceLoss, importances
 from .models.fit_record import FitRecord
 from .models.low_rank.factors import Factors
@@ -16,6 +17,7 @@ from .records.mdp import MDP
 from .records.pomdp import POMDP, Memory
 from .records.spaces import Spaces
 from .records.transitions import Transitions
+from .records.windows import Window
 from .storage.saving import load, save
 from .storage.worlds import register_format
 
@@ -39,6 +41,7 @@ __all__ = [
     "Prediction",
     "ProperVELoss",
     "RandomNetworks",
+    "SequenceLoss",
     "Spaces",
     "StochasticLoss",
     "TabularLoss",
@@ -49,6 +52,7 @@ __all__ = [
     "ValueGradientLoss",
     "ValueRelevanceLoss",
     "VemodelsWarning",
+    "Window",
     "World",
     "WorldModel",
     "importances",

@@ -32,6 +32,7 @@ from vemodels.planners.dqn.q_learning import (
     DQNSettings,
     Learner,
     LearnerState,
+    q_values,
 )
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
 from vemodels.training.batches import over_stack, stack
@@ -126,7 +127,7 @@ def _round(
     discount: float,
 ) -> tuple[_Run, Decisions]:
     def act(carry: Any, observations: jax.Array, random_actions: jax.Array) -> tuple[Any, Any]:
-        greedy = learner.q_values(run.learner.params, observations).argmax(-1)
+        greedy = q_values(run.learner.params, observations).argmax(-1)
         return carry, jnp.where(random_actions < 0, greedy, random_actions)
 
     (episodes, _), (seen, _) = unroll(dynamics, run.episodes, act, draws.random_actions, draws.keys)

@@ -8,7 +8,6 @@ from typing import Any
 
 import haiku as hk
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -16,16 +15,18 @@ from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
 from vemodels.planners.dqn.policy import QPolicy
-from vemodels.planners.dqn.q_learning import check_discrete, q_network
+from vemodels.planners.dqn.q_learning import check_discrete, first_params, q_values
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
 from vemodels.training.batches import Log
-from vemodels.training.networks import input_norms, origin_and_unit
+from vemodels.training.loop import Adam, annealed, train
+from vemodels.training.networks import BoundedValue, Scale, input_norms, origin_and_unit
+from vemodels.training.rescaling import rescale_inputs
 
 _BATCH, _CHUNK = 128, 500
 _RATE, _TARGET_RATE = 1e-2, 0.05
 _NEVER = -1e9  # The log-odds of an action that the log lacks.
-_ADAM = optax.flatten(optax.scale_by_adam())
+_State = tuple[Adam, hk.Params]  # The online network and the target network.
 
 
 def fitted_q(
@@ -61,50 +62,47 @@ def fitted_q(
     sizes = check_count("width", width), spaces.observations + spaces.actions
     footprint.check_network(sizes[0] * sizes[1], _BATCH * sum(sizes))
 
-    rng, (origin, unit) = seeds.stream(seed, "fitted Q"), origin_and_unit(data.states)
-    log, coverage = (
-        Log.of(data._with_states(lambda s: (s - origin) / unit)),
-        Coverage.of(data, 0, rng),
-    )
-    barred = np.where(np.isin(range(spaces.actions), coverage.actions), 0, _NEVER)
-    fixed = coverage.value_bounds(data.discount), barred.astype(np.float32)
-    shrinkage = check_not_negative("shrinkage", shrinkage)
-    rates = np.linspace(_RATE, 0, updates, False, dtype=np.float32)
+    rng, scale = seeds.stream(seed, "fitted Q"), origin_and_unit(data.states)
+    log, coverage = Log.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
+    barred = np.where(np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_NEVER))
+    head = BoundedValue(*coverage.value_bounds(data.discount))
+    shrinkage, rates = check_not_negative("shrinkage", shrinkage), annealed(_RATE, updates)
+
+    def advance(state: _State, steps: range) -> tuple[_State, hk.Params]:
+        batches = log.draw(rng, len(steps), _BATCH)
+        state = _train(state, head, barred, shrinkage, rates[steps], batches)
+        return state, state[0].params
+
     with jax.enable_x64(False):
         state = _init(seeds.key(seed, "fitted Q"), log.states[0], width, spaces.actions)
-        for done in range(0, updates, _CHUNK):
-            chunk = rates[done : done + _CHUNK]
-            state = _train(state, *fixed, shrinkage, chunk, log.draw(rng, len(chunk), _BATCH))
-            progress(done + len(chunk), updates)
-    hidden, output = (jax.device_get(state[0][name]) for name in ("hidden", "output"))
+        state, _ = train(advance, state, updates, chunk=_CHUNK, name="Fitted Q", progress=progress)
+    params = jax.device_get(state[0].params)
     # The policy sees the task's own units, and the sigmoid changes no choice.
-    hidden = {"w": hidden["w"] / unit[:, None], "b": hidden["b"] - (origin / unit) @ hidden["w"]}
-    output = {"w": output["w"], "b": output["b"] + fixed[1]}
+    hidden = rescale_inputs(params["hidden"], scale, Scale(0, np.float32(1)))
+    output = {"w": params["output"]["w"], "b": params["output"]["b"] + barred}
     return QPolicy(spaces=spaces, params={"hidden": hidden, "output": output})
 
 
 @partial(jax.jit, static_argnames=("width", "actions"))
-def _init(key: jax.Array, state: jax.Array, width: int, actions: int) -> tuple[Any, ...]:
-    params = q_network(width, actions).init(key, state)
-    return params, params, _ADAM.init(params)
+def _init(key: jax.Array, state: jax.Array, width: int, actions: int) -> _State:
+    params = first_params(key, width, len(state), actions)
+    return Adam.of(params), params
 
 
 @jax.jit
-def _train(state: Any, bounds: Any, barred: Any, shrinkage: float, rates: Any, batches: Log) -> Any:
-    logits, (low, high) = q_network(*state[0]["output"]["w"].shape).apply, bounds
-
+def _train(
+    state: _State, head: BoundedValue, barred: Any, shrinkage: float, rates: Any, batches: Log
+) -> _State:
     def loss(params: hk.Params, frozen: hk.Params, batch: Log) -> jax.Array:
-        best = (logits(frozen, batch.next_states) + barred).max(-1)
-        targets = batch.rewards + batch.discounts * (low + (high - low) * jax.nn.sigmoid(best))
-        shares = jnp.clip((targets - low) / (high - low), 0, 1)
-        taken = (logits(params, batch.states) * jax.nn.one_hot(batch.actions, len(barred))).sum(-1)
-        fit = optax.sigmoid_binary_cross_entropy(taken, shares)
+        best = (q_values(frozen, batch.next_states) + barred).max(-1)
+        shares = head.share(batch.rewards + batch.discounts * head(best))
+        taken = q_values(params, batch.states) * jax.nn.one_hot(batch.actions, len(barred))
+        fit = optax.sigmoid_binary_cross_entropy(taken.sum(-1), shares)
         return fit.mean() + shrinkage * input_norms(params["hidden"]["w"]).sum()
 
-    def update(state: Any, given: tuple[jax.Array, Log]) -> tuple[Any, None]:
-        (params, frozen, moments), (rate, batch) = state, given
-        direction, moments = _ADAM.update(jax.grad(loss)(params, frozen, batch), moments)
-        params = optax.tree.add_scale(params, -rate, direction)
-        return (params, optax.incremental_update(params, frozen, _TARGET_RATE), moments), None
+    def update(state: _State, given: tuple[jax.Array, Log]) -> tuple[_State, None]:
+        (adam, frozen), (rate, batch) = state, given
+        adam = adam.step(jax.grad(loss)(adam.params, frozen, batch), rate)
+        return (adam, optax.incremental_update(adam.params, frozen, _TARGET_RATE)), None
 
     return jax.lax.scan(update, state, (rates, batches))[0]

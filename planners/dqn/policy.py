@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from vemodels.errors import check_count
 from vemodels.interfaces import Policy, static
-from vemodels.planners.dqn.q_learning import q_network
+from vemodels.planners.dqn.q_learning import q_values
 from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
 
@@ -28,11 +28,8 @@ class QPolicy(Policy):
         return jnp.int32(0), jnp.int32(0)
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-        network, (age, last) = (
-            q_network(len(self.params["hidden"]["b"]), self.spaces.actions),
-            carry,
-        )
-        best = network.apply(self.params, observation).argmax().astype(last.dtype)
+        age, last = carry
+        best = q_values(self.params, observation).argmax().astype(last.dtype)
         action = jnp.where(age == 0, best, last)
         return ((age + 1) % self.hold, action), action
 

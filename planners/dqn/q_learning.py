@@ -19,6 +19,7 @@ from vemodels._support import arrays, footprint
 from vemodels.errors import InputError, check_count, check_positive
 from vemodels.planners.lookahead.settings import check_hold
 from vemodels.records.spaces import Spaces
+from vemodels.training.networks import mlp
 
 _Online = tuple[hk.Params, optax.OptState]
 
@@ -119,17 +120,17 @@ class LearnerState(NamedTuple):
     rounds: jax.Array
 
 
-def q_network(width: int, num_actions: int) -> hk.Transformed:
-    def q_values(observations: jax.Array) -> jax.Array:
-        hidden = jnp.tanh(hk.Linear(width, name="hidden")(observations))
-        return hk.Linear(num_actions, name="output")(hidden)
-
-    return hk.without_apply_rng(hk.transform(q_values))
+_NETWORK = hk.transform(partial(mlp, name=("hidden", "output")))
 
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
-def _initial_params(key: jax.Array, width: int, size: int, num_actions: int) -> hk.Params:
-    return q_network(width, num_actions).init(key, jnp.zeros(size))
+def first_params(key: jax.Array, width: int, size: int, num_actions: int) -> hk.Params:
+    return _NETWORK.init(key, jnp.zeros(size), (width, num_actions))
+
+
+def q_values(params: hk.Params, observations: jax.Array) -> jax.Array:
+    """Q(s, ·): [..., D] → [..., A]."""
+    return _NETWORK.apply(params, None, observations, params["output"]["w"].shape)
 
 
 def q_in_numpy(params: Any, observations: np.ndarray) -> np.ndarray:
@@ -176,7 +177,7 @@ class Learner:
     unlogged: tuple[int, ...] = ()
 
     def init(self, key: jax.Array, params: hk.Params | None = None) -> LearnerState:
-        params = params or _initial_params(
+        params = params or first_params(
             key, self.settings.width, self.observation_size, self.num_actions
         )
         biases = np.array(params["output"]["b"])
@@ -193,10 +194,6 @@ class Learner:
         vectors, numbers = jnp.zeros((size, self.observation_size)), jnp.zeros(size)
         replay = Batch(vectors, numbers.astype(jnp.int32), numbers, numbers, vectors)
         return LearnerState(params, params, self._optimizer.init(params), replay, jnp.int32(0))
-
-    def q_values(self, params: hk.Params, observations: jax.Array) -> jax.Array:
-        """Q(s, ·): [..., D] → [..., A]."""
-        return q_network(self.settings.width, self.num_actions).apply(params, observations)
 
     def draw(self, random: np.random.Generator, *leading: int) -> np.ndarray:
         """Random bits that pick a round's minibatches, [*leading, updates, batch size]."""
@@ -220,7 +217,7 @@ class Learner:
         rows = jax.lax.rem(bits, jnp.minimum(seen, size))
         batches = jax.tree.map(lambda column: column[rows], replay)
         # The target network is fixed within a round, so one large product serves every update.
-        target_next = self.q_values(state.target_params, batches.next_observations)
+        target_next = q_values(state.target_params, batches.next_observations)
         (params, optimizer_state), _ = jax.lax.scan(
             self._update, (state.params, state.optimizer_state), (batches, target_next)
         )
@@ -235,12 +232,12 @@ class Learner:
         return (optax.apply_updates(params, change), optimizer_state), None
 
     def _loss(self, params: hk.Params, batch: Batch, target_next: jax.Array) -> jax.Array:
-        online_next = self.q_values(params, batch.next_observations)
+        online_next = q_values(params, batch.next_observations)
         targets = jax.vmap(double_q_target)(
             batch.rewards, batch.discounts, online_next, target_next
         )
         taken = jax.nn.one_hot(batch.actions, self.num_actions)
-        values = (self.q_values(params, batch.observations) * taken).sum(-1)
+        values = (q_values(params, batch.observations) * taken).sum(-1)
         return jnp.square(values - jax.lax.stop_gradient(targets)).mean() / 2
 
     @property

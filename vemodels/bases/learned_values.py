@@ -21,12 +21,12 @@ from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
 from vemodels.training.batches import Log
-from vemodels.training.networks import input_norms, origin_and_unit
+from vemodels.training.loop import Adam, annealed, train
+from vemodels.training.networks import BoundedValue, Scale, input_norms, mlp, origin_and_unit
 
 _SHORTENINGS = np.array([20, 5, 1])  # Of the log's horizon: at γ = 0.99, also 0.8 and 0.95.
 _BATCH, _CHUNK, _SAMPLE = 128, 250, 4096
 _RATE, _SMALL_INPUT = 1e-2, 0.1
-_ADAM = optax.flatten(optax.scale_by_adam())
 
 
 @jax.tree_util.register_static
@@ -64,17 +64,20 @@ class LearnedValues:
         footprint.check_network(self.width * per_row, _SAMPLE * per_row)
         rng, log = seeds.stream(seed, "learned values"), Log.of(data)
         sample = log.draw(rng, _SAMPLE)
-        scales, chances = _Scales.of(data, rng), _chances(data)
+        scales, probabilities = _Scales.of(data, rng), _row_probabilities(data)
         keys = jax.random.split(seeds.key(seed, "learned values"), self.count)
-        rates = np.linspace(_RATE, 0, self.updates, False, dtype=np.float32)
+        rates = annealed(_RATE, self.updates)
+
+        def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
+            rows = rng.choice(len(data), (len(steps), _BATCH), p=probabilities)
+            batches = log.take(rows), (1 / (len(data) * probabilities[rows])).astype(np.float32)
+            adam = _train(adam, scales, self.shrinkage, sample, rates[steps], batches)
+            return adam, adam.params
+
         with jax.enable_x64(False):
-            state = _init(keys, sample.states[:1], self.width)
-            for done in range(0, self.updates, _CHUNK):
-                chunk = rates[done : done + _CHUNK]
-                rows = rng.choice(len(data), (len(chunk), _BATCH), p=chances)
-                batches = log.take(rows), (1 / (len(data) * chances[rows])).astype(np.float32)
-                state = _train(state, scales, self.shrinkage, sample, chunk, batches)
-            values = ValueNetworks(jax.device_get(state[0]), scales, np.float32(1))
+            adam = _init(keys, sample.states[:1], self.width)
+            adam, _ = train(advance, adam, self.updates, chunk=_CHUNK, name="The value network")
+            values = ValueNetworks(jax.device_get(adam.params), scales, np.float32(1))
             spreads = np.asarray(_values(values, sample.states)).std(0)
         if not np.ptp(data.rewards) and not (data.rewards[0] and data.terminated.any()):
             message = "Every state of this log has the same value, so none shows what matters."
@@ -106,14 +109,11 @@ class ValueNetworks:
 
 
 class _Scales(NamedTuple):
-    """The states' origin and unit [D]. For each discount [G], the bounds of the value, and the
-    log-odds of a typical one's share of the way between them."""
+    """The states' scale. For each discount [G], the value's head, and a typical value's logit."""
 
-    origin: Any
-    unit: Any
+    states: Scale
     discounts: Any
-    low: Any
-    high: Any
+    head: BoundedValue
     typical: Any
 
     @classmethod
@@ -123,7 +123,9 @@ class _Scales(NamedTuple):
         low, high = np.array([coverage.value_bounds(each) for each in discounts]).T
         share = np.clip((_constant_value(data, discounts) - low) / (high - low), 1e-4, 1 - 1e-4)
         columns = np.array([discounts, low, high, np.log(share / (1 - share))], np.float32)
-        return cls(*origin_and_unit(data.states), *columns)
+        return cls(
+            origin_and_unit(data.states), columns[0], BoundedValue(*columns[1:3]), columns[3]
+        )
 
 
 def _constant_value(data: Transitions, discounts: Any) -> Any:
@@ -131,68 +133,58 @@ def _constant_value(data: Transitions, discounts: Any) -> Any:
     return data.rewards.mean() / (1 - discounts * (1 - data.terminated.mean()))
 
 
-def _chances(data: Transitions) -> np.ndarray:
-    """Of drawing each row. A quarter goes by surprise, since a log may pay once in 1,000 steps."""
+def _row_probabilities(data: Transitions) -> np.ndarray:
+    """A quarter of the draws go by TD error, since a log may pay once in 1,000 steps."""
     value = _constant_value(data, data.discount)
     surprises = np.abs(data.rewards + data.discount * ~data.terminated * value - value) + 1e-30
     return 0.75 / len(data) + 0.25 * surprises / surprises.sum()
 
 
 def _network(width: int) -> hk.Transformed:
-    def logits(x: jax.Array) -> jax.Array:
-        for index in range(2):
-            x = jnp.tanh(hk.Linear(width, name=f"layer{index}")(x))
-        return hk.Linear(len(_SHORTENINGS), w_init=jnp.zeros, name="layer2")(x)
-
-    return hk.without_apply_rng(hk.transform(logits))
+    layers = partial(mlp, sizes=[width, width, len(_SHORTENINGS)], zero_last=True)
+    return hk.without_apply_rng(hk.transform(layers))
 
 
 def _logits(params: hk.Params, scales: _Scales, states: jax.Array) -> jax.Array:
     """[K, B, G]. A loop over the networks is faster than their batched products."""
     count, width = params["layer0"]["b"].shape
-    inputs = (states - scales.origin) / scales.unit
+    inputs = scales.states.standard(states)
     each = (jax.tree.map(lambda w, k=k: w[k], params) for k in range(count))
     return scales.typical + jnp.stack([_network(width).apply(own, inputs) for own in each])
 
 
 def _targets(params: hk.Params, scales: _Scales, batch: Log) -> jax.Array:
     """r + γ v(s′), as a share of the way between the bounds, [K, B, G]."""
-    low, span = scales.low, scales.high - scales.low
-    following = low + span * jax.nn.sigmoid(_logits(params, scales, batch.next_states))
+    following = scales.head(_logits(params, scales, batch.next_states))
     returns = batch.rewards[:, None] + ~batch.terminated[:, None] * scales.discounts * following
-    return jnp.clip((returns - low) / span, 0, 1)
+    return scales.head.share(returns)
 
 
 @partial(jax.jit, static_argnames="width")
-def _init(keys: jax.Array, row: jax.Array, width: int) -> tuple[Any, Any]:
-    params = jax.vmap(lambda key: _network(width).init(key, row))(keys)
-    return params, _ADAM.init(params)
+def _init(keys: jax.Array, row: jax.Array, width: int) -> Adam:
+    return Adam.of(jax.vmap(lambda key: _network(width).init(key, row))(keys))
 
 
 @jax.jit
 def _train(
-    state: Any, scales: _Scales, shrinkage: float, sample: Log, rates: Any, batches: Any
-) -> Any:
+    adam: Adam, scales: _Scales, shrinkage: float, sample: Log, rates: Any, batches: Any
+) -> Adam:
     # Each log loss counts against all that there is to explain. One huge reward squeezes the rest
     # together, and the shrinkage would otherwise outweigh them.
-    shares = _targets(state[0], scales, sample)
+    shares = _targets(adam.params, scales, sample)
     stakes = shares.var(1) / (shares.mean(1) * (1 - shares.mean(1)) + 1e-9) + 1e-6
     # A long horizon's values begin nearly flat, and their noise would be blown up.
     stakes = jnp.maximum(stakes, stakes.max(1, keepdims=True) / 10)
 
-    def loss(params: hk.Params, batch: Log, weights: jax.Array) -> jax.Array:
+    def loss(params: hk.Params, weighted: tuple[Log, jax.Array]) -> jax.Array:
+        batch, weights = weighted
         targets = jax.lax.stop_gradient(_targets(params, scales, batch))
         errors = optax.sigmoid_binary_cross_entropy(_logits(params, scales, batch.states), targets)
         fit = ((weights[:, None] * errors).mean(1) / stakes).mean(1).sum()
         # Unlike the group lasso, a logarithm hardly shrinks the inputs that it keeps.
         return fit + shrinkage * jnp.log1p(input_norms(params["layer0"]["w"]) / _SMALL_INPUT).sum()
 
-    def update(state: Any, given: tuple[jax.Array, Any]) -> tuple[Any, None]:
-        (params, moments), (rate, batch) = state, given
-        direction, moments = _ADAM.update(jax.grad(loss)(params, *batch), moments)
-        return (optax.tree.add_scale(params, -rate, direction), moments), None
-
-    return jax.lax.scan(update, state, (rates, batches))[0]
+    return adam.descend(loss, rates, batches)
 
 
 _values = jax.jit(lambda networks, states: networks(None, states))

@@ -19,7 +19,7 @@ from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetw
 from vemodels.bases.tabular import check_basis_size
 from vemodels.errors import InputError, check_count, check_type, unknown
 from vemodels.losses.functions import value_gradient_error
-from vemodels.losses.mle_and_ve import NeuralLoss, Objective, StateValue, ValueAwareLoss
+from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, ValueAwareLoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.records import bellman
 from vemodels.records.transitions import EmpiricalMDP, Transitions

@@ -2,21 +2,11 @@
 
 from dataclasses import dataclass
 from math import log, pi
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 
 from vemodels.errors import InputError, check_not_negative
-
-
-class StochasticLoss(Protocol):
-    """A loss for `NeuralModel` that makes it predict variances too, and draw its next states."""
-
-    def distribution_error(
-        self, means: jax.Array, log_variances: jax.Array, observed: jax.Array
-    ) -> jax.Array:
-        """The mean loss of a minibatch. Each is [B, D], in the units of the network's outputs."""
 
 
 def gaussian_nll(

@@ -1,33 +1,52 @@
-"""Which kind of model a loss fits, as told by its methods. Asking loads no JAX."""
+"""What kind of loss an object is. Only this module asks, and asking loads no JAX."""
+
+from typing import Any, NamedTuple
 
 from vemodels._support.parts import ModelKind
-from vemodels.errors import InputError
+from vemodels.errors import InputError, check_count
 
-_ERRORS = "value_error", "distribution_error", "next_state_error"
+# A loss that has several of these is trained by the first.
+_ERRORS = "window_error", "value_error", "distribution_error", "next_state_error"
 _METHODS = {"tabular": ("objective",), "neural": (*_ERRORS, "for_data")}
 _OURS = {
     "tabular": "MLELoss(), VELoss(basis), IteratedVELoss(), ProperVELoss()",
     "neural": "MLELoss(), GaussianLoss(), VELoss(basis), ValueGradientLoss(), ValueRelevanceLoss()",
 }
+MAX_STEPS = 100
+
+
+class LossKind(NamedTuple):
+    """How a neural model trains by a loss.
+
+    Attributes:
+        method: the name of the method that gives the error.
+        needs_data: it learns from the log first, and `for_data` then gives the loss to train by.
+        stochastic: its model predicts variances, and draws its next states.
+        real_units: it sees states as the task gives them, and not standardised.
+        steps: the length of its windows, or 0 if it sees single transitions.
+    """
+
+    method: str | None
+    needs_data: bool
+    stochastic: bool
+    real_units: bool
+    steps: int
+
+
+def kind_of(loss: Any) -> LossKind:
+    method = next((method for method in _ERRORS if hasattr(loss, method)), None)
+    stochastic = method == "distribution_error" or bool(getattr(loss, "stochastic", False))
+    real_units = method in ("next_state_error", None) and bool(getattr(loss, "real_units", False))
+    steps = 0
+    if method == "window_error":
+        steps = check_count("The steps of a loss on windows", getattr(loss, "steps", None))
+        if steps > MAX_STEPS:
+            raise InputError(f"A window of {steps:,} steps is past the limit of {MAX_STEPS}.")
+    return LossKind(method, hasattr(loss, "for_data"), stochastic, real_units or steps > 0, steps)
 
 
 def fits(loss: object, kind: ModelKind) -> bool:
     return any(hasattr(loss, method) for method in _METHODS[kind])
-
-
-def needs_data(loss: object) -> bool:
-    """Whether it learns from the log first, and only then gives the loss to train by."""
-    return hasattr(loss, "for_data")
-
-
-def error_method(loss: object) -> str | None:
-    """The method by which a neural model trains."""
-    return next((method for method in _ERRORS if hasattr(loss, method)), None)
-
-
-def is_stochastic(loss: object) -> bool:
-    """Whether its model predicts variances, and draws its next states."""
-    return error_method(loss) == "distribution_error" or bool(getattr(loss, "stochastic", False))
 
 
 def check_fits(loss: object, kind: ModelKind) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from vemodels._support import arrays
 from vemodels.bases.learned_values import LearnedValues
 from vemodels.errors import InputError, check_type
 from vemodels.losses.functions import squared_error, value_error
+from vemodels.losses.protocols import Objective, StateFunctions
 from vemodels.models.low_rank.equivalent import Equivalent, equivalent_factors
 from vemodels.models.low_rank.factors import Factors
 from vemodels.records.transitions import EmpiricalMDP, Transitions
@@ -32,49 +33,7 @@ class Batch(NamedTuple):
     next_states: jax.Array
 
 
-Objective = Callable[[Factors], jax.Array]
 BatchObjective = Callable[[Factors, Batch], jax.Array]
-StateFunctions = Callable[[jax.Array, jax.Array], jax.Array]
-"""(key, states [B, D]) to the values of N functions, [B, N]."""
-StateValue = Callable[[jax.Array], jax.Array]
-"""One state [D] to its value."""
-
-
-class TabularLoss(Protocol):
-    """A loss for `LowRankModel`.
-
-    To train on minibatches it also needs `batch_objective(empirical)`. If it has
-    `minimiser(empirical, rank)`, which returns D [A, S, k] and K [A, k, S], those are the fit.
-    """
-
-    def objective(self, empirical: EmpiricalMDP) -> Objective:
-        """Return a differentiable JAX function from the model to the loss on all the data.
-
-        A closure is compiled for each fit. A `jax.tree_util.Partial` is compiled once a shape.
-        """
-
-
-class NeuralLoss(Protocol):
-    """A loss for `NeuralModel`, which learns rewards and termination itself.
-
-    Any neural loss may have `for_data(data, seed)`. `fit` calls it first, with the log in the
-    units that the loss will see, and trains by the loss that it returns. If that has `kept`, a
-    mask [D], rewards and endings are read from no other coordinate of the next state.
-    """
-
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
-        """The mean loss of a minibatch of next states, both [B, D]. `key` is new at each step."""
-
-
-class ValueAwareLoss(Protocol):
-    """A loss for `NeuralModel` that sees a value network, which `fit` learns beside the model."""
-
-    def value_error(
-        self, value: StateValue, predicted: jax.Array, observed: jax.Array
-    ) -> jax.Array:
-        """The mean loss of a minibatch of next states, both [B, D]."""
 
 
 @jax.tree_util.register_static
@@ -126,6 +85,8 @@ class VELoss:
         closed_form: a tabular fit with no minibatches skips training where it can build a model
             whose loss is negligible. That is so from 1,000 states, for up to 8 functions whose
             values have a hull that `rank` corners cover, as an improvement basis tends to.
+        real_units: a neural basis is given states as the task gives them. By default they are
+            standardised, with mean 0 and variance 1 on the data.
     """
 
     def __init__(
@@ -134,20 +95,22 @@ class VELoss:
         *,
         stochastic: bool = False,
         closed_form: bool = True,
+        real_units: bool = False,
     ) -> None:
         check_type("stochastic", stochastic, bool, "true or false")
         check_type("closed_form", closed_form, bool, "true or false")
-        self.stochastic, self.closed_form = stochastic, closed_form
+        check_type("real_units", real_units, bool, "true or false")
+        self.stochastic, self.closed_form, self.real_units = stochastic, closed_form, real_units
         is_neural = callable(basis) or isinstance(basis, LearnedValues)
         self.basis: Any = basis if is_neural else arrays.basis("basis", basis)  # type: ignore[arg-type]
 
-    def _flatten(self) -> tuple[tuple[Any], tuple[bool, bool]]:
-        return (self.basis,), (self.stochastic, self.closed_form)
+    def _flatten(self) -> tuple[tuple[Any], tuple[bool, ...]]:
+        return (self.basis,), (self.stochastic, self.closed_form, self.real_units)
 
     @classmethod
-    def _unflatten(cls, switches: tuple[bool, bool], children: tuple[Any]) -> VELoss:
+    def _unflatten(cls, switches: tuple[bool, ...], children: tuple[Any]) -> VELoss:
         loss = object.__new__(cls)
-        (loss.basis,), (loss.stochastic, loss.closed_form) = children, switches
+        (loss.basis,), (loss.stochastic, loss.closed_form, loss.real_units) = children, switches
         return loss
 
     def __eq__(self, other: object) -> bool:
@@ -158,7 +121,7 @@ class VELoss:
 
     def _identity(self) -> object:
         basis = id(self.basis) if isinstance(self.basis, np.ndarray) else self.basis
-        return basis, self.stochastic, self.closed_form
+        return basis, self.stochastic, self.closed_form, self.real_units
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         counted = (empirical.continuation > 0).astype(float)

@@ -22,14 +22,14 @@ def train(
     *,
     chunk: int,
     name: str,
-    advice: str,
+    advice: str = "Check the log for huge numbers.",
     progress: Progress = silent,
 ) -> tuple[_State, list[Any]]:
     """Take `steps` steps, `chunk` at a time. It waits for each chunk, so Ctrl-C is heard.
 
     Args:
         advance: takes the state and the numbers of some steps. It draws their minibatches, runs
-            compiled code, and returns the next state and a report: arrays such as the losses.
+            compiled code, and returns the next state and a report: the losses or weights.
         state: before the first step.
         steps: how many to take in all.
         chunk: the most steps in one call of `advance`.
@@ -76,15 +76,10 @@ class Adam(NamedTuple):
 
     def descend(
         self, loss: Callable[[hk.Params, Any], jax.Array], rates: jax.Array, batches: Any
-    ) -> tuple["Adam", jax.Array]:
-        """Step down `loss(params, batch)` for each of `rates` [U] and `batches` [U, ...].
+    ) -> "Adam":
+        """Step down `loss(params, batch)` for each of `rates` [U] and `batches` [U, ...]."""
 
-        Returns:
-            The new weights and moments, and the losses [U].
-        """
+        def update(adam: Adam, given: tuple[jax.Array, Any]) -> tuple[Adam, None]:
+            return adam.step(jax.grad(loss)(adam.params, given[1]), given[0]), None
 
-        def update(adam: Adam, given: tuple[jax.Array, Any]) -> tuple[Adam, jax.Array]:
-            value, gradient = jax.value_and_grad(loss)(adam.params, given[1])
-            return adam.step(gradient, given[0]), value
-
-        return jax.lax.scan(update, self, (rates, batches))
+        return jax.lax.scan(update, self, (rates, batches))[0]

@@ -21,8 +21,9 @@ from vemodels import (
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect, load
 from vemodels.models.low_rank.factors import Factors
-from vemodels.models.neural.critic import Critic
+from vemodels.models.neural.trainer import Critic
 from vemodels.planners import value_iteration
+from vemodels.training.batches import Log
 
 # The data swaps two states, the first pays 1, and γ is a half. So v = (4/3, 2/3).
 SWAP = Transitions([0, 1], [0, 0], [1, 0], [1, 0], num_states=2, num_actions=1, discount=0.5)
@@ -165,10 +166,10 @@ def test_the_critic_learns_known_values():
     # State 0 pays its action and moves to state 1, which pays 1 and ends. γ is a half.
     states, actions = jnp.array([[0.0], [0.0], [1.0], [1.0]]), jnp.array([0, 1, 0, 1])
     rewards, discounts = jnp.array([0.0, 1, 1, 1]), jnp.array([0.5, 0.5, 0, 0])
-    critic, told = Critic(2), (states, actions, rewards, discounts, jnp.ones((4, 1)))
-    state = critic.init(jax.random.key(0), states, rewards, discounts)
-    state = jax.lax.fori_loop(0, 2000, lambda _, state: critic.back_up(state, *told), state)
-    values = jax.vmap(critic.standardised_value(state, states))(states)
+    batch = Log(states, actions, rewards, discounts, jnp.ones((4, 1)), discounts == 0)
+    critic = Critic.of(jax.random.key(0), batch, 2)
+    critic = jax.lax.fori_loop(0, 2000, lambda _, critic: critic.back_up(batch), critic)
+    values = jax.vmap(critic.standardised_value(states))(states)
     assert values[0] / values[2] == pytest.approx(1.5, rel=0.01)
     assert values.std() == pytest.approx(1, rel=0.02)
 

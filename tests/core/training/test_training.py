@@ -40,8 +40,7 @@ def test_descent_agrees_with_optax():
         return jnp.square(params["w"] - row).sum()
 
     params, peer = {"w": jnp.ones(3)}, optax.adam(0.1)
-    found, losses = Adam.of(params).descend(loss, jnp.full(5, 0.1), X)
-    assert losses[0] == pytest.approx(np.square(1 - X[0]).sum())
+    found = Adam.of(params).descend(loss, jnp.full(5, 0.1), X)
     moments = peer.init(params)
     for row in X:
         change, moments = peer.update(jax.grad(loss)(params, row), moments)

@@ -16,7 +16,8 @@ from scipy.special import softmax
 
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError, InputError, VemodelsWarning
-from vemodels.losses.mle_and_ve import Batch, BatchObjective, Objective
+from vemodels.losses.mle_and_ve import Batch, BatchObjective
+from vemodels.losses.protocols import Objective
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule

@@ -15,7 +15,8 @@ from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.mle_and_ve import Batch, Objective, TabularLoss
+from vemodels.losses.mle_and_ve import Batch
+from vemodels.losses.protocols import Objective, TabularLoss
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, with_fit
 from vemodels.models.low_rank.descent import (

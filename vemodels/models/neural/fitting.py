@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -11,23 +13,24 @@ import numpy as np
 from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError
-from vemodels.losses.kinds import is_stochastic, needs_data
+from vemodels.losses.kinds import kind_of
 from vemodels.models.fit_record import FitRecord
-from vemodels.models.neural.frame import Frame
-from vemodels.models.neural.network import FactoredNetwork, Units
-from vemodels.models.neural.outcomes import MOST_UPDATES, OutcomeNetwork
-from vemodels.models.neural.training import Trainer, TrainingState, as_argument
+from vemodels.models.neural.network import FactoredNetwork, Frame, Units
+from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
+from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
+from vemodels.records.windows import Window
 from vemodels.training.batches import Log
-from vemodels.training.networks import origin_and_unit
+from vemodels.training.loop import train
+from vemodels.training.networks import Scale, origin_and_unit
 
 if TYPE_CHECKING:
     from vemodels.models.neural.model import NeuralModel
 
-_STEPS_BETWEEN_CHECKS = 500
+_CHUNK = 500
 _EVALUATION_SHAPE = 32, 512
 _SAMPLE = 4096
 
@@ -43,7 +46,7 @@ class NeuralFit(NamedTuple):
 
 def network_of(model: NeuralModel, spaces: Spaces, loss: Any = None) -> FactoredNetwork:
     shape = model.rank, model.width, model.depth, model.predict_change, model.joint_reward
-    return FactoredNetwork(*shape, spaces, is_stochastic(loss))
+    return FactoredNetwork(*shape, spaces, kind_of(loss).stochastic)
 
 
 def fit(
@@ -54,92 +57,102 @@ def fit(
     progress: Progress,
     start: NeuralWorld | None,
 ) -> NeuralFit:
-    began, steps = time.perf_counter(), model.max_steps
+    began, steps, kind = time.perf_counter(), model.max_steps, kind_of(loss)
     settings = {"loss": type(loss).__name__, "transitions": len(data), "seed": seed}
-    _check_room(model, network_of(model, data.spaces, loss))
+    _check_room(model, network_of(model, data.spaces, loss), max(kind.steps, 1))
     coverage = Coverage.of(data, model.kept_states, seeds.stream(seed, "kept states"))
-    if frame := (start.frame if start else Frame.of(data) if model.unmix else None):
-        data = data._with_states(frame)
-    units, log = _units(model, data), Log.of(data)
-    if needs_data(loss):
-        loss = loss.for_data(data._with_states(units.standard), seed)
+    frame = start.frame if start else Frame.of(data) if model.unmix else None
+    framed = data._with_states(frame) if frame else data
+    units = _units(model, framed, start)
+    if kind.needs_data:
+        seen = data if kind.real_units else framed._with_states(units.states.standard)
+        loss = loss.for_data(seen, seed)
     if (found := getattr(loss, "importances", None)) is not None and not frame:
         settings["importances"] = tuple(map(float, found))
-    network = network_of(model, data.spaces, loss)
-    trainer = Trainer(as_argument(loss), units, float(model.reward_weight), network)
+    outcomes, scales = OutcomeNetwork(data.spaces).fit(
+        Log.of(framed),
+        coverage,
+        members=model.members,
+        updates=min(steps, MOST_UPDATES),
+        rate=min(RATE, model.learning_rate) if start else RATE,
+        shrinkage=float(model.shrinkage),
+        seed=seed,
+        start=(start.outcomes, start.scales) if start and start.outcomes and start.scales else None,
+        kept=getattr(loss, "kept", None),
+    )
+    world = NeuralWorld(
+        spaces=data.spaces,
+        discount=data.discount,
+        params=start.network.rescaled(start.params, start.units, units) if start else {},
+        units=units,
+        outcomes=outcomes,
+        scales=scales,
+        network=network_of(model, data.spaces, loss),
+        frame=frame,
+    )
+    trainer = Trainer(as_argument(loss), world, float(model.reward_weight), kind_of(loss))
+    seen = data if trainer.kind.real_units else framed
+    params, final, history = _train_dynamics(model, trainer, seen, seed, progress)
+    seconds = time.perf_counter() - began
+    record = FitRecord(final, steps, _levelled_off(history), seconds, tuple(history), settings)
+    return NeuralFit(replace(world, params=params), coverage, record, data.discount)
+
+
+def _train_dynamics(
+    model: NeuralModel, trainer: Trainer, data: Transitions, seed: int, progress: Progress
+) -> tuple[Any, float, list[tuple[int, float]]]:
+    """The weights, their loss on all the data, and the mean minibatch loss up to each check."""
+    log, length, total = Log.of(data), trainer.kind.steps, model.max_steps
+    take: Any = partial(Window.starting_at, data, steps=length) if length else log.take
     rng, key = seeds.stream(seed, "minibatches"), seeds.key(seed, "minibatches")
-    keys = jax.random.split(seeds.key(seed, "initialisation"), model.members)
-    state = first = trainer.init(keys, log.draw(rng, _SAMPLE), start and start.params)
-    rates = np.linspace(1, 0 if model.anneal else 1, steps, False) * model.learning_rate
-    history = []
-    for done in range(0, steps, _STEPS_BETWEEN_CHECKS):
-        chunk = rates[done : done + _STEPS_BETWEEN_CHECKS]
-        batches = log.draw(rng, model.members, len(chunk), model.batch_size)
-        chunk_key = jax.random.fold_in(key, done)
-        state, losses = trainer.train(state, chunk_key, batches, chunk)
-        history.append((done + len(chunk), float(np.asarray(losses).mean())))
-        _check_below(np.inf, *history[-1], model)
-        progress(done + len(chunk), steps)
+    rates = np.linspace(1, 0 if model.anneal else 1, total, False) * model.learning_rate
+
+    def advance(state: TrainingState, steps: range) -> tuple[TrainingState, tuple[int, float]]:
+        batches = take(rng.integers(len(data), size=(model.members, len(steps), model.batch_size)))
+        chunk_key = jax.random.fold_in(key, steps.start)
+        state, losses = trainer.train(state, chunk_key, batches, rates[steps])
+        return state, (steps.stop, float(np.asarray(losses).mean()))
 
     def on_all_the_data(state: TrainingState) -> list[float]:
         """In equal batches. The last wrap round to the first rows."""
         count = -(-len(data) // np.prod(_EVALUATION_SHAPE))
         rows = np.resize(np.arange(len(data)), (count, *_EVALUATION_SHAPE))
-        return np.mean([trainer.evaluate(state, key, log.take(r)) for r in rows], 0).tolist()
+        return np.mean([trainer.evaluate(state, key, take(r)) for r in rows], 0).tolist()
 
+    keys = jax.random.split(seeds.key(seed, "initialisation"), model.members)
+    first = trainer.init(keys, log.draw(rng, _SAMPLE))
+    advice = f"Lower learning_rate from {model.learning_rate:g}."
+    state, history = train(
+        advance, first, total, chunk=_CHUNK, name="The model", advice=advice, progress=progress
+    )
     final, misfit = on_all_the_data(state)
-    if start is None:
+    if not trainer.world.params:
         # Adam and tanh can keep a diverged network finite, but far worse than it began.
-        _, at_first = on_all_the_data(state._replace(params=first.params))
-        _check_below(at_first + 9 * abs(at_first), steps, misfit, model)
-    outcomes = OutcomeNetwork(data.spaces).fit(
-        log,
-        coverage,
-        members=model.members,
-        updates=min(steps, MOST_UPDATES),
-        shrinkage=float(model.shrinkage),
-        seed=seed,
-        start=start.outcomes if start else None,
-        kept=getattr(loss, "kept", None),
-    )
-    world = NeuralWorld(
-        spaces=data.spaces,
-        params=jax.device_get(state.params),
-        units=units,
-        outcomes=outcomes[0],
-        scales=outcomes[1],
-        network=network,
-        frame=frame,
-    )
-    seconds = time.perf_counter() - began
-    record = FitRecord(final, steps, _levelled_off(history), seconds, tuple(history), settings)
-    return NeuralFit(world, coverage, record, data.discount)
+        _, at_first = on_all_the_data(state._replace(adam=first.adam))
+        if not misfit <= at_first + 9 * abs(at_first):
+            raise DivergedError(f"The model diverged: its loss is {misfit:.3g}. {advice}")
+    return jax.device_get(state.adam.params), final, history
 
 
-def _check_room(model: NeuralModel, network: FactoredNetwork) -> None:
+def _check_room(model: NeuralModel, network: FactoredNetwork, steps: int) -> None:
     """The minibatches between two checks are drawn at once, and count as activations."""
     weights, activations = network.sizes
-    drawn = min(model.max_steps, _STEPS_BETWEEN_CHECKS) * (network.spaces.observations + 2)
+    drawn = min(model.max_steps, _CHUNK) * (network.spaces.observations + 2)
     in_use = max(model.batch_size * (activations + drawn), _EVALUATION_SHAPE[1] * activations)
-    footprint.check_network(model.members * weights, model.members * in_use)
+    footprint.check_network(model.members * weights, model.members * steps * in_use)
 
 
-def _units(model: NeuralModel, data: Transitions) -> Units:
+def _units(model: NeuralModel, data: Transitions, start: NeuralWorld | None) -> Units:
     outputs = data.next_states - data.states if model.predict_change else data.next_states
     if model.joint_reward:
         outputs = np.column_stack([outputs, data.rewards])
-    units: list[Any] = []
-    for origin, unit in map(origin_and_unit, (data.states, outputs)):
-        units += (origin, unit) if model.standardize else (0 * origin, np.ones_like(unit))
-    return Units(*units)
-
-
-def _check_below(ceiling: float, step: int, loss: float, model: NeuralModel) -> None:
-    if not (np.isfinite(loss) and loss <= ceiling):
-        raise DivergedError(
-            f"The model diverged: its loss is {loss:.3g} at step {step}. "
-            f"Lower learning_rate from {model.learning_rate:g}."
-        )
+    scales = [origin_and_unit(each) for each in (data.states, outputs)]
+    if not model.standardize:
+        scales = [Scale(0 * origin, np.ones_like(unit)) for origin, unit in scales]
+    if start and start.network.stochastic:
+        # Its log-variances are softly bounded in these units, so no weights would keep them.
+        scales[1] = start.units.outputs
+    return Units(*scales[0], *scales[1])
 
 
 def _levelled_off(history: list[tuple[int, float]]) -> bool:

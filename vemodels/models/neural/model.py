@@ -23,9 +23,8 @@ from vemodels.errors import (
     check_type,
 )
 from vemodels.interfaces import Prediction, World
-from vemodels.losses.gaussian import StochasticLoss
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.mle_and_ve import NeuralLoss, ValueAwareLoss
+from vemodels.losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, ValueAwareLoss
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, with_fit
 from vemodels.models.neural import fitting
@@ -43,10 +42,11 @@ class NeuralModel:
 
     The last layer has no tanh. `fit` minimises `loss.next_state_error(s̃′, s′)` with Adam on
     uniform minibatches. A `ValueAwareLoss` gives that from a value network that is learned too.
-    With a `StochasticLoss` the model also predicts variances, and `step` draws from them.
+    With a `StochasticLoss` the model also predicts variances, and `step` draws from them. A
+    `SequenceLoss` runs the model along several logged steps.
 
-    The reward and the probability of going on come from a second small network of (s, a, s′). It
-    has no rank limit, and is learned alike for every loss.
+    The reward and the probability of continuing come from a second small network of (s, a, s′). It
+    has no rank limit, and is trained the same way for every loss.
 
     Attributes:
         rank: k, or "full" for plain weight matrices.
@@ -120,7 +120,7 @@ class NeuralModel:
     def fit(
         self,
         data: Transitions,
-        loss: NeuralLoss | ValueAwareLoss | StochasticLoss,
+        loss: NeuralLoss | ValueAwareLoss | StochasticLoss | SequenceLoss,
         *,
         seed: int = 0,
         progress: Progress = silent,
@@ -131,7 +131,8 @@ class NeuralModel:
         Its `record.history` holds the mean minibatch loss since the previous check.
 
         Args:
-            start: a fitted model of the same shape, whose weights training goes on from.
+            start: a fitted model of the same shape. Training begins from its predictions, whatever
+                the new data's scale, and the second network's rate is at most `learning_rate`.
         """
         check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
         if data.num_states is not None:

@@ -1,9 +1,13 @@
-"""The network of a `NeuralModel`, each of whose weight matrices is a product D K."""
+"""The network of a `NeuralModel`, each of whose weight matrices is a product D K, and the
+coordinates in which it works.
+
+Axes: B transitions, D state coordinates.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import haiku as hk
 import jax
@@ -11,9 +15,51 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels.records.spaces import Spaces
-from vemodels.training.networks import action_inputs
+from vemodels.records.transitions import Transitions
+from vemodels.training.networks import Scale, action_inputs, mlp, origin_and_unit
+from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 
 _LOG_VARIANCES = -12, 6  # Their soft bounds, in the units of the outputs.
+_FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
+
+
+class Frame(NamedTuple):
+    """A linear change of coordinates [D, D], and the way back. It could be multiplied into a
+    network's first and last factors, so it adds no rank."""
+
+    origin: Any
+    into: Any
+    back: Any
+
+    @classmethod
+    def of(cls, data: Transitions) -> Self:
+        """The slow features of Wiskott and Sejnowski (2002): they are uncorrelated, and so are
+        their changes. The slowest comes first, and directions that never vary are left as 0."""
+        origin, unit = origin_and_unit(data.states)
+        states, changes = data.states / unit, (data.next_states - data.states) / unit
+        variances, axes = np.linalg.eigh(_covariance(states))
+        varies = variances > _FLAT * variances.max()
+        white = axes[:, varies] / np.sqrt(variances[varies])
+        _, turn = np.linalg.eigh(white.T @ _covariance(changes) @ white)
+        # An eigenvector's sign is arbitrary, and would differ between processors.
+        into = white @ turn
+        into = np.pad(into * np.sign(into.sum(0)), [(0, 0), (0, (~varies).sum())])
+        both = into / unit[:, None], np.linalg.pinv(into) * unit
+        return cls(origin, *(each.astype(np.float32) for each in both))
+
+    def __call__(self, states: Any) -> Any:
+        return (states - self.origin) @ self.into
+
+    def leave(self, states: Any, next_states: Any) -> Any:
+        """The task's coordinates of `next_states`, which are in the frame and follow `states`.
+
+        Only the change goes back, so that rounding cannot add up.
+        """
+        return states + (next_states - self(states)) @ self.back
+
+
+def _covariance(rows: np.ndarray) -> np.ndarray:
+    return np.atleast_2d(np.cov(rows, rowvar=False, bias=True))
 
 
 class Units(NamedTuple):
@@ -24,8 +70,17 @@ class Units(NamedTuple):
     output_origin: jax.Array
     output_unit: jax.Array
 
-    def standard(self, states: jax.Array) -> jax.Array:
-        return (states - self.state_origin) / self.state_unit
+    @property
+    def states(self) -> Scale:
+        return Scale(self.state_origin, self.state_unit)
+
+    @property
+    def outputs(self) -> Scale:
+        return Scale(self.output_origin, self.output_unit)
+
+    def deviations(self, log_variances: jax.Array) -> jax.Array:
+        """The next states' standard deviations [B, D], from the network's log-variances."""
+        return self.output_unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
 
 
 class Outputs(NamedTuple):
@@ -68,7 +123,7 @@ class FactoredNetwork:
         self, params: hk.Params, units: Units, states: jax.Array, actions: jax.Array
     ) -> Outputs:
         layers = hk.transform(self._layers).apply
-        outputs, log_variances = layers(params, None, units.standard(states), actions)
+        outputs, log_variances = layers(params, None, units.states.standard(states), actions)
         outputs = units.output_origin + units.output_unit * outputs
         next_states = outputs[:, : states.shape[-1]] + (states if self.predict_change else 0)
         return Outputs(next_states, outputs[:, -1] if self.joint_reward else None, log_variances)
@@ -91,11 +146,23 @@ class FactoredNetwork:
             whole[f"{name}_D"] = {"w": product, "b": D["b"]}
         return whole
 
+    def rescaled(self, params: hk.Params, old: Units, new: Units) -> hk.Params:
+        """The weights of the same function in `new` units."""
+        moved, last = dict(params), f"layer{self.depth}_D"
+        if self.rank == "full":
+            moved["layer0_D"] = rescale_inputs(params["layer0_D"], old.states, new.states)
+        else:  # K has no bias, so its shift is carried through D.
+            K, D = rescale_inputs(params["layer0_K"], old.states, new.states), params["layer0_D"]
+            moved["layer0_K"] = {"w": K["w"]}
+            moved["layer0_D"] = {"w": D["w"], "b": D["b"] + (K["b"][:, None] @ D["w"])[:, 0]}
+        return moved | {last: rescale_outputs(params[last], old.outputs, new.outputs)}
+
     def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        rank, suffix = (None, "_D") if self.rank == "full" else (self.rank, "")
+        names = [f"layer{index}{suffix}" for index in range(self.depth + 1)]
         x = jnp.concatenate([states, action_inputs(self.spaces, actions)], -1)
-        for index in range(self.depth):
-            x = jnp.tanh(self._affine(x, self.width, f"layer{index}"))
-        outputs = self._affine(x, states.shape[-1] + self.joint_reward, f"layer{self.depth}")
+        x = mlp(x, [self.width] * self.depth, names[:-1], rank=rank, activate_last=True)
+        outputs = mlp(x, [states.shape[-1] + self.joint_reward], names[-1:], rank=rank)
         if not self.stochastic:
             return outputs, None
         low, high = _LOG_VARIANCES
@@ -103,8 +170,3 @@ class FactoredNetwork:
         # This is far cheaper than a softplus at each bound.
         reach = jnp.where(middle < 0, -low, high)
         return outputs, middle / jnp.sqrt(1 + jnp.square(middle / reach))
-
-    def _affine(self, x: jax.Array, size: int, name: str) -> jax.Array:
-        if self.rank != "full":
-            x = hk.Linear(self.rank, with_bias=False, name=f"{name}_K")(x)
-        return hk.Linear(size, name=f"{name}_D")(x)

@@ -1,7 +1,7 @@
 """The reward and termination of a step: one small network, with no rank limit, of (s, a, s′).
 
 It learns from the log's real next states, so every loss and rank gets the same one, except that it
-reads no coordinate of s′ that a loss has given up on.
+ignores the coordinates of s′ to which a loss gives no weight.
 Axes: M members, U updates, B transitions, D state coordinates.
 """
 
@@ -19,13 +19,15 @@ from vemodels._support import compiling, seeds
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
 from vemodels.training.batches import Log, over_stack
-from vemodels.training.networks import action_inputs, input_norms, origin_and_unit
+from vemodels.training.loop import Adam, annealed, train
+from vemodels.training.networks import Scale, action_inputs, input_norms, mlp, origin_and_unit
+from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 
-MOST_UPDATES = 6000
-_WIDTH, _BATCH, _RATE, _CHUNK = 32, 128, 1e-2, 500
+MOST_UPDATES, RATE = 6000, 1e-2
+_WIDTH, _BATCH, _CHUNK = 32, 128, 500
 _ENDINGS = 32  # Of each minibatch, since a log may terminate once in a thousand steps.
 _CERTAIN = 1e4  # The log-odds of what always or never happened.
-_ADAM = optax.flatten(optax.scale_by_adam())
+_NEARLY_CERTAIN = 10  # What those become when a later log shows otherwise.
 
 
 class Scales(NamedTuple):
@@ -40,6 +42,48 @@ class Scales(NamedTuple):
     state_unit: Any
     rewards: Any
     log_odds: Any
+
+    @classmethod
+    def of(cls, log: Log, coverage: Coverage) -> "Scales":
+        share = float(coverage.ending_share)
+        log_odds = _CERTAIN * (2 * share - 1)
+        if 0 < share < 1:
+            log_odds = np.log(share / (1 - share) * (_BATCH - _ENDINGS) / _ENDINGS)
+        return cls(*origin_and_unit(log.states), coverage.rewards, np.float32(log_odds))
+
+    @property
+    def states(self) -> Scale:
+        return Scale(self.state_origin, self.state_unit)
+
+    @property
+    def seen(self) -> np.ndarray:
+        """Whether the log has steps that continued, and whether it has steps that terminated."""
+        return np.array([self.log_odds < _CERTAIN, self.log_odds > -_CERTAIN])
+
+    @property
+    def outputs(self) -> Scale:
+        """It takes the network's outputs to the two rewards and the log-odds of terminating."""
+        low, high = self.rewards.T
+        origin, unit = [*(low + high) / 2, self.log_odds], [*(high - low) / 4, 1]
+        return Scale(np.array(origin, np.float32), np.array(unit, np.float32))
+
+
+def _continued(params: hk.Params, old: Scales, new: Scales) -> tuple[hk.Params, Scales]:
+    """The weights of the same function in the `new` scales, which are widened to cover the old."""
+    both = np.where([old.seen[:, None], new.seen[:, None]], [old.rewards, new.rewards], np.nan)
+    rewards = np.column_stack([np.fmin.reduce(both[..., 0]), np.fmax.reduce(both[..., 1])])
+    log_odds = old.log_odds if old.seen.all() and not new.seen.all() else new.log_odds
+    new = new._replace(rewards=np.nan_to_num(rewards), log_odds=log_odds)
+    (origin, unit), after = old.outputs, new.outputs
+    if new.seen.all() and not old.seen.all():  # That output was never trained, so it is dropped.
+        origin[2], unit[2] = np.sign(old.log_odds) * _NEARLY_CERTAIN, 0
+    origin[:2] = np.where(old.seen, origin[:2], after.origin[:2])
+    after = after._replace(unit=np.where(after.unit > 0, after.unit, 1))
+    first = params["layer0"]
+    for row in 0, first["w"].shape[1] - len(old.state_unit):  # Where s and s′ begin.
+        first = rescale_inputs(first, old.states, new.states, row)
+    last = rescale_outputs(params["layer2"], Scale(origin, unit), after)
+    return {**params, "layer0": first, "layer2": last}, new
 
 
 @dataclass(frozen=True)
@@ -66,9 +110,10 @@ class OutcomeNetwork:
         *,
         members: int,
         updates: int,
+        rate: float,
         shrinkage: float,
         seed: int,
-        start: hk.Params | None,
+        start: tuple[hk.Params, Scales] | None,
         kept: np.ndarray | None,
     ) -> tuple[hk.Params, Scales]:
         """The weights [M, ...], from `start` if there is one, and their scales.
@@ -76,51 +121,46 @@ class OutcomeNetwork:
         Args:
             kept: the coordinates of s′ [D] that the model predicts, if it gives up on the others.
         """
-        rng, share = seeds.stream(seed, "outcomes"), float(coverage.ending_share)
+        rng, params, scales = seeds.stream(seed, "outcomes"), None, Scales.of(log, coverage)
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
-        log_odds = _CERTAIN * (2 * share - 1)
-        if 0 < share < 1:
-            log_odds = np.log(share / (1 - share) * (_BATCH - _ENDINGS) / _ENDINGS)
-        else:
+        if not scales.seen.all():
             kinds = [np.arange(len(log.rewards))] * 2
-        scales = Scales(*origin_and_unit(log.states), coverage.rewards, np.float32(log_odds))
+        if start:
+            params, scales = _continued(*start, scales)
         if kept is not None:
             log = log._replace(next_states=np.where(kept, log.next_states, scales.state_origin))
-        keys = jax.random.split(seeds.key(seed, "outcomes"), members)
-        state = self._init(keys, log.take(np.zeros(1, int)), start)
-        rates = np.linspace(_RATE, 0, updates, False, dtype=np.float32)
-        for done in range(0, updates, _CHUNK):
-            chunk = rates[done : done + _CHUNK]
+        rates = annealed(rate, updates)
+
+        def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
             rows = [
-                rng.choice(kind, (members, len(chunk), count))
+                rng.choice(kind, (members, len(steps), count))
                 for kind, count in zip(kinds, (_BATCH - _ENDINGS, _ENDINGS), strict=True)
             ]
-            state = self._train(state, scales, shrinkage, chunk, log.take(np.concatenate(rows, -1)))
-        params = jax.tree.map(np.array, state[0])
+            batches = log.take(np.concatenate(rows, -1))
+            adam = self._train(adam, scales, shrinkage, rates[steps], batches)
+            return adam, adam.params
+
+        keys = jax.random.split(seeds.key(seed, "outcomes"), members)
+        adam = self._init(keys, log.take(np.zeros(1, int)), params)
+        adam, _ = train(advance, adam, updates, chunk=_CHUNK, name="The reward network")
+        learned = jax.tree.map(np.array, adam.params)
         if kept is not None:
-            params["layer0"]["w"][:, -len(kept) :] *= kept[:, None]
-        return params, scales
+            learned["layer0"]["w"][:, -len(kept) :] *= kept[:, None]
+        return learned, scales
 
     @partial(compiling.jit, static_argnums=0)
-    def _init(self, keys: jax.Array, row: Log, params: hk.Params | None) -> tuple[Any, Any]:
+    def _init(self, keys: jax.Array, row: Log, params: hk.Params | None) -> Adam:
         if params is None:
             init = hk.transform(self._layers).init
             params = over_stack(lambda key: init(key, row.states, row.actions, row.states), keys)
-        return params, over_stack(_ADAM.init, params)
+        return over_stack(Adam.of, params)
 
     @partial(jax.jit, static_argnums=0)
-    def _train(self, state: Any, scales: Scales, shrinkage: float, rates: Any, batches: Log) -> Any:
-        def update(state: Any, given: tuple[jax.Array, Log]) -> tuple[Any, None]:
-            (params, moments), (rate, batch) = state, given
-            gradient = jax.grad(self._loss)(params, scales, shrinkage, batch)
-            direction, moments = _ADAM.update(gradient, moments)
-            return (optax.tree.add_scale(params, -rate, direction), moments), None
+    def _train(self, adam: Adam, scales: Scales, shrinkage: float, rates: Any, batches: Log) -> Any:
+        loss = partial(self._loss, scales, shrinkage)
+        return over_stack(lambda adam, batches: adam.descend(loss, rates, batches), adam, batches)
 
-        return over_stack(
-            lambda state, batches: jax.lax.scan(update, state, (rates, batches))[0], state, batches
-        )
-
-    def _loss(self, params: hk.Params, scales: Scales, shrinkage: float, batch: Log) -> jax.Array:
+    def _loss(self, scales: Scales, shrinkage: float, params: hk.Params, batch: Log) -> jax.Array:
         outputs = self._outputs(params, scales, batch.states, batch.actions, batch.next_states)
         ended = batch.terminated
         low, high = jnp.where(ended[:, None], scales.rewards[1], scales.rewards[0]).T
@@ -133,13 +173,9 @@ class OutcomeNetwork:
     def _outputs(
         self, params: hk.Params, scales: Scales, states: Any, actions: Any, next_states: Any
     ) -> jax.Array:
-        before, after = (
-            (each - scales.state_origin) / scales.state_unit for each in (states, next_states)
-        )
+        before, after = scales.states.standard(states), scales.states.standard(next_states)
         return hk.transform(self._layers).apply(params, None, before, actions, after)
 
     def _layers(self, states: jax.Array, actions: jax.Array, next_states: jax.Array) -> jax.Array:
         x = jnp.concatenate([states, action_inputs(self.spaces, actions), next_states], -1)
-        for index in range(2):
-            x = jnp.tanh(hk.Linear(_WIDTH, name=f"layer{index}")(x))
-        return hk.Linear(3, name="layer2")(x)
+        return mlp(x, [_WIDTH, _WIDTH, 3])

@@ -11,9 +11,8 @@ from vemodels.errors import check_discount
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, header_of, with_fit
 from vemodels.models.neural.fitting import NeuralFit, network_of
-from vemodels.models.neural.frame import Frame
 from vemodels.models.neural.model import NeuralModel
-from vemodels.models.neural.network import FactoredNetwork, Units
+from vemodels.models.neural.network import FactoredNetwork, Frame, Units
 from vemodels.models.neural.outcomes import Scales
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.coverage import Coverage

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels.interfaces import Prediction, World, static
-from vemodels.models.neural.frame import Frame
-from vemodels.models.neural.network import FactoredNetwork, Units
+from vemodels.models.neural.network import FactoredNetwork, Frame, Units
 from vemodels.models.neural.outcomes import OutcomeNetwork, Scales
 from vemodels.training.batches import over_stack
 
@@ -73,12 +72,11 @@ class NeuralWorld(World):
         given, states = states, self.frame(states) if self.frame else states
         next_states, joint, log_variances = self.network(params, self.units, states, actions)
         if noise is not None and log_variances is not None:
-            unit = self.units.output_unit[: states.shape[-1]]
-            next_states += unit * jnp.exp(log_variances / 2) * noise
+            next_states += self.units.deviations(log_variances) * noise
         rewards, goes_on = joint, jnp.ones(len(states))
         if self.scales is not None:
             network = OutcomeNetwork(self.network.spaces)
             rewards, goes_on = network(outcomes, self.scales, states, actions, next_states)
-        if self.frame:  # Only the change goes back, so that rounding cannot add up.
-            next_states = given + (next_states - states) @ self.frame.back
+        if self.frame:
+            next_states = self.frame.leave(given, next_states)
         return Prediction(next_states, rewards if joint is None else joint, goes_on)  # type: ignore[arg-type]
