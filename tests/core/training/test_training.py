@@ -8,7 +8,8 @@ import pytest
 from vemodels.errors import DivergedError
 from vemodels.storage.archive import Contents, flat
 from vemodels.training.loop import Adam, train
-from vemodels.training.networks import BoundedValue, mlp
+from vemodels.training.networks import BoundedValue, mlp, origin_and_unit
+from vemodels.training.rescaling import rescale_value
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
@@ -61,3 +62,22 @@ def test_the_loop_reports_each_chunk_and_stops_at_a_nan():
     assert calls == [(2, 5), (4, 5), (5, 5)]
     with pytest.raises(DivergedError, match=r"It met a NaN or infinity by step 4\. Slow down"):
         run([1, 2, np.nan, 4, 5])
+
+
+@pytest.mark.parametrize(
+    ("bounds", "tolerance"), [((0, 10), 1e-4), ((-5, 12), 0.3), ((-900, 10), 0.1)]
+)
+def test_a_value_survives_new_units_and_wider_bounds(bounds, tolerance):
+    network = hk.transform(lambda x: mlp(x, [64, 64, 1], activation=jax.nn.silu)[:, 0])
+    params = jax.device_get(jax.jit(network.init)(jax.random.key(0), X))
+    params["layer2"]["w"] = 8 * params["layer2"]["w"]  # So that values reach near both bounds.
+    states = np.random.default_rng(1).normal(1, 2, (500, 3)).astype(np.float32)
+    scales = origin_and_unit(X), origin_and_unit(states)
+    heads = BoundedValue(0, 10), BoundedValue(*bounds)
+    moved = rescale_value(params, states, scales, heads, jax.nn.silu)
+    before, after = (
+        head(jax.jit(network.apply)(weights, None, scale.standard(states)))
+        for weights, scale, head in zip((params, moved), scales, heads, strict=True)
+    )
+    assert before.std() > 2  # The last layer's fit is approximate, within 3% of the old range.
+    assert np.abs(after - before).mean() < tolerance

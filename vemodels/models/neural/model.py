@@ -59,8 +59,8 @@ class NeuralModel:
         predict_change: the network gives s̃′ − s.
         standardize: the network's inputs and outputs, and the states that the loss sees, are
             scaled to mean 0 and variance 1 on the data.
-        unmix: work in the data's slow features, which part a task from faster things that are
-            mixed into its coordinates. This change of coordinates is linear, and adds no rank.
+        unmix: work in the data's slow features, which separate the task from faster signals that
+            are mixed into its coordinates. This change is linear, so it does not raise the rank.
         reward_weight: of mean (r̃ − r)² in the loss. Any weight but 1 implies `joint_reward`.
         joint_reward: f gives the reward too, within the rank limit, as in the paper.
         members: the size of the ensemble. Members differ in their first weights and minibatches.
