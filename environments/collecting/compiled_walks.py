@@ -1,6 +1,6 @@
-"""Running a policy in `Dynamics`. Axes: T steps, C copies of the task."""
+"""Running a policy in compiled code. Axes: T steps, C copies of the task."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.environments.collecting.held_actions import Hold, random_actions
 from vemodels.environments.collecting.host_walks import checked_policy
+from vemodels.environments.gym.stepping import Chooser
 from vemodels.environments.interfaces.dynamics import (
     Dynamics,
     Episodes,
@@ -83,3 +85,32 @@ def _follow(
     act, noise = jax.vmap(policy.act), typed_keys(keys[0])
     now, (seen, _) = unroll(dynamics, episodes, act, noise, keys[1:], carry, blank)
     return now, seen
+
+
+def chooser(policy: Policy, copies: int, rng: np.random.Generator) -> Chooser:
+    """For copies on the host, whose actions one compiled call chooses."""
+    with compiling.float32():
+        leaves, kind = jax.tree.flatten(jax.device_put(policy))
+        carry = jax.tree.map(lambda leaf: np.stack([leaf] * copies), policy.init())
+
+    def choose(observations: Sequence[Any], begins: list[bool]) -> np.ndarray:
+        nonlocal carry
+        seen = jax.tree.map(lambda *each: np.array(each), *observations)
+        with compiling.float32():
+            carry, actions = _act(
+                kind, leaves, carry, np.array(begins), seen, draw_keys(rng, copies)
+            )
+        return np.asarray(actions)
+
+    return choose
+
+
+@partial(jax.jit, static_argnums=0)
+def _act(kind: Any, leaves: Any, carry: Any, begins: Any, observations: Any, keys: Any) -> Any:
+    policy = jax.tree.unflatten(kind, leaves)
+
+    def act(carry: Any, begins: jax.Array, observation: jax.Array, key: jax.Array) -> Any:
+        carry = jax.tree.map(partial(jnp.where, begins), policy.init(), carry)
+        return policy.act(carry, observation, key)
+
+    return jax.vmap(act)(carry, begins, observations, typed_keys(keys))

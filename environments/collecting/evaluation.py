@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,19 @@ from scipy.special import stdtrit
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
 from vemodels.environments.catalog import open_task
-from vemodels.environments.collecting import compiled_walks, host_walks, side_by_side
-from vemodels.environments.collecting.side_by_side import Episode
+from vemodels.environments.collecting import compiled_walks, host_walks
 from vemodels.environments.gym.sampled import cuts_matter
+from vemodels.environments.gym.stepping import Copies, HostStepper, Row
 from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.task import Task
 from vemodels.errors import DivergedError, InputError, check_count
 
 MAX_EPISODES = 1_000_000
 _COPIES, _STRETCH = 100, 100
+# For a small policy a call costs more than its arithmetic, so ten copies cost little more than one.
+_HOST_COPIES = 10
+
+Episode = tuple[np.ndarray, bool]
+"""Its rewards, and whether it terminated."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,10 +90,17 @@ def evaluate(
         exact = policy.exact_value(table) if table else None
     if task.dynamics and not callable(policy):
         played = _compiled_episodes(task.dynamics, policy, rng)
-    elif task.remake and not callable(policy) and episodes >= side_by_side.COPIES:
-        played = side_by_side.episodes(task.remake, task.step_limit, policy, episodes, rng)
+    elif isinstance(task.env, VectorEnv):
+        raise InputError("evaluate needs a single environment, not a vector of them.")
+    elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
+        vectors, flat = policy.spaces.vectors, not policy.seen_spaces.has_images
+        make = partial(HostStepper, vectors=vectors, flat=flat, limit=task.step_limit)
+        copies = Copies([make(task.remake()) for _ in range(_HOST_COPIES)])
+        copies.reset(rng.integers(2**31) for _ in range(_HOST_COPIES))
+        steps = copies.walk(compiled_walks.chooser(policy, _HOST_COPIES, rng))
+        played = _host_episodes(steps, _HOST_COPIES, episodes)
     else:
-        played = _host_episodes(task, policy, rng)
+        played = _host_episodes(host_walks.walk(task, policy, rng)[1], 1, episodes)
     returns, cuts = np.zeros((2, episodes)), []
     for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
         cuts += [] if terminated else [len(rewards)]
@@ -101,16 +114,17 @@ def evaluate(
     return Evaluation(returns[0], float(returns[1].mean()), is_cut)
 
 
-def _host_episodes(task: Task, policy: Any, rng: np.random.Generator) -> Iterator[Episode]:
-    if isinstance(task.env, VectorEnv):
-        # The first episodes to end there are the short ones.
-        raise InputError("evaluate needs a single environment, not a vector of them.")
-    rewards = []
-    for _, (_, _, reward, _, terminated, truncated) in host_walks.walk(task, policy, rng)[1]:
-        rewards.append(reward)
-        if terminated or truncated:
-            yield np.array(rewards), terminated
-            rewards = []
+def _host_episodes(steps: Iterator[tuple[int, Row]], copies: int, count: int) -> Iterator[Episode]:
+    """Every episode that begins is finished, so none is favoured for being short."""
+    running: dict[int, list[float]] = {copy: [] for copy in range(copies)}
+    while rows := dict(islice(steps, copies)):
+        for copy in list(running):
+            *_, reward, _, terminated, truncated = rows[copy]
+            running[copy].append(reward)
+            if terminated or truncated:
+                yield np.array(running.pop(copy)), terminated
+                if count > copies:
+                    running[copy], count = [], count - 1
 
 
 def _compiled_episodes(

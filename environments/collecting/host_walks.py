@@ -10,7 +10,7 @@ import numpy as np
 
 from vemodels._support.seeds import stream
 from vemodels.environments.collecting.held_actions import Hold, random_actions
-from vemodels.environments.gym.stepping import Actor, HostStepper, Row
+from vemodels.environments.gym.stepping import Copies, HostStepper, Row
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.records.layout import MAX_COORDINATES
@@ -25,25 +25,28 @@ def walk(
     """What the policy sees and does, and its steps for ever. None acts uniformly at random."""
     is_plain = policy is None or callable(policy)
     policy = policy if is_plain else checked_policy(policy, task.spaces)
-    stepper = HostStepper(
-        task.env,
-        vectors=not is_plain and policy.spaces.vectors,
-        limit=inf if policy is None else task.step_limit,
+    vectors, limit = (
+        not is_plain and policy.spaces.vectors,
+        inf if policy is None else task.step_limit,
     )
-    spaces, seed = stepper.spaces, int(rng.integers(2**31))
+    copies = Copies.within(HostStepper(task.env, vectors=vectors, limit=limit))
+    copies.reset([int(rng.integers(2**31))])
+    spaces, each = copies.spaces, range(copies.count)
+    if policy is None:
+        streams = [random_actions(spaces, hold, rng) for _ in each]
+        return spaces, copies.walk(lambda *_: list(map(next, streams)))
+    if is_plain:
+        ask = _asking(policy, spaces)
+        return spaces, copies.walk(lambda seen, _: list(map(ask, seen)))
+    flattens = spaces.has_images and not policy.seen_spaces.has_images
 
-    def actor() -> Actor:
-        if policy is None:
-            actions = random_actions(spaces, hold, rng)
-            return Actor(lambda _: next(actions))
-        if is_plain:
-            return Actor(_asking(policy, spaces))
-        player = policy.player(int(rng.integers(2**31)))
-        if spaces.has_images and not policy.seen_spaces.has_images:
-            return Actor(lambda seen: player.choose(spaces.flatten(seen)), player.reset)
-        return Actor(player.choose, player.reset)
+    def choose(player: Any, seen: Any, begins: bool) -> Any:
+        if begins:
+            player.reset()
+        return player.choose(spaces.flatten(seen) if flattens else seen)
 
-    return spaces, stepper.walk(actor, seed)
+    players = [policy.player(int(rng.integers(2**31))) for _ in each]
+    return spaces, copies.walk(lambda *given: list(map(choose, players, *given)))
 
 
 def collect_on_host(task: Task, steps: int, seed: int, policy: Any, hold: Hold = 1) -> Transitions:

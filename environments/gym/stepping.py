@@ -5,9 +5,10 @@ episode that ends is followed by the next at once, so every step is a transition
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from math import inf, prod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
+from math import inf
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -21,16 +22,11 @@ from vemodels.records.spaces import check_flattenable
 
 Row = tuple[Any, Any, float, Any, bool, bool]
 """Observation, action, reward, next observation, terminated, truncated."""
+Chooser = Callable[[Sequence[Any], list[bool]], Any]
+"""Each copy's action, from its observation and whether that begins an episode."""
 
 _SLIPS = AssertionError, TypeError, ValueError, gymnasium.error.Error
 _STEPS_WATCHED = 20
-
-
-class Actor(NamedTuple):
-    """Whatever chooses one copy's actions, and what tells it that an episode has ended."""
-
-    choose: Callable[[Any], Any]
-    reset: Callable[[], None] = lambda: None
 
 
 class HostStepper:
@@ -85,18 +81,6 @@ class HostStepper:
             self.reset(next_seed)
         return before, action, reward, after, terminated, truncated
 
-    def walk(self, actors: Callable[[], Actor], seed: int) -> Iterator[tuple[int, Row]]:
-        """Steps for ever, each with the number of its copy, and an actor for each copy."""
-        if isinstance(self.env, VectorEnv):
-            yield from self._walk_copies([actors() for _ in range(self.env.num_envs)], seed)
-        self.reset(seed)
-        choose, reset = actors()
-        while True:
-            row = self.step(choose(self.observation))
-            if not self.age:
-                reset()
-            yield 0, row
-
     def encode(self, observation: Any) -> Any:
         if self._flattens:
             observation = gymnasium.spaces.flatten(self._observations, observation)
@@ -118,59 +102,87 @@ class HostStepper:
         action = action if space.dtype.kind == "f" else np.rint(action)
         return action.reshape(space.shape).astype(space.dtype)
 
-    def encode_all(self, observations: Any) -> np.ndarray:
-        """What the copies of a vector environment show, [C] or [C, D]."""
-        shape = self.env.num_envs, self.spaces.observations
-        is_plain = self.spaces.vectors and not (self._flattens or self._has_images)
-        if is_plain and np.size(observations) == prod(shape):
-            return np.array(observations, np.float32).reshape(shape)
-        seen = list(map(self.encode, iterate(self.env.observation_space, observations)))
-        return np.fromiter(seen, object) if self._has_images else np.array(seen)
 
-    def decode_all(self, actions: Any) -> np.ndarray:
-        if self.spaces.bounds or self.spaces.action_digits:
-            return np.array(list(map(self.decode, actions)))
-        return np.asarray(actions, int) + self.spaces.first_action
+class Copies:
+    """Copies of a task that step together, each in a stepper of its own."""
 
-    def _walk_copies(self, actors: list[Actor], seed: int) -> Iterator[tuple[int, Row]]:
-        copies = VectorStepper(self, seed)
+    def __init__(self, steppers: Sequence[HostStepper]) -> None:
+        self.steppers, self.spaces, self.count = steppers, steppers[0].spaces, len(steppers)
+
+    @staticmethod
+    def within(stepper: HostStepper) -> "Copies":
+        """Those of a vector environment, or else the one environment."""
+        return (_VectorCopies if isinstance(stepper.env, VectorEnv) else Copies)([stepper])
+
+    @property
+    def observations(self) -> Sequence[Any]:
+        """What each copy shows now, as a policy sees it."""
+        return [stepper.observation for stepper in self.steppers]
+
+    def reset(self, seeds: Iterable[int]) -> None:
+        """Begin new episodes, with a seed for each stepper."""
+        for stepper, seed in zip(self.steppers, seeds, strict=True):
+            stepper.reset(int(seed))
+
+    def step(self, actions: Any, next_seeds: Iterable[int | None] = ()) -> list[Any]:
+        """A `Row` for each copy, or None for one whose step only began its next episode."""
+        return list(map(HostStepper.step, self.steppers, actions, next_seeds or repeat(None)))
+
+    def walk(self, choose: Chooser) -> Iterator[tuple[int, Row]]:
+        """Steps for ever, each with the number of its copy."""
+        begins = [True] * self.count
         while True:
-            states = copies.observations
-            actions = [actor.choose(state) for actor, state in zip(actors, states, strict=True)]
-            moved, rewards, after, terminated, truncated = copies.step(actions)
-            for i in np.flatnonzero(moved).tolist():
-                yield i, (states[i], actions[i], rewards[i], after[i], terminated[i], truncated[i])
-            for i in np.flatnonzero(terminated | truncated | ~moved).tolist():
-                actors[i].reset()
+            for copy, row in enumerate(self.step(choose(self.observations, begins))):
+                begins[copy] = not row or row[4] or row[5]
+                if row:
+                    yield copy, row
 
 
-class VectorStepper:
+class _VectorCopies(Copies):
     """The copies of a Gymnasium vector environment, whichever way it begins their episodes."""
 
-    def __init__(self, coder: HostStepper, seed: int) -> None:
-        self._coder, self._env = coder, coder.env
+    observations: Sequence[Any] = ()
+
+    def __init__(self, steppers: Sequence[HostStepper]) -> None:
+        super().__init__(steppers)
+        self._coder, self._env = steppers[0], steppers[0].env
+        self.count, self._is_plain = (
+            self._env.num_envs,
+            self.spaces.vectors and not self.spaces.layout,
+        )
         # Gymnasium's own vectors share one `metadata`, which holds the mode of the last one made.
         stated = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", stated))
-        self.observations = coder.encode_all(self._env.reset(seed=seed)[0])
-        self._moves = np.ones(self._env.num_envs, bool)
 
-    def step(self, actions: Any) -> tuple[np.ndarray, ...]:
-        """Which copies made a transition, and their rewards, next observations and two endings."""
-        coder, moved = self._coder, self._moves
-        seen, rewards, terminated, truncated, info = self._env.step(coder.decode_all(actions))
-        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        ended = terminated | truncated
-        after = self.observations = coder.encode_all(seen)
+    def reset(self, seeds: Iterable[int]) -> None:
+        self._show(self._env.reset(seed=next(iter(seeds)))[0])
+        self._resting = [False] * self.count
+
+    def step(self, actions: Any, next_seeds: Iterable[int | None] = ()) -> list[Any]:
+        before, resting = self.observations, self._resting
+        seen, rewards, *endings, info = self._env.step(
+            np.array(list(map(self._coder.decode, actions)))
+        )
+        terminated, truncated = np.asarray(endings, bool)
+        ended, after = terminated | truncated, list(self._show(seen))
         if self._mode == AutoresetMode.NEXT_STEP:
-            self._moves = ~ended  # The step after an episode's last only resets.
+            self._resting = ended.tolist()  # The step after an episode's last only resets.
         elif self._mode == AutoresetMode.SAME_STEP:
-            after = after.copy()
             for i in np.flatnonzero(ended).tolist():
-                after[i] = coder.encode(info["final_obs"][i])
+                after[i] = self._coder.encode(info["final_obs"][i])
         elif ended.any():
-            self.observations = coder.encode_all(self._env.reset(options={"reset_mask": ended})[0])
-        return moved, np.asarray(rewards), after, terminated, truncated
+            self._show(self._env.reset(options={"reset_mask": ended})[0])
+        paid, flags = np.asarray(rewards).tolist(), (terminated.tolist(), truncated.tolist())
+        rows = zip(before, actions, paid, after, *flags, strict=True)
+        return [None if rests else row for rests, row in zip(resting, rows, strict=True)]
+
+    def _show(self, seen: Any) -> Sequence[Any]:
+        if self._is_plain and np.size(seen) == self.count * self.spaces.observations:
+            self.observations = list(np.array(seen, np.float32).reshape(self.count, -1))
+        else:
+            own = iterate(self._env.observation_space, seen)
+            self.observations = list(map(self._coder.encode, own))
+        return self.observations
 
 
 def columns_of(rows: Iterable[tuple[Any, ...]]) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ Axes: T steps, C copies of the task, H steps of a decision, D observation coordi
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,13 +13,12 @@ from gymnasium.vector import VectorEnv
 
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import key, stream
-from vemodels.environments.gym.stepping import HostStepper, VectorStepper, columns_of
+from vemodels.environments.gym.stepping import Copies, HostStepper, columns_of
 from vemodels.planners.dqn.compiled import (
     Model,
     explore,
     learn,
     predictor_of,
-    scores_of,
     unlogged_actions,
 )
 from vemodels.planners.dqn.holding import Decisions
@@ -42,8 +42,7 @@ def train_on_host(
     learner = Learner(settings, spaces.observations, spaces.actions, unlogged_actions([model]))
     predictor = predictor_of(model, learner)
     state, random = learner.init(key(seed, "q-network")), stream(seed, "planner")
-    kind = _Copies if isinstance(stepper.env, VectorEnv) else _OneCopy
-    player = kind(stepper, learner, stream(seed, "exploration"))
+    player = _Player(stepper, learner, stream(seed, "exploration"))
     for done in range(1, settings.rounds + 1):
         seen = player.play(partial(q_in_numpy, jax.tree.map(np.array, state.params)))
         state = _learn(learner, state, seen, learner.draw(random), predictor, discount)
@@ -52,69 +51,45 @@ def train_on_host(
     return finish(np.concatenate(player.scores, 1), state, settings, discount)
 
 
-class _OneCopy:
-    """It plays a round's decisions, [T, 1, ...], and keeps their `scores_of`."""
+class _Player:
+    """It plays each round's decisions. Copies end theirs at different steps, so a round takes the
+    first that are made, and the rest wait for the next round."""
 
     def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
-        self._stepper, self._learner, self._random = stepper, learner, random
-        self.scores: list[tuple[np.ndarray, ...]] = []
-        stepper.reset(int(random.integers(2**31)))
-
-    def play(self, values: _Values) -> Decisions:
-        drawn = explore(self._learner, self._random, self._learner.settings.round_steps)
-        rows = [
-            self._hold(action if action >= 0 else int(values(self._stepper.observation).argmax()))
-            for action in drawn.tolist()
-        ]
-        seen = Decisions._make(column[:, None] for column in columns_of(rows))
-        self.scores.append(scores_of(seen))
-        return seen
-
-    def _hold(self, action: int) -> Decisions:
-        before, rewards = self._stepper.observation, [0.0] * self._learner.settings.hold
-        for index in range(len(rewards)):
-            _, _, rewards[index], after, terminated, truncated = self._stepper.step(action)
-            if ended := terminated or truncated:
-                break
-        return Decisions(before, action, after, rewards, index + 1, terminated, ended)
-
-
-class _Copies:
-    """The same in a vector environment. Its copies end their decisions at different steps, so a
-    round takes the first that are made, and the rest wait for the next round."""
-
-    def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
-        self._learner, self._random = learner, random
-        self._copies = VectorStepper(stepper, int(random.integers(2**31)))
+        self._copies, self._learner, self._random = Copies.within(stepper), learner, random
+        self._copies.reset([int(random.integers(2**31))])
+        # Each copy's decision under way: where it began, its action and its rewards so far.
+        self._held: list[Any] = [None] * self._copies.count
+        self._made: list[Any] = []
+        self._is_alone = not isinstance(stepper.env, VectorEnv)
         self.scores: list[np.ndarray] = []
-        self._waiting: list[Decisions] = []
-        count = stepper.env.num_envs
-        self._starts, self._actions = self._copies.observations, np.zeros(count, int)
-        self._rewards = np.zeros((count, learner.settings.hold))
-        self._lengths = np.zeros(count, int)
 
     def play(self, values: _Values) -> Decisions:
-        wanted, count = self._learner.settings.round_steps, len(self._actions)
-        while (lacking := wanted - sum(len(made.actions) for made in self._waiting)) > 0:
-            drawn = explore(self._learner, self._random, -(-lacking // count), count)
-            *columns, is_made = columns_of(self._step(values, actions) for actions in drawn)
-            steps = Decisions(*columns)
-            self.scores.append(np.where(is_made, scores_of(steps), 0))
-            self._waiting.append(Decisions._make(column[is_made] for column in steps))
-        made = [np.concatenate(parts) for parts in zip(*self._waiting, strict=True)]
-        self._waiting = [Decisions._make(column[wanted:] for column in made)]
-        return Decisions._make(column[:wanted, None] for column in made)
+        """[T, 1, ...]. `scores` gains each decision's reward, ending and length, [3, T, C]."""
+        wanted, count = self._learner.settings.round_steps, self._copies.count
+        while (lacking := wanted - len(self._made)) > 0:
+            draws = explore(self._learner, self._random, -(-lacking // count), count)
+            scores = [[(0.0, False, 0)] * count for _ in draws]
+            for drawn, scored in zip(draws.tolist(), scores, strict=True):
+                self._step(values, drawn, scored)
+                while self._is_alone and self._held[0]:  # No other copy is waiting for a draw.
+                    self._step(values, drawn, scored)
+            self.scores.append(np.moveaxis(scores, 2, 0))
+        made, self._made = self._made[:wanted], self._made[wanted:]
+        return Decisions._make(column[:, None] for column in columns_of(made))
 
-    def _step(self, values: _Values, drawn: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each copy's decision so far, and whether that is now whole."""
-        seen, begins = self._copies.observations, self._lengths == 0
-        chosen = np.where(drawn < 0, values(seen).argmax(-1), drawn)
-        self._actions = np.where(begins, chosen, self._actions)
-        self._starts = np.where(begins[:, None], seen, self._starts)
-        moved, paid, after, terminated, truncated = self._copies.step(self._actions)
-        self._rewards = rewards = np.where(begins[:, None], 0.0, self._rewards)
-        rewards[np.arange(len(paid)), self._lengths] = paid
-        lengths, ended = self._lengths + moved, terminated | truncated
-        is_made = moved & (ended | (lengths == rewards.shape[1]))
-        self._lengths = np.where(is_made, 0, lengths)
-        return self._starts, self._actions, after, rewards, lengths, terminated, ended, is_made
+    def _step(self, values: _Values, drawn: list[int], scored: list[Any]) -> None:
+        held, hold = self._held, self._learner.settings.hold
+        actions = [own[1] if own else action for own, action in zip(held, drawn, strict=True)]
+        if min(actions) < 0:
+            best = values(np.array(self._copies.observations)).argmax(-1).tolist()
+            actions = [best[copy] if each < 0 else each for copy, each in enumerate(actions)]
+        for copy, row in enumerate(self._copies.step(actions)):
+            if row:
+                before, action, reward, after, terminated, truncated = row
+                start, _, paid = held[copy] = held[copy] or (before, action, [])
+                paid.append(reward)
+                if (ended := terminated or truncated) or len(paid) == hold:
+                    held[copy], scored[copy] = None, (sum(paid), ended, len(paid))
+                    rewards = paid + [0.0] * (hold - len(paid))
+                    self._made.append((start, action, after, rewards, len(paid), terminated, ended))

@@ -1,12 +1,13 @@
 """Copies of a Gymnasium environment whose episodes can be stored and restored."""
 
 from copy import deepcopy
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.gym.stepping import HostStepper, columns_of
+from vemodels.environments.gym.stepping import Copies, HostStepper, columns_of
 from vemodels.environments.interfaces.dynamics import Experience
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
@@ -25,8 +26,8 @@ class History(NamedTuple):
     """[C, step limit, ...], of which the first `ages` have been taken."""
 
 
-class HostCopies:
-    """Steps the copies together. Discrete observations become one-hot."""
+class HostCopies(Copies):
+    """Copies that keep their `History`. Discrete observations become one-hot."""
 
     def __init__(self, task: Task, copies: int) -> None:
         self._limit = task.step_limit
@@ -34,16 +35,9 @@ class HostCopies:
             raise InputError(
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
-        self._steppers = [
-            HostStepper(env, vectors=True, flat=True, limit=self._limit)
-            for env in copies_of(task.env, copies)
-        ]
-        self.spaces, self._is_under_way = self._steppers[0].spaces, False
-
-    @property
-    def observations(self) -> np.ndarray:
-        """What each copy shows now, [C, D]."""
-        return np.array([stepper.observation for stepper in self._steppers])
+        make = partial(HostStepper, vectors=True, flat=True, limit=self._limit)
+        super().__init__(list(map(make, copies_of(task.env, copies))))
+        self._is_under_way = False
 
     def fresh_history(self, seeds: np.ndarray) -> History:
         shape = len(seeds), self._limit
@@ -56,17 +50,16 @@ class HostCopies:
         """Bring the copies to `history`. Once they are under way they keep their own."""
         if not self._is_under_way:
             self.history, self._is_under_way = deepcopy(history), True
-            for stepper, seed, age, actions in zip(self._steppers, *history, strict=True):
+            for stepper, seed, age, actions in zip(self.steppers, *history, strict=True):
                 stepper.reset(int(seed))
                 for action in actions[:age]:
                     stepper.step(action)
 
-    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Any:
+    def advance(self, actions: np.ndarray, seeds: np.ndarray) -> Any:
         """One step of each copy, [C, ...]. Where an episode ends, the next has that copy's seed."""
         history = self.history
         history.actions[np.arange(len(actions)), history.ages] = actions
-        rows = map(HostStepper.step, self._steppers, actions, seeds.tolist())
-        seen = Experience._make(columns_of(rows))
-        history.ages[:] = [stepper.age for stepper in self._steppers]
+        seen = Experience._make(columns_of(self.step(actions, seeds.tolist())))
+        history.ages[:] = [stepper.age for stepper in self.steppers]
         np.copyto(history.seeds, seeds, "unsafe", where=history.ages == 0)
         return seen._replace(rewards=seen.rewards.astype(np.float32))

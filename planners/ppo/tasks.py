@@ -76,7 +76,7 @@ class HostTask:
             actions = (
                 rng.normal(size=(2, size)) if self.spaces.bounds else rng.integers(size, size=2)
             )
-            steps.append(copies.step(actions, seeds))
+            steps.append(copies.advance(actions, seeds))
         return _marks(stack(steps), self._task.step_limit)
 
     def begin(self, keys: np.ndarray) -> Any:
@@ -113,8 +113,8 @@ def _act(copies: HostCopies, learner: Learner, run: Run, draws: Draws) -> tuple[
     ended: Any = np.zeros(learner.copies, bool)
     steps, states = [], []
     for noise, seeds in zip(draws.noise, draws.keys[1, ..., 0], strict=True):
-        last, actions = _choose(learner, state, last, ended, copies.observations, noise)
-        seen = copies.step(np.asarray(actions), seeds)
+        last, actions = _choose(learner, state, last, ended, np.array(copies.observations), noise)
+        seen = copies.advance(np.asarray(actions), seeds)
         ended = seen.terminated | seen.truncated
         steps.append(seen)
         states.append(last.hidden)
