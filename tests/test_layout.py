@@ -10,7 +10,7 @@ PACKAGES = ("environments", "planners", "experiments")
 
 # The records, with the checks and plumbing that they rest on. Nothing that learns or plans.
 RECORDS = "records", "interfaces", "errors", "_support", "storage.npz", "storage.files"
-RECORDS += "memories.kinds", "memories.recall"
+RECORDS += "memories.kinds", "memories.recall", "storage.archive"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
     "environments.interfaces",

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,14 @@ def _source(
 ) -> Source:
     found = roles.assign(list(sizes), request.named, roles.ARRAY_NAMES)
     request.check_bytes(sum(sizes[name] for names in found.values() for name in names))
+    read = lru_cache(1)(read)  # The states are read first to see whether they are images.
     return Source(
         list(sizes),
         found,
         lambda name: from_array(name, read(name)),
         roles.ARRAY_NAMES,
         stated=stated or {},
+        array=read,
     )
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from vemodels.environments.readers.logs import layouts, tables
+from vemodels.environments.readers.logs import images, layouts, tables
 from vemodels.environments.readers.logs.columns import BadCell
 from vemodels.environments.readers.logs.csv_files import BadLine
 from vemodels.environments.readers.logs.numbers import MARKS
@@ -52,7 +53,8 @@ def read_log(
             terminated, truncated, done, episode and step, as in `{"state": ["stock", "backlog"]}`.
             The usual names, such as `obs` and `terminals`, are found without it.
         states: whether the states are labels in a table, or vectors. By default one column is a
-            label, and so are several that hold text or whole numbers alone.
+            label, and so are several that hold text or whole numbers alone. An array of
+            images stays one, unless "vectors" flattens it.
 
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
@@ -81,8 +83,12 @@ def open_log(
     name = path if isinstance(path, str | PathLike) else f"The {type(path).__name__}"
     with ExitStack() as stack:
         try:
+            if isinstance(path, str | PathLike) and images.is_archive(Path(path)):
+                return images.read_archive(Path(path), discount)
             source = _open(path, request, stack)
-            log = assemble(source, states, discount)
+            as_vectors = partial(assemble, kind="vectors", discount=discount)
+            log = None if states else images.assemble_images(source, as_vectors)
+            log = log or assemble(source, states, discount)
         except BadCell as error:
             place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
             raise InputError(f"{name}, {place}: {error}") from None

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from vemodels.environments.readers.logs.columns import Column
 from vemodels.environments.readers.logs.roles import TABLE_NAMES, Named, Roles
 from vemodels.errors import InputError
@@ -32,6 +34,7 @@ class Source:
         place: where a row is, for a message.
         stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`
             and `coordinate_names`, as `Transitions` takes them.
+        array: reads a column in its own shape, if the layout has shapes.
     """
 
     names: Sequence[str]
@@ -40,3 +43,4 @@ class Source:
     standard: Sequence[str] = TABLE_NAMES
     place: Callable[[int], str] = "row {} (counting from 0)".format
     stated: Mapping[str, Any] = field(default_factory=dict)
+    array: Callable[[str], np.ndarray] | None = None

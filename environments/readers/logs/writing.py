@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import warnings
 from os import PathLike
 from typing import Any
 
@@ -11,8 +12,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from vemodels._support.spreadsheet import protect
+from vemodels.environments.readers.logs.images import write_archive
 from vemodels.environments.readers.logs.tables import FORMAT_VERSION, METADATA_KEY
-from vemodels.errors import InputError, check_path, check_type
+from vemodels.errors import InputError, VemodelsWarning, check_path, check_type
+from vemodels.records.layout import MAX_COORDINATES
 from vemodels.records.transitions import Transitions
 from vemodels.storage.files import replacing
 
@@ -21,18 +24,30 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
     """Write a row for each step, whole or not at all.
 
     The columns are state, action, reward, next_state, terminated and truncated. A vector takes
-    numbered columns, such as state_0 and state_1. Neither format keeps the discount.
+    numbered columns, such as state_0 and state_1. No format keeps the discount.
 
     Args:
         data: the steps.
-        path: a name that ends in .parquet, .csv or .csv.gz. Parquet also keeps the order of the
-            labels, the bounds of actions and the names of coordinates.
+        path: a name that ends in .parquet, .csv, .csv.gz or .npz. Parquet also keeps the order of
+            the labels, the bounds of actions and the names of coordinates. An .npz keeps all that,
+            images in their own shape and dtype, and compound observations and actions.
     """
     check_type("data", data, Transitions, "Transitions")
     path = check_path(path)
     name = path.name.lower()
+    if name.endswith(".npz"):
+        with replacing(path) as file:
+            write_archive(data, file)
+        return
     if not name.endswith((".parquet", ".csv", ".csv.gz")):
-        raise InputError(f"Cannot tell how to write {path}. End it in .parquet, .csv or .csv.gz.")
+        raise InputError(
+            f"Cannot tell how to write {path}. End it in .parquet, .csv, .csv.gz or .npz."
+        )
+    if data.spaces.has_images:
+        message = f"Columns cannot keep the shape and dtype of images. End {path} in .npz instead."
+        if data.spaces.observations > MAX_COORDINATES:
+            raise InputError(message)
+        warnings.warn(f"{message} They are written flattened.", VemodelsWarning, stacklevel=2)
     is_parquet = name.endswith(".parquet")
     table = _table(data, is_for_spreadsheets=not is_parquet)
     with replacing(path) as file:
