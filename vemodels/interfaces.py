@@ -16,11 +16,11 @@ import jax
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError
 from vemodels.records.coverage import Coverage
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
 from vemodels.records.spaces import Spaces
+from vemodels.records.suitability import check_suited
 from vemodels.records.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -174,26 +174,7 @@ class Policy(_Record, ABC):
 
     def suited_to(self, spaces: Spaces) -> Self:
         """This policy as it acts in a task with these spaces. Another task is refused."""
-        own = self.spaces
-        # A policy on vectors sees an index as one-hot, and several as one-hot side by side.
-        one_hot = own.vectors and not spaces.vectors
-        seen = (
-            sum(n for _, n in spaces.digits) if one_hot and spaces.digits else spaces.observations
-        )
-        same_kinds = own.vectors >= spaces.vectors and bool(own.bounds) == bool(spaces.bounds)
-        if not same_kinds or (own.observations, own.actions) != (seen, spaces.actions):
-            raise InputError(
-                f"The policy is for {own}, but the task has {spaces}. Give the task that it was "
-                "made for."
-            )
-        if self.seen_spaces.has_images:
-            own.check_same(spaces, "policy")
-        numbers = tuple(str(spaces.first_action + index) for index in range(spaces.actions))
-        if own.action_labels not in ((), numbers):
-            raise InputError(
-                f"The policy's actions have labels such as {own.action_labels[0]!r}. To run in a "
-                "task, they must be that task's own numbers."
-            )
+        check_suited(self.seen_spaces, spaces)
         return self
 
     def exact_value(self, task: MDP | POMDP) -> float | None:

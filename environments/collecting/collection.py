@@ -25,6 +25,7 @@ def collect(
     memory: Memory | None = None,
     policy: Any = None,
     hold: Hold = 1,
+    flatten: bool | None = None,
 ) -> Transitions:
     """Act in a task, and record what happens.
 
@@ -37,10 +38,11 @@ def collect(
             for random actions, wherever the task allows it.
         memory: what a random agent carries in a POMDP. The states are z = (o, m), and episodes
             are cut with probability 1 − γ after each step, so the data tends to the effective MDP.
-        policy: a `Policy`, or a function from an observation to an action that counts from 0.
+        policy: a `Policy`, or a function from an observation to an action, as in `evaluate`.
             By default actions are uniformly random.
         hold: the steps for which each random action is held, in a task with vector observations.
             "varied" draws each length from 1 to 32, with a heavy tail.
+        flatten: for a function, as in `evaluate`.
 
     Returns:
         The steps, episode by episode.
@@ -69,7 +71,7 @@ def collect(
         return collect_dynamics(task.dynamics, steps, seed, spread=spread, policy=policy, hold=hold)
     if policy is None and task.mdp:
         return collect_tabular(task.source, steps, seed, spread=spread)
-    return host_walks.collect_on_host(task, steps, seed, policy, hold)
+    return host_walks.collect_on_host(task, steps, seed, policy, hold, flatten)
 
 
 def can_spread(task: Task) -> bool:

@@ -37,11 +37,13 @@ class Evaluation:
         discounted_value: the expected discounted return: exact for a table in a task with a
             table, and otherwise the episodes' mean.
         is_cut: whether a time limit left out over 1% of that mean's discounted steps.
+        cut_after: the steps of the longest episode that was truncated, or 0 if none was.
     """
 
     returns: np.ndarray
     discounted_value: float
     is_cut: bool = False
+    cut_after: int = 0
 
     @property
     def mean_return(self) -> float:
@@ -65,7 +67,13 @@ class Evaluation:
 
 
 def evaluate(
-    env: Any, policy: Any, episodes: int = 100, *, seed: int = 0, progress: Progress = silent
+    env: Any,
+    policy: Any,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    progress: Progress = silent,
+    flatten: bool | None = None,
 ) -> Evaluation:
     """Run a policy for whole episodes.
 
@@ -74,9 +82,13 @@ def evaluate(
     Args:
         env: anything that `as_task` takes.
         policy: a `Policy`, or a function from an observation to an action that counts from 0.
+            A MultiDiscrete or MultiBinary action may also be the task's own array.
         episodes: how many.
         seed: of the task and the policy. It shares no episode with `collect` at the same seed.
         progress: called with the episodes done and their total.
+        flatten: whether a function is given each observation as an index or a flat vector, or as
+            the task shows it. By default it is flat until the function raises an error, and a
+            large image is never flat.
 
     Returns:
         Each episode's return, their mean with its interval, and the discounted value.
@@ -100,7 +112,7 @@ def evaluate(
         steps = copies.walk(compiled_walks.chooser(policy, _HOST_COPIES, rng))
         played = _host_episodes(steps, _HOST_COPIES, episodes)
     else:
-        played = _host_episodes(host_walks.walk(task, policy, rng)[1], 1, episodes)
+        played = _host_episodes(host_walks.walk(task, policy, rng, flatten=flatten)[1], 1, episodes)
     returns, cuts = np.zeros((2, episodes)), []
     for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
         cuts += [] if terminated else [len(rewards)]
@@ -109,9 +121,9 @@ def evaluate(
     if not np.isfinite(returns).all():
         raise DivergedError("The task paid a NaN or infinite reward. Check its step.")
     if exact is not None:
-        return Evaluation(returns[0], exact)
+        return Evaluation(returns[0], exact, cut_after=max(cuts, default=0))
     is_cut = cuts_matter(cuts, episodes, task.discount)
-    return Evaluation(returns[0], float(returns[1].mean()), is_cut)
+    return Evaluation(returns[0], float(returns[1].mean()), is_cut, max(cuts, default=0))
 
 
 def _host_episodes(steps: Iterator[tuple[int, Row]], copies: int, count: int) -> Iterator[Episode]:

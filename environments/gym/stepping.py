@@ -6,7 +6,7 @@ episode that ends is followed by the next at once, so every step is a transition
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import islice, repeat
 from math import inf
 from typing import Any
 
@@ -36,6 +36,10 @@ class HostStepper:
         vectors: give finite observations as one-hot vectors.
         flat: give small images as vectors too, and refuse large ones.
         limit: truncate an episode after this many steps.
+
+    Attributes:
+        observation: the present one, as a policy sees it.
+        shown: the same, as the task gave it.
     """
 
     def __init__(
@@ -53,8 +57,8 @@ class HostStepper:
 
     def reset(self, seed: int | None = None) -> None:
         try:
-            seen, _ = self.env.reset(seed=seed)
-            self.observation, self.age = self.encode(seen), 0
+            self.shown, _ = self.env.reset(seed=seed)
+            self.observation, self.age = self.encode(self.shown), 0
         except _SLIPS:
             faults.refuse_if_misshapen(self.env)
             raise
@@ -62,8 +66,8 @@ class HostStepper:
     def step(self, action: Any, next_seed: int | None = None) -> Row:
         """One step. If it ends the episode, the next begins from `next_seed`."""
         try:
-            seen, reward, terminated, truncated, _ = self.env.step(self.decode(action))
-            reward, after = float(np.asarray(reward).item()), self.encode(seen)
+            self.shown, reward, terminated, truncated, _ = self.env.step(self.decode(action))
+            reward, after = float(np.asarray(reward).item()), self.encode(self.shown)
             terminated, truncated = bool(terminated), bool(truncated)
         except _SLIPS:
             faults.refuse_if_misshapen(self.env)
@@ -119,6 +123,10 @@ class Copies:
         """What each copy shows now, as a policy sees it."""
         return [stepper.observation for stepper in self.steppers]
 
+    def shown(self, copy: int) -> Any:
+        """What that copy shows now, as the task gave it."""
+        return self.steppers[copy].shown
+
     def reset(self, seeds: Iterable[int]) -> None:
         """Begin new episodes, with a seed for each stepper."""
         for stepper, seed in zip(self.steppers, seeds, strict=True):
@@ -154,6 +162,9 @@ class _VectorCopies(Copies):
         stated = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", stated))
 
+    def shown(self, copy: int) -> Any:
+        return next(islice(iterate(self._env.observation_space, self._shown), copy, None))
+
     def reset(self, seeds: Iterable[int]) -> None:
         self._show(self._env.reset(seed=next(iter(seeds)))[0])
         self._resting = [False] * self.count
@@ -177,6 +188,7 @@ class _VectorCopies(Copies):
         return [None if rests else row for rests, row in zip(resting, rows, strict=True)]
 
     def _show(self, seen: Any) -> Sequence[Any]:
+        self._shown = seen
         if self._is_plain and np.size(seen) == self.count * self.spaces.observations:
             self.observations = list(np.array(seen, np.float32).reshape(self.count, -1))
         else:

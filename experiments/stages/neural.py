@@ -11,6 +11,7 @@ from vemodels.interfaces import Policy
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.planned import Planned
 from vemodels.records.spaces import Spaces
+from vemodels.records.suitability import with_forms_of
 from vemodels.records.transitions import Transitions
 
 
@@ -19,11 +20,11 @@ def build_loss(loss: Choice, basis: Choice, seed: int) -> Any:
 
 
 def agent_for(spaces: Spaces | None, planned: Planned) -> Policy | None:
-    """The policy, with the task's own numbers for its actions, as a user's loop needs them."""
+    """The policy, with the task's own forms of observations and actions, for a user's loop."""
     agent = planned.agent
     if spaces is None or agent is None:
         return agent
-    return replace(agent, spaces=agent.spaces._replace(first_action=spaces.first_action))
+    return replace(agent, spaces=with_forms_of(agent.spaces, spaces))
 
 
 def plan(

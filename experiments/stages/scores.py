@@ -16,7 +16,7 @@ def score(
     played = evaluate(task, policy, episodes, seed=seed, progress=progress)
     if played.is_cut:
         message = (
-            f"A time limit cut episodes after {task.step_limit:,} steps, so their return and "
+            f"A time limit cut episodes after {played.cut_after:,} steps, so their return and "
             "discounted value stop there too. A model's own values know no such limit."
         )
         warnings.warn(message, VemodelsWarning, stacklevel=1)

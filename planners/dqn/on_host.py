@@ -4,6 +4,7 @@ Axes: T steps, C copies of the task, H steps of a decision, D observation coordi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,8 @@ def train_on_host(
         state = _learn(learner, state, seen, learner.draw(random), predictor, discount)
         check_finite(state, settings)
         progress(done * settings.round_steps, settings.rounds * settings.round_steps)
-    return finish(np.concatenate(player.scores, 1), state, settings, discount)
+    result = finish(np.concatenate(player.scores, 1), state, settings, discount)
+    return replace(result, spaces=stepper.spaces)
 
 
 class _Player:

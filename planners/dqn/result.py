@@ -25,19 +25,21 @@ class DQNResult:
         episode_ends: the environment steps taken when each ended.
         hold: the steps for which `agent` holds each of the policy's actions.
         policy: the greedy action for an observation.
+        spaces: those of the environment, if it was stepped on the host.
     """
 
     episode_returns: np.ndarray
     episode_ends: np.ndarray
     policy: GreedyPolicy
     hold: int = 1
+    spaces: Spaces | None = None
 
     @property
     def agent(self) -> Policy:
         """The greedy policy, for `evaluate`, `collect` and `save`."""
         params = self.policy.params
         spaces = Spaces(len(params["hidden"]["w"]), len(params["output"]["b"]), vectors=True)
-        return QPolicy(spaces=spaces, params=params, hold=self.hold)
+        return QPolicy(spaces=self.spaces or spaces, params=params, hold=self.hold)
 
     @property
     def value(self) -> float:

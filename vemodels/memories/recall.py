@@ -22,6 +22,7 @@ from vemodels.memories.kinds import (
 )
 from vemodels.records.pomdp import Memory
 from vemodels.records.spaces import Spaces
+from vemodels.records.suitability import with_actions_of
 from vemodels.records.transitions import Labels
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents
@@ -62,7 +63,7 @@ class Recall:
         if policy.spaces.vectors != self.spaces.vectors:
             raise InputError(f"The policy is for {policy.spaces}, not for {self.spaces}.")
         # A plan for a log may since have been told the task's own numbers for its actions.
-        spaces = self.spaces._replace(first_action=policy.spaces.first_action)
+        spaces = with_actions_of(self.spaces, policy.spaces)
         return PolicyWithMemory(spaces=spaces, inner=policy, recall=self)
 
     def state(self, observation: jax.Array, kept: jax.Array) -> jax.Array:

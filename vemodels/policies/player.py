@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from vemodels._support import arrays, seeds
+from vemodels._support import arrays, compiling, seeds
 from vemodels.interfaces import Policy
+
+_KEYS_AT_ONCE = 256  # Splitting a key in every call would add a third to its cost.
 
 
 class Player:
@@ -15,7 +17,8 @@ class Player:
 
     def __init__(self, policy: Policy, seed: int) -> None:
         self._spaces = policy.seen_spaces
-        with jax.enable_x64(False):
+        self._keys: list[np.ndarray] = []
+        with compiling.float32():
             self._arrays, self._kind = jax.tree.flatten(jax.device_put(policy))
             self._first, self._key = policy.init(), seeds.key(seed, "player")
         self.reset()
@@ -43,10 +46,12 @@ class Player:
 
     def choose(self, observation: Any) -> np.ndarray:
         """The action for an observation as a policy sees it, unchecked. Actions count from 0."""
-        with jax.enable_x64(False):
-            self._carry, self._key, action = _act(
-                self._kind, self._arrays, self._carry, observation, self._key
-            )
+        with compiling.float32():
+            if not self._keys:
+                self._key, keys = _split(self._key)
+                self._keys = list(np.asarray(keys)[::-1])
+            key = self._keys.pop()
+            self._carry, action = _act(self._kind, self._arrays, self._carry, observation, key)
         return np.asarray(action)
 
 
@@ -56,6 +61,11 @@ def is_whole(label: str) -> bool:
 
 @partial(jax.jit, static_argnums=0)
 def _act(kind: Any, leaves: Any, carry: Any, observation: Any, key: jax.Array) -> tuple[Any, ...]:
-    key, now = jax.random.split(key)
-    carry, action = jax.tree.unflatten(kind, leaves).act(carry, observation, now)
-    return carry, key, action
+    return jax.tree.unflatten(kind, leaves).act(carry, observation, jax.random.wrap_key_data(key))
+
+
+@jax.jit
+def _split(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The key to go on from, and the raw keys of the next steps."""
+    key, keys = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=_KEYS_AT_ONCE)
+    return key, jax.random.key_data(keys)

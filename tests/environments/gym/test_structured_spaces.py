@@ -11,10 +11,21 @@ import pytest
 from gymnasium import spaces as gym
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from vemodels import InputError, Policy, Spaces, Transitions
+from vemodels import (
+    InputError,
+    MLELoss,
+    NeuralModel,
+    Policy,
+    Spaces,
+    Transitions,
+    VemodelsWarning,
+    load,
+    save,
+)
 from vemodels.environments import collect, evaluate
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
+from vemodels.planners import DQNSettings, double_dqn, fitted_q
 from vemodels.records.packing import pack_transitions, unpack_transitions
 from vemodels.records.recorder import Recorder
 from vemodels.storage import archive
@@ -252,3 +263,75 @@ def test_large_images_are_refused_to_a_policy_for_vectors():
 def test_a_finite_space_that_no_table_holds_is_given_as_vectors():
     env = Sampler(gym.MultiBinary(40))
     assert collect(env, 2).states.tolist() == [step[0].tolist() for step in env.steps]
+
+
+@pytest.mark.parametrize("run", [collect, evaluate])
+@pytest.mark.parametrize(
+    ("space", "own"),
+    [
+        (SPACES["plain"], lambda seen: seen["b"] % 2),
+        (MIXED, lambda seen: seen["arm"][1] % 2),
+        (SPACES["rgb"], lambda seen: seen[1, 2, 0] % 2),
+        (SPACES["large"], lambda seen: seen.shape[2] % 3 // 2),
+        (gym.Tuple([gym.Discrete(3), gym.Discrete(2)]), lambda seen: seen[1]),
+    ],
+)
+def test_a_function_may_take_the_tasks_own_observation(run, space, own):
+    env = Sampler(space)
+    run(env, **{"steps" if run is collect else "episodes": 4}, policy=own)
+    assert [action for _, action, _ in env.steps] == [own(seen) for seen, *_ in env.steps]
+
+
+@pytest.mark.parametrize("name", ["plain", "mixed", "rgb"])
+def test_a_function_of_the_flat_vector_still_gets_it_unless_told_otherwise(name):
+    env, given = Sampler(SPACES[name]), []
+    data = collect(env, 4, policy=lambda seen: given.append(seen) or 0)
+    np.testing.assert_array_equal(given, data.states, strict=True)
+    evaluate(env, lambda seen: given.append(seen) or 0, 1, flatten=False)
+    assert given[-1] is env.steps[-1][0]
+
+
+def test_a_function_may_give_the_tasks_own_compound_action():
+    env = Sampler(SPACES["vector"], gym.MultiDiscrete([2, 3]))
+    assert collect(env, 1, policy=lambda _: [1, 1]).actions.tolist() == [4]
+    with pytest.raises(InputError, match="outside its own space"):
+        collect(env, 1, policy=lambda _: [2, 0])
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        lambda env: fitted_q(collect(env, 30), updates=2, width=2),
+        lambda env: double_dqn(env, settings=DQNSettings(steps=500)).agent,
+    ],
+)
+def test_a_saved_policy_for_vectors_speaks_as_the_task_does(plan, tmp_path):
+    env = Sampler(MIXED, gym.MultiDiscrete([2, 3]))
+    save(plan(env), tmp_path / "policy.npz")
+    policy = load(tmp_path / "policy.npz")
+    env.steps.clear()
+    evaluate(env, policy, 2)
+    play = policy.player()
+    for seen, action, _ in env.steps:
+        np.testing.assert_array_equal([play(seen), play(gym.flatten(MIXED, seen))], [action] * 2)
+    with pytest.raises(InputError, match=r"holds .* at \['view'\]"):
+        play({"arm": seen["arm"]})
+    with pytest.raises(InputError, match="2 × 3 choices, but the task has actions of 3 × 2"):
+        evaluate(Sampler(MIXED, gym.MultiDiscrete([3, 2])), policy, 1)
+    with pytest.raises(InputError, match="Give the task that it was made for"):
+        evaluate(Sampler(gym.Dict(list(MIXED.items())[::-1]), env.action_space), policy, 1)
+
+
+def test_a_model_of_observations_names_the_model_for_images():
+    model = NeuralModel(2, width=4, max_steps=2)
+    with pytest.warns(VemodelsWarning, match="--model latent"):
+        fitted = model.fit(data := collect(Sampler(SPACES["rgb"]), 8), MLELoss())
+    assert fitted.predict(data.states, data.actions)[0].shape == (8, 90)
+    with pytest.raises(InputError, match="--model latent"):
+        model.fit(collect(Sampler(SPACES["large"]), 8), MLELoss())
+
+
+def test_a_policy_for_vectors_takes_bits_as_they_are():
+    env = Sampler(gym.MultiBinary(3))
+    evaluate(env, Brightest(spaces=spaces_of(env, vectors=True)), 2)
+    assert [action for _, action, _ in env.steps] == [seen[1:].argmax() for seen, *_ in env.steps]
