@@ -8,7 +8,8 @@ import pytest
 from vemodels import InputError, Transitions, VemodelsWarning
 from vemodels.environments import Catch, collect, read_log, write_log
 
-STORED = Path(__file__).parents[3] / "stored" / "logs" / "images-v1.npz"
+# Every .npz in that folder is a model or a policy, and a reader goes by the contents anyway.
+STORED = Path(__file__).parents[3] / "stored" / "log-images-v1.zip"
 
 
 @pytest.fixture
