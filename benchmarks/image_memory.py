@@ -37,9 +37,7 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         collect_and_sample(int(sys.argv[1]))
     else:
-        print(
-            f"The frames take {STEPS * np.prod(SHAPE) / 1e9:.2f} GB, or 8 times that as float32 pairs."
-        )
+        print(f"The frames take {STEPS * np.prod(SHAPE) / 1e9:.2f} GB.")
         print_header("steps an episode", "peak memory", "CPU time", "64 windows of 4 images")
         for length in 1000, 10:
             cost = cost_of(__file__, length)
