@@ -147,7 +147,8 @@ class Tables:
             if action != NO_ACTION
         )
         claim = self.value(plan) if plan.values is None else float(self._start @ plan.values)
-        return Proposal(TablePolicy.of(policy.T, len(visits), labels=data.labels), claim, changes)
+        agent = TablePolicy.of(policy.T, len(visits), labels=data.labels, spaces=data.spaces)
+        return Proposal(agent, claim, changes)
 
     def _shares(self, rows: np.ndarray) -> np.ndarray:
         return np.bincount(self.data.states[rows], minlength=self._whole.num_states) / len(rows)

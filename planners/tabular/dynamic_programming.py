@@ -38,7 +38,8 @@ class Plan:
         from vemodels.policies.table import TablePolicy  # It loads JAX.
 
         actions = len(self._model.rewards) if self._model else int(self.policy.max()) + 1
-        return TablePolicy.of(self.policy, actions, labels=getattr(self._model, "labels", None))
+        labels, spaces = (getattr(self._model, name, None) for name in ("labels", "spaces"))
+        return TablePolicy.of(self.policy, actions, labels=labels, spaces=spaces)
 
 
 Planner = Callable[[TabularModel], Plan | ArrayLike]

@@ -42,13 +42,14 @@ class TablePolicy(Policy):
         *,
         memory: Memory | None = None,
         labels: Labels | None = None,
+        spaces: Spaces | None = None,
     ) -> Self:
         """From actions [O·M], where −1 is no action, or from probabilities [O·M, A]."""
         if policy.ndim == 1:
             policy = (policy[:, None] == np.arange(num_actions)).astype(float)
         states = memory.num_states if memory else 1
         return cls(
-            spaces=Spaces(len(policy) // states, num_actions, vectors=False),
+            spaces=spaces or Spaces(len(policy) // states, num_actions, vectors=False),
             probabilities=policy,
             updates=memory.updates if memory and states > 1 else None,
             labels=labels,
@@ -124,7 +125,7 @@ def _unpack(contents: Contents) -> TablePolicy:
     shape = spaces.observations * (memory.num_states if memory else 1), spaces.actions
     arrays.distributions("probabilities", table, shape, exempt=True)
     labels = header["labels"] and Labels(*header["labels"])
-    return replace(TablePolicy.of(table, shape[1], memory=memory, labels=labels), spaces=spaces)
+    return TablePolicy.of(table, shape[1], memory=memory, labels=labels, spaces=spaces)
 
 
 FORMAT = Format(TablePolicy, 1, _pack, _unpack)

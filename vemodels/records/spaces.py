@@ -86,12 +86,13 @@ class Spaces(_Fields):
             )
 
     def encode(self, observation: Any) -> Observation:
-        """The task's observation as a policy sees it. A flat vector may stand for a compound one.
+        """The task's observation as a policy sees it. A compound one may already be flat.
 
         It is a copy, since an environment may write every observation into the same array.
         """
         if not self.vectors:
-            digits = self.digits or ((0, self.observations),)
+            is_index = not self.digits or (len(self.digits) > 1 and np.ndim(observation) == 0)
+            digits = ((0, self.observations),) if is_index else self.digits
             return _index_of(observation, digits, "observation")
         if not self.layout:
             return np.array(observation, np.float32).ravel()

@@ -116,18 +116,16 @@ class Transitions:
     def _hold(self, states: Observation, next_states: Observation, given: Spaces) -> Spaces:
         """Check the observations and keep them. The result describes what was kept."""
         steps, named = len(self), self.labels.actions if self.labels else ()
-        spaces = given._replace(actions=self.num_actions, bounds=self.bounds, digits=())
+        spaces = given._replace(actions=self.num_actions, bounds=self.bounds)
         spaces = spaces._replace(columns=self.columns, episode_length=self.episode_length)
         if self.num_states is not None:
-            if self.bounds:
-                raise InputError("A table cannot hold continuous actions. Give states as vectors.")
-            check_table_size(self.num_states, self.num_actions)
+            digits = given.digits if given.observations == self.num_states else ()
+            spaces = spaces._replace(observations=self.num_states, vectors=False, digits=digits)
+            spaces = logged_spaces(spaces._replace(layout=(), action_labels=()))
             self.states = arrays.indices("states", states, (steps,), self.num_states)
             self.next_states = arrays.indices("next_states", next_states, (steps,), self.num_states)
-            return spaces._replace(
-                observations=self.num_states, vectors=False, layout=(), action_labels=()
-            )
-        spaces = spaces._replace(vectors=True, action_labels=named)
+            return spaces
+        spaces = spaces._replace(vectors=True, digits=(), action_labels=named)
         if isinstance(states, FrameStore):
             self._frames = states
             return spaces
@@ -262,7 +260,7 @@ class Transitions:
         blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
         blank["propensities"] = self.propensities
         blank["labels"] = None if self.num_states else self.labels  # Of the actions alone.
-        blank["spaces"] = self.spaces._replace(layout=())
+        blank["spaces"] = self.spaces._replace(layout=(), digits=())
         return Transitions(*steps, **self._description | blank | described)
 
     def _like(
@@ -307,7 +305,7 @@ class Transitions:
             (repeats, np.divmod(triples, self.num_states)), shape=(size, self.num_states)
         )
         rewards = total_rewards / np.maximum(visits, 1)
-        return EmpiricalMDP(counts, visits, rewards, self.discount, self.labels)
+        return EmpiricalMDP(counts, visits, rewards, self.discount, self.labels, self.spaces)
 
 
 def assemble(
@@ -354,7 +352,8 @@ def logged_spaces(spaces: Spaces) -> Spaces:
             raise InputError("A table cannot hold continuous actions. Give states as vectors.")
         check_table_size(spaces.observations, spaces.actions)
     bounds = spaces.bounds and _checked_bounds(spaces.bounds, spaces.actions)
-    return spaces._replace(digits=(), bounds=bounds)
+    is_own_index = spaces.digits == ((0, spaces.observations),)
+    return spaces._replace(digits=() if is_own_index else spaces.digits, bounds=bounds)
 
 
 def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
@@ -394,6 +393,7 @@ class EmpiricalMDP(MDP):
         counts: N(a, s, s′) of the transitions that went on, sparse [A·S, S].
         visits: how often each pair was tried, [A, S].
         labels: those of the transitions.
+        spaces: likewise.
     """
 
     def __init__(
@@ -403,6 +403,7 @@ class EmpiricalMDP(MDP):
         rewards: np.ndarray,
         discount: float,
         labels: Labels | None = None,
+        spaces: Spaces | None = None,
     ) -> None:
         went_on = counts.sum(1)
         super().__init__(
@@ -412,4 +413,4 @@ class EmpiricalMDP(MDP):
             continuation=went_on.reshape(visits.shape) / np.maximum(visits, 1),
             allowed=visits > 0,
         )
-        self.counts, self.visits, self.labels = counts, visits, labels
+        self.counts, self.visits, self.labels, self.spaces = counts, visits, labels, spaces

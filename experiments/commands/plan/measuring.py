@@ -75,7 +75,7 @@ def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Ro
     if not isinstance(plan, TabularPlan):
         plan = TabularPlan(np.asarray(plan), mdp.evaluate(plan), 0, True)
     num_actions, num_states = model.rewards.shape
-    policy = TablePolicy.of(plan.policy, num_actions, labels=model.labels)
+    policy = TablePolicy.of(plan.policy, num_actions, labels=model.labels, spaces=model.spaces)
     likeliest = plan.policy if plan.policy.ndim == 1 else plan.policy.argmax(1)
     states, actions = model.labels or (range(num_states), range(num_actions))
     chosen = (None if action == NO_ACTION else actions[action] for action in likeliest.tolist())

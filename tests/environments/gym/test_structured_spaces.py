@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from vemodels import (
     InputError,
+    LowRankModel,
     MLELoss,
     NeuralModel,
     Policy,
@@ -25,7 +26,7 @@ from vemodels import (
 from vemodels.environments import collect, evaluate
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
-from vemodels.planners import DQNSettings, double_dqn, fitted_q
+from vemodels.planners import DQNSettings, double_dqn, fitted_q, value_iteration
 from vemodels.records.packing import pack_transitions, unpack_transitions
 from vemodels.records.recorder import Recorder
 from vemodels.storage import archive
@@ -335,3 +336,15 @@ def test_a_policy_for_vectors_takes_bits_as_they_are():
     env = Sampler(gym.MultiBinary(3))
     evaluate(env, Brightest(spaces=spaces_of(env, vectors=True)), 2)
     assert [action for _, action, _ in env.steps] == [seen[1:].argmax() for seen, *_ in env.steps]
+
+
+def test_a_plan_in_a_saved_table_speaks_as_the_task_does(tmp_path):
+    env = Sampler(gym.Tuple([gym.Discrete(2), gym.Discrete(3, start=1)]), gym.MultiBinary(2))
+    data = collect(env, 200)
+    save(LowRankModel("full").fit(data, MLELoss()), tmp_path / "model.npz")
+    for model in data.empirical, load(tmp_path / "model.npz"):
+        plan = value_iteration(model)
+        save(plan.agent, tmp_path / "policy.npz")
+        play = load(tmp_path / "policy.npz").player()
+        bits = list(divmod(plan.policy[5], 2))
+        assert play((1, 3)).tolist() == play(5).tolist() == bits

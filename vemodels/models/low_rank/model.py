@@ -30,6 +30,7 @@ from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule, check_rank, schedule_for
 from vemodels.records.mdp import MDP
+from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import EmpiricalMDP, Labels, Transitions
 
 
@@ -37,6 +38,7 @@ class TabularFit(NamedTuple):
     mdp: FactoredMDP | MDP
     record: FitRecord
     labels: Labels | None
+    spaces: Spaces | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +112,7 @@ class LowRankModel:
                 settings |= {"seed": seed, **asdict(self._schedule())}
             mdp = FactoredMDP.around(empirical, D, K)
         record = replace(record or _untrained_record(loss, empirical, mdp), settings=settings)
-        return with_fit(self, TabularFit(mdp, record, data.labels))
+        return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces))
 
     def _built(
         self, loss: TabularLoss, empirical: EmpiricalMDP, rank: int
@@ -176,6 +178,11 @@ class LowRankModel:
     def labels(self) -> Labels | None:
         """The names of the states and actions, where the data had them."""
         return fit_of(self).labels
+
+    @property
+    def spaces(self) -> Spaces | None:
+        """The data's, which tell a plan's player the task's own observations and actions."""
+        return fit_of(self).spaces
 
     @property
     def factors(self) -> tuple[np.ndarray, np.ndarray]:

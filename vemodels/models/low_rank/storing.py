@@ -8,12 +8,14 @@ from vemodels.models.fitted import header_of, with_fit
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.model import LowRankModel, TabularFit
 from vemodels.records.mdp import MDP
+from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Labels
 from vemodels.storage.archive import Contents, Format
 
 
 def _pack(model: LowRankModel) -> Contents:
     mdp, header = model.mdp, header_of(model) | {"labels": model.labels}
+    header |= {"spaces": model.spaces._asdict()} if model.spaces else {}
     stored = {"rewards": mdp.rewards, "continuation": mdp.continuation, "allowed": mdp.allowed}
     if isinstance(mdp, FactoredMDP):
         return Contents(header, stored | {"D": mdp.D, "K": mdp.K})
@@ -43,7 +45,8 @@ def _unpack(contents: Contents) -> LowRankModel:
     labels = header["labels"] and Labels(*header["labels"])
     if labels and tuple(map(len, labels)) != (states, actions):
         raise ValueError("its labels do not fit its arrays")
-    fit = TabularFit(mdp, FitRecord(**header["record"]), labels)
+    spaces = Spaces(**header["spaces"]) if "spaces" in header else None
+    fit = TabularFit(mdp, FitRecord(**header["record"]), labels, spaces)
     return with_fit(LowRankModel(**header["settings"]), fit)
 
 
