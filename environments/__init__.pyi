@@ -7,6 +7,11 @@ from .interfaces.tabular_env import TabularEnv
 from .readers.cassandra.reading import read_pomdp
 from .readers.logs.reading import read_log
 from .readers.logs.writing import write_log
+from .tasks.applied.autoscaler import Autoscaler
+from .tasks.applied.docking import Docking
+from .tasks.applied.inventory import Inventory
+from .tasks.applied.reactor import Reactor
+from .tasks.applied.sorter import Sorter
 from .tasks.cart_pole import CartPole
 from .tasks.catch import Catch
 from .tasks.grid_world import FourRooms, GridWorld
@@ -29,14 +34,17 @@ from .wrappers.remembering import with_memory
 from .wrappers.tabular_dynamics import tabular_dynamics
 
 __all__ = [
+    "Autoscaler",
     "CartPole",
     "Catch",
     "Cheese",
+    "Docking",
     "Dynamics",
     "Evaluation",
     "FourByThree",
     "FourRooms",
     "GridWorld",
+    "Inventory",
     "LargeMaze",
     "MediumMaze",
     "Network",
@@ -44,9 +52,11 @@ __all__ = [
     "Paint",
     "ParityCheck",
     "PixelCatch",
+    "Reactor",
     "RockSample",
     "Shuttle",
     "SmallMaze",
+    "Sorter",
     "TMaze",
     "TabularEnv",
     "Tiger",

@@ -36,6 +36,11 @@ TASKS = {
     "medium-maze": "tasks.mazes:MediumMaze",
     "large-maze": "tasks.mazes:LargeMaze",
     "walker": "wrappers.hidden_coordinates:VelocityWalker",
+    "inventory": "tasks.applied.inventory:Inventory",
+    "docking": "tasks.applied.docking:Docking",
+    "reactor": "tasks.applied.reactor:Reactor",
+    "autoscaler": "tasks.applied.autoscaler:Autoscaler",
+    "sorter": "tasks.applied.sorter:Sorter",
 }
 _READERS = {
     ".pomdp": "readers.cassandra.reading:read_pomdp",

@@ -1,0 +1,1 @@
+"""Problems that a practitioner might bring, each with a fixed rule to compare a learner with."""
