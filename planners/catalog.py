@@ -56,7 +56,7 @@ PLANNERS = {
         flags={key: f"lstd_{key}" for key in ("iterations", "samples", "states")},
     ),
     "dqn": Part(
-        "vemodels.planners.dqn.part:dqn",
+        "vemodels.planners.dqn.training:dqn",
         ("neural",),
         settings="vemodels.planners.dqn.q_learning:DQNSettings",
         defaults=_dqn_defaults,

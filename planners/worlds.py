@@ -75,6 +75,12 @@ def with_logged_states(world: World, data: Transitions | None, seed: int) -> tup
         return _flattened(world), coverage._replace(states=np.asarray(_ravel(states)))
 
 
+def with_vector_states(world: World) -> World:
+    """The model with vectors as its states and no `coverage`, for a planner that needs no log."""
+    world = replace(world, coverage=None)
+    return _flattened(world) if world.has("encode") else world
+
+
 class Snapshot:
     """A user's object as it is now. No two are equal, so compiled code for one is never reused."""
 

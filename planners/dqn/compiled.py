@@ -6,12 +6,11 @@ Axes: T decisions, C copies of the task, D observation coordinates.
 from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from vemodels._support import compiling
 from vemodels._support.progress import Progress
@@ -24,10 +23,9 @@ from vemodels.environments.interfaces.dynamics import (
     unroll,
 )
 from vemodels.errors import InputError
-from vemodels.models.fitted import fit_of
-from vemodels.models.neural.model import NeuralModel
+from vemodels.interfaces import World
 from vemodels.planners.dqn.arenas import Imagined, Real
-from vemodels.planners.dqn.holding import Decisions, as_told, decisions_of, held
+from vemodels.planners.dqn.holding import Decisions, as_batch, decisions_of, held
 from vemodels.planners.dqn.q_learning import (
     DQNSettings,
     Learner,
@@ -36,42 +34,18 @@ from vemodels.planners.dqn.q_learning import (
 )
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
 from vemodels.training.batches import over_stack, stack
+from vemodels.training.loop import train
 
 _STEPS_BETWEEN_CHECKS = 32_768
 
 
-class Model(Protocol):
-    """What double DQN needs of a model. A fitted `NeuralModel` is one."""
-
-    @property
-    def predictor(self) -> Partial:
-        """The pure function (states [B, D], actions [B]) → (next states [B, D], rewards [B])."""
-
-
-def predictor_of(model: Model | None, learner: Learner) -> Partial | None:
-    if model is None:
-        return None
-    if "predictor" not in dir(model):
-        raise InputError(f"model must be a fitted NeuralModel or None, not {type(model).__name__}.")
-    for name, size in (
-        ("state_size", learner.observation_size),
-        ("num_actions", learner.num_actions),
-    ):
-        if getattr(model, name, size) != size:
-            raise InputError(
-                f"The model's {name} is {getattr(model, name)} and the environment's is {size}; "
-                "fit the model on this environment's transitions."
-            )
-    return model.predictor
-
-
-def unlogged_actions(models: Sequence[Any]) -> tuple[int, ...]:
-    """The actions that are in none of the logs to which these models were fitted."""
-    covered: list[Any] = [isinstance(m, NeuralModel) and fit_of(m).coverage for m in models]
-    if not all(covered):
-        return ()
-    logged = np.concatenate([coverage.actions.ravel() for coverage in covered])
-    return tuple(np.setdiff1d(np.arange(models[0].num_actions), logged).tolist())
+def learner_for(
+    settings: DQNSettings, size: int, actions: int, world: World | None, unlogged: tuple[int, ...]
+) -> Learner:
+    """Its network sees the model's states, or with no model the `size` observed coordinates."""
+    if world is not None:
+        size = jax.eval_shape(world.encode, np.zeros((1, size), np.float32)).shape[1]
+    return Learner(settings, size, actions, unlogged)
 
 
 def learn(
@@ -79,12 +53,13 @@ def learn(
     state: LearnerState,
     decisions: Decisions,
     bits: jax.Array,
-    predictor: Partial | None,
+    world: World | None,
     discount: float,
 ) -> LearnerState:
-    """Give the learner one round of experience, as the model tells it."""
-    told = as_told(decisions, predictor, discount, learner.settings.discount_decisions)
-    return learner.learn(state, told, bits)
+    """Give the learner one round of experience, with the model's predictions if there is one."""
+    noise = jax.random.key(bits[0, 0])
+    batch = as_batch(decisions, world, noise, discount, learner.settings.discount_decisions)
+    return learner.learn(state, batch, bits)
 
 
 def scores_of(decisions: Decisions) -> tuple[Any, Any, Any]:
@@ -123,16 +98,17 @@ def _round(
     learner: Learner,
     run: _Run,
     draws: _Draws,
-    predictor: Partial | None,
+    world: World | None,
     discount: float,
 ) -> tuple[_Run, Decisions]:
     def act(carry: Any, observations: jax.Array, random_actions: jax.Array) -> tuple[Any, Any]:
-        greedy = q_values(run.learner.params, observations).argmax(-1)
+        states = world.encode(observations) if world else observations
+        greedy = q_values(run.learner.params, states).argmax(-1)
         return carry, jnp.where(random_actions < 0, greedy, random_actions)
 
     (episodes, _), (seen, _) = unroll(dynamics, run.episodes, act, draws.random_actions, draws.keys)
     made = decisions_of(seen)
-    return _Run(learn(learner, run.learner, made, draws.bits, predictor, discount), episodes), made
+    return _Run(learn(learner, run.learner, made, draws.bits, world, discount), episodes), made
 
 
 @partial(jax.jit, static_argnames="learner", donate_argnames="runs")
@@ -141,24 +117,24 @@ def _advance_runs(
     learner: Learner,
     runs: _Run,
     draws: _Draws,
-    predictors: Partial | None,
+    worlds: World | None,
     discount: float,
     rounds: int,
 ) -> tuple[_Run, jax.Array]:
     """Play the first `rounds` drawn rounds, and log their `scores_of`: [seeds, drawn, T, C, 3]."""
     dynamics = held(arena.dynamics, learner.settings.hold)
 
-    def advance(run: _Run, draws: _Draws, predictor: Partial | None) -> tuple[_Run, jax.Array]:
+    def advance(run: _Run, draws: _Draws, world: World | None) -> tuple[_Run, jax.Array]:
         def play(index: jax.Array, carry: tuple[_Run, jax.Array]) -> tuple[_Run, jax.Array]:
             run, log = carry
             drawn = jax.tree.map(itemgetter(index), draws)
-            run, seen = _round(dynamics, learner, run, drawn, predictor, discount)
+            run, seen = _round(dynamics, learner, run, drawn, world, discount)
             return run, log.at[index].set(jnp.stack(scores_of(seen), -1, dtype=log.dtype))
 
         log = jnp.zeros((*draws.random_actions.shape, 3))
         return jax.lax.fori_loop(0, rounds, play, (run, log))
 
-    return over_stack(advance, runs, draws, predictors)
+    return over_stack(advance, runs, draws, worlds)
 
 
 @partial(compiling.jit, static_argnames="hold")
@@ -169,7 +145,7 @@ def _begin(arena: Real | Imagined, hold: int, keys: jax.Array) -> Episodes:
 
 def train_compiled(
     arena: Real | Imagined,
-    models: Sequence[Model | None],
+    worlds: Sequence[World | None],
     seeds: Sequence[int],
     settings: DQNSettings,
     discount: float,
@@ -183,10 +159,10 @@ def train_compiled(
     episodes = [
         _begin(arena, settings.hold, draw_keys(random, settings.copies)) for random in randoms
     ]
-    learner = Learner(settings, dynamics.observation_size, dynamics.num_actions, unlogged)
-    predictors = [predictor_of(model, learner) for model in models]
+    sizes = dynamics.observation_size, dynamics.num_actions
+    learner = learner_for(settings, *sizes, worlds[0], unlogged)
     try:
-        stacked = jax.device_put(stack(predictors))
+        stacked = jax.device_put(stack(worlds))
     except (TypeError, ValueError) as error:
         raise InputError(
             "Models that run together need the same width, depth and sizes."
@@ -194,20 +170,27 @@ def train_compiled(
     runs = _Run(
         stack([learner.init(key(seed, "q-network"), start) for seed in seeds]), stack(episodes)
     )
-    runs = jax.tree.map(jnp.array, runs)
     most = -(-_STEPS_BETWEEN_CHECKS // settings.round_steps)
-    logs = []
-    for done in range(0, settings.rounds, most):
-        rounds = min(most, settings.rounds - done)
+
+    def advance(runs: _Run, rounds: range) -> tuple[_Run, np.ndarray]:
         draws = stack([_draw(learner, random, most) for random in randoms])
-        runs, log = _advance_runs(arena, learner, runs, draws, stacked, discount, rounds)
-        logs.append(np.asarray(log)[:, :rounds])
+        runs, log = _advance_runs(arena, learner, runs, draws, stacked, discount, len(rounds))
         check_finite(runs.learner, settings)
-        progress((done + rounds) * settings.round_steps, settings.rounds * settings.round_steps)
+        return runs, np.asarray(log)[:, : len(rounds)]
+
+    runs, logs = train(
+        advance,
+        jax.tree.map(jnp.array, runs),
+        settings.rounds,
+        chunk=most,
+        name="DQN",
+        advice="The environment paid a NaN or infinite reward; check its step.",
+        progress=lambda *rounds: progress(*(each * settings.round_steps for each in rounds)),
+    )
     states = jax.device_get(runs.learner)
     results = []
     for index, log in enumerate(np.concatenate(logs, 1)):
         scores = np.moveaxis(log.reshape(-1, settings.copies, 3), -1, 0)
         state = jax.tree.map(itemgetter(index), states)
-        results.append(finish(scores, state, settings, discount))
+        results.append(finish(scores, state, settings, discount, worlds[index]))
     return results

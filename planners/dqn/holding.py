@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from vemodels.environments.interfaces.dynamics import Dynamics, Experience
+from vemodels.interfaces import World
 from vemodels.planners.dqn.q_learning import Batch
 
 
@@ -58,21 +58,23 @@ def decisions_of(seen: Experience) -> Decisions:
     return Decisions(observations, actions, after, rewards, lengths, terminated, ended)
 
 
-def as_told(
-    decisions: Decisions, predictor: Partial | None, discount: float, as_one_step: bool
+def as_batch(
+    decisions: Decisions, world: World | None, key: jax.Array, discount: float, as_one_step: bool
 ) -> Batch:
-    """One transition for each decision, with the model's rewards and next state if there is one."""
+    """One transition for each decision. With a model, its states, rewards and next states."""
     states, actions, after, rewards, lengths, terminated, _ = (
         jax.lax.collapse(column, 0, 2) for column in decisions
     )
     steps = jnp.arange(rewards.shape[1])
-    if predictor is not None:
+    if world is not None:
 
-        def one(states: jax.Array, is_taken: jax.Array) -> tuple[jax.Array, jax.Array]:
-            after, rewards = predictor(states, actions)
+        def one(states: jax.Array, given: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+            step, is_taken = given
+            after, rewards, _ = world.step(jax.random.fold_in(key, step), states, actions)
             return jnp.where(is_taken[:, None], after, states), jnp.where(is_taken, rewards, 0)
 
-        after, by_step = jax.lax.scan(one, states, steps[:, None] < lengths)
+        states = world.encode(states)
+        after, by_step = jax.lax.scan(one, states, (steps, steps[:, None] < lengths))
         rewards = by_step.T
     paid = rewards.mean(1) if as_one_step else (rewards * discount**steps).sum(1)
     onward = discount if as_one_step else discount**lengths

@@ -5,7 +5,6 @@ Axes: T steps, C copies of the task, H steps of a decision, D observation coordi
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,15 +14,11 @@ from gymnasium.vector import VectorEnv
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import key, stream
 from vemodels.environments.gym.stepping import Copies, HostStepper, columns_of
-from vemodels.planners.dqn.compiled import (
-    Model,
-    explore,
-    learn,
-    predictor_of,
-    unlogged_actions,
-)
+from vemodels.interfaces import World
+from vemodels.planners.dqn.compiled import explore, learn, learner_for
 from vemodels.planners.dqn.holding import Decisions
-from vemodels.planners.dqn.q_learning import DQNSettings, Learner, q_in_numpy
+from vemodels.planners.dqn.policy import GreedyPolicy
+from vemodels.planners.dqn.q_learning import DQNSettings, Learner
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
 
 _Values = Callable[[np.ndarray], np.ndarray]
@@ -33,23 +28,23 @@ _learn = jax.jit(learn, static_argnames="learner", donate_argnames="state")
 
 def train_on_host(
     stepper: HostStepper,
-    model: Model | None,
+    world: World | None,
+    unlogged: tuple[int, ...],
     seed: int,
     settings: DQNSettings,
     discount: float,
     progress: Progress,
 ) -> DQNResult:
     spaces = stepper.spaces
-    learner = Learner(settings, spaces.observations, spaces.actions, unlogged_actions([model]))
-    predictor = predictor_of(model, learner)
+    learner = learner_for(settings, spaces.observations, spaces.actions, world, unlogged)
     state, random = learner.init(key(seed, "q-network")), stream(seed, "planner")
     player = _Player(stepper, learner, stream(seed, "exploration"))
     for done in range(1, settings.rounds + 1):
-        seen = player.play(partial(q_in_numpy, jax.tree.map(np.array, state.params)))
-        state = _learn(learner, state, seen, learner.draw(random), predictor, discount)
+        seen = player.play(GreedyPolicy(state.params, world).unchecked_q_values)
+        state = _learn(learner, state, seen, learner.draw(random), world, discount)
         check_finite(state, settings)
         progress(done * settings.round_steps, settings.rounds * settings.round_steps)
-    result = finish(np.concatenate(player.scores, 1), state, settings, discount)
+    result = finish(np.concatenate(player.scores, 1), state, settings, discount, world)
     return replace(result, spaces=stepper.spaces)
 
 

@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from numpy.typing import ArrayLike
 
-from vemodels._support import arrays, footprint
+from vemodels._support import footprint
 from vemodels.errors import InputError, check_count, check_positive
 from vemodels.planners.lookahead.settings import check_hold
 from vemodels.records.spaces import Spaces
@@ -136,23 +135,6 @@ def q_values(params: hk.Params, observations: jax.Array) -> jax.Array:
 def q_in_numpy(params: Any, observations: np.ndarray) -> np.ndarray:
     hidden, output = params["hidden"], params["output"]
     return np.tanh(observations @ hidden["w"] + hidden["b"]) @ output["w"] + output["b"]
-
-
-class GreedyPolicy:
-    """The action that a Q-network values most, in NumPy. Actions count from 0."""
-
-    def __init__(self, params: hk.Params) -> None:
-        self.params = jax.tree.map(np.array, params)
-
-    def q_values(self, observations: ArrayLike) -> np.ndarray:
-        """Q(s, ·): [..., D] → [..., A]."""
-        shape = *np.shape(observations)[:-1], len(self.params["hidden"]["w"])
-        inputs = arrays.finite("observations", observations, shape, np.float32)
-        return q_in_numpy(self.params, inputs)
-
-    def __call__(self, observations: ArrayLike) -> np.ndarray:
-        """[..., D] → [...]."""
-        return self.q_values(observations).argmax(-1)
 
 
 def double_q_target(

@@ -1,16 +1,15 @@
 """What a DQN run returns, and the checks that keep a broken run from becoming a score."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import numpy as np
 
 from vemodels.errors import DivergedError, InputError
-from vemodels.interfaces import Policy
-from vemodels.planners.dqn.policy import QPolicy
-from vemodels.planners.dqn.q_learning import NEVER, DQNSettings, GreedyPolicy, LearnerState
+from vemodels.interfaces import Policy, World
+from vemodels.planners.dqn.policy import GreedyPolicy, QPolicy
+from vemodels.planners.dqn.q_learning import NEVER, DQNSettings, LearnerState, q_in_numpy
 from vemodels.records.spaces import Spaces
+from vemodels.training.loop import is_finite
 
 SCORED_EPISODES = 100
 _CURVE_POINTS = 25
@@ -37,9 +36,8 @@ class DQNResult:
     @property
     def agent(self) -> Policy:
         """The greedy policy, for `evaluate`, `collect` and `save`."""
-        params = self.policy.params
-        spaces = Spaces(len(params["hidden"]["w"]), len(params["output"]["b"]), vectors=True)
-        return QPolicy(spaces=self.spaces or spaces, params=params, hold=self.hold)
+        greedy, spaces = self.policy, self.spaces or self.policy.spaces
+        return QPolicy(spaces=spaces, params=greedy.params, hold=self.hold, encoder=greedy.encoder)
 
     @property
     def value(self) -> float:
@@ -61,12 +59,8 @@ def _diverged(what: str, settings: DQNSettings) -> DivergedError:
     )
 
 
-def _is_finite(tree: Any) -> bool:
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
-
-
 def _check_replay(state: LearnerState) -> None:
-    if not _is_finite(state.replay):
+    if not is_finite(state.replay):
         raise DivergedError(
             "DQN was given a NaN or infinite reward or observation. Check the environment; "
             "with a model, refit it with a lower learning_rate."
@@ -75,7 +69,7 @@ def _check_replay(state: LearnerState) -> None:
 
 def check_finite(state: LearnerState, settings: DQNSettings) -> None:
     """Stop a run whose weights are no longer numbers, and say which side was at fault."""
-    if not _is_finite(state.params):
+    if not is_finite(state.params):
         _check_replay(state)
         raise _diverged("its weights are NaN or infinite", settings)
 
@@ -85,14 +79,15 @@ def finish(
     state: LearnerState,
     settings: DQNSettings,
     discount: float,
+    world: World | None,
 ) -> DQNResult:
     """The result of a run from each decision's true reward, end and length, [3, T, C]."""
     rewards, ended, lengths = scores
     _check_replay(state)
-    policy = GreedyPolicy(state.params)
+    policy = GreedyPolicy(state.params, world)
     # Adam and tanh can keep a diverged network finite, so compare with the largest true value.
     bound = max(1.0, np.abs(state.replay.rewards).max()) / (1 - discount)
-    values = policy.q_values(state.replay.observations[: settings.round_steps])
+    values = q_in_numpy(policy.params, state.replay.observations[: settings.round_steps])
     largest = np.abs(values[values != NEVER]).max()
     if not largest < 100 * bound:
         raise _diverged(f"it has a value of {largest:.3g}, where {bound:.3g} is the most", settings)

@@ -6,29 +6,35 @@ the return; truncation bootstraps.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import gymnasium
-import jax
+import numpy as np
 from gymnasium.vector import VectorEnv
 
+from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels.environments.gym.stepping import HostStepper
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_discount, check_type
-from vemodels.planners.dqn.arenas import Real
-from vemodels.planners.dqn.compiled import Model, train_compiled, unlogged_actions
+from vemodels.planners.dqn.arenas import Imagined, Real, unlogged_actions, worlds_of
+from vemodels.planners.dqn.compiled import train_compiled
 from vemodels.planners.dqn.on_host import train_on_host
 from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
-from vemodels.planners.dqn.result import DQNResult
+from vemodels.planners.dqn.result import DQNResult, learning_curve
+from vemodels.planners.planned import Planned
+from vemodels.planners.worlds import as_world, with_logged_states
 
 _FAST = DQNSettings()
+_STARTS = 10_000  # The logged states of a run in a model. One number gives every log one shape.
 
 
 def double_dqn(
     env: Dynamics | gymnasium.Env | VectorEnv,
-    model: Model | None = None,
+    model: Any = None,
     *,
     seed: int = 0,
     settings: DQNSettings = _FAST,
@@ -43,7 +49,9 @@ def double_dqn(
         env: `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly compiled.
             Any other with Box observations and Discrete actions is stepped on the host, and
             may be a vector environment.
-        model: None learns from the task itself.
+        model: a fitted model or a `World`, or None to learn from the task itself. If it has an
+            encoder, the Q-network sees its states. If it has a `predictor`, a pure function from
+            states and actions to mean next states and rewards, that is used in place of `step`.
         seed: of the random draws.
         settings: the budget and rates.
         discount: by default the model's, or else the environment's.
@@ -59,7 +67,7 @@ def double_dqn(
 
 def double_dqn_seeds(
     env: Dynamics | gymnasium.Env | VectorEnv,
-    models: Sequence[Model | None] | None = None,
+    models: Sequence[Any] | None = None,
     *,
     seeds: Sequence[int],
     settings: DQNSettings = _FAST,
@@ -86,34 +94,68 @@ def double_dqn_seeds(
             f"Give at least one seed and a model for each, not {len(seeds)} and {len(models)}."
         )
     task = Task.of(env)
-    if discount is None:
-        discount = getattr(models[0], "discount", task.discount)
-    discount = check_discount(discount)
     check_discrete(task.spaces)
     if not task.spaces.vectors:
         raise InputError(
             f"DQN needs Box observations and Discrete actions, not "
             f"{task.spaces}. Wrap the environment, or choose another planner."
         )
-    with jax.enable_x64(False):
+    worlds = worlds_of(models, task.spaces)
+    if discount is None:
+        first = models[0] if "predictor" in dir(models[0]) else worlds[0]
+        discount = getattr(first, "discount", task.discount)
+    discount = check_discount(discount)
+    with compiling.float32():
         if task.dynamics:
             arena, unlogged = Real(task.dynamics), unlogged_actions(models)
             return train_compiled(
-                arena, models, seeds, settings, discount, progress, unlogged=unlogged
+                arena, worlds, seeds, settings, discount, progress, None, unlogged
             )
         total = len(seeds) * settings.rounds * settings.round_steps
         return [
             train_on_host(
                 HostStepper(task.env, flat=True),
-                model,
+                worlds[index],
+                unlogged_actions([models[index]]),
                 seed,
                 settings,
                 discount,
                 partial(_report_share, progress, index * total // len(seeds), total),
             )
-            for index, (seed, model) in enumerate(zip(seeds, models, strict=True))
+            for index, seed in enumerate(seeds)
         ]
 
 
 def _report_share(progress: Progress, earlier: int, total: int, done: int, _: int) -> None:
     progress(earlier + done, total)
+
+
+def dqn(
+    model: Any,
+    *,
+    task: Task | None,
+    discount: float,
+    earlier: Any,
+    settings: DQNSettings,
+    seed: int,
+    progress: Progress,
+) -> Planned:
+    """The planner `dqn`. It scores itself in the task, or given none acts in the model alone."""
+    if task is not None:
+        stepped = task.dynamics or task.env
+        result = double_dqn(
+            stepped, model, seed=seed, settings=settings, discount=discount, progress=progress
+        )
+        return Planned(result.agent, result.value, learning_curve(result, settings.steps))
+    world, coverage = with_logged_states(as_world(model), None, seed)
+    check_discrete(world.spaces)
+    arena = Imagined(
+        world, np.resize(coverage.states, (_STARTS, coverage.states.shape[1])), discount
+    )
+    with compiling.float32():
+        start, unlogged = earlier and earlier.agent.params, unlogged_actions([model])
+        (result,) = train_compiled(
+            arena, [None], [seed], settings, discount, progress, start, unlogged
+        )
+    encoder = world if world.has("encode") else None
+    return Planned(replace(result.agent, spaces=world.spaces, encoder=encoder))

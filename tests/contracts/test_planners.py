@@ -13,7 +13,7 @@ from vemodels.environments.catalog import open_task
 from vemodels.experiments import learn
 from vemodels.experiments.stages import neural, parts
 from vemodels.planners import FVISettings, fvi
-from vemodels.planners.dqn.q_learning import GreedyPolicy
+from vemodels.planners.dqn.policy import GreedyPolicy
 
 # Smaller budgets, for speed. A planner that is not here runs with its defaults.
 KEYS = {"dqn": ",width=8,steps=8192,learning_rate=0.01,target_every=256,epsilon=0.5"}

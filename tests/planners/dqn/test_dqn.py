@@ -9,13 +9,15 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from jax.tree_util import Partial
 
+from vemodels import Prediction, Spaces, Transitions, World, load, register_format, save
 from vemodels.environments import as_task
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.errors import DivergedError, InputError
-from vemodels.planners.dqn.holding import Decisions, as_told
-from vemodels.planners.dqn.q_learning import Batch, DQNSettings, GreedyPolicy, Learner
+from vemodels.planners.dqn.holding import Decisions, as_batch
+from vemodels.planners.dqn.policy import GreedyPolicy
+from vemodels.planners.dqn.q_learning import Batch, DQNSettings, Learner
 from vemodels.planners.dqn.result import DQNResult
-from vemodels.planners.dqn.training import double_dqn, double_dqn_seeds
+from vemodels.planners.dqn.training import double_dqn, double_dqn_seeds, dqn
 
 QUICK = DQNSettings(
     width=8,
@@ -205,7 +207,7 @@ def test_a_decision_can_count_as_one_step_with_its_mean_reward():
     paid = np.array([[[1.0, 2, 3], [3, 0, 0]]])
     seen, taken = np.zeros((1, 2, 1)), np.zeros((1, 2), int)
     decisions = Decisions(seen, taken, seen, paid, np.array([[3, 1]]), taken > [1, -1], taken)
-    batch = as_told(decisions, None, 0.5, as_one_step=True)
+    batch = as_batch(decisions, None, None, 0.5, as_one_step=True)
     np.testing.assert_allclose([batch.rewards, batch.discounts], [[2, 1], [0.5, 0]])
 
 
@@ -219,3 +221,70 @@ def test_the_agent_holds_its_action_as_it_did_in_training():
     assert [player([seen]) for seen in (1, -1, -1, 1, 1)] == [1, 1, 0, 0, 1]
     player.reset()
     assert player([-1]) == 0
+
+
+class Changing:
+    """Its predictor reads the object itself, so the rewards become constants of compiled code."""
+
+    rewards = (4.0, 0.0)
+
+    def predict(self, states, actions):
+        return states, jnp.array(self.rewards)[actions]
+
+    @property
+    def predictor(self):
+        return Partial(self.predict)
+
+
+def test_a_predictor_that_changes_is_read_again():
+    model = Changing()
+    assert double_dqn(FORK, model, settings=QUICK).policy([1]) == 0
+    model.rewards = 0.0, 1.0
+    assert double_dqn(FORK, model, settings=QUICK).policy([1]) == 1
+
+
+@register_format("a corridor with an encoder")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncodedCorridor(World):
+    """Its state is a dict. Unlike the task, it says that the second action pays."""
+
+    pay: np.ndarray
+
+    def encode(self, observations):
+        return {"place": jax.nn.one_hot(observations[:, 0].astype(int), 3)}
+
+    def step(self, key, states, actions):
+        last = states["place"][:, 1]
+        after = {"place": jnp.roll(states["place"], 1, 1)}
+        return Prediction(after, self.pay * last * actions, 1 - last)
+
+
+@pytest.mark.parametrize("where", ["compiled", "host", "model"])
+def test_a_world_with_its_own_encoder_gives_a_policy_on_observations(where, tmp_path):
+    world = EncodedCorridor(spaces=Spaces(1, 2, vectors=True), discount=0.5, pay=np.float32(3))
+    if where == "model":
+        places = np.array([[0.0], [1], [0], [1]])
+        log = Transitions(places, [0, 0, 1, 1], [0] * 4, places + 1, num_actions=2, discount=0.5)
+        given = {"task": None, "earlier": None, "seed": 0, "progress": lambda *_: None}
+        agent = dqn(world.covering(log), discount=0.5, settings=QUICK, **given).agent
+        greedy = GreedyPolicy(agent.params, agent.encoder)
+    else:
+        task = replace(
+            FORK,
+            reset=lambda key: jnp.zeros(1),
+            step=lambda key, place, action: (place + 1, 0.0, place[0] >= 1),
+            step_limit=9,
+            discount=0.9,
+        )
+        result = double_dqn(task if where == "compiled" else Corridor(), world, settings=QUICK)
+        agent, greedy = result.agent, result.policy
+    np.testing.assert_allclose(greedy.q_values([[0], [1]]), [[1.5, 1.5], [0, 3]], atol=0.05)
+    save(agent, tmp_path / "policy.npz")
+    assert load(tmp_path / "policy.npz").player()([1]) == 1
+
+
+def test_a_world_of_another_task_or_no_model_at_all_is_refused():
+    with pytest.raises(InputError, match="The model is for"):
+        double_dqn(FORK, EncodedCorridor(spaces=Spaces(4, 2, vectors=True), pay=1.0))
+    with pytest.raises(InputError, match="a fitted model, a World"):
+        double_dqn(FORK, "model")

@@ -82,7 +82,6 @@ def fit(
     )
     world = NeuralWorld(
         spaces=data.spaces,
-        discount=data.discount,
         params=start.network.rescaled(start.params, start.units, units) if start else {},
         units=units,
         outcomes=outcomes,
@@ -90,7 +89,8 @@ def fit(
         network=network_of(model, data.spaces, loss),
         frame=frame,
     )
-    trainer = Trainer(as_argument(loss), world, float(model.reward_weight), kind_of(loss))
+    discounted = replace(world, discount=data.discount)
+    trainer = Trainer(as_argument(loss), discounted, float(model.reward_weight), kind_of(loss))
     seen = data if trainer.kind.real_units else framed
     params, final, history = _train_dynamics(model, trainer, seen, seed, progress)
     seconds = time.perf_counter() - began
