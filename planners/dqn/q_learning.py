@@ -132,7 +132,7 @@ def q_values(params: hk.Params, observations: jax.Array) -> jax.Array:
     return _NETWORK.apply(params, None, observations, params["output"]["w"].shape)
 
 
-def q_in_numpy(params: Any, observations: np.ndarray) -> np.ndarray:
+def q_in_numpy(params: Any, observations: Any) -> np.ndarray:
     hidden, output = params["hidden"], params["output"]
     return np.tanh(observations @ hidden["w"] + hidden["b"]) @ output["w"] + output["b"]
 

@@ -6,7 +6,6 @@ the return; truncation bootstraps.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +22,7 @@ from vemodels.errors import InputError, check_discount, check_type
 from vemodels.planners.dqn.arenas import Imagined, Real, unlogged_actions, worlds_of
 from vemodels.planners.dqn.compiled import train_compiled
 from vemodels.planners.dqn.on_host import train_on_host
+from vemodels.planners.dqn.policy import QPolicy
 from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
 from vemodels.planners.dqn.result import DQNResult, learning_curve
 from vemodels.planners.planned import Planned
@@ -157,5 +157,5 @@ def dqn(
         (result,) = train_compiled(
             arena, [None], [seed], settings, discount, progress, start, unlogged
         )
-    encoder = world if world.has("encode") else None
-    return Planned(replace(result.agent, spaces=world.spaces, encoder=encoder))
+    encoder, params = world if world.has("encode") else None, result.policy.params
+    return Planned(QPolicy(spaces=world.spaces, params=params, hold=settings.hold, encoder=encoder))
