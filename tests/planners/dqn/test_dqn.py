@@ -280,7 +280,7 @@ def test_a_world_with_its_own_encoder_gives_a_policy_on_observations(where, tmp_
         agent, greedy = result.agent, result.policy
     np.testing.assert_allclose(greedy.q_values([[0], [1]]), [[1.5, 1.5], [0, 3]], atol=0.05)
     save(agent, tmp_path / "policy.npz")
-    assert load(tmp_path / "policy.npz").player()([1]) == 1
+    assert load(tmp_path / "policy.npz").player()([1]) == 1 + agent.spaces.first_action
 
 
 def test_a_world_of_another_task_or_no_model_at_all_is_refused():
