@@ -8,7 +8,7 @@ from vemodels.experiments.experiment import Experiment
 
 # Name: (record, what it does). Records load on demand, to keep the command line quick.
 EXPERIMENTS = {
-    "solve": ("solve.settings:Solve", "Sizes and exact values of the fully observed task."),
+    "solve": ("solve:Solve", "Sizes and exact values of the fully observed task."),
     "run": (
         "run.settings:Run",
         "Collect, fit a small model by each loss, plan in it, and evaluate.",

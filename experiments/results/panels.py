@@ -1,11 +1,12 @@
 """What the panels of every command are made of: means over seeds, their bands, and references."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 from numpy.typing import ArrayLike
 
@@ -33,6 +34,27 @@ class Panel(NamedTuple):
 def require(found: object, what: str) -> None:
     if not found:
         raise InputError(f"These rows hold no {what}, so there is nothing to draw.")
+
+
+def arrange(
+    results: Results,
+    draw: Callable[[Axes, Results, pd.DataFrame], None],
+    slices: Iterable[tuple[Mapping[str, Any], pd.DataFrame]],
+    title: str,
+    *,
+    columns: int = 3,
+    sharey: bool = False,
+) -> Figure:
+    """A whole figure, with a panel of one kind for each of the slices that `groups` gives."""
+    figure, shown = style.grid(list(slices), columns=columns, sharey=sharey)
+    for axes, rows in shown:
+        draw(axes, results, rows)
+    return style.finish(figure, title)
+
+
+def loss_looks(results: Results) -> dict[Any, dict[str, Any]]:
+    """Each loss looks the same in every panel, whichever others it is drawn with."""
+    return style.looks(list(results.table["loss"].unique()))
 
 
 def with_detail(results: Results, rows: pd.DataFrame, name: str) -> pd.DataFrame:

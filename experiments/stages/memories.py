@@ -64,7 +64,7 @@ def on_raw_observations(policy: Any, recall: Recall | None) -> Any:
 def with_its_memory(model: Any, recall: Recall | None) -> Any:
     if recall is None or model is None:
         return model
-    from vemodels.memories.model import ModelWithMemory
+    from vemodels.memories.recall import ModelWithMemory
 
     return ModelWithMemory(recall, model)
 

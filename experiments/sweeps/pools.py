@@ -1,4 +1,4 @@
-"""Places where cells run. A lane is one worker, which takes one cell at a time."""
+"""Places where cells run, and how cells are dealt to them. A lane is one worker."""
 
 from __future__ import annotations
 
@@ -6,24 +6,25 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections import deque
+from collections.abc import Hashable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from itertools import pairwise
 from pathlib import Path
+from time import sleep
 from typing import Protocol
 from unittest.mock import patch
 
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
 from vemodels.experiments.experiment import Experiment
-from vemodels.experiments.sweeps.cell import (
-    Failed,
-    Finished,
-    run_cell,
-    worker_variables,
-)
+from vemodels.experiments.sweeps.cell import Failed, Finished, run_cell, worker_variables
 from vemodels.experiments.sweeps.inputs import package_versions
+from vemodels.experiments.sweeps.store import CellStore
 
 MAX_WORKERS = 256
+_POLL_SECONDS = 1.0  # How soon a worker that joins a cluster gets work.
 
 
 class Pool(Protocol):
@@ -115,3 +116,50 @@ def _end_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
+
+
+def dispatch(
+    cells: list[Experiment], pool: Pool, store: CellStore | None
+) -> Iterator[tuple[Experiment, Finished | Failed]]:
+    """Run the cells, and yield each as it ends. Those that share work meet the same caches."""
+    waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
+    claimed: dict[str, deque[Experiment]] = {}
+    running: dict[Future[Finished | Failed], tuple[str, Experiment]] = {}
+    keep = bool(store and store.keeps)
+    while waiting or running or any(claimed.values()):
+        lanes = pool.lanes()
+        for gone in [lane for lane in claimed if lane not in lanes]:
+            if orphans := claimed.pop(gone):
+                waiting.appendleft(orphans)
+        busy = {lane for lane, _ in running.values()}
+        for lane in lanes:
+            if lane not in busy and (claimed.get(lane) or waiting):
+                claimed[lane] = claimed.get(lane) or waiting.popleft()
+                cell = claimed[lane].popleft()
+                checkpoint = store.checkpoint(cell) if store else None
+                running[pool.submit(lane, cell, checkpoint, keep)] = lane, cell
+        if not running:
+            sleep(_POLL_SECONDS)
+        for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+            yield running.pop(future)[1], _outcome(future)
+
+
+def _groups(cells: list[Experiment], lanes: int) -> Iterator[deque[Experiment]]:
+    groups: dict[Hashable, list[Experiment]] = {}
+    for cell in cells:
+        groups.setdefault(cell.shared_work(), []).append(cell)
+    # Repeating a group's shared work is better than leaving a worker idle throughout.
+    pieces = max(lanes // len(groups), 1)
+    for group in groups.values():
+        for first, last in pairwise(len(group) * piece // pieces for piece in range(pieces + 1)):
+            if first < last:
+                yield deque(group[first:last])
+
+
+def _outcome(future: Future[Finished | Failed]) -> Finished | Failed:
+    try:
+        return future.result()
+    except BrokenProcessPool:
+        return Failed("Its worker process died, perhaps for lack of memory.")
+    except Exception as error:
+        return Failed(f"Its worker failed: {type(error).__name__}: {error}")

@@ -15,10 +15,9 @@ from vemodels.experiments.experiment import Experiment
 from vemodels.experiments.results.folder import Failure, Results, check_folder
 from vemodels.experiments.sweeps import sharing
 from vemodels.experiments.sweeps.cell import Failed, Finished
-from vemodels.experiments.sweeps.dispatch import dispatch
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.experiments.sweeps.inputs import check_unchanged, inputs_of
-from vemodels.experiments.sweeps.pools import Pool, open_pool
+from vemodels.experiments.sweeps.pools import Pool, dispatch, open_pool
 from vemodels.experiments.sweeps.store import open_store
 
 

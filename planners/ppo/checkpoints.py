@@ -53,12 +53,12 @@ def write(
         archive.write(file, _KIND, FORMAT_VERSION, contents)
 
 
-def shares_layer(path: Path) -> bool:
+def shares_layer(checkpoint: archive.Contents) -> bool:
     """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
-    return (_BEFORE_VERSION_3 | _open(path).header["run"])["shares_layer"]
+    return (_BEFORE_VERSION_3 | checkpoint.header["run"])["shares_layer"]
 
 
-def with_first_time_limit(path: Path, task: Task) -> Task:
+def with_first_time_limit(checkpoint: archive.Contents, task: Task) -> Task:
     """The task as the run has stepped it so far.
 
     Version 0.1 cut a table that sets no time limit after 1,000 steps, where later ones cut it
@@ -66,18 +66,17 @@ def with_first_time_limit(path: Path, task: Task) -> Task:
     """
     if task.dynamics or task.mdp is None or time_limit(task.env):
         return task
-    stored = _open(path).arrays
-    actions = stored.get("episodes.actions", stored.get("episodes.2"))
+    actions = checkpoint.arrays.get("episodes.actions", checkpoint.arrays.get("episodes.2"))
     if actions is None or actions.shape[2:] != (_FIRST_TIME_LIMIT,):
         return task
     return replace(task, env=TimeLimit(task.env, _FIRST_TIME_LIMIT))
 
 
-def read(
-    path: Path, settings: dict[str, Any], task: dict[str, Any], like: Run
+def restore(
+    path: Path, checkpoint: archive.Contents, settings: dict[str, Any], task: dict, like: Run
 ) -> tuple[Run, History]:
     """The run, which has the structure of `like`, and what its updates reported."""
-    header, stored = _open(path)
+    header, stored = checkpoint
     sums = stored.pop("sums")
     losses = stored.pop("losses", np.full((*sums.shape[:2], len(LOSSES)), np.nan, sums.dtype))
     stored = _from_first_version(stored) if header["version"] == 1 else stored
@@ -108,7 +107,7 @@ def read(
     return jax.tree.unflatten(structure, ordered), History(list(sums), list(losses))
 
 
-def _open(path: Path) -> archive.Contents:
+def read(path: Path) -> archive.Contents:
     try:
         contents = archive.read(path, f"a {_KIND}", {_KIND: FORMAT_VERSION}.get)
     except InputError as error:

@@ -123,7 +123,7 @@ def recurrent_ppo_seeds(
     discount = given.discount
     if path and not path.parent.is_dir():
         raise InputError(f"The checkpoint's folder {path.parent} does not exist. Make it first.")
-    resumed = path if path and path.exists() else None
+    resumed = checkpoints.read(path) if path and path.exists() else None
     given = checkpoints.with_first_time_limit(resumed, given) if resumed else given
 
     with compiling.float32():
@@ -140,8 +140,8 @@ def recurrent_ppo_seeds(
         whose |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
         whose["shares_layer"] = shares_layer
         probe = task.probe() if path else {}
-        if resumed:
-            runs, history = checkpoints.read(resumed, whose, probe, runs)
+        if path and resumed:
+            runs, history = checkpoints.restore(path, resumed, whose, probe, runs)
         saved_at = time.monotonic()
         for update in range(len(history.sums), settings.updates):
             draws = stack([_draw(learner, settings, seed, update) for seed in seeds])

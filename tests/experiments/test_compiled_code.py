@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from vemodels.experiments.cli import compiled_code
+from vemodels.experiments.cli import main
 
 LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
 
@@ -30,16 +30,16 @@ def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_harmless(cli, monk
 
 def test_the_cache_is_bounded_and_needs_no_home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    monkeypatch.setattr(compiled_code, "MAX_BYTES", 25)
-    compiled_code.keep_compiled_code()
+    monkeypatch.setattr(main, "MAX_CACHE_BYTES", 25)
+    main.keep_compiled_code()
     folder = Path(os.environ.pop("JAX_COMPILATION_CACHE_DIR"))
     for age in range(4):
         (folder / str(age)).write_bytes(bytes(10))
         os.utime(folder / str(age), (0, 1000 - age))
-    compiled_code.keep_compiled_code()
+    main.keep_compiled_code()
     assert sorted(path.name for path in folder.iterdir()) == ["0", "1"]
 
     os.environ.clear()
     os.environ["XDG_CACHE_HOME"] = str(folder / "0")  # A file, so nothing can be made in it.
-    compiled_code.keep_compiled_code()
+    main.keep_compiled_code()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

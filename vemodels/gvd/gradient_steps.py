@@ -70,36 +70,33 @@ def memory_steps(
     reward_scale: Array,
 ) -> Descent:
     """`count` steps down `loss`. Step i uses `discounts[i]`, of shape [N, O]."""
-    return _descend(
-        lambda logits, step: loss(logits, process, policy, discounts[step], reward_scale),
-        state,
-        count,
-        adam,
-    )
+
+    def discrepancy(logits: Array, step: Array) -> Array:
+        return loss(logits, process, policy, discounts[step], reward_scale)
+
+    return _descend(discrepancy, state, count, adam)
 
 
 @jax.jit
 def policy_steps(
-    state: Descent, count: int, adam: Adam, process: Process, memory: Array
+    adam: Adam, process: Process, memory: Array, state: Descent, count: int
 ) -> Descent:
     """`count` steps up the return, in the logits of a policy [Z, A]."""
-    return _descend(
-        lambda logits, _: -chains.start_value(process, jax.nn.softmax(logits), memory),
-        state,
-        count,
-        adam,
-    )
+
+    def loss(logits: Array, _: Array) -> Array:
+        return -chains.start_value(process, jax.nn.softmax(logits), memory)
+
+    return _descend(loss, state, count, adam)
 
 
 @jax.jit
-def joint_steps(state: Descent, count: int, adam: Adam, process: Process) -> Descent:
+def joint_steps(adam: Adam, process: Process, state: Descent, count: int) -> Descent:
     """`count` steps up the return, in the logits of a policy and a memory together."""
-    return _descend(
-        lambda logits, _: -chains.start_value(process, *map(jax.nn.softmax, logits)),
-        state,
-        count,
-        adam,
-    )
+
+    def loss(logits: tuple[Array, Array], _: Array) -> Array:
+        return -chains.start_value(process, *map(jax.nn.softmax, logits))
+
+    return _descend(loss, state, count, adam)
 
 
 @partial(jax.jit, static_argnames="loss")

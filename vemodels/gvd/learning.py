@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any, get_args
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
@@ -19,6 +22,7 @@ from vemodels.gvd.options import MemorySettings, Objective
 from vemodels.interfaces import Policy
 from vemodels.policies.table import TablePolicy
 from vemodels.records.pomdp import POMDP, Memory
+from vemodels.training.loop import is_finite
 
 MAX_LEARNING_PAIRS = 1_000
 """The most pairs (s, m) or (o, m). Learning takes thousands of solves of that size."""
@@ -26,6 +30,8 @@ MAX_LEARNING_PAIRS = 1_000
 _INITIAL_SCALE = 0.5
 _SOFTENING = 0.1
 _FAST = MemorySettings()
+_value = attrgetter("value")
+_softmax = partial(softmax, axis=-1)
 
 
 @dataclass(frozen=True)
@@ -190,30 +196,23 @@ class _Search:
             given = self.process, policy, discounts, self.reward_scale
             return gradient_steps.memory_steps(self.loss, state, count, adam, *given)
 
-        state = self.run(advance, logits, settings.memory_steps, "memory_learning_rate")
-        return np.asarray(state.logits)
+        return self.run(advance, logits, settings.memory_steps, "memory_learning_rate")
 
     def fit_policy(self, updates: np.ndarray) -> Agent:
         """The agent after ascending the return from a fresh policy, with a frozen memory."""
         settings = self.settings
         adam = Adam(settings.policy_learning_rate, settings.adam_beta2)
-
-        def advance(state: Descent, count: int) -> Descent:
-            return gradient_steps.policy_steps(state, count, adam, self.process, updates)
-
+        advance = partial(gradient_steps.policy_steps, adam, self.process, updates)
         logits = self.policy_logits(updates.shape[-1])
-        state = self.run(advance, logits, settings.policy_steps, "policy_learning_rate")
-        return self.scored(_softmax(np.asarray(state.logits)), updates)
+        logits = self.run(advance, logits, settings.policy_steps, "policy_learning_rate")
+        return self.scored(_softmax(logits), updates)
 
     def fit_both(self, policy: np.ndarray, memory: np.ndarray, steps: int) -> Agent:
         """The agent after ascending the return from these logits of a policy and a memory."""
         adam = Adam(self.settings.polish_learning_rate, self.settings.adam_beta2)
-
-        def advance(state: Descent, count: int) -> Descent:
-            return gradient_steps.joint_steps(state, count, adam, self.process)
-
-        state = self.run(advance, (policy, memory), steps, "polish_learning_rate")
-        return self.scored(*(_softmax(np.asarray(logits)) for logits in state.logits))
+        advance = partial(gradient_steps.joint_steps, adam, self.process)
+        logits = self.run(advance, (policy, memory), steps, "polish_learning_rate")
+        return self.scored(*map(_softmax, logits))
 
     def polish(self, agent: Agent) -> Agent:
         """Mixing in a uniform choice first gives a saturated softmax its gradient back."""
@@ -228,28 +227,15 @@ class _Search:
         return Agent(Memory(updates), policy, float(value))
 
     def run(
-        self,
-        advance: Callable[[Descent, int], Descent],
-        logits: Any,
-        steps: int,
-        rate_name: str,
-    ) -> Descent:
-        """Take Adam steps a chunk at a time, so that progress shows and Ctrl-C is heard."""
+        self, advance: Callable[[Descent, int], Descent], logits: Any, steps: int, rate_name: str
+    ) -> Any:
+        """The logits after Adam's steps. They go in chunks, to show progress and hear Ctrl-C."""
         state = gradient_steps.begin(logits)
         for taken in range(0, steps, CHUNK):
             count = min(CHUNK, steps - taken)
             state = advance(state, count)
-            if not all(np.isfinite(part).all() for part in jax.tree.leaves(state.logits)):
+            if not is_finite(state.logits):
                 raise DivergedError(f"Learning reached NaN or infinity. Lower {rate_name}.")
             self.done += count
             self.progress(self.done, self.total)
-        return state
-
-
-def _value(agent: Agent) -> float:
-    return agent.value
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return odds / odds.sum(-1, keepdims=True)
+        return jax.device_get(state.logits)

@@ -9,12 +9,11 @@ import numpy as np
 from vemodels._support.arrays import distinct
 from vemodels._support.seeds import stream
 from vemodels.markov import gains, significance, traces
-from vemodels.markov.few_values import as_labels
 from vemodels.markov.gains import Explained, Gain
 from vemodels.markov.ridge import FOLDS
 from vemodels.records.episodes import blocks, first_steps
 from vemodels.records.order import check_order
-from vemodels.records.transitions import Transitions, name_coordinates
+from vemodels.records.transitions import Labels, Transitions, name_coordinates
 
 LEVEL = 0.05
 LITTLE = 0.05
@@ -26,6 +25,8 @@ _DEPTHS = 1, 2, 4, 8, 16, 32
 _MOST_CELLS, _MOST_CELLS_BY_DEPTH = 2000, 100
 # The most steps behind a gain, and behind its profile by depth. The p-value takes them all.
 _MOST_STEPS = {"labels": (1_000_000, 200_000), "vectors": (25_000, 20_000)}
+_VISITS_EACH = 50
+_GLANCE = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,7 @@ def markov_test(
         from vemodels.memories.logs import contents  # Loads JAX.
 
         present = contents(data, memory, seed)[0]
-    if labelled := as_labels(data):
+    if labelled := _as_labels(data):
         data, present = labelled, np.unique(present, axis=0, return_inverse=True)[1]
     kind = "labels" if data.num_states else "vectors"
     p_value, compared, size = None, min(len(data), _MOST_STEPS[kind][0]), present.shape[-1]
@@ -224,3 +225,19 @@ class _Sample:
             if found[depth] >= 0.98:
                 break
         return found
+
+
+def _as_labels(data: Transitions) -> Transitions | None:
+    """The same steps with a label for each vector, if they take few values, as one-hot ones do."""
+    if data.num_states or data.bounds:
+        return None
+    if len(np.unique(data.states[:_GLANCE], axis=0)) * _VISITS_EACH > min(len(data), 10 * _GLANCE):
+        return None
+    values, found = np.unique(
+        np.vstack([data.states, data.next_states]), axis=0, return_inverse=True
+    )
+    if len(values) * _VISITS_EACH > len(data):
+        return None
+    names = tuple(f"[{' '.join(f'{number:g}' for number in row)}]" for row in values.tolist())
+    labels = Labels(names, tuple(map(str, range(data.num_actions))))
+    return data.with_states(*found.reshape(2, -1), num_states=len(values), labels=labels)

@@ -1,9 +1,9 @@
-"""The link between raw observations and the states of a remembered log or task."""
+"""A memory as it was used on a log or task, and the policies and models that are kept with it."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import numpy as np
 
 from vemodels._support import arrays
 from vemodels.errors import InputError, check_type
-from vemodels.interfaces import Policy
+from vemodels.interfaces import Policy, static
 from vemodels.memories.kinds import (
     CandidateMemory,
     Frames,
@@ -20,12 +20,16 @@ from vemodels.memories.kinds import (
     Nothing,
     as_candidate,
 )
-from vemodels.records.pomdp import Memory
+from vemodels.policies.labels import LabelledPlayer, task_indices
+from vemodels.policies.player import Player
+from vemodels.policies.table import TablePolicy
+from vemodels.records.mdp import MDP
+from vemodels.records.pomdp import POMDP, Memory
 from vemodels.records.spaces import Spaces
 from vemodels.records.suitability import with_actions_of
 from vemodels.records.transitions import Labels
 from vemodels.storage import saving
-from vemodels.storage.archive import Contents
+from vemodels.storage.archive import Contents, Format
 
 _STORED = {"none": Nothing, "last-action": LastAction, "frames": Frames, "machine": Machine}
 
@@ -57,8 +61,6 @@ class Recall:
         Returns:
             A `Policy` that keeps the memory itself, and that `save` stores with it.
         """
-        from vemodels.memories.policy import PolicyWithMemory
-
         check_type("policy", policy, Policy, "a Policy, such as a plan's agent")
         if policy.spaces.vectors != self.spaces.vectors:
             raise InputError(f"The policy is for {policy.spaces}, not for {self.spaces}.")
@@ -85,26 +87,105 @@ class Recall:
             )
 
 
-def pack(recall: Recall, inner: Any) -> Contents:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PolicyWithMemory(Policy):
+    """The carry is whether the episode has begun, what is kept, and the inner policy's carry.
+
+    Attributes:
+        inner: acts on the remembered states.
+        observations: in a task, the log's index for each of its observations, or −1.
+        actions: likewise, the task's index for each of the log's actions.
+    """
+
+    inner: Policy
+    recall: Recall = static()
+    observations: np.ndarray | None = None
+    actions: np.ndarray | None = None
+
+    def init(self) -> Any:
+        spaces = self.recall.spaces
+        blank = jnp.zeros(spaces.observations) if spaces.vectors else jnp.int32(0)
+        return jnp.bool_(False), self.recall.memory.first(spaces, blank), self.inner.init()
+
+    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+        (has_begun, kept, inner), (memory, spaces) = carry, (self.recall.memory, self.recall.spaces)
+        for_action, for_memory = jax.random.split(key)
+        if self.observations is not None:
+            observation = jnp.asarray(self.observations)[observation]
+        kept = jnp.where(has_begun, kept, memory.first(spaces, observation))
+        state = self.recall.state(observation, kept)
+        inner, action = self.inner.act(inner, state, for_action)
+        if spaces.bounds:
+            action = jnp.clip(action, *np.transpose(spaces.bounds))
+        elif not spaces.vectors:  # As a table does where it has no action.
+            action = jnp.where(state < 0, jax.random.randint(key, (), 0, spaces.actions), action)
+        after = memory.next(spaces, kept, observation, action, for_memory)
+        if not spaces.vectors:
+            after = jnp.where(observation < 0, kept, after)
+        if self.actions is not None:
+            action = jnp.asarray(self.actions)[action]
+        return (jnp.bool_(True), after, inner), action
+
+    def player(self, seed: int = 0) -> Player:
+        labels, known = self.recall.labels, self.recall.known
+        if known is None or self.actions is not None:
+            return Player(self, seed)
+        acted_on = set(known[:, 0].tolist())
+        return LabelledPlayer(self, seed, labels, lambda index, _: index in acted_on)
+
+    def suited_to(self, spaces: Spaces) -> Self:
+        """Labels that are whole numbers are the task's indices, in whatever order they came."""
+        if self.recall.labels is None:
+            return super().suited_to(spaces)
+        states, actions = task_indices(self.recall.labels, self.recall.spaces, spaces)
+        own = np.full(spaces.observations, -1)
+        own[states] = range(len(states))
+        return replace(self, spaces=spaces, observations=own, actions=np.array(actions))
+
+    def exact_value(self, task: MDP | POMDP) -> float | None:
+        """A table with a machine has one."""
+        machine, inner, own = self.recall.memory, self.inner, self.recall.spaces
+        if not (isinstance(machine, Machine) and isinstance(inner, TablePolicy)):
+            return None
+        if inner.updates is not None:
+            return None
+        pairs = np.indices((own.observations, machine.memory.num_states)).reshape(2, -1)
+        states = np.asarray(jax.lax.map(lambda pair: self.recall.state(*pair), tuple(pairs)))
+        table = TablePolicy.of(
+            inner.probabilities[states] * (states >= 0)[:, None],
+            own.actions,
+            memory=machine.memory,
+            labels=self.recall.labels,
+        )
+        return table.suited_to(self.spaces).exact_value(task)
+
+
+class ModelWithMemory(NamedTuple):
+    """What `fit --memory` saves. Plan in `model`, then `recall.attach` the policy."""
+
+    recall: Recall
+    model: Any
+
+
+def _pack(recall: Recall, inner: Any) -> Contents:
     """`inner` is the policy or model of the remembered states."""
     recall.check_storable()
     memory: Any = recall.memory
     name = next(name for name, kind in _STORED.items() if type(memory) is kind)
-    kind, version, held = saving.pack(inner)
+    held = saving.nest(inner, "inner")
     header = {
         "memory": name,
         "keys": {} if name == "machine" else asdict(memory),
         "spaces": recall.spaces._asdict(),
         "labels": recall.labels,
-        "inner": {"kind": kind, "version": version, "header": held.header},
     }
     updates = memory.memory.updates if name == "machine" else None
-    return Contents(header, {"updates": updates, "known": recall.known, "inner": held.arrays})
+    return Contents(header | held.header, {"updates": updates, "known": recall.known} | held.arrays)
 
 
-def unpack(contents: Contents) -> tuple[Recall, Any]:
+def _unpack(contents: Contents) -> tuple[Recall, Any]:
     header, stored = contents
-    spaces, held = Spaces(**header["spaces"]), header["inner"]
+    spaces = Spaces(**header["spaces"])
     if header["memory"] == "machine":
         memory = as_candidate(Memory(stored["updates"]), spaces)
     else:
@@ -112,6 +193,18 @@ def unpack(contents: Contents) -> tuple[Recall, Any]:
     known = stored.get("known")
     if known is not None:
         known = arrays.indices("known", known, (None, 1 + len(memory.sizes(spaces))), 2**31 - 1)
-    inner = {name[6:]: array for name, array in stored.items() if name.startswith("inner.")}
     recall = Recall(memory, spaces, header["labels"] and Labels(*header["labels"]), known)
-    return recall, saving.unpack(held["kind"], held["version"], Contents(held["header"], inner))
+    return recall, saving.unnest(contents, "inner")
+
+
+def _unpack_policy(contents: Contents) -> Policy:
+    recall, inner = _unpack(contents)
+    if not isinstance(inner, Policy):
+        raise InputError("It holds no policy")
+    return recall.attach(inner)
+
+
+POLICY_FORMAT = Format(PolicyWithMemory, 1, lambda it: _pack(it.recall, it.inner), _unpack_policy)
+MODEL_FORMAT = Format(
+    ModelWithMemory, 1, lambda both: _pack(*both), lambda stored: ModelWithMemory(*_unpack(stored))
+)

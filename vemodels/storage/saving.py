@@ -20,9 +20,9 @@ KINDS = {
     "lookahead policy": "planners.lookahead.policy",
     "region policy": "planners.improvement.policy",
     "belief policy": "planners.tabular.belief_policy",
-    "policy with a memory": "memories.policy",
-    "model with a memory": "memories.model",
-    "recurrent policy": "planners.ppo.policy",
+    "policy with a memory": "memories.recall:POLICY_FORMAT",
+    "model with a memory": "memories.recall:MODEL_FORMAT",
+    "recurrent policy": "planners.ppo.result",
 }
 # The formats of users' own models, whose kinds begin with this.
 USERS = "user's "

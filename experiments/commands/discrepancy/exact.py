@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import is_zipfile
 
 import numpy as np
@@ -16,22 +16,17 @@ from vemodels.gvd.closed_loop import ClosedLoop, draw_discounts, random_policy
 from vemodels.gvd.options import Norm
 from vemodels.records.pomdp import POMDP
 
-_Cell = TypeVar("_Cell", bound=Discrepancy)
 _ROUNDING = 1e-11  # As a share of the largest value that the cumulant can have.
 
 
-def resolve(cell: _Cell) -> _Cell:
-    pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards)
+def check(cell: Discrepancy) -> None:
     _norm(cell)
-    _discounts(cell, pomdp)
-    ClosedLoop(pomdp, _policy(cell, pomdp), occupancy_discount=cell.occupancy_discount)
-    return cell
+    _discounts(cell, _closed_loop(cell).pomdp)
 
 
 def measure(cell: Discrepancy) -> Outcome:
-    pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards)
-    loop = ClosedLoop(pomdp, _policy(cell, pomdp), occupancy_discount=cell.occupancy_discount)
-    varied, norm = _discounts(cell, pomdp), _norm(cell)
+    loop, norm = _closed_loop(cell), _norm(cell)
+    pomdp, varied = loop.pomdp, _discounts(cell, loop.pomdp)
     largest = {"reward": np.abs(pomdp.expected_rewards).max(), "one-hot": 1.0}
 
     def terms(cumulants: str, discounts: Any) -> np.ndarray:
@@ -50,6 +45,11 @@ def measure(cell: Discrepancy) -> Outcome:
         {name: np.sqrt(squares.sum()) for name, squares in parts.items()},
         {"observations": pomdp.observation_names, "squares": parts},
     )
+
+
+def _closed_loop(cell: Discrepancy) -> ClosedLoop:
+    pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards)
+    return ClosedLoop(pomdp, _policy(cell, pomdp), occupancy_discount=cell.occupancy_discount)
 
 
 def _norm(cell: Discrepancy) -> Norm:

@@ -1,4 +1,8 @@
-"""The figures of `discrepancy`: what each memory leaves, where that lies, and how far back."""
+"""The figures of `discrepancy`.
+
+From samples: what each memory leaves, where that lies, and how far back. In closed form: which
+observations carry each discrepancy.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,19 +13,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vemodels.experiments.commands.discrepancy import exact_figure
-from vemodels.experiments.commands.discrepancy.summary import exact_rows, tests_by_slice, tests_of
+from vemodels.experiments.commands.discrepancy.summary import (
+    DISCREPANCIES,
+    exact_rows,
+    shares,
+    tests_by_slice,
+    tests_of,
+)
 from vemodels.experiments.results import findings, panels, style
 from vemodels.experiments.results.findings import OUTCOMES
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.gain_bars import OUTCOME_COLOURS, draw_gains, label_rows
+from vemodels.experiments.results.statistics import groups
 from vemodels.markov.testing import MarkovTest
 
 _MOST_PLACES = 8
+_MOST_OBSERVATIONS = 10
+_COLOURS = dict(zip(("gvd", "ld", "sr_gvd", "reward_gvd"), style.COLOURS, strict=False))
 
 
 def draw(results: Results) -> dict[str, Figure]:
-    figures = exact_figure.draw(exact) if (exact := exact_rows(results)) else {}
+    figures = {}
+    if (exact := exact_rows(results)) and any(exact.details):
+        slices = groups(exact.table, exact.varying() or ["env"])
+        title = "The observations that carry each nonzero discrepancy"
+        figures["discrepancy-by-observation"] = panels.arrange(exact, _shares, slices, title)
     for number, (key, tests, _) in enumerate(list(tests_by_slice(results))[: style.MAX_PANELS]):
         title = style.describe(key or {"env": results.rows[0]["env"]})
         figures["markov-test" + f"-{number + 1}" * bool(number)] = _draw_test(tests, title)
@@ -90,7 +106,22 @@ def _located(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.D
 def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = panels.with_detail(results, rows, "squares")
     panels.require(len(rows), "closed form, which needs a task with a table")
-    exact_figure.draw_shares(axes, results, rows)
+    table = shares(results, rows)
+    if table.empty:
+        axes.text(0.5, 0.5, "Every discrepancy is 0.", ha="center", transform=axes.transAxes)
+        axes.set_axis_off()
+        return
+    largest = np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:_MOST_OBSERVATIONS]
+    table = table.iloc[largest]
+    places, thickness = np.arange(len(table)), 0.8 / table.shape[1]
+    for number, name in enumerate(table):
+        at = places - 0.4 + (number + 0.5) * thickness
+        axes.barh(at, table[name], thickness, color=_COLOURS[name], label=DISCREPANCIES[name])
+    axes.set_yticks(places, table.index)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(False, axis="y")
+    axes.set_xlabel("share of the squared discrepancy")
 
 
 PANELS = {

@@ -58,7 +58,7 @@ class Discrepancy(LogOrTask):
         return {"seeds": 1}
 
     def resolve_for_log(self) -> Self:
-        return self._beside("sampled").resolve_for_log(self)
+        return self._beside("measuring").resolve_for_log(self)
 
     @property
     def is_exact(self) -> bool:

@@ -3,23 +3,25 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from vemodels.experiments.commands.discrepancy import exact_summary
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import groups
+from vemodels.experiments.results.statistics import groups, over_seeds
 from vemodels.experiments.stages.memories import NONE
 from vemodels.markov.testing import MarkovTest
 
 _GAINS = (
     "A gain is the share of variance that history explains on held-out episodes (95% interval)."
 )
+DISCREPANCIES = {"ld": "LD", "sr_gvd": "SR-GVD", "gvd": "GVD", "reward_gvd": "reward GVD"}
+_OBSERVATIONS_NAMED = 4
 
 
 def summarise(results: Results) -> Summary:
-    exact = exact_summary.summarise(closed_form) if (closed_form := exact_rows(results)) else None
+    exact = _closed_form(closed) if (closed := exact_rows(results)) else None
     lines, remarks = [], []
     for key, tests, about in tests_by_slice(results):
         if key:
@@ -100,3 +102,33 @@ def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
 
 def _called(memory: str) -> str:
     return "With no memory" if memory == NONE else f"With {memory}"
+
+
+def shares(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
+    """Each observation's share of each squared discrepancy that is not 0, over `rows`."""
+    details = [results.details[index] for index in rows.index if results.details[index]]
+    if not details:
+        return pd.DataFrame()
+    squares = {name: np.sum([d["squares"][name] for d in details], 0) for name in DISCREPANCIES}
+    return pd.DataFrame(
+        {name: terms / terms.sum() for name, terms in squares.items() if terms.any()},
+        index=details[0]["observations"],
+    )
+
+
+def _closed_form(results: Results) -> Summary:
+    by = results.varying() or ["env"]
+    remarks = []
+    for key, rows in groups(results.table, by):
+        where = ", ".join(map(str, key.values()))
+        if not rows[list(DISCREPANCIES)].any(axis=None):
+            uniform = (rows["policy"].str.lower() == "uniform").all()
+            caveat = " The uniform policy can hide one: try --policy random." * int(uniform)
+            remarks.append(f"{where}: no discrepancy under this policy.{caveat}")
+            continue
+        remarks.append(f"{where}: the observations are not Markov.")
+        for name, share in shares(results, rows).items():
+            largest = share[share >= 0.005].nlargest(_OBSERVATIONS_NAMED)
+            carriers = ", ".join(f"{seen} ({part:.0%})" for seen, part in largest.items())
+            remarks.append(f"  {DISCREPANCIES[name]} comes from {carriers or 'many observations'}.")
+    return Summary(over_seeds(results.table, by, list(DISCREPANCIES)), tuple(remarks))

@@ -1,14 +1,17 @@
-"""The scores of `memory`: normalised return against memory size, a panel for each task."""
+"""The figures of `memory`: return against memory size, or from a log what each machine leaves."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vemodels.experiments.commands.memory import optimum
+from vemodels.experiments.commands.memory import from_log, optimum
 from vemodels.experiments.commands.memory.machines import best_machine, draw_machines
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
+from vemodels.experiments.results.gain_bars import draw_gains
 from vemodels.experiments.results.statistics import about_seeds, groups
 
 _LABELS = {"normalized": "normalised return", "value": "return"}
@@ -17,15 +20,18 @@ _NO_MEMORY = {"color": "#555555", "linestyle": ":", "label": "no memory"}
 
 def draw(results: Results) -> dict[str, Figure]:
     table = results.table
+    if from_log.is_of_log(results):
+        slices = list(groups(table, results.varying(beyond=("memory_states",)) or ["env"]))
+        title = "What each learned memory leaves, on held-out episodes"
+        return {"gain-vs-memory": panels.arrange(results, _gains, slices, title)}
     by = results.varying(beyond=("objective", "memory_states"))
     slices = list(groups(table, by if "env" in by else ["env", *by]))
-    figure, shown = style.grid(slices, columns=4 if len(slices) % 4 == 0 else 3)
     # Where every policy earns the same there is no scale to normalise by.
     y = "normalized" if table["normalized"].notna().all() else "value"
-    for axes, rows in shown:
-        _values(axes, results, rows, "memory_states", y)
+    panel, columns = partial(_values, x="memory_states", y=y), 4 if len(slices) % 4 == 0 else 3
     title = f"Return by memory: {about_seeds(table)}"
-    return {"return-vs-memory": style.finish(figure, title)} | draw_machines(results)
+    figure = panels.arrange(results, panel, slices, title, columns=columns)
+    return {"return-vs-memory": figure} | draw_machines(results)
 
 
 def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) -> None:
@@ -53,7 +59,12 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) ->
     axes.set(xlabel=x.replace("_", " "), ylabel=_LABELS.get(y, y.replace("_", " ")))
 
 
+def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    draw_gains(axes, from_log.tests_of(results, rows))
+
+
 PANELS = {
     "values": panels.Panel(_values, ("objective",), {"x": "memory_states", "y": "normalized"}),
     "machine": panels.Panel(best_machine, ("objective", "memory_states")),
 }
+PANELS_OF_A_LOG = {"gains": panels.Panel(_gains, ("memory_states",))}

@@ -1,15 +1,14 @@
 """`memory LOG`: learn a machine from samples, test it on other episodes, and save it."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
-from vemodels.experiments.commands.memory.log_settings import LOG_DEFAULTS
-from vemodels.experiments.commands.memory.settings import LearnMemory
+from vemodels.experiments.commands.memory.settings import LOG_DEFAULTS, LearnMemory
 from vemodels.experiments.experiment import Outcome, Summary
 from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
@@ -19,11 +18,10 @@ from vemodels.markov.testing import MarkovTest
 from vemodels.records.pomdp import Memory
 from vemodels.storage import saving
 
-_Cell = TypeVar("_Cell", bound=LearnMemory)
 _NEARLY_AS_GOOD = 0.01  # Of the variance.
 
 
-def resolve(cell: _Cell) -> _Cell:
+def resolve(cell: LearnMemory) -> LearnMemory:
     if cell.objective != "gvd" or cell.protocol == "paper":
         raise InputError(
             "From a log, `memory` descends the sampled discrepancy. Other objectives and "
@@ -54,6 +52,13 @@ def measure(cell: Any, progress: Progress) -> Outcome:
         "log": about,
     }
     return Outcome(findings.columns_of(remembered) | beside, details, model=memory)
+
+
+def is_of_log(results: Results) -> bool:
+    kinds = {"moves" in details for details in results.details}
+    if len(kinds) > 1:
+        raise InputError("A log and a task have no summary in common. Sweep them one at a time.")
+    return True in kinds
 
 
 def summarise(results: Results) -> Summary:

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from vemodels.errors import check_count, check_positive
-from vemodels.experiments.commands.memory.log_settings import MemoryOfLog
-from vemodels.experiments.experiment import Experiment, option
+from vemodels._support.progress import Progress
+from vemodels.errors import InputError, check_count, check_positive
+from vemodels.experiments.experiment import Experiment, Outcome, option
 from vemodels.experiments.stages import options
-from vemodels.experiments.stages.log_or_task import is_log
+from vemodels.experiments.stages.log_or_task import LogOrTask, is_log
+from vemodels.experiments.stages.logs import check_writable
 from vemodels.gvd.options import Objective
+
+if TYPE_CHECKING:
+    from vemodels.experiments.results.folder import Results
+    from vemodels.experiments.results.panels import Panel
+
+LOG_DEFAULTS: dict[str, Any] = {"memory_steps": 200, "memory_learning_rate": 0.2, "restarts": 8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,16 +75,44 @@ class MemorySearch(Experiment):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnMemory(MemoryOfLog, MemorySearch):
+class LearnMemory(LogOrTask, MemorySearch):
     """Learn a memory by descending a discrepancy, then a policy that uses it, and give the exact
     discounted return from the start. A setting that is not given follows the protocol.
 
     From a log, descend the sampled discrepancy, and test the machine on other episodes."""
 
     usual_flags = "memory_states objective polish columns seeds out save"
+    save_help = "From a log: a file for the smallest machine that does about as well as any."
 
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         if is_log(given["env"]):
             return {"seeds": 1}
         return {"objective": ["none", "random", "ld", "gvd"]}
+
+    def resolve_for_log(self) -> Self:
+        return self._beside("from_log").resolve(self)
+
+    def unused(self) -> set[str]:
+        return self.all_but("memory_states", *LOG_DEFAULTS) if is_log(self.env) else set()
+
+    def measure(self, progress: Progress) -> Outcome:
+        return self._beside("from_log" if is_log(self.env) else "measuring").measure(self, progress)
+
+    @classmethod
+    def panels(cls, results: Results) -> Mapping[str, Panel]:
+        figures, from_log = cls._beside("figures"), cls._beside("from_log")
+        return figures.PANELS_OF_A_LOG if from_log.is_of_log(results) else figures.PANELS
+
+    @classmethod
+    def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
+        if not is_log(options["env"]):
+            raise InputError(
+                "--save keeps a machine that was learned from a log. For a task, call "
+                "vemodels.save(learn_memory(pomdp, 2).memory, path) in Python."
+            )
+        check_writable("--save", path, Path(options["env"]), "log", made=out)
+
+    @classmethod
+    def save(cls, results: Results, path: Path) -> str:
+        return cls._beside("from_log").save(results, path)

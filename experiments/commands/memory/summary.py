@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vemodels.experiments.commands.memory import optimum
+from vemodels.experiments.commands.memory import from_log, optimum
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import about_seeds, groups, interval, paired_difference
@@ -12,6 +12,8 @@ _MORE = "Even polished, the best return is far off. Try more --memory-states, or
 
 
 def summarise(results: Results) -> Summary:
+    if from_log.is_of_log(results):
+        return from_log.summarise(results)
     table = results.table
     others = results.varying(beyond=("objective", "memory_states"))
     objectives = list(table["objective"].unique())

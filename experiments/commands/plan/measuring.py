@@ -19,8 +19,7 @@ from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.interfaces import Policy
-from vemodels.memories.model import ModelWithMemory
-from vemodels.memories.recall import Recall
+from vemodels.memories.recall import ModelWithMemory, Recall
 from vemodels.models.low_rank.model import LowRankModel
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan

@@ -1,6 +1,7 @@
 """PPO's return against its steps: a panel for each task, and a curve for each method."""
 
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -53,10 +54,8 @@ def _figure(results: Results, y: str, title: str) -> Figure:
     table = panels.with_detail(results, results.table, y)
     by = results.varying(beyond=(_series(table),))
     slices = list(groups(table, by if "env" in by else ["env", *by]))
-    figure, shown = style.grid(slices, columns=4 if len(slices) > 9 else 3)
-    for axes, rows in shown:
-        _curves(axes, results, rows, y)
-    return style.finish(figure, f"{title}: {about_seeds(table)}")
+    title, columns = f"{title}: {about_seeds(table)}", 4 if len(slices) > 9 else 3
+    return panels.arrange(results, partial(_curves, y=y), slices, title, columns=columns)
 
 
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:

@@ -17,7 +17,6 @@ from vemodels.environments.interfaces.task import TABULAR_STEP_LIMIT, Task
 from vemodels.environments.wrappers.hidden_coordinates import hide_coordinates, with_state_shown
 from vemodels.environments.wrappers.tabular_dynamics import tabular_dynamics
 from vemodels.errors import CheckpointError, InputError
-from vemodels.experiments.commands.ppo.defaults import averaging_weights, default_settings
 from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.sweeps import sharing
@@ -29,13 +28,15 @@ from vemodels.storage.files import replacing
 
 _SETTINGS = [setting.name for setting in fields(PPOSettings)]
 _FOR_SUCCESSORS = ["successor_weight", "features", "feature_type", "observation_discounts"]
+_VECTORS = PPOSettings(steps=300_000, hidden=64, entropy_weight=0.01, standardize=True)
+_CONTINUOUS = replace(_VECTORS, steps=100_000, copies=8, learning_rate=1e-3, entropy_weight=0.0)
 
 
 def resolve(cell: PPO) -> PPO:
     """Fill in the task's defaults, and blank what the method ignores so that such cells merge."""
     task = sharing.task(cell.env, cell.discount)
     seen = Task.of(_as_trained(task, cell.max_steps, cell.hide))
-    settings = replace(default_settings(task, cell.protocol), **_given(cell))
+    settings = replace(_default_settings(task, cell.protocol), **_given(cell))
     method = choose_method(cell.method, settings)
     if method.sees_state:
         with_state_shown(seen)
@@ -47,7 +48,7 @@ def resolve(cell: PPO) -> PPO:
         )
     if method.successors:
         size = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
-        weights = averaging_weights(settings, size.observations)
+        weights = _averaging_weights(settings, size.observations)
         settings = replace(settings, **weights | _given(cell))
     unused = _FOR_SUCCESSORS * (method.successors is None)
     unused += ["features"] * (settings.feature_type not in PROJECTED)
@@ -138,3 +139,29 @@ def _as_trained(task: Task, max_steps: int | None, hide: tuple[int, ...] | None)
         env = with_time_limit(task.env, max_steps) if max_steps else task.env
         spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
     return hide_coordinates(env, hide) if hide else env
+
+
+def _default_settings(task: Task, protocol: str) -> PPOSettings:
+    """Those of this kind of task. Every method gets the same."""
+    if own := task.defaults_for("ppo", protocol):
+        return PPOSettings(**own)
+    if protocol == "paper":
+        raise InputError(
+            "The paper ran only rock-sample, the mazes and walker. Use the protocol fast."
+        )
+    if task.mdp:
+        return PPOSettings()
+    return _CONTINUOUS if task.spaces.bounds else _VECTORS
+
+
+def _averaging_weights(settings: PPOSettings, observations: int) -> dict[str, Any]:
+    """The weights on our sums that equal the authors' 0.25 on means.
+
+    Their code averages over features and heads, and puts the successor error under the value
+    weight too: `GDPPO.loss` in https://github.com/taodav/pobax.
+    """
+    features = settings.features if settings.feature_type in PROJECTED else observations
+    return {
+        "successor_weight": 0.25 * settings.value_weight / (2 * features),
+        "discrepancy_weight": 0.25 / features,
+    }

@@ -1,10 +1,12 @@
-"""Factors with D K V = P V, built without training where the basis V [S, N] allows it."""
+"""Factors with D K V = P V, built without training where the basis V [S, N] allows it.
+
+That takes the convex hull of many points [n, N] in a few dimensions, with coordinates of order 1.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from vemodels.models.low_rank import hull
 from vemodels.records.transitions import EmpiricalMDP
 
 # Descent is quick on a smaller table, and it is what the paper studies.
@@ -13,6 +15,8 @@ _WIDEST = 8  # A hull's corners multiply with its dimension.
 _NEGLIGIBLE = 1e-6  # As a share of the targets' sum of squares.
 _TRIAL_STATES = 500
 _HOPELESS = 1e-3  # The same share, in a trial whose hull only resembles the whole one.
+_SLACK = 1e-7  # A point this near a hull is in it.
+_BLOCK = 2048
 
 
 class Equivalent(NamedTuple):
@@ -62,11 +66,83 @@ def _on_corners(
     """
     # Most bases have too many corners, and a few states are enough to tell.
     trial = values[:: len(values) // _TRIAL_STATES]
-    corners = trial[hull.corners_of(trial, rank)]
-    misses = hull.nearest_mixtures(trial, corners) @ corners - trial
+    corners = trial[corners_of(trial, rank)]
+    misses = nearest_mixtures(trial, corners) @ corners - trial
     if np.square(misses).sum() > _HOPELESS * np.square(trial).sum():
         return None
-    chosen = hull.corners_of(values, rank)
+    chosen = corners_of(values, rank)
     K = np.zeros((empirical.num_actions, len(chosen), len(values)))
     K[:, range(len(chosen)), chosen] = 1
-    return np.stack([hull.nearest_mixtures(t, values[chosen]) for t in empirical.expect(values)]), K
+    return np.stack([nearest_mixtures(t, values[chosen]) for t in empirical.expect(values)]), K
+
+
+def corners_of(points: np.ndarray, most: int) -> list[int]:
+    """Up to `most` of the points, each the farthest from the hull of those before it."""
+    corners = [int(np.square(points - points.mean(0)).sum(1).argmax())]
+    # A distance only falls as the hull grows, so an old one is a bound that few need renewed.
+    bounds = np.linalg.norm(points - points[corners], axis=1)
+    while len(corners) < most:
+        hull, farthest, distance = points[corners], None, _SLACK
+        waiting = np.argsort(-bounds, kind="stable")
+        while len(waiting := waiting[bounds[waiting] > distance]):
+            block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
+            nearest = nearest_mixtures(points[block], hull) @ hull
+            bounds[block] = np.linalg.norm(nearest - points[block], axis=1)
+            if bounds[best := block[bounds[block].argmax()]] > distance:
+                farthest, distance = int(best), bounds[best]
+        if farthest is None:
+            break
+        corners.append(farthest)
+    return corners
+
+
+def nearest_mixtures(points: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """For each point, the distribution over the corners [k, N] whose mean is nearest, [n, k]."""
+    mixtures = np.zeros((len(points), len(corners)))
+    for first in range(0, len(points), _BLOCK):
+        members, weights = _wolfe(points[first : first + _BLOCK], corners)
+        np.add.at(mixtures, (first + np.arange(len(members))[:, None], members), weights)
+    return mixtures
+
+
+def _wolfe(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wolfe's nearest-point method, for all the points at once.
+
+    A mixture needs at most N + 1 members, and a place with no weight is free. Each round lets in
+    the corner that lies most towards the point, and heads for the nearest point of the members'
+    affine span. A member whose weight runs out on the way leaves.
+    """
+    places = min(corners.shape[1] + 1, len(corners))
+    members, weights = np.zeros((len(points), places), int), np.zeros((len(points), places))
+    members[:, 0] = (np.square(corners).sum(1) - 2 * points @ corners.T).argmin(1)
+    weights[:, 0] = 1
+    rows, arrived = np.arange(len(points)), np.ones(len(points), bool)
+    for _ in range(10 * places):  # Rounding could make it cycle.
+        mean = np.einsum("np,npd->nd", weights[rows], corners[members[rows]])
+        miss = points[rows] - mean
+        reach = miss @ corners.T - np.einsum("nd,nd->n", miss, mean)[:, None]
+        entering, length = reach.argmax(1), np.linalg.norm(miss, axis=1)
+        gains = (length > _SLACK) & (reach[np.arange(len(rows)), entering] > _SLACK * length)
+        goes_on = ~arrived | (gains & ~weights[rows].all(1))
+        rows, arrived, entering = rows[goes_on], arrived[goes_on], entering[goes_on]
+        if not len(rows):
+            break
+        now = weights[rows]
+        taken = now > 0
+        free = taken[arrived].argmin(1)
+        members[rows[arrived], free], taken[arrived, free] = entering[arrived], True
+
+        goal = _nearest_to_zero(corners[members[rows]] - points[rows, None], taken)
+        room = np.divide(now, now - goal, out=np.ones_like(now), where=goal < 0)
+        share = room.min(1, keepdims=True)
+        weights[rows] = np.where((goal < 0) & (room == share), 0, now + share * (goal - now))
+        arrived = share[:, 0] == 1
+    return members, weights
+
+
+def _nearest_to_zero(spans: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """Weights [n, P] of any sign that sum to 1, for the `taken` ones of the vectors [n, P, N]."""
+    gram = (spans @ spans.mT + 1) * (taken[:, :, None] & taken[:, None])
+    gram += 1e-14 * np.eye(taken.shape[1])
+    weights = np.linalg.solve(gram, taken[..., None].astype(float))[..., 0]
+    return weights / weights.sum(1, keepdims=True)

@@ -1,4 +1,4 @@
-"""The settings of `solve`."""
+"""`vemodels solve`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import Experiment, Outcome, option
+from vemodels.experiments.experiment import Experiment, Outcome, Summary, option
+from vemodels.experiments.results.folder import Results
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Solve(Experiment):
     def measure(self, progress: Progress) -> Outcome:
         from vemodels.experiments.sweeps.sharing import task
         from vemodels.planners.tabular.dynamic_programming import value_iteration
+        from vemodels.planners.tabular.upper_bound import belief_bounds
         from vemodels.records.bellman import uniform_policy
 
         env = task(self.env, self.discount)
@@ -33,8 +35,6 @@ class Solve(Experiment):
         uniform = mdp.evaluate(uniform_policy(mdp.allowed))
         bounds = {}
         if self.belief:
-            from vemodels.planners.tabular.upper_bound import belief_bounds
-
             pomdp = env.pomdp
             lower, upper = belief_bounds(pomdp, progress) if pomdp else [mdp.start @ optimal] * 2
             bounds = {"belief_lower": lower, "belief_upper": upper}
@@ -51,3 +51,18 @@ class Solve(Experiment):
                 **bounds,
             }
         )
+
+    @classmethod
+    def summarise(cls, results: Results) -> Summary:
+        remarks = [_bounds(row) for row in results.rows if row.get("belief")]
+        return Summary(results.table.drop(columns="belief", errors="ignore"), tuple(remarks))
+
+
+def _bounds(row: dict) -> str:
+    lower, upper = row["belief_lower"], row["belief_upper"]
+    share = (upper - lower) / (max(abs(lower), abs(upper)) or 1)
+    found = f"between {lower:.6g} and {upper:.6g}, a gap of {share:.2%}"
+    return (
+        f"From observations alone, the best return on {row['env']} is "
+        f"{found if share > 1e-6 else format(lower, '.6g')}."
+    )
