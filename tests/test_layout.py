@@ -1,6 +1,7 @@
-"""Holds the imports to the table in docs/architecture.md."""
+"""Holds the imports to the table in docs/architecture.md, and refuses cycles among them."""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,12 @@ def may_import(folder, module):
     return home not in PACKAGES or (folder == "planners" and module.startswith(PROTOCOL))
 
 
-def imports(source):
+def imports(source, *, typing=True):
     """Each import of ours, wherever it stands in the file."""
-    for node in ast.walk(ast.parse(source)):
+    tree = ast.parse(source)
+    if not typing:
+        tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -69,3 +73,33 @@ def test_imports_point_one_way(folder):
 def test_a_wrong_import_is_seen(folder, source):
     (module,) = imports(source)
     assert not may_import(folder, module)
+
+
+def check_no_cycle(sources):
+    """`sources` is the text of each module by its name. Imports for annotations alone do not count.
+
+    A command's settings may import its work inside `execute`, so that `--help` loads no JAX.
+    """
+    graph = {name: set(imports(source, typing=False)) for name, source in sources.items()}
+    for name, imported in graph.items():
+        if name.startswith("experiments.commands.") and name.endswith(".settings"):
+            imported.discard(name.removesuffix("settings") + "measuring")
+    TopologicalSorter(graph).prepare()
+
+
+def test_no_import_cycle_hides_in_a_function():
+    sources = {}
+    for folder in "vemodels", *PACKAGES:
+        for path in (ROOT / folder).rglob("*.py"):
+            parts = path.resolve().relative_to(ROOT.resolve()).with_suffix("").parts
+            name = ".".join(parts).removeprefix("vemodels.").removesuffix(".__init__")
+            sources[name] = path.read_text()
+    assert "planners.ppo.training" in sources
+    check_no_cycle(sources)
+
+
+def test_a_cycle_is_seen_unless_it_is_only_for_annotations():
+    sources = {"a": "from vemodels.b import late", "b": "def late():\n    import vemodels.a"}
+    with pytest.raises(CycleError):
+        check_no_cycle(sources)
+    check_no_cycle(sources | {"b": "if TYPE_CHECKING:\n    import vemodels.a"})

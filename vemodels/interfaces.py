@@ -10,21 +10,19 @@ Axes: B a batch, D state coordinates, A actions.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
 
 from vemodels._support.seeds import stream
+from vemodels.policies.player import Player
 from vemodels.records.coverage import Coverage
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
 from vemodels.records.spaces import Spaces
 from vemodels.records.suitability import check_suited
 from vemodels.records.transitions import Transitions
-
-if TYPE_CHECKING:
-    from vemodels.policies.player import Player
 
 
 class Prediction(NamedTuple):
@@ -162,14 +160,12 @@ class Policy(_Record, ABC):
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         """The next carry and the action, for one observation, such as an index or a vector [D]."""
 
-    def player(self, seed: int = 0) -> "Player":
+    def player(self, seed: int = 0) -> Player:
         """A function from each observation in turn to an action, with `reset()` for a new episode.
 
         Args:
             seed: of the policy's random choices.
         """
-        from vemodels.policies.player import Player
-
         return Player(self, seed)
 
     def suited_to(self, spaces: Spaces) -> Self:

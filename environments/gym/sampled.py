@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
 from vemodels._support.seeds import stream
+from vemodels.environments.collecting.walks import collect_in
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
+from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount
 from vemodels.records.bellman import NO_ACTION
 from vemodels.records.transitions import Transitions, check_table_size
@@ -57,9 +59,7 @@ class SampledTask:
         return replace(self, discount=discount)
 
     def collect(self, steps: int, seed: int) -> Transitions:
-        from vemodels.environments.collecting.collection import collect
-
-        return collect(self, steps, seed=seed)
+        return collect_in(Task.of(self.env, self.discount), steps, seed)
 
     def rollout_value(self, policy: ArrayLike, *, steps: int = 20_000, seed: int = 0) -> float:
         """The mean discounted return of the episodes that begin within `steps` steps.

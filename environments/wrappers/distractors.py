@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vemodels._support.seeds import stream
-from vemodels.environments.collecting.collection import collect
+from vemodels.environments.collecting.walks import collect_in
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
 from vemodels.records.spaces import Spaces, as_chosen
@@ -64,7 +64,7 @@ class _Coupling:
     """How the task's observation and action push coupled distractors."""
 
     def __init__(self, env: Any, count: int) -> None:
-        walk = collect(env, _SCALING_STEPS, seed=0)
+        walk = collect_in(Task.of(env), _SCALING_STEPS, seed=0)
         self.spaces: Spaces = walk.spaces
         self.origin, self.unit = _origin_and_unit(walk.states)
         actions = walk.actions if walk.bounds else np.eye(walk.num_actions)

@@ -1,7 +1,5 @@
 """`vemodels solve`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from vemodels._support.progress import Progress

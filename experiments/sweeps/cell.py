@@ -1,7 +1,5 @@
 """Running one cell, wherever that happens."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

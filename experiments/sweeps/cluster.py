@@ -1,7 +1,5 @@
 """Cells on a dask cluster. Workers need no disk in common: inputs travel with each cell."""
 
-from __future__ import annotations
-
 from concurrent.futures import Future
 from functools import cache, cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The user's files that a cell reads: their digest for its identity, and copies for a cluster."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 import sys

@@ -1,7 +1,5 @@
 """Places where cells run, and how cells are dealt to them. A lane is one worker."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import signal

@@ -1,7 +1,5 @@
 """A memory as it was used on a log or task, and the policies and models that are kept with it."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 

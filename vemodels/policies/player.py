@@ -1,21 +1,23 @@
 """A policy in a Python loop."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from vemodels._support import arrays, compiling, seeds
-from vemodels.interfaces import Policy
 
 _KEYS_AT_ONCE = 256  # Splitting a key in every call would add a third to its cost.
+
+if TYPE_CHECKING:
+    from vemodels.interfaces import Policy
 
 
 class Player:
     """Call it with each observation of an episode in turn, and `reset` it between episodes."""
 
-    def __init__(self, policy: Policy, seed: int) -> None:
+    def __init__(self, policy: "Policy", seed: int) -> None:
         self._spaces = policy.seen_spaces
         self._keys: list[np.ndarray] = []
         with compiling.float32():

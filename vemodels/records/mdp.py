@@ -1,7 +1,5 @@
 """The finite Markov decision process."""
 
-from __future__ import annotations
-
 import sys
 from copy import copy
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The finite partially observable MDP, and the finite memory that an agent may carry in one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property

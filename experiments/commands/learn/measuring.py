@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import MAX_STEPS
 from vemodels.environments.collecting.evaluation import evaluate
+from vemodels.environments.collecting.walks import MAX_STEPS
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn.learners import learner_for
 from vemodels.experiments.commands.learn.loop import rounds

@@ -1,7 +1,5 @@
 """The settings of `ppo`."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import can_spread, collect
+from vemodels.environments.collecting.collection import collect
 from vemodels.environments.collecting.evaluation import Evaluation, evaluate
+from vemodels.environments.collecting.walks import can_spread
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.run.coordinates import of_each_coordinate

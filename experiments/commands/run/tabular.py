@@ -1,7 +1,5 @@
 """`run` on a task with finitely many states."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import MAX_STEPS, collect
+from vemodels.environments.collecting.collection import collect
+from vemodels.environments.collecting.walks import MAX_STEPS
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import VemodelsWarning

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from vemodels.environments import load as load_task
 from vemodels.experiments import Results
 from vemodels.experiments.commands import find_reporting
 from vemodels.planners.ppo import checkpoints
-from vemodels.storage.saving import KINDS
+from vemodels.storage import saving
 
 STORED = Path(__file__).parents[2] / "stored"
 RECORDED = json.loads((STORED / "behaviour.json").read_text())
@@ -39,10 +38,13 @@ def test_every_stored_file_has_its_behaviour_recorded():
 
 
 def test_every_kind_of_archive_is_stored_at_its_present_version():
-    headers = (json.loads(np.load(path)["header"].tobytes()) for path in STORED.glob("*.npz"))
-    present = {(kind, import_module(f"vemodels.{KINDS[kind]}").FORMAT.version) for kind in KINDS}
+    headers = [json.loads(np.load(path)["header"].tobytes()) for path in STORED.glob("*.npz")]
+    # An archive may hold another, as a policy holds its model.
+    for header in headers:
+        headers += [part for part in header.values() if isinstance(part, dict)]
+    present = {(kind, saving._format(kind).version) for kind in saving.KINDS}
     present.add(("PPO checkpoint", checkpoints.FORMAT_VERSION))
-    assert present - {(header.get("kind"), header["version"]) for header in headers} == set()
+    assert present - {(header.get("kind"), header.get("version")) for header in headers} == set()
 
 
 @pytest.mark.parametrize(

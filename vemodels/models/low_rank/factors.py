@@ -3,8 +3,6 @@
 Axes: A actions, S states, k latent states (the rank), N functions of the state, B a batch.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax
