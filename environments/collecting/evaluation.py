@@ -108,7 +108,7 @@ def evaluate(
         vectors, flat = policy.spaces.vectors, not policy.seen_spaces.has_images
         make = partial(HostStepper, vectors=vectors, flat=flat, limit=task.step_limit)
         copies = Copies([make(task.remake()) for _ in range(_HOST_COPIES)])
-        copies.reset(rng.integers(2**31) for _ in range(_HOST_COPIES))
+        copies.reset(int(rng.integers(2**31)) for _ in range(_HOST_COPIES))
         steps = copies.walk(compiled_walks.chooser(policy, _HOST_COPIES, rng))
         played = _host_episodes(steps, _HOST_COPIES, episodes)
     else:

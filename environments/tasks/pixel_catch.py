@@ -17,7 +17,7 @@ _DRIFTS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down 
 _RENDER_ZOOM = 16
 
 
-class PixelCatch(gymnasium.Env[np.ndarray, int]):
+class PixelCatch(gymnasium.Env[np.ndarray, Any]):
     """Catch as uint8 images of 20 × 10 × 3, with no table. `Catch(pixels=True)` makes it.
 
     An episode is one ball, which starts in a uniform column and lands after 9 steps. The last step

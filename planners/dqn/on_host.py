@@ -71,7 +71,7 @@ class _Player:
                 self._step(values, drawn, scored)
                 while self._is_alone and self._held[0]:  # No other copy is waiting for a draw.
                     self._step(values, drawn, scored)
-            self.scores.append(np.moveaxis(scores, 2, 0))
+            self.scores.append(np.array(scores).transpose(2, 0, 1))
         made, self._made = self._made[:wanted], self._made[wanted:]
         return Decisions._make(column[:, None] for column in columns_of(made))
 

@@ -69,5 +69,9 @@ def _act(kind: Any, leaves: Any, carry: Any, observation: Any, key: jax.Array) -
 @jax.jit
 def _split(key: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The key to go on from, and the raw keys of the next steps."""
-    key, keys = jax.lax.scan(lambda key, _: tuple(jax.random.split(key)), key, length=_KEYS_AT_ONCE)
-    return key, jax.random.key_data(keys)
+
+    def split(key: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        key, now = jax.random.split(key)
+        return key, jax.random.key_data(now)
+
+    return jax.lax.scan(split, key, length=_KEYS_AT_ONCE)

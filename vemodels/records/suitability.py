@@ -50,6 +50,11 @@ def with_forms_of(own: Spaces, task: Spaces) -> Spaces:
     return with_actions_of(own, task)
 
 
+def without_forms(spaces: Spaces) -> Spaces:
+    """Only what a model's weights depend on, which is all that an older file may know."""
+    return Spaces(*spaces[:4], action_labels=spaces.action_labels)
+
+
 def _counts(spaces: Spaces) -> str:
     return " × ".join(str(count) for _, count in spaces.action_digits)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from zipfile import is_zipfile
 
 import numpy as np
@@ -43,7 +43,7 @@ def read_archive(path: Path, discount: float) -> Log:
         data = unpack_transitions(header | {"discount": discount}, stored)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
-    roles = {role: [role] for role in ("state", "action", "reward", "next_state")}
+    roles = {role: (role,) for role in ("state", "action", "reward", "next_state")}
     return Log(data, roles, (), "write_log stored them so", 0)
 
 
@@ -78,7 +78,7 @@ def assemble_images(source: Source, assemble: Callable[[Source], Log]) -> Log | 
         raise InputError("images cannot be joined by a count of steps. Give no episode length.")
     before, after = (each[:, 0].astype(int) for each in (data.states, data.next_states))
     seen = frames._replace(before=before, after=after)
-    described = data._description | {"coordinate_names": None, "columns": ()}
+    described: dict[str, Any] = data._description | {"coordinate_names": None, "columns": ()}
     described["spaces"] = data.spaces._replace(observations=leaf.size, layout=(leaf,))
     steps = seen, data.actions, data.rewards, seen, data.terminated, data.truncated
     data = Transitions(*steps, propensities=data.propensities, **described)

@@ -332,6 +332,12 @@ def test_a_model_of_observations_names_the_model_for_images():
         model.fit(collect(Sampler(SPACES["large"]), 8), MLELoss())
 
 
+def test_a_fit_may_start_from_a_model_that_never_knew_the_structure():
+    model, data = NeuralModel(2, width=4, max_steps=2), collect(Sampler(SPACES["plain"]), 8)
+    start = model.fit(data.with_states(data.states, data.next_states), MLELoss())
+    assert model.fit(data, MLELoss(), start=start).spaces == data.spaces != start.spaces
+
+
 def test_a_policy_for_vectors_takes_bits_as_they_are():
     env = Sampler(gym.MultiBinary(3))
     evaluate(env, Brightest(spaces=spaces_of(env, vectors=True)), 2)

@@ -30,6 +30,7 @@ from vemodels.models.fitted import fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.spaces import Spaces
+from vemodels.records.suitability import without_forms
 from vemodels.records.transitions import Transitions, flatten_with_note
 
 MAX_MEMBERS = 64
@@ -140,8 +141,9 @@ class NeuralModel:
         check_fits(loss, "neural")
         data = flatten_with_note(data)
         first = fit_of(start).world if start else None
-        shape = fitting.network_of(self, data.spaces, loss), self.members, self.unmix
-        if first and (first.network, first.members, bool(first.frame)) != shape:
+        ours = fitting.network_of(self, without_forms(data.spaces), loss), self.members, self.unmix
+        theirs = first and replace(first.network, spaces=without_forms(first.network.spaces))
+        if first and (theirs, first.members, bool(first.frame)) != ours:
             raise InputError(
                 "start must have this model's rank, sizes, members, unmix, task and variances."
             )
