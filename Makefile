@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-oldest lint docs figures
+.PHONY: demo test test-quick test-oldest lint docs figures
 
 demo: $(VENV)/.core
 	$(BIN)/vemodels sweep examples/demo.toml --workers 2 --out results/demo
@@ -10,6 +10,9 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+test-quick: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
 
 # The lowest version that pyproject.toml allows of each package that vemodels needs to run.
 test-oldest:

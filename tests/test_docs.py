@@ -16,6 +16,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 STORED = sorted((ROOT / "docs" / "results").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_a_stored_result_is_its_preset_as_it_resolves_today(folder):
     results = Results.load(folder)
@@ -31,6 +32,7 @@ def test_a_stored_result_is_its_preset_as_it_resolves_today(folder):
         assert shown <= set(experiment.draw(results))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rank-ten", "four-rooms-kmeans", "compare-t-maze"])
 def test_todays_code_gives_the_stored_numbers(name):
     stored = Results.load(ROOT / "docs" / "results" / name)
@@ -42,6 +44,7 @@ def test_todays_code_gives_the_stored_numbers(name):
         assert again[column] == pytest.approx(row[column], rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_figures_shown_are_those_of_the_stored_results():
     images = r"!\[.*?\]\((.*?)\)"
     shown = {(p.parent / i).resolve() for p in PAGES for i in re.findall(images, p.read_text())}

@@ -169,6 +169,7 @@ def test_only_a_new_optional_argument_is_no_break(now, is_kept):
     assert bool(broken({"f(a, b=1, *, c=2)"}, {now})) != is_kept
 
 
+@pytest.mark.slow
 def test_columns_are_as_pinned():
     assert set(columns()) == pinned("columns")
 

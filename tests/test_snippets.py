@@ -12,6 +12,8 @@ from vemodels.experiments.commands import find_experiment
 from vemodels.experiments.sweeps import runner
 from vemodels.experiments.sweeps.grid import expand
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.S | re.M)
 COMMAND = re.compile(r"^(?:\$ )?vemodels (?!.*--scheduler)(.*)", re.M)  # test_sweeps has a cluster.

@@ -217,6 +217,7 @@ def test_a_table_is_what_its_rows_give(make):
     assert place_of(made)[1] == made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_interval_is_one_that_the_rows_give(page):
     figure = re.compile(r"−?[\d.]+ ± [\d.]*\d")

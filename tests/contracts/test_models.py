@@ -28,6 +28,7 @@ KINDS = {
 CASES = [(kind, name) for name, part in parts.LOSSES.items() for kind in part.models]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), CASES)
 def test_a_model_learns_the_probe_and_survives_a_file(probe, tmp_path, kind, name):
     model, data = KINDS[kind], probe.data[kind]

@@ -15,6 +15,8 @@ from vemodels.experiments.stages import neural, parts
 from vemodels.planners import FVISettings, fvi
 from vemodels.planners.dqn.policy import GreedyPolicy
 
+pytestmark = pytest.mark.slow
+
 # Smaller budgets, for speed. A planner that is not here runs with its defaults.
 KEYS = {"dqn": ",width=8,steps=8192,learning_rate=0.01,target_every=256,epsilon=0.5"}
 KEYS |= dict.fromkeys(["fvi", "search"], ",backups=25,width=16,learning_rate=0.02")

@@ -24,6 +24,8 @@ from vemodels.planners import (
 )
 from vemodels.policies.table import TablePolicy
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[1] / "stored"
 MAZE = TMaze(1)
 VECTORS = tabular_dynamics(MAZE, step_limit=20)

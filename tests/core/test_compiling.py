@@ -17,6 +17,7 @@ def regions():
     return Path("/proc/self/maps").read_bytes().count(b"\n")
 
 
+@pytest.mark.slow
 def test_a_loop_of_differently_shaped_fits_maps_no_more_and_more_memory(monkeypatch, random_mdp):
     def regions_after_fit(rank):
         LowRankModel(rank, max_steps=25).fit(collect(random_mdp(0, states=17), 200), MLELoss())

@@ -74,6 +74,7 @@ def test_proposition_2_bounds_the_dimension_of_equivalent_models(m, k):
     assert null_space(constraints(policies, basis)).shape[1] == bound
 
 
+@pytest.mark.slow
 def test_proposition_3_the_mle_misses_an_equivalent_model_that_exists():
     counts = np.array([[5, 4, 1], [2, 3, 5], [4, 1, 5]])
     empirical = EmpiricalMDP(csr_array(counts), counts.sum(1)[None], np.zeros((1, 3)), 0.9)
@@ -122,6 +123,7 @@ def test_proposition_4_a_closed_subspace_gives_the_true_solution(seed):
     np.testing.assert_allclose(true.evaluate(value_iteration(model).policy), best, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_three_states_mle_picks_the_wrong_action_and_ve_the_right_one(capsys):
     example = runpy.run_path(str(EXAMPLE), run_name="__main__")
     mle, ve = (example["fit"](example[loss]) for loss in ("mle_loss", "ve_loss"))

@@ -16,6 +16,7 @@ def test_random_actions_are_held(make):
     assert len(np.unique(actions)) > 2
 
 
+@pytest.mark.slow
 def test_varied_holds_reach_the_flag_that_fresh_actions_never_do():
     fresh, held = (collect(gymnasium.make("MountainCar-v0"), 15_000, hold=h) for h in (1, "varied"))
     assert held.terminated.sum() > 0 == fresh.terminated.sum()
@@ -23,6 +24,7 @@ def test_varied_holds_reach_the_flag_that_fresh_actions_never_do():
         collect(FourRooms(), 10, hold=2)
 
 
+@pytest.mark.slow
 def test_copies_side_by_side_score_as_one_environment_does():
     """The policy has a carry, and its episodes differ in length."""
     hidden = {"w": np.array([[0.0], [0], [1], [0]]), "b": np.zeros(1)}

@@ -4,11 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from vemodels.experiments.cli import main
 
 LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_harmless(cli, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))

@@ -105,6 +105,7 @@ def test_looks_restyle_a_line_with_its_band_and_leave_earlier_drawing_alone():
     assert heights(axes)["ours"] == pytest.approx(own.groupby("rank")["value"].mean().to_numpy())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "name", "given", "series"),
     [
@@ -145,6 +146,7 @@ def test_what_one_panel_cannot_show_is_refused(name, given, message):
         plot_panel(stored("losses-tabular"), name, blank(), **given)
 
 
+@pytest.mark.slow
 def test_titles_can_be_left_off_but_for_those_that_tell_panels_apart(cli):
     one = curves("gym:CartPole-v1", [1, 2])
     rows = [row | {"rank": rank} for rank in (2, 4) for row in one.rows]

@@ -19,6 +19,7 @@ def loop(models):
     return ClosedLoop(pomdp, rng.dirichlet([1, 1], 6), memory)
 
 
+@pytest.mark.slow
 def test_simulated_episodes_agree_with_the_closed_form(loop):
     pomdp, rng, episodes, horizon = loop.pomdp, np.random.default_rng(1), 100_000, 40
     discounts = np.array([0.3, 0.6, 0.85])

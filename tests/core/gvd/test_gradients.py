@@ -17,6 +17,7 @@ MEASURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MEASURES)
 def test_gradients_match_finite_differences(name, models):
     rng = np.random.default_rng(0)

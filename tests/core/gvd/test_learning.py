@@ -10,6 +10,7 @@ from vemodels.gvd import ClosedLoop, MemorySettings, gradient_steps, learn_memor
 SHORT = MemorySettings(restarts=1, rounds=2, memory_steps=20, policy_steps=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "least"), [(TMaze, 2.08), (ParityCheck, 0.79)])
 def test_a_gvd_bit_solves_the_task(task, least):
     assert np.mean([learn_memory(task().pomdp, seed=seed).value for seed in range(3)]) >= least
@@ -28,6 +29,7 @@ def test_the_value_is_the_exact_return_of_what_comes_back():
     assert agent.value == pytest.approx(ClosedLoop(pomdp, agent.policy, agent.memory).start_value)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_result_and_compiles_nothing_new():
     pomdp = TMaze().pomdp
     first = learn_memory(pomdp, settings=SHORT, seed=1)
@@ -41,6 +43,7 @@ def test_a_seed_fixes_the_result_and_compiles_nothing_new():
     assert gradient_steps.memory_steps._cache_size() == compiled
 
 
+@pytest.mark.slow
 def test_more_restarts_never_lose():
     recipes = [replace(SHORT, restarts=restarts) for restarts in (1, 2, 6)]
     values = [learn_memory(TMaze().pomdp, settings=settings).value for settings in recipes]
@@ -48,6 +51,7 @@ def test_more_restarts_never_lose():
     assert values[0] < values[2]
 
 
+@pytest.mark.slow
 def test_the_papers_protocol_descends_ld_under_the_best_memoryless_policy():
     pomdp = TMaze().pomdp
     settings = replace(MemorySettings.paper(), memory_steps=3000, policy_steps=1000)
@@ -59,6 +63,7 @@ def test_the_papers_protocol_descends_ld_under_the_best_memoryless_policy():
     assert after.discrepancy() < 0.9 * before.discrepancy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["none", "random", "gvd", "return"])
 @pytest.mark.parametrize("polish", [False, True])
 def test_progress_ends_at_its_total(objective, polish):
@@ -72,6 +77,7 @@ def test_progress_ends_at_its_total(objective, polish):
     assert reports[-1] == (steps, steps)
 
 
+@pytest.mark.slow
 def test_polishing_starts_from_the_plain_search_and_gains_on_it():
     pomdp = TMaze().pomdp
     plain, polished = (learn_memory(pomdp, settings=replace(SHORT, polish=p)) for p in (0, 1))
@@ -81,12 +87,14 @@ def test_polishing_starts_from_the_plain_search_and_gains_on_it():
     assert polished.value == pytest.approx(loop.start_value)
 
 
+@pytest.mark.slow
 def test_a_polish_that_does_harm_is_dropped():
     settings = MemorySettings(restarts=1, polish=True, polish_steps=1, polish_learning_rate=1e-9)
     agent = learn_memory(TMaze().pomdp, settings=settings)
     assert agent.value == agent.unpolished_value
 
 
+@pytest.mark.slow
 def test_the_return_alone_learns_a_memory_where_a_random_one_is_useless():
     learned, drawn = (learn_memory(Tiger().pomdp, 4, objective=o) for o in ("return", "random"))
     assert drawn.value < -5 < 3 < learned.value

@@ -23,6 +23,7 @@ def random_agent(seed):
     return pomdp, memory, rng.dirichlet(np.ones(2), 6), rng
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("cumulants", ["one-hot", "reward", np.arange(12.0).reshape(6, 2)])
 def test_that_of_the_effective_mdp_is_the_gvd(seed, cumulants):
@@ -41,6 +42,7 @@ def test_that_of_the_effective_mdp_is_the_gvd(seed, cumulants):
     assert found.model_part < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("which", [0, 1, "t-maze"])
 def test_the_full_rank_model_tends_to_the_effective_mdp(which):
     pomdp = TMaze().pomdp if which == "t-maze" else random_agent(which)[0]
@@ -59,6 +61,7 @@ def test_the_full_rank_model_tends_to_the_effective_mdp(which):
         assert plenty < min(scarce / 8, 0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_the_total_never_exceeds_the_sum_of_the_parts(seed):
     pomdp, memory, policy, _ = random_agent(seed)

@@ -2,10 +2,13 @@
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from vemodels.gvd import ClosedLoop, Norm
 from vemodels.records.pomdp import POMDP, Memory
+
+pytestmark = pytest.mark.slow
 
 WEIGHTINGS = ("occupancy", "uniform", "sum")
 S, A, O, M = 15, 4, 7, 10  # noqa: E741

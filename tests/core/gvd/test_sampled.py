@@ -36,6 +36,7 @@ def test_lambda_returns_are_the_mixture_of_n_step_returns(seed):
     np.testing.assert_allclose(lambda_returns(*steps), mixture_of_n_step_returns(*steps), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_lambda_returns_agree_with_rlax():
     rlax = pytest.importorskip("rlax")

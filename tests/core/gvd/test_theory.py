@@ -12,6 +12,7 @@ from vemodels.records.pomdp import POMDP, Memory
 ZERO = 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_every_discrepancy_is_zero_on_an_mdp(seed):
     rng = np.random.default_rng(seed)
@@ -57,6 +58,7 @@ def test_several_discount_vectors_give_the_root_mean_square():
     assert loop.discrepancy("one-hot", discounts) == pytest.approx(np.mean(np.square(each)) ** 0.5)
 
 
+@pytest.mark.slow
 def test_a_continuing_process_can_be_far_from_markov_with_no_discrepancy():
     # Endless blocks of four signs. The last is x₁x₂ if x₂ ≠ x₃, and a coin otherwise.
     prefixes = [signs for length in (1, 2, 3, 4) for signs in product((1, -1), repeat=length)]

@@ -47,6 +47,7 @@ def test_order_two_worked_by_hand():
     assert loss.objective(SWAP.empirical)(STAY) == pytest.approx(0.5**2 + 0.5**2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [IteratedVELoss(), ProperVELoss(5), ProperVELoss(5, order=3)])
 @pytest.mark.parametrize("seed", range(3))
 def test_tabular_losses_vanish_at_the_true_model_alone(random_mdp, loss, seed):
@@ -65,6 +66,7 @@ def test_the_proper_loss_is_the_same_on_factors(random_mdp):
     assert float(on_factors) == pytest.approx(float(objective(model.mdp)), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_zero_proper_loss_over_all_deterministic_policies_plans_optimally(random_mdp, seed):
     # The last three states are copies of one state that has no choice to make. No policy's values
@@ -129,6 +131,7 @@ def maze(seed):
     return GridWorld("\n".join(map("".join, board)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tasks", "share"),
     [([Catch()] * 10, 0.99), ([FourRooms()] * 10, 0.99), (map(maze, range(10)), 0.95)],
@@ -141,6 +144,7 @@ def test_iterated_ve_at_rank_two_plans_near_the_optimum(tasks, share):
         assert value >= share * value_iteration(env.mdp).values.mean()
 
 
+@pytest.mark.slow
 def test_iterated_ve_equals_the_empirical_model_on_taxi():
     taxi = load("gym:Taxi-v4")
     data = collect(taxi, 100_000)
@@ -162,6 +166,7 @@ def test_a_neural_case_worked_by_hand():
     assert ValueGradientLoss().value_error(value, observed, observed) == 0
 
 
+@pytest.mark.slow
 def test_the_critic_learns_known_values():
     # State 0 pays its action and moves to state 1, which pays 1 and ends. γ is a half.
     states, actions = jnp.array([[0.0], [0.0], [1.0], [1.0]]), jnp.array([0, 1, 0, 1])
@@ -174,6 +179,7 @@ def test_the_critic_learns_known_values():
     assert values.std() == pytest.approx(1, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [IteratedVELoss(), ValueGradientLoss(critic="model")])
 def test_a_value_aware_model_spends_its_rank_on_what_pays(loss):
     # The first coordinate pays. The other two jump far, and the rank cannot cover all three.

@@ -78,6 +78,7 @@ def test_the_calibrated_error_is_unbiased_over_every_set_of_draws(draws):
     assert np.take(chances, drawn).prod(0) @ found == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stochastic_model_matches_the_mean_of_every_value():
     """No single next state has both E x = 1 and E x² = 1.25, but N(1, 0.5²) has."""
     states, after = np.zeros((4000, 1)), np.random.default_rng(1).normal(1, 0.5, (4000, 1))
@@ -88,6 +89,7 @@ def test_a_stochastic_model_matches_the_mean_of_every_value():
     assert (drawn.mean(), drawn.std()) == pytest.approx((1, 0.5), abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_iterated_loss_takes_noise_and_continuous_actions():
     random = np.random.default_rng(2)
     states, actions = random.uniform(-1, 1, (2, 2000, 1))

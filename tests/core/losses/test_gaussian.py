@@ -28,6 +28,7 @@ def test_the_value_is_scipys_and_beta_weights_the_gradient(beta):
     np.testing.assert_allclose(slopes, (means - observed) * np.exp(logs) ** (beta - 1), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_saved_model_draws_each_actions_own_noise(data, tmp_path):
     model = SMALL.fit(data, GaussianLoss())
     vemodels.save(model, tmp_path / "model")
@@ -41,6 +42,7 @@ def test_a_saved_model_draws_each_actions_own_noise(data, tmp_path):
         SMALL.fit(data, MLELoss(), start=model)
 
 
+@pytest.mark.slow
 def test_variances_do_not_hide_divergence(data):
     with pytest.raises(DivergedError, match="Lower learning_rate"):
         NeuralModel(3, width=8, depth=1, max_steps=500, learning_rate=1e4).fit(data, GaussianLoss())

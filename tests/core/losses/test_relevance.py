@@ -39,6 +39,7 @@ def error_in_the_task(model, data, mixing=None):
     return np.abs(errors if mixing is None else errors @ np.linalg.inv(mixing))[:, :2].mean()
 
 
+@pytest.mark.slow
 def test_the_values_are_those_of_the_closed_form():
     data = log()
     found = np.asarray(BRIEF.fit(data)(None, data.states))
@@ -48,6 +49,7 @@ def test_the_values_are_those_of_the_closed_form():
         assert np.corrcoef(found[:, column], data.states[:, :2] @ slopes)[0, 1] > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pay", [lambda r: r, lambda r: 1e-6 * r, lambda r: 500 - 1e4 * r, lambda r: r > 0.5]
 )
@@ -58,11 +60,13 @@ def test_importances_hold_whatever_the_rewards_and_units(pay):
     assert found[2:].max() < 0.003
 
 
+@pytest.mark.slow
 def test_where_no_value_varies_everything_matters():
     with pytest.warns(VemodelsWarning, match="the same value"):
         assert (importances(log(pay=np.ones_like), values=BRIEF) == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss", [LOSS, VELoss(BRIEF), ValueGradientLoss(values=BRIEF)], ids=["relevance", "ve", "slope"]
 )
@@ -72,6 +76,7 @@ def test_the_rank_goes_to_the_task(loss):
     assert errors[0] < errors[1] / 5
 
 
+@pytest.mark.slow
 def test_no_reward_is_read_from_a_coordinate_that_was_let_go():
     rng = np.random.default_rng(0)
     states, actions = rng.uniform(-1, 1, (4000, 6)), rng.integers(2, size=4000)
@@ -83,6 +88,7 @@ def test_no_reward_is_read_from_a_coordinate_that_was_let_go():
     assert np.abs(model.predict(states, actions)[1] - paid).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_mixed_coordinates_need_unmixing(tmp_path):
     mixing = np.linalg.qr(np.random.default_rng(1).normal(size=(6, 6)))[0]
     data = log(mixing=mixing)
@@ -95,6 +101,7 @@ def test_mixed_coordinates_need_unmixing(tmp_path):
         SMALL.fit(data, LOSS, start=model)
 
 
+@pytest.mark.slow
 def test_unmixing_survives_constant_and_repeated_columns():
     mixing = np.zeros((6, 6))
     mixing[0, :2], mixing[1, 2] = [1, 2], 1
@@ -103,6 +110,7 @@ def test_unmixing_survives_constant_and_repeated_columns():
     assert np.abs(model.predict(data.states, data.actions)[0] - data.next_states).mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_model_keeps_the_importances_that_it_was_fitted_by():
     data = log()
     kept = SMALL.fit(data, LOSS, seed=1).record.settings["importances"]

@@ -48,6 +48,7 @@ class BellmanResidual:
         return jnp.square(rewards + world.discount * continuation * next_values - values).mean()
 
 
+@pytest.mark.slow
 def test_a_k_step_loss_learns_and_equals_the_rollouts_error_within_episodes(data):
     model = replace(SMALL, unmix=True).fit(data, KStep(3))
     total = 0
@@ -60,6 +61,7 @@ def test_a_k_step_loss_learns_and_equals_the_rollouts_error_within_episodes(data
     assert total < 0.01 * data.states.var(0).sum()
 
 
+@pytest.mark.slow
 def test_a_bellman_residual_loss_gets_backups_right_where_the_rank_is_too_low_for_states(data):
     def residual(model):
         after, rewards = model.predict(data.states, data.actions)
@@ -77,6 +79,7 @@ def test_a_window_needs_a_sensible_length(data, steps):
         SMALL.fit(data, KStep(steps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unmix", [False, True])
 def test_a_basis_can_have_states_in_real_units(data, unmix):
     def basis(key, states):

@@ -54,6 +54,7 @@ def test_a_delay_stays_within_the_episode():
     assert not delayed.run(follows, depth=1).any()
 
 
+@pytest.mark.slow
 def test_sparse_mdps_pass_at_about_the_level():
     def log(seed):
         rng = np.random.default_rng(seed)
@@ -65,6 +66,7 @@ def test_sparse_mdps_pass_at_about_the_level():
     assert (chances <= 0.5).sum() >= 15
 
 
+@pytest.mark.slow
 def test_only_discounts_that_depend_on_the_observation_see_a_parity():
     logs = [collect(ParityCheck(), 600, seed=seed) for seed in range(8)]
     assert max(p_value(data, seed) for seed, data in enumerate(logs)) < 0.05
@@ -83,6 +85,7 @@ def test_the_gain_is_the_share_of_variance_in_closed_form():
     )
 
 
+@pytest.mark.slow
 def test_it_says_how_far_back_and_which_memory_is_enough():
     data = echo(3)
     test = markov_test(data)
@@ -93,6 +96,7 @@ def test_it_says_how_far_back_and_which_memory_is_enough():
     assert markov_test(data, Frames(4)).verdict == "nothing found"
 
 
+@pytest.mark.slow
 def test_a_cue_shows_in_the_reward_at_the_junction():
     test = markov_test(collect(TMaze(2), 10_000), by_depth=False)
     assert test.reward_gain.low > 0.3
@@ -109,6 +113,7 @@ def test_a_memory_too_large_for_the_log_does_not_pass():
     assert markov_test(echo(15, 320, kept=0.5), Frames(14)).verdict == "too little data"
 
 
+@pytest.mark.slow
 def test_vectors_get_a_gain_for_each_coordinate():
     whole = collect(gymnasium.make("CartPole-v1"), 4000)
     hidden = whole.with_states(whole.states[:, ::2], whole.next_states[:, ::2])
@@ -127,6 +132,7 @@ def test_one_hot_vectors_are_tested_as_labels():
     assert markov_test(vectors, Frames(3)).verdict == "nothing found"
 
 
+@pytest.mark.slow
 def test_noise_a_constant_and_a_clock_are_not_history():
     noise = np.random.default_rng(0).normal(size=3001)
     states = np.column_stack([noise, np.full(3001, 3.3), 0.1 * np.arange(3001)])

@@ -69,6 +69,7 @@ def test_a_remembered_log_forgets_between_episodes(memory, second, third):
     assert data.episodes.tolist() == [0, 0, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [LastAction(), Frames(3), First()], ids=repr)
 @pytest.mark.parametrize("name", ["compiled", "CartPole-v1", "Pendulum-v1"])
 def test_a_wrapped_task_shows_what_its_log_would(name, memory):
@@ -81,6 +82,7 @@ def test_a_wrapped_task_shows_what_its_log_would(name, memory):
     assert again.next_states == pytest.approx(seen.next_states)
 
 
+@pytest.mark.slow
 def test_a_plan_in_a_wrapped_task_acts_in_the_bare_one(tmp_path):
     wrapped, recall = with_memory(ParityCheck(), Frames(3, actions=False))
     policy = recall.attach(value_iteration(collect(wrapped, 400).empirical).agent)
@@ -113,6 +115,7 @@ def test_a_random_machine_moves_with_its_probabilities():
     assert is_set[data.next_states].mean() == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "steps", "optimal"), [(ParityCheck(), 2000, 0.81), (TMaze(), 20_000, 2.1258)]
 )

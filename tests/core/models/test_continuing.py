@@ -7,6 +7,8 @@ import pytest
 
 from vemodels import GaussianLoss, MLELoss, NeuralModel, Transitions
 
+pytestmark = pytest.mark.slow
+
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1500, batch_size=32, learning_rate=2e-2)
 STILL = {"max_steps": 1, "learning_rate": 1e-12}
 

@@ -29,6 +29,7 @@ def test_the_corners_are_those_that_qhull_finds(flat):
     assert sorted(equivalent.corners_of(given, 100)) == sorted(ConvexHull(points).vertices)
 
 
+@pytest.mark.slow
 def test_a_large_map_plans_as_its_data_does_and_too_low_a_rank_is_left_to_descent():
     env = GridWorld("G" + "." * 32 + ("\n" + "." * 33) * 31)
     data = collect(env, 30_000)

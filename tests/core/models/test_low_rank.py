@@ -84,6 +84,7 @@ def test_one_function_needs_only_rank_two(data):
     assert record.loss < 1e-3 * record.history[0][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-9, 1e9])
 def test_the_fit_does_not_depend_on_the_units_of_the_basis(data, scale):
     plain, scaled = (LowRankModel(2).fit(data, VELoss(BASIS * s)) for s in (1, scale))
@@ -102,6 +103,7 @@ def test_a_factored_model_plans_and_samples_as_its_product_does(data):
     )
 
 
+@pytest.mark.slow
 def test_no_state_by_state_matrix_is_formed():
     env = GridWorld("G" + "." * 69 + ("\n" + "." * 70) * 69)
     size, data = 4900, collect(env, 50_000)
@@ -137,6 +139,7 @@ def test_one_seed_gives_one_model_whatever_the_precision_setting(data):
     assert not np.array_equal(first.factors[0], other.factors[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [MLELoss(), VELoss([1.0])], ids=["mle", "ve"])
 @pytest.mark.parametrize("rank", [1, "full"])
 def test_data_in_which_every_step_terminates(loss, rank):
@@ -144,6 +147,7 @@ def test_data_in_which_every_step_terminates(loss, rank):
     assert value_iteration(LowRankModel(rank).fit(data, loss)).values.tolist() == [2.0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "least"), [(FourRooms, 62), (Catch, 9.7)])
 def test_value_equivalence_plans_better_at_rank_ten(task, least):
     env, values = task(), []
@@ -186,6 +190,7 @@ def test_a_nan_in_training_names_the_setting_to_change(data):
         LowRankModel(2).fit(data, NotFinite())
 
 
+@pytest.mark.slow
 def test_importing_loads_no_jax_and_changes_none_of_its_settings():
     check = """
 import sys, vemodels, vemodels.environments, vemodels.planners, vemodels.experiments.cli

@@ -30,6 +30,7 @@ def model(data):
     return SMALL.fit(data, MLELoss())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [MLELoss(), VELoss(RandomNetworks(8))], ids=["mle", "ve"])
 def test_each_loss_learns_the_task(data, loss):
     next_states, rewards = SMALL.fit(data, loss).predict(data.states, data.actions)
@@ -37,11 +38,13 @@ def test_each_loss_learns_the_task(data, loss):
     assert np.abs(rewards - data.rewards).mean() < 0.05
 
 
+@pytest.mark.slow
 def test_every_matrix_has_rank_at_most_k(model):
     assert [matrix.shape for matrix in model.matrices] == [(8, 5), (3, 8)]
     assert [np.linalg.matrix_rank(matrix) for matrix in model.matrices] == [3, 3]
 
 
+@pytest.mark.slow
 def test_the_papers_plain_network_reports_its_own_squared_error(data):
     plain = replace(SMALL, rank="full", anneal=False, predict_change=False, standardize=False)
     plain = replace(plain, joint_reward=True)
@@ -63,6 +66,7 @@ def test_fit_returns_a_new_model_and_reports_progress(data):
         SMALL.predict(data.states, data.actions)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_fit_whatever_the_precision(data, model):
     with jax.enable_x64(True):
         assert SMALL.fit(data, MLELoss()).record.loss == model.record.loss
@@ -82,6 +86,7 @@ class Shifted:
         return self.by * states
 
 
+@pytest.mark.slow
 def test_a_loss_or_basis_that_changes_is_read_again(data):
     brief, mine, losses = replace(SMALL, max_steps=1, learning_rate=1e-9), Shifted(1), []
     on_basis = VELoss(mine)
@@ -90,6 +95,7 @@ def test_a_loss_or_basis_that_changes_is_read_again(data):
     np.testing.assert_allclose(losses[1], np.multiply(4, losses[0]), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_each_matrix_is_the_exact_product_rounded_once(model):
     params, exact = fit_of(model).world.params, np.vectorize(lambda x: Fraction(float(x)))
     for index, matrix in enumerate(model.matrices):
@@ -102,6 +108,7 @@ def test_changing_a_setting_drops_the_fit(model):
         _ = replace(model, rank=2).matrices
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [1e4, 1e30], ids=["finite", "overflowing"])
 def test_divergence_names_the_learning_rate(data, rate):
     with pytest.raises(DivergedError, match="Lower learning_rate"):
@@ -135,6 +142,7 @@ def test_random_networks_have_the_papers_scale():
     assert (values[:, :-1] / 1e-3).var(0).mean() == pytest.approx(0.7737**2 / 4, rel=0.06)
 
 
+@pytest.mark.slow
 def test_rare_and_random_endings_keep_their_chance_and_their_own_reward():
     random = np.random.default_rng(0)
     states = random.choice([-1.0, 1.0], (20_000, 1)) * np.ones(3)
@@ -146,6 +154,7 @@ def test_rare_and_random_endings_keep_their_chance_and_their_own_reward():
     np.testing.assert_allclose(seen.rewards[0], [1, 0.96 - 2], atol=0.25)
 
 
+@pytest.mark.slow
 def test_a_rollout_repeats_predict(data, model):
     states, actions = data.states[:4], np.array([[0, 1, 0, 1], [1, 1, 0, 0]])
     rolled = model.rollout(states, actions)
@@ -156,6 +165,7 @@ def test_a_rollout_repeats_predict(data, model):
     assert (rolled.continuation == 1).all()  # The log never terminated.
 
 
+@pytest.mark.slow
 def test_members_take_rows_in_turn_and_disagree_where_there_is_no_data(data):
     ensemble = replace(SMALL, members=3).fit(data, MLELoss())
     states = np.repeat([[0, 0, 0.7], [9, -9, 0.7]], [3, 4], 0)
@@ -165,6 +175,7 @@ def test_members_take_rows_in_turn_and_disagree_where_there_is_no_data(data):
     np.testing.assert_allclose(ensemble.predict(states[3:4], [0])[0][0], each[3:6].mean(0), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_from_an_earlier_one(data, model):
     brief = replace(SMALL, max_steps=500, learning_rate=1e-4)
     cold, warm = (brief.fit(data, MLELoss(), start=start).record.loss for start in (None, model))

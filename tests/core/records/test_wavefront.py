@@ -8,6 +8,8 @@ from vemodels.environments import GridWorld
 from vemodels.planners import value_iteration
 from vemodels.records import bellman, wavefront
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def hall_counts_as_large(monkeypatch):

@@ -15,6 +15,8 @@ from vemodels.environments import CartPole, Network, RockSample, TMaze, tabular_
 from vemodels.experiments import Results
 from vemodels.planners import PPOSettings, recurrent_ppo
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parents[2] / "stored"
 SETTINGS = PPOSettings(
     steps=512,

@@ -96,6 +96,7 @@ def test_an_autoreset_is_never_a_transition(mode):
     assert np.bincount(data.states).tolist() == [30, 30, 30]
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_across_processes():
     code = """
 from vemodels.environments import collect, load
@@ -108,6 +109,7 @@ print(data.states.tolist(), data.actions.tolist())
     assert not np.array_equal(here.actions, other.actions)
 
 
+@pytest.mark.slow
 def test_blackjack_is_learned_from_samples_and_scored_by_rollouts(cli):
     line = "run gym:Blackjack-v1 --loss mle --rank full --transitions 30000 --seeds 1 --json"
     (row,) = cli(line).rows
@@ -116,6 +118,7 @@ def test_blackjack_is_learned_from_samples_and_scored_by_rollouts(cli):
     assert row["true_model_value"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["FrozenLake8x8-v1", "Taxi-v4"])
 def test_the_improvement_basis_plans_near_the_empirical_model_at_rank_ten(cli, name):
     rows = cli(f"run gym:{name} --loss ve --rank 10 --json").rows
@@ -124,6 +127,7 @@ def test_the_improvement_basis_plans_near_the_empirical_model_at_rank_ten(cli, n
     assert value >= 0.9 * empirical > 0
 
 
+@pytest.mark.slow
 def test_a_far_worse_plan_is_told_with_what_to_try(cli):
     out = cli("run gym:Taxi-v4 --loss mle --rank 10 full --seeds 1").out
     assert "Far worse than the empirical model: mle at rank 10." in out

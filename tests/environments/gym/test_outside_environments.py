@@ -108,6 +108,7 @@ def test_a_score_that_a_time_limit_cut_says_so():
         assert as_task(Plain(), 0.9).rollout_value([0], steps=50) == pytest.approx(10, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_every_copy_has_an_edited_mujoco_model():
     env = gymnasium.make("InvertedPendulum-v5")
     env.unwrapped.model.opt.gravity[2] = -1
@@ -121,6 +122,7 @@ def with_closure():
     return TransformReward(env, lambda _: env.unwrapped.state[0])
 
 
+@pytest.mark.slow
 def test_an_environment_that_holds_a_closure_needs_a_factory():
     with pytest.raises(InputError, match="Give a factory"):
         copies_of(with_closure(), 2)
@@ -148,6 +150,7 @@ def test_global_random_numbers_get_a_note():
         collect(noisy, 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [dict, tuple])
 def test_plain_spaces_are_flattened(kind):
     parts = {"a": spaces.Box(0, 9, (2,)), "b": spaces.Discrete(2)}

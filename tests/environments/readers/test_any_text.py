@@ -39,6 +39,7 @@ def damaged(text, rng):
     return "".join(pieces)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SEEDS)
 def test_damaged_text_is_read_or_refused(tmp_path, suffix):
     rng, name, read = random.Random(0), f"{tmp_path}/task.{suffix}", 0
@@ -106,6 +107,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_any_header_gives_each_column_its_role_or_is_refused(tmp_path):
     rng, path, read = random.Random(0), tmp_path / "log.csv", 0
@@ -127,6 +129,7 @@ def test_any_header_gives_each_column_its_role_or_is_refused(tmp_path):
     assert read > 50
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_log_is_read_or_refused(tmp_path):
     rng, path, read = random.Random(0), tmp_path / "log.csv", 0

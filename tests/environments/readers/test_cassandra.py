@@ -49,6 +49,7 @@ def optimal(env):
     return env.mdp.start @ env.mdp.evaluate(value_iteration(env.mdp).policy)
 
 
+@pytest.mark.slow
 @needs_files
 @pytest.mark.parametrize("name", EXPECTED)
 def test_public_files(name):
@@ -65,6 +66,7 @@ def test_public_files(name):
     assert uniform == pytest.approx(expected["uniform_start_value"], rel=1e-9, abs=1e-12)
 
 
+@pytest.mark.slow
 @needs_files
 def test_tag_avoid_never_builds_its_dense_rewards():
     tracemalloc.start()
@@ -147,6 +149,7 @@ def test_a_missing_or_empty_file_is_refused(read, tmp_path):
         read("# nothing\n")
 
 
+@pytest.mark.slow
 def test_a_large_sparse_file_is_solved_without_its_dense_pomdp(read):
     env = read("discount: 0.9 states: 20000 actions: 1 observations: 1 T: 0 identity O: 0 uniform")
     assert optimal(env) == 0

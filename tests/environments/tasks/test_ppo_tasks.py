@@ -29,6 +29,7 @@ def many_steps(dynamics):
     return lambda state, action: jax.device_get(compiled(state, action, KEYS))
 
 
+@pytest.mark.slow
 def test_rock_sample_follows_its_rules():
     env = RockSample()
     step, (row, column) = many_steps(env.dynamics), env.places[3].tolist()
@@ -69,6 +70,7 @@ def test_dynamics_make_a_sound_gymnasium_environment():
     check_env(gymnasium.make("vemodels/RockSample-v0", size=4, rocks=2).unwrapped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "shape", "limit"),
     [("small", (11, 21), 2000), ("medium", (19, 31), 4000), ("large", (27, 41), 6000)],
@@ -144,6 +146,7 @@ def test_copies_keep_the_last_observation_and_take_no_false_step():
             assert (seen.rewards[0], seen.terminated[0], seen.truncated[0]) == (1, False, age == 2)
 
 
+@pytest.mark.slow
 def test_the_walker_shows_its_velocities_and_is_restored_by_its_history():
     pytest.importorskip("mujoco")
     env = gymnasium.make("vemodels/VelocityWalker-v0")

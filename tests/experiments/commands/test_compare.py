@@ -7,6 +7,8 @@ from vemodels import Memory, save
 from vemodels.environments import TMaze
 from vemodels.experiments import Results
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--transitions 50000 --seeds 1"
 
 

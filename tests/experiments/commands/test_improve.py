@@ -47,6 +47,7 @@ def test_a_supported_change_is_said_listed_drawn_and_saved(cli):
     assert list(points.get_ydata()) == [row["held_out_value"] for row in rows]
 
 
+@pytest.mark.slow
 def test_without_evidence_the_logging_policy_is_kept(cli):
     assert "does not support a change" in cli(f"{write_orders(0)} --save policy").out
     assert vemodels.load("policy").probabilities == pytest.approx(0.5, abs=0.1)
@@ -59,6 +60,7 @@ def test_a_log_of_one_row_is_told_so(cli):
     assert "too short" in cli("improve log.csv --out found").out
 
 
+@pytest.mark.slow
 def test_each_rank_is_scored_and_the_better_is_chosen(cli):
     write_log(collect(FourRooms(), 8000), "log.parquet")
     rows = cli("improve log.parquet --loss iterated-ve --rank 1 full --min-visits 5 --json").rows
@@ -66,6 +68,7 @@ def test_each_rank_is_scored_and_the_better_is_chosen(cli):
     assert rows[0]["high"] < rows[1]["low"]
 
 
+@pytest.mark.slow
 def test_vectors_are_planned_in_a_neural_model_if_one_is_asked_for(cli):
     write_log(collect(gymnasium.make("CartPole-v1"), 3000), "log.parquet")
     plain = cli("improve log.parquet --min-visits 50 --json").rows[0]

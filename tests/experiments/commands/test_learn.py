@@ -35,6 +35,7 @@ class Dial(gymnasium.Env):
         return self.shown, -abs(action - self.shown).item(), True, False, {}
 
 
+@pytest.mark.slow
 def test_it_learns_continuous_actions_from_exactly_its_steps_and_compiles_once(caplog):
     env, compiled = Dial(), []
 
@@ -61,6 +62,7 @@ def test_dqn_refuses_continuous_actions_and_names_planners_that_take_them(cli):
         assert "search and fvi" in cli(f"{command} gym:Pendulum-v1 --planner dqn").refusal
 
 
+@pytest.mark.slow
 def test_a_table_is_learned_drawn_kept_and_resumed(cli):
     line = "learn gym:FrozenLake-v1,is_slippery=False --steps 3000 --rounds 3 --loss ve"
     line += " --rank 4 full --seeds 1 --keep --out out --json"

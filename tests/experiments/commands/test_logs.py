@@ -197,6 +197,7 @@ def save_npz(data, **changes):
     np.savez("log.npz", **dict(zip(ARRAY_NAMES, columns, strict=True)) | changes)
 
 
+@pytest.mark.slow
 def test_held_out_errors_choose_the_rank_and_the_saved_model_has_every_row(cli):
     data = collect(FourRooms(), 20_000)
     save_npz(data)
@@ -212,6 +213,7 @@ def test_held_out_errors_choose_the_rank_and_the_saved_model_has_every_row(cli):
     assert np.array_equal(model.rewards, data.empirical.rewards)
 
 
+@pytest.mark.slow
 def test_a_vector_log_gives_a_neural_model_in_which_dqn_runs(cli):
     data = collect(CartPole(), 5000)
     save_npz(data)
@@ -248,6 +250,7 @@ def test_whole_numbers_saved_as_floats_are_states(cli):
     assert plans[0] == plans[1]
 
 
+@pytest.mark.slow
 def test_a_constant_column_leaves_the_held_out_error_as_it_was(cli):
     data, errors = collect(CartPole(), 3000), []
     noise = np.random.default_rng(0).normal(0, 0.1 * data.states.std(0), data.states.shape)
@@ -262,6 +265,7 @@ def test_a_constant_column_leaves_the_held_out_error_as_it_was(cli):
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["", "--env cart-pole"])
 def test_dqn_never_chooses_an_action_that_the_log_lacks(cli, where):
     data = collect(CartPole(), 1500)

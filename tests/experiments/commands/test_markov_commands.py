@@ -19,6 +19,7 @@ def log(cli):
     return pd.read_csv("log.csv")
 
 
+@pytest.mark.slow
 def test_a_log_gets_a_row_for_each_memory_and_the_smallest_is_named(cli, log):
     ended = cli(
         "discrepancy log.csv --memory frames,count=4 none frames,count=3,actions=False --out o"
@@ -41,6 +42,7 @@ def test_a_log_gets_a_row_for_each_memory_and_the_smallest_is_named(cli, log):
     assert depths.lines[0].get_ydata()[2] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_an_edited_log_is_tested_again(cli, log):
     log.rename(columns={"reward": "profit"}).to_csv("steps", index=False)
@@ -50,6 +52,7 @@ def test_an_edited_log_is_tested_again(cli, log):
     assert cli(line).rows[0]["transitions"] == 900
 
 
+@pytest.mark.slow
 def test_a_task_with_a_table_is_sampled_only_when_asked(cli):
     (exact,) = cli("discrepancy parity-check --json").rows
     (both,) = cli("discrepancy parity-check --transitions 900 --json").rows
@@ -60,6 +63,7 @@ def test_a_task_with_a_table_is_sampled_only_when_asked(cli):
     assert "GVD comes from" in told
 
 
+@pytest.mark.slow
 def test_a_task_that_can_only_be_stepped(cli):
     line = "discrepancy gym:CartPole-v1 --hide 1 3 --transitions 3000 --memory none frames,count=2"
     told = cli(line).out
@@ -67,6 +71,7 @@ def test_a_task_that_can_only_be_stepped(cli):
     assert "leaves little to find is frames,count=2." in told
 
 
+@pytest.mark.slow
 def test_python_objects_serve():
     data = collect(ParityCheck(), 900)
     results = sweep("discrepancy", env=data, memory=["none", Frames(3)])
@@ -82,6 +87,7 @@ def test_a_saved_policy_is_refused_by_name_for_the_closed_form(cli, log):
     assert "not a saved policy" in cli("discrepancy parity-check --policy policy.npz").refusal
 
 
+@pytest.mark.slow
 def test_a_memory_is_learned_saved_and_used(cli, log):
     one, two = cli("memory log.csv --memory-states 1 2 --save m.npz --json --out o").rows
     assert one["history_gain"] == pytest.approx(one["memoryless_history_gain"])
@@ -98,6 +104,7 @@ def earned(cli, policy, env="parity-check"):
     return cli(f"evaluate {policy} {env} --episodes 20 --json").rows[0]["mean_return"]
 
 
+@pytest.mark.slow
 def test_improve_warns_until_a_memory_mends_the_state(cli, log):
     bare = cli("improve log.csv")
     assert "The state is not Markov" in bare.err
@@ -108,12 +115,14 @@ def test_improve_warns_until_a_memory_mends_the_state(cli, log):
     assert earned(cli, "p.npz") == 1
 
 
+@pytest.mark.slow
 def test_a_plan_in_a_fitted_model_carries_the_memory(cli, log):
     assert cli("fit log.csv --memory frames,count=3 --rank full --out m.npz").status == 0
     assert "4 after 2, 0 after 0, 1" in cli("plan m.npz --save p.npz").out
     assert earned(cli, "p.npz") == 1
 
 
+@pytest.mark.slow
 def test_run_and_learn_keep_their_memory(cli, monkeypatch):
     monkeypatch.setitem(SampledTask.rollout_value.__kwdefaults__, "steps", 300)
     flags = "--memory none frames,count=3,actions=False --loss mle --rank full --seeds 1 --keep"

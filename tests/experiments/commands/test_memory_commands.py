@@ -19,6 +19,7 @@ from vemodels.records.pomdp import Memory
 TWO_THIRDS_UP = [[0, 0, 1, 0]] * 3 + [[2 / 3, 1 / 3, 0, 0], [1, 0, 0, 0]]
 
 
+@pytest.mark.slow
 def test_only_gvd_sees_parity(cli):
     (row,) = cli("discrepancy parity-check --json").rows
     assert row["ld"] == row["sr_gvd"] == 0 < row["gvd"]
@@ -55,6 +56,7 @@ def test_a_fully_observed_task_has_no_discrepancy(cli):
     assert row["normalized"] is None
 
 
+@pytest.mark.slow
 def test_memory_scores_draws_and_redraws(cli):
     none, gvd = cli("memory t-maze --objective none gvd --seeds 1 --out maze --json").rows
     assert (none["memory_states"], gvd["memory_states"]) == (1, 2)
@@ -73,6 +75,7 @@ R: * : * : * : * 10  R: listen : * : * : * -1  R: left : 0 : * : * -100  R: righ
 """
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_polishing_solves_the_classic_tiger_and_is_suggested_until_then(cli):
     Path("tiger.POMDP").write_text(ENDLESS_TIGER)
@@ -84,6 +87,7 @@ def test_polishing_solves_the_classic_tiger_and_is_suggested_until_then(cli):
     assert "Try" not in cli("plot out").out
 
 
+@pytest.mark.slow
 def test_the_return_objective_is_set_beside_gvd_and_drawn(cli):
     short = "--seeds 2 --restarts 1 --rounds 1 --memory-steps 5 --policy-steps 5"
     told = cli(f"memory t-maze --objective gvd return {short} --polish --polish-steps 5").out
@@ -145,6 +149,7 @@ def test_the_papers_protocol_has_the_papers_settings():
     assert maze.resolve() == maze
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cells"),
     [

@@ -10,6 +10,8 @@ import vemodels
 from vemodels.experiments import Results, plot_curves, sweep
 from vemodels.experiments.commands.run.settings import Run
 
+pytestmark = pytest.mark.slow
+
 TINY = "--rank 8 --transitions 3000 --max-steps 500 --dqn-steps 5000 --seeds 1"
 ONE_STEP = """
 import gymnasium

@@ -22,6 +22,7 @@ KEPT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", KEPT)
 @pytest.mark.usefixtures("no_figures")
 def test_a_kept_policy_earns_its_rows_exact_value(cli, command):
@@ -32,6 +33,7 @@ def test_a_kept_policy_earns_its_rows_exact_value(cli, command):
         assert vemodels.load(Path("out", row["model_file"])).rank == row["rank"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_stored_cell_runs_again_only_where_its_files_are_wanted_and_missing(cli):
     line = f"{KEPT['run']} --seeds 2 --out out --json"
@@ -45,6 +47,7 @@ def test_a_stored_cell_runs_again_only_where_its_files_are_wanted_and_missing(cl
     assert "--out DIR" in cli(f"{KEPT['run']} --keep").refusal
 
 
+@pytest.mark.slow
 def test_the_floor_is_the_uniform_policy_scored_as_value_is(cli):
     (row,), (exact,) = (
         cli(f"{each} --json").rows for each in (KEPT["run"] + " --seeds 1", "solve four-rooms")
@@ -76,6 +79,7 @@ def test_a_table_is_saved_in_the_logs_own_labels(cli):
     assert "68 observations" in cli("evaluate policy.npz four-rooms").refusal
 
 
+@pytest.mark.slow
 def test_a_log_of_vectors_becomes_a_policy_with_no_task(cli):
     """Heating raises the temperature and cooling lowers it. 0 is the best one."""
     random = np.random.default_rng(0)

@@ -12,6 +12,7 @@ from vemodels.planners.ppo import training
 TINY = "ppo t-maze --method memoryless --steps 40000 --seeds 2"
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
     whole = cli(f"{TINY} --json").rows
     assert [*whole[0]][:5] == ["env", "method", "seed", "value", "discounted_value"]
@@ -37,6 +38,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
     assert Path("out/learning-curves.png").stat().st_size
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_finished_run_goes_on_to_the_same_numbers_stored_or_not(cli, monkeypatch):
     updates, draw = [], training._draw
@@ -59,6 +61,7 @@ def test_a_finished_run_goes_on_to_the_same_numbers_stored_or_not(cli, monkeypat
     assert "Cannot go on from 4,096 steps" in cli(line).refusal
 
 
+@pytest.mark.slow
 def test_the_auxiliary_losses_are_stored_and_drawn_and_the_policy_is_kept(cli):
     small = "--steps 2048 --rollout-steps 16 --hidden 4 --epochs 1 --feature-type observations"
     (row,) = cli(f"ppo t-maze --method gvd --seeds 1 {small} --keep --out out --json").rows
@@ -135,6 +138,7 @@ def test_the_summary_pairs_each_method_with_gvd_by_seed():
     assert (rnn, ld.mean, ld.sign) == ((1, 0), 0, 0)
 
 
+@pytest.mark.slow
 def test_a_sweep_names_and_draws_each_methods_best_settings():
     returns = {
         ("rnn", 0.1): (1, 0),

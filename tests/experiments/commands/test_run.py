@@ -39,6 +39,7 @@ def test_a_row_is_what_the_library_gives(cli):
     assert list(row)[:8] == "env loss rank basis basis_size planner seed value".split()  # noqa: SIM905
 
 
+@pytest.mark.slow
 def test_each_basis_has_its_planner_and_full_rank_is_the_empirical_model(cli):
     rows = cli(f"run catch --loss mle --rank full --basis polytope kmeans {SMALL}").rows
     assert [row["planner"] for row in rows] == ["vi", "lstd"]
@@ -46,6 +47,7 @@ def test_each_basis_has_its_planner_and_full_rank_is_the_empirical_model(cli):
     assert rows[0]["value"] == pytest.approx(9.9203992)
 
 
+@pytest.mark.slow
 def test_the_papers_protocol_has_its_settings(cli):
     short = "--max-steps 200 --lstd-iterations 2 --rank 10"
     rows = cli(f"run four-rooms --protocol paper --basis kmeans {short} {SMALL}").rows
@@ -54,6 +56,7 @@ def test_the_papers_protocol_has_its_settings(cli):
     assert all(papers.items() <= row.items() and row["lstd_samples"] == 10_000 for row in rows)
 
 
+@pytest.mark.slow
 def test_the_empirical_polytope_differs_from_the_true_one(cli):
     true, empirical = (
         cli(f"run four-rooms --loss ve --rank 10 --basis-source {source} {SMALL}").rows[0]
@@ -62,6 +65,7 @@ def test_the_empirical_polytope_differs_from_the_true_one(cli):
     assert true["train_loss"] != empirical["train_loss"]
 
 
+@pytest.mark.slow
 def test_out_stores_rows_settings_and_figures_that_plot_draws_again(cli):
     line = "run four-rooms --rank 10 full --basis-size 2 40 --transitions 20000 --seeds 2 --out r"
     ended = cli(line)
@@ -86,6 +90,7 @@ def test_out_stores_rows_settings_and_figures_that_plot_draws_again(cli):
     assert "damaged" in cli("plot r").refusal
 
 
+@pytest.mark.slow
 def test_more_clusters_than_states_is_told(cli):
     ended = cli(f"run four-rooms --loss mle --rank full --basis kmeans --basis-size 99 {SMALL}")
     assert "99 clusters" in ended.err

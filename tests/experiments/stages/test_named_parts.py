@@ -19,6 +19,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 SMALL = "--rank 2 --seeds 1 --transitions 20000 --json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["iterated-ve", "Proper_VE,order=2,policies=8"])
 def test_every_command_takes_the_later_losses(cli, loss):
     Path("grid.toml").write_text(
@@ -33,6 +34,7 @@ def test_every_command_takes_the_later_losses(cli, loss):
     assert run["value"] == swept["value"] > 2  # The uniform policy earns 2.
 
 
+@pytest.mark.slow
 def test_the_neural_losses_run_among_distractors(cli):
     small = "--rank 2 --seeds 1 --transitions 500 --max-steps 20 --dqn-steps 4096 --json"
     rows = cli(f"run cart-pole,distractors=3 --loss iterated-ve value-gradient {small}").rows
@@ -61,6 +63,7 @@ def test_what_cannot_work_is_refused(cli, line, message):
     assert message in cli(line).refusal
 
 
+@pytest.mark.slow
 def test_arguments_reach_tasks_and_the_users_own_parts(cli):
     assert cli("solve T-Maze,corridor=7 --json").rows[0]["states"] == 19
     Path("mine.py").write_text(
@@ -70,6 +73,7 @@ def test_arguments_reach_tasks_and_the_users_own_parts(cli):
     assert row["basis_size"] == 3
 
 
+@pytest.mark.slow
 def test_a_model_for_one_reward_gives_up_the_other_goals(cli):
     line = "run four-rooms --loss iterated-ve --rank 2 full --other-goals 100 --seeds 1"
     small, full = cli(f"{line} --json --out out").rows
@@ -98,6 +102,7 @@ def test_a_basis_with_arguments_keeps_its_defaults():
     assert resolved("improvement", basis_source=True) == (3, "true", "vi")
 
 
+@pytest.mark.slow
 def test_a_setting_that_no_cell_uses_is_named(cli):
     np.save("basis.npy", np.eye(68)[:, :3])
     ended = cli(
@@ -107,6 +112,7 @@ def test_a_setting_that_no_cell_uses_is_named(cli):
     assert "No cell has a use for basis_size, dqn_steps." in ended.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status", "message"),
     [
@@ -158,6 +164,7 @@ def test_a_key_changes_that_key_alone():
     assert named["value"] == flagged["value"] != usual["value"]
 
 
+@pytest.mark.slow
 def test_sweep_takes_objects_where_it_takes_names(tmp_path):
     small = {"rank": 2, "seeds": 1, "transitions": 20_000}
     named = sweep("run", env="four-rooms", loss="ve", basis="improvement", **small).rows[0]

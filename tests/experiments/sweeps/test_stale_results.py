@@ -38,6 +38,7 @@ def value(env):
     return pytest.approx(row["value"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["mine.py:task", "mine:task"])
 @pytest.mark.parametrize(
     ("helper", "imports"),
@@ -54,6 +55,7 @@ def test_an_edited_helper_is_read_again(env, helper, imports):
         assert value(env) == 2 * reward
 
 
+@pytest.mark.slow
 def test_a_minari_log_is_watched_under_either_of_its_folders(tmp_path):
     (tmp_path / "data").mkdir()
     (file := tmp_path / "data" / "main_data.hdf5").write_bytes(b"steps")
@@ -89,6 +91,7 @@ def test_an_edit_during_a_run_stores_nothing(cli):
     assert not list(Path("out/cells").glob("*.json"))
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_to_one_command_and_its_latest_figures(cli):
     line = "run four-rooms --loss mle --rank full --transitions 99 --seeds 1 --out out"
     assert cli(f"{line} --other-goals 1").status == 0

@@ -15,6 +15,7 @@ from vemodels.experiments.sweeps.store import CellStore
 RUN = "run catch --loss mle --rank full --seeds 3 --transitions 2000 --out out"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_damaged_checkpoint_is_set_aside_and_its_cell_runs_again(cli):
     cell = PPO("t-maze", method="memoryless", steps=2048, hidden=4).resolve()
@@ -50,6 +51,7 @@ def test_another_backends_cells_are_not_reused(cli, monkeypatch):
     assert "3 stored cells come from backend cpu" in told
 
 
+@pytest.mark.slow
 def test_a_scripts_workers_have_one_thread_and_claim_no_gpu_memory(cli, monkeypatch):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.setenv(name, "2")

@@ -129,6 +129,7 @@ def start(line, **options):
     return subprocess.Popen([sys.executable, "-m", *line.split()], **options)
 
 
+@pytest.mark.slow
 def test_python_flags_toml_and_workers_give_the_same_rows(cli):
     rows = numbers(cli(config(GRID)).rows)
     assert len(rows) == 4
@@ -147,6 +148,7 @@ def test_any_command_and_any_setting_is_an_axis(cli):
     assert rows[-1]["optimal_mean_value"] == pytest.approx(2 * (1 - 0.5**5) / (1 - 0.5) / 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_users_own_parts_run_and_shared_work_is_done_once(cli, workers):
     own = """
@@ -186,6 +188,7 @@ def test_only_new_or_changed_cells_run(cli, monkeypatch):
     assert ran(RING + "seeds = 1") == "Ran 1 cells and reused 0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 @pytest.mark.usefixtures("no_figures")
 def test_after_a_kill_the_same_command_finishes_the_rest(cli, stop, status):
@@ -203,6 +206,7 @@ def test_after_a_kill_the_same_command_finishes_the_rest(cli, stop, status):
     assert numbers(resumed.rows) == numbers(cli(line).rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("planner", "workers", "cause"), [("broken", 1, "ZeroDivisionError"), ("fatal", 2, "died")]
 )
@@ -215,6 +219,7 @@ def test_a_failed_cell_is_reported_and_the_others_go_on(cli, planner, workers, c
     assert [row["seed"] for row in Results.load("out").rows] == [0, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_full_disk_corrupts_nothing(cli, monkeypatch):
     rows = cli(config(RING + "seeds = 2"), "--out", "out").rows
@@ -259,6 +264,7 @@ def test_a_bad_config_is_refused_before_any_work(cli, text, cause):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets.available())
 def test_every_preset_is_a_valid_grid(name):
     command, options = read_config(presets.find(name))
@@ -266,6 +272,7 @@ def test_every_preset_is_a_valid_grid(name):
     assert presets.describe(name).endswith(".")
 
 
+@pytest.mark.slow
 def test_figures_runs_a_preset_into_its_own_folder(cli, monkeypatch):
     Path("tiny.toml").write_text("# A tiny one." + RING)
     monkeypatch.setattr(presets, "available", lambda: {"tiny": Path("tiny.toml")})
@@ -287,6 +294,7 @@ def test_harmless_text_is_written_as_it_is(text):
     assert protect(text) == unprotect(text) == text
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_with_no_shared_files_survives_losing_a_worker(cli, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

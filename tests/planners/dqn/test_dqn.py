@@ -84,6 +84,7 @@ class Corridor(gymnasium.Env):
         return self.place, float(ended and action == -1), ended, False, {}
 
 
+@pytest.mark.slow
 def test_truncation_bootstraps_and_termination_does_not():
     calls = []
     result = double_dqn(FORK, settings=QUICK, progress=lambda *call: calls.append(call))
@@ -95,6 +96,7 @@ def test_truncation_bootstraps_and_termination_does_not():
     assert calls[-1] == (8192, 8192)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_run_whatever_the_precision():
     first, other = (double_dqn(FORK, settings=QUICK, seed=seed) for seed in (0, 1))
     with jax.enable_x64(True):
@@ -103,6 +105,7 @@ def test_a_seed_fixes_the_run_whatever_the_precision():
     assert not np.array_equal(first.episode_returns, other.episode_returns)
 
 
+@pytest.mark.slow
 def test_each_seed_learns_its_own_model_and_is_scored_on_the_truth():
     models = [Paying([4, 0]), Paying([0, 1])]
     stops, goes = double_dqn_seeds(FORK, models, seeds=[0, 1], settings=QUICK)
@@ -112,6 +115,7 @@ def test_each_seed_learns_its_own_model_and_is_scored_on_the_truth():
     assert stops.value > 1.25 > goes.value
 
 
+@pytest.mark.slow
 def test_the_online_network_picks_the_action_that_the_target_network_values():
     settings = replace(QUICK, steps=4096, round_steps=4096, target_every=8192, replay_size=4096)
     learner = Learner(settings, observation_size=1, num_actions=2)
@@ -130,6 +134,7 @@ def test_the_online_network_picks_the_action_that_the_target_network_values():
     assert state.params["output"]["b"][0] == pytest.approx(0.5 * 2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_gymnasium_environment_is_stepped_on_the_host():
     result, again = double_dqn_seeds(Corridor(), seeds=[3, 3], settings=QUICK, discount=0.5)
     np.testing.assert_allclose(result.policy.q_values([[0], [1]]), [[0.5, 0.5], [1, 0]], atol=0.02)
@@ -137,6 +142,7 @@ def test_a_gymnasium_environment_is_stepped_on_the_host():
     np.testing.assert_array_equal(result.episode_returns, again.episode_returns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_environment_gives_the_same_values_however_it_resets(mode):
     env = SyncVectorEnv([Corridor] * 5, autoreset_mode=mode)
@@ -146,6 +152,7 @@ def test_a_vector_environment_gives_the_same_values_however_it_resets(mode):
     assert result.episode_ends[-1] == 2 * len(result.episode_returns) == pytest.approx(8192, abs=10)
 
 
+@pytest.mark.slow
 def test_a_nan_observation_on_the_host_never_becomes_a_score():
     env = gymnasium.wrappers.TransformObservation(Corridor(), lambda seen: seen * np.nan, None)
     with pytest.raises(DivergedError, match="NaN or infinite reward or observation"):
@@ -156,6 +163,7 @@ def test_the_score_is_the_mean_of_the_last_100_episodes():
     assert DQNResult(np.arange(300.0), np.arange(300), None).value == 249.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [1e6, 1e30], ids=["finite", "overflowing"])
 def test_divergence_names_the_learning_rate(rate):
     settings = replace(QUICK, steps=128, learning_rate=rate)
@@ -163,6 +171,7 @@ def test_divergence_names_the_learning_rate(rate):
         double_dqn(Corridor(), settings=settings, discount=0.5)
 
 
+@pytest.mark.slow
 def test_a_nan_from_a_model_never_becomes_a_score():
     with pytest.raises(DivergedError, match="refit it with a lower learning_rate"):
         double_dqn_seeds(FORK, [Paying([0, 1]), Paying([np.nan, 1])], seeds=[0, 1], settings=QUICK)
@@ -186,6 +195,7 @@ def walk(key, place, action):
     return place + action, 1.0 * action, (action == 0) | (place[0] >= 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["compiled", "host", "vector", "model"])
 def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(where):
     task = replace(FORK, reset=lambda key: jnp.zeros(1), step=walk, step_limit=9)
@@ -203,6 +213,7 @@ def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(whe
     assert result.episode_ends[-1] == pytest.approx(steps.sum(), abs=12)
 
 
+@pytest.mark.slow
 def test_a_decision_can_count_as_one_step_with_its_mean_reward():
     paid = np.array([[[1.0, 2, 3], [3, 0, 0]]])
     seen, taken = np.zeros((1, 2, 1)), np.zeros((1, 2), int)
@@ -211,6 +222,7 @@ def test_a_decision_can_count_as_one_step_with_its_mean_reward():
     np.testing.assert_allclose([batch.rewards, batch.discounts], [[2, 1], [0.5, 0]])
 
 
+@pytest.mark.slow
 def test_the_agent_holds_its_action_as_it_did_in_training():
     weights = (
         {"w": np.ones((1, 1)), "b": np.zeros(1)},
@@ -236,6 +248,7 @@ class Changing:
         return Partial(self.predict)
 
 
+@pytest.mark.slow
 def test_a_predictor_that_changes_is_read_again():
     model = Changing()
     assert double_dqn(FORK, model, settings=QUICK).policy([1]) == 0
@@ -259,6 +272,7 @@ class EncodedCorridor(World):
         return Prediction(after, self.pay * last * actions, 1 - last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["compiled", "host", "model"])
 def test_a_world_with_its_own_encoder_gives_a_policy_on_observations(where, tmp_path):
     world = EncodedCorridor(spaces=Spaces(1, 2, vectors=True), discount=0.5, pay=np.float32(3))

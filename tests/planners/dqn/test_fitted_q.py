@@ -5,6 +5,7 @@ from vemodels import InputError, Transitions
 from vemodels.planners import fitted_q
 
 
+@pytest.mark.slow
 def test_it_waits_for_the_larger_reward_and_keeps_to_logged_actions():
     # At 100, action 0 pays -3 and ends, and 1 leads to 101. There 0 pays -2 and 1 pays -8.
     states, actions = np.array([[100.0], [100], [101], [101]]), [0, 1, 0, 1]

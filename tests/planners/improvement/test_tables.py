@@ -54,6 +54,7 @@ def test_a_rare_action_keeps_its_share_however_good_it_looks():
     assert (state, steps, usual, action, share) == ("0", 1000, "0", "1", pytest.approx(1 - rare))
 
 
+@pytest.mark.slow
 def test_noise_fools_the_plan_but_not_the_held_out_episodes():
     logs = (bandits(np.random.default_rng(seed), 2000, [0] * 4, states=40) for seed in range(12))
     found = [improve(log, min_visits=5) for log in logs]
@@ -65,6 +66,7 @@ def test_noise_fools_the_plan_but_not_the_held_out_episodes():
     assert unchanged[0].agent.probabilities.max() < 0.6
 
 
+@pytest.mark.slow
 def test_the_interval_holds_the_truth_and_the_choice_gains():
     held = []
     for seed in range(20):

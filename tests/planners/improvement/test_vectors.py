@@ -45,6 +45,7 @@ def test_a_constant_column_changes_nothing():
     assert padded.held_out_value == pytest.approx(plain.held_out_value, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_random_cart_pole_log_gives_a_policy_that_truly_earns_more():
     found = improve(collect(gymnasium.make("CartPole-v1"), 8000), min_visits=[20, 50])
     truth = evaluate(gymnasium.make("CartPole-v1"), found.agent, 30).discounted_value

@@ -34,6 +34,7 @@ def log(actions, rewards=(0, 3), **description):
     return Transitions(STATES, actions, paid, STATES, ended, discount=0.8, **description)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hold", [1, 3])
 def test_the_value_is_the_closed_form_among_the_logged_actions_alone(hold):
     model = Still(lambda state, action: action + (1 + state) / 2, goes_on=0.75)
@@ -42,6 +43,7 @@ def test_the_value_is_the_closed_form_among_the_logged_actions_alone(hold):
     assert plan.agent.player()([0.2]) == 1  # Action 2 would pay more, but the log lacks it.
 
 
+@pytest.mark.slow
 def test_continuous_actions_find_an_inner_optimum_and_respect_uneven_bounds():
     def reward(state, action):
         return 3 - jnp.square(action[:, 0] - 2 - state / 2) + action[:, 1] / 2
@@ -86,6 +88,7 @@ def test_a_plans_worth_is_what_plain_loops_give():
         assert worth[candidate, start] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "choice"), [(MLELoss(), 0), (GaussianLoss(), 1)], ids=str)
 def test_only_a_stochastic_model_sees_a_risk(loss, choice):
     """From x = 0, action 0 leads to x ~ N(0, 1) and action 1 to x = 0.5. The last step then pays
@@ -122,6 +125,7 @@ def test_what_cannot_be_planned_in_is_refused():
         fvi(still, data, settings=FVISettings(hold=1, **QUICK))
 
 
+@pytest.mark.slow
 def test_true_dynamics_serve_as_a_model_but_cannot_be_saved(tmp_path):
     plan = fvi(CartPole(), collect(CartPole(), 2000), settings=FVISettings(**QUICK))
     assert plan.hold > 1  # One push of 0.01 s changes little.

@@ -69,6 +69,7 @@ def random_agent(method, observation_size, num_actions):
     return Learner(network=network, copies=3, **switches), LearnerState(params, *[None] * 5)
 
 
+@pytest.mark.slow
 def test_replay_gives_the_states_in_which_the_agent_acted():
     dynamics, rng = tabular_dynamics(TMaze(), step_limit=5), np.random.default_rng(0)
     learner, state = random_agent("rnn", dynamics.observation_size, dynamics.num_actions)
@@ -85,6 +86,7 @@ def test_replay_gives_the_states_in_which_the_agent_acted():
     np.testing.assert_allclose(replayed, states, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_one_step_returns_bootstrap_from_the_episodes_own_next_observation():
     (learner, state), rng = random_agent("rnn", 2, 3), np.random.default_rng(0)
     network, rates = learner.network, Rates.at(0, PPOSettings(first_lambda=0), 0.9)
@@ -107,6 +109,7 @@ def test_one_step_returns_bootstrap_from_the_episodes_own_next_observation():
     np.testing.assert_allclose(returns["critic"][..., 0, 0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["rnn", "ld", "sf", "gvd"])
 def test_each_method_has_its_own_terms_in_the_loss(method):
     (learner, state), rng = random_agent(method, 2, 3), np.random.default_rng(1)
@@ -144,6 +147,7 @@ def test_each_method_has_its_own_terms_in_the_loss(method):
     assert ("successors" in values) == (method in ("sf", "gvd"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ld", "gvd"])
 def test_the_heads_of_a_pair_share_no_weight(method):
     learner, state = random_agent(method, 2, 3)

@@ -11,6 +11,8 @@ from vemodels.gvd import ClosedLoop
 from vemodels.planners import PPOSettings, recurrent_ppo, recurrent_ppo_seeds
 from vemodels.planners.ppo import checkpoints, methods, training
 
+pytestmark = pytest.mark.slow
+
 SMALL = PPOSettings(hidden=16, copies=32, rollout_steps=16, epochs=1, learning_rate=0.01)
 
 

@@ -31,6 +31,7 @@ def searched(pomdp, beliefs, depth):
     return q.max(0).reshape(len(beliefs), -1).sum(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TASKS)
 def test_the_bounds_meet_within_a_hundredth(name):
     pomdp = getattr(tasks, name)().pomdp
@@ -38,6 +39,7 @@ def test_the_bounds_meet_within_a_hundredth(name):
     assert upper_bound(pomdp, plan) <= 1.01 * plan.start_value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_it_comes_down_to_an_exhaustive_search_and_no_further(seed, monkeypatch):
     pomdp, depth = random_pomdp(seed, 0.3), 9

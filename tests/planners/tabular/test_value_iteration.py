@@ -64,6 +64,7 @@ def test_it_says_when_it_ran_out_of_sweeps():
     assert not value_iteration(Catch().mdp, max_sweeps=5).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ends", [0, 1e-4])
 def test_a_large_log_at_a_discount_near_one_meets_the_bellman_equation(ends):
     rng, size = np.random.default_rng(0), 30_000

@@ -109,6 +109,7 @@ def test_savetxt_gives_plain_labels():
     assert (data.labels, data.rewards[0], data.terminated[0]) == ((("0", "2"), ("1",)), 0.5, True)
 
 
+@pytest.mark.slow
 def test_labels_are_shared_across_the_blocks_of_a_large_file():
     numbers = np.arange(120_000)
     frame = pd.DataFrame({"s": numbers // 7, "a": numbers % 3, "r": 1.5, "sp": numbers % 1000})
@@ -192,6 +193,7 @@ def test_d4rl(has_next):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["FrozenLake-v1", "CartPole-v1", "Pendulum-v1", "Blackjack-v1"])
 @pytest.mark.filterwarnings("ignore")
 def test_what_minari_stores_is_what_we_read(task, tmp_path, monkeypatch):
