@@ -149,7 +149,7 @@ class Copies:
 class _VectorCopies(Copies):
     """The copies of a Gymnasium vector environment, whichever way it begins their episodes."""
 
-    observations: Sequence[Any] = ()
+    observations: Any = ()
 
     def __init__(self, steppers: Sequence[HostStepper]) -> None:
         super().__init__(steppers)
@@ -171,9 +171,11 @@ class _VectorCopies(Copies):
 
     def step(self, actions: Any, next_seeds: Iterable[int | None] = ()) -> list[Any]:
         before, resting = self.observations, self._resting
-        seen, rewards, *endings, info = self._env.step(
-            np.array(list(map(self._coder.decode, actions)))
-        )
+        if self.spaces.bounds or self.spaces.action_digits:
+            given = np.array(list(map(self._coder.decode, actions)))
+        else:
+            given = np.asarray(actions, int) + self.spaces.first_action
+        seen, rewards, *endings, info = self._env.step(given)
         terminated, truncated = np.asarray(endings, bool)
         ended, after = terminated | truncated, list(self._show(seen))
         if self._mode == AutoresetMode.NEXT_STEP:
@@ -190,7 +192,7 @@ class _VectorCopies(Copies):
     def _show(self, seen: Any) -> Sequence[Any]:
         self._shown = seen
         if self._is_plain and np.size(seen) == self.count * self.spaces.observations:
-            self.observations = list(np.array(seen, np.float32).reshape(self.count, -1))
+            self.observations = np.array(seen, np.float32).reshape(self.count, -1)
         else:
             own = iterate(self._env.observation_space, seen)
             self.observations = list(map(self._coder.encode, own))

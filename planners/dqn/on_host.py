@@ -79,7 +79,7 @@ class _Player:
         held, hold = self._held, self._learner.settings.hold
         actions = [own[1] if own else action for own, action in zip(held, drawn, strict=True)]
         if min(actions) < 0:
-            best = values(np.array(self._copies.observations)).argmax(-1).tolist()
+            best = values(np.asarray(self._copies.observations)).argmax(-1).tolist()
             actions = [best[copy] if each < 0 else each for copy, each in enumerate(actions)]
         for copy, row in enumerate(self._copies.step(actions)):
             if row:
