@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from vemodels._support import compiling
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_type
@@ -71,7 +72,7 @@ def with_logged_states(world: World, data: Transitions | None, seed: int) -> tup
     world, states = replace(world, coverage=None), coverage.states
     if isinstance(states, np.ndarray) and states.ndim == 2 and states.dtype.kind == "f":
         return world, coverage
-    with jax.enable_x64(False):
+    with compiling.float32():
         return _flattened(world), coverage._replace(states=np.asarray(_ravel(states)))
 
 

@@ -103,3 +103,9 @@ def test_a_cycle_is_seen_unless_it_is_only_for_annotations():
     with pytest.raises(CycleError):
         check_no_cycle(sources)
     check_no_cycle(sources | {"b": "if TYPE_CHECKING:\n    import vemodels.a"})
+
+
+def test_compiled_work_enters_by_the_one_door_that_guards_the_memory_regions():
+    paths = [path for folder in ("vemodels", *PACKAGES) for path in (ROOT / folder).rglob("*.py")]
+    bypassing = {path.name for path in paths if "with jax.enable_x64" in path.read_text()}
+    assert bypassing == set(), "Use compiling.float32() or compiling.float64()."

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import jax
 import numpy as np
 
+from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.policies.player import Player
 from vemodels.records.coverage import Coverage
@@ -128,7 +129,7 @@ class World(_Record, ABC):
     def covering(self, data: Transitions, *, states: int = 10_000, seed: int = 0) -> Self:
         """A copy whose `coverage` describes `data`, with up to that many encoded `states`."""
         coverage = Coverage.of(data, states, stream(seed, "kept states"))
-        with jax.enable_x64(False):
+        with compiling.float32():
             encoded = jax.tree.map(np.asarray, self.encode(coverage.states))
         return replace(self, coverage=coverage._replace(states=encoded))
 

@@ -49,7 +49,7 @@ def collect_dynamics(
         if hold != 1:
             held = random_actions(dynamics.spaces, hold, rng)
             actions = np.fromiter(held, int, actions.size).reshape(copies, -1).T
-        with jax.enable_x64(False):
+        with compiling.float32():
             episodes = begin(dynamics, draw_keys(rng, copies))
             seen = replay_actions(dynamics, episodes, actions, draw_keys(rng, 2, *shape))
     else:
@@ -68,11 +68,11 @@ def walk(
 ) -> Iterator[Experience]:
     """Stretches of `steps` steps of each copy, one after another, for ever."""
     policy = checked_policy(policy, dynamics.spaces)
-    with jax.enable_x64(False):
+    with compiling.float32():
         episodes = begin(dynamics, draw_keys(rng, copies))
         carry = blank = jax.tree.map(lambda x: jnp.stack([x] * copies), policy.init())
     while True:
-        with jax.enable_x64(False):
+        with compiling.float32():
             keys = draw_keys(rng, 3, steps, copies)
             (episodes, carry), seen = _follow(dynamics, policy, episodes, carry, blank, keys)
         yield jax.device_get(seen)

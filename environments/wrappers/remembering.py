@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from gymnasium.spaces import Box, MultiDiscrete
 
+from vemodels._support import compiling
 from vemodels.environments.catalog import open_task
 from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.gym.stepping import HostStepper
@@ -84,7 +85,7 @@ class _Remembering(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._seen = self._encode(observation)
-        with jax.enable_x64(False):
+        with compiling.float32():
             self._kept = _first(self._memory, self._spaces, self._seen)
         return self._shown(), info
 
@@ -92,7 +93,7 @@ class _Remembering(gymnasium.Wrapper):
         observation, *outcome = self.env.step(action)
         own = as_chosen(self._spaces, action)
         noise = int(self.np_random.integers(2**31))
-        with jax.enable_x64(False):
+        with compiling.float32():
             self._kept = _next(self._memory, self._spaces, self._kept, self._seen, own, noise)
         self._seen = self._encode(observation)
         return self._shown(), *outcome

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import optax
 
-from vemodels._support import footprint, seeds
+from vemodels._support import compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
 from vemodels.planners.dqn.policy import QPolicy
@@ -73,7 +73,7 @@ def fitted_q(
         state = _train(state, head, barred, shrinkage, rates[steps], batches)
         return state, state[0].params
 
-    with jax.enable_x64(False):
+    with compiling.float32():
         state = _init(seeds.key(seed, "fitted Q"), log.states[0], width, spaces.actions)
         state, _ = train(advance, state, updates, chunk=_CHUNK, name="Fitted Q", progress=progress)
     params = jax.device_get(state[0].params)

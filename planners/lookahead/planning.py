@@ -48,7 +48,7 @@ class LookaheadPlan:
     def values(self, states: ArrayLike) -> np.ndarray:
         """The discounted return [B] that the model promises from `states` [B, D]."""
         states = arrays.finite("states", states, (None, self.agent.spaces.observations), np.float32)
-        with jax.enable_x64(False):
+        with compiling.float32():
             return np.asarray(_values(self.agent.lookahead.value, states))
 
 
@@ -116,7 +116,7 @@ def search(
     given, coverage = with_logged_states(as_world(model, data), data, seed)
     discount = check_discount(given.discount if discount is None else discount)
     origin, unit = origin_and_unit(coverage.states)
-    with jax.enable_x64(False):
+    with compiling.float32():
         effect, is_random = _probe(given, coverage, unit, seed)
         hold, params = (
             _hold_for(effect),

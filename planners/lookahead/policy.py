@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels._support import arrays
+from vemodels._support import arrays, compiling
 from vemodels.errors import InputError, check_count
 from vemodels.interfaces import Policy, static
 from vemodels.models.neural.storing import pack_world, unpack_world
@@ -114,7 +114,7 @@ def _unpack(contents: Contents) -> LookaheadPolicy:
         lookahead=Lookahead(model, value, **numbers, members=model.members, draws=draws),
         **sizes,
     )
-    with jax.enable_x64(False):  # It fails unless the arrays fit together.
+    with compiling.float32():  # It fails unless the arrays fit together.
         state = np.zeros(policy.spaces.observations, np.float32)
         jax.eval_shape(LookaheadPolicy.act, policy, policy.init(), state, jax.random.key(0))
     return policy

@@ -14,12 +14,41 @@ from vemodels._support.compiling import jit
 from vemodels.environments.interfaces.dynamics import Experience
 from vemodels.gvd import sampled
 from vemodels.planners.ppo.methods import Probes, Rates
-from vemodels.planners.ppo.moments import Moments
 from vemodels.planners.ppo.network import AgentNetwork, Carry
 
+_LARGEST = 10.0  # In deviations. A first reward after a long silence would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
+
+
+class Moments(NamedTuple):
+    """Running means and variances, to keep observations and rewards near unit size."""
+
+    samples: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def blank(cls, *shape: int) -> "Moments":
+        return cls(*(jnp.full(s, x, "float32") for s, x in [((), 0), (shape, 0), (shape, 1)]))
+
+    def by_name(self) -> dict[str, Array]:
+        """As archives hold them."""
+        return {"samples": self.samples, "mean": self.mean, "variance": self.variance}
+
+    def including(self, batch: Array) -> "Moments":
+        """The moments once `batch` [T, C, ...] has been seen too (Chan's rule)."""
+        size = batch.shape[0] * batch.shape[1]
+        share, shift = size / (self.samples + size), batch.mean((0, 1)) - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var((0, 1))
+        return Moments(self.samples + size, self.mean + share * shift, variance)
+
+    def scale(self, values: Array) -> Array:
+        return jnp.clip(values / jnp.sqrt(self.variance + 1e-8), -_LARGEST, _LARGEST)
+
+    def standardize(self, values: Array) -> Array:
+        return self.scale(values - self.mean)
 
 
 class LearnerState(NamedTuple):

@@ -13,9 +13,8 @@ from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
 from vemodels.interfaces import Policy, static
 from vemodels.planners.ppo.distributions import distribution_for
-from vemodels.planners.ppo.learner import Learner, LearnerState
+from vemodels.planners.ppo.learner import Learner, LearnerState, Moments
 from vemodels.planners.ppo.methods import Method
-from vemodels.planners.ppo.moments import Moments
 from vemodels.planners.ppo.network import AgentNetwork, Carry
 from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format

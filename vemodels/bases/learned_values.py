@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from vemodels._support import footprint, seeds
+from vemodels._support import compiling, footprint, seeds
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_negative, check_type
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
@@ -74,7 +74,7 @@ class LearnedValues:
             adam = _train(adam, scales, self.shrinkage, sample, rates[steps], batches)
             return adam, adam.params
 
-        with jax.enable_x64(False):
+        with compiling.float32():
             adam = _init(keys, sample.states[:1], self.width)
             adam, _ = train(advance, adam, self.updates, chunk=_CHUNK, name="The value network")
             values = ValueNetworks(jax.device_get(adam.params), scales, np.float32(1))

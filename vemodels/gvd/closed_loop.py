@@ -20,7 +20,7 @@ MAX_PAIRS = 2_500
 """The most pairs (s, m), and the most pairs (o, m). The solves are dense, so time is cubic."""
 
 _induce = jax.jit(chains.induce, static_argnames="occupancy_discount")
-_start_value = jax.jit(chains.start_value)
+start_value = jax.jit(chains.start_value)
 _weights = jax.jit(discrepancies.weights, static_argnames="weighting")
 _values = jax.jit(values.general_values, static_argnames="lambda_")
 _action_values = jax.jit(values.general_action_values, static_argnames="lambda_")
@@ -69,7 +69,7 @@ class ClosedLoop:
         """The expected discounted return from the start."""
         with compiling.float64():
             process = chains.Process.of(self.pomdp)
-            return float(_start_value(process, self.policy, self.memory.updates))
+            return float(start_value(process, self.policy, self.memory.updates))
 
     @property
     def occupancy(self) -> np.ndarray:

@@ -112,9 +112,6 @@ def rank_policies(
     return jax.lax.map(size, candidates)
 
 
-start_value = jax.jit(chains.start_value)
-
-
 def _descend(
     loss: Callable[[Any, Array], Array], state: Descent, count: int, adam: Adam
 ) -> Descent:

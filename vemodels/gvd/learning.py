@@ -13,16 +13,16 @@ from scipy.special import softmax
 from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
-from vemodels.errors import DivergedError, check_count, check_type, unknown
+from vemodels.errors import check_count, check_type, unknown
 from vemodels.gvd import gradient_steps
 from vemodels.gvd.chains import Process
-from vemodels.gvd.closed_loop import check_pairs
+from vemodels.gvd.closed_loop import check_pairs, start_value
 from vemodels.gvd.gradient_steps import CHUNK, Adam, Descent, MemoryLoss
 from vemodels.gvd.options import MemorySettings, Objective
 from vemodels.interfaces import Policy
 from vemodels.policies.table import TablePolicy
 from vemodels.records.pomdp import POMDP, Memory
-from vemodels.training.loop import is_finite
+from vemodels.training.loop import train
 
 MAX_LEARNING_PAIRS = 1_000
 """The most pairs (s, m) or (o, m). Learning takes thousands of solves of that size."""
@@ -223,19 +223,20 @@ class _Search:
         return self.fit_both(policy, memory, self.settings.polish_steps)
 
     def scored(self, policy: np.ndarray, updates: np.ndarray) -> Agent:
-        value = gradient_steps.start_value(self.process, policy, updates)
+        value = start_value(self.process, policy, updates)
         return Agent(Memory(updates), policy, float(value))
 
     def run(
         self, advance: Callable[[Descent, int], Descent], logits: Any, steps: int, rate_name: str
     ) -> Any:
-        """The logits after Adam's steps. They go in chunks, to show progress and hear Ctrl-C."""
-        state = gradient_steps.begin(logits)
-        for taken in range(0, steps, CHUNK):
-            count = min(CHUNK, steps - taken)
-            state = advance(state, count)
-            if not is_finite(state.logits):
-                raise DivergedError(f"Learning reached NaN or infinity. Lower {rate_name}.")
-            self.done += count
+        """The logits after `steps` of Adam from these."""
+
+        def chunk(state: Descent, numbers: range) -> tuple[Descent, Any]:
+            state = advance(state, len(numbers))
+            self.done += len(numbers)
             self.progress(self.done, self.total)
+            return state, jax.tree.map(np.sum, jax.device_get(state.logits))
+
+        first, advice = gradient_steps.begin(logits), f"Lower {rate_name}."
+        state, _ = train(chunk, first, steps, chunk=CHUNK, name="Learning", advice=advice)
         return jax.device_get(state.logits)

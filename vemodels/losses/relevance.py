@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.errors import check_positive, check_type
@@ -42,7 +43,7 @@ def importances(
     check_type("values", values, LearnedValues, "LearnedValues")
     networks = values.fit(data, seed=seed)
     states = stream(seed, "importances").choice(data.states, _SAMPLE)
-    with jax.enable_x64(False):
+    with compiling.float32():
         squares = np.asarray(_mean_squared_slopes(networks, states), float)
     # A constant column's slope is that of its first weights, and means nothing.
     squares = squares * data.states.var(0, dtype=float)

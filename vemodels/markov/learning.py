@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from vemodels._support import compiling
 from vemodels._support.arrays import distinct
@@ -29,6 +28,7 @@ from vemodels.records.episodes import held_out
 from vemodels.records.order import check_order
 from vemodels.records.pomdp import Memory
 from vemodels.records.transitions import Transitions
+from vemodels.training.loop import Adam, train
 
 MAX_ENTRIES = 20_000_000
 _HELD_OUT = 0.3
@@ -158,13 +158,18 @@ def _learn(
         lanes = jax.device_put(_lanes(data, pairs, rng))
         ends = np.zeros((lanes.pairs.shape[1], states, restarts), np.float32)
         ends[:, 0] = 1
-        state = jax.device_put((logits, optax.scale_by_adam().init(jnp.asarray(logits)), ends))
-        for done in range(0, steps, _CHUNK):
-            state = jax.block_until_ready(_descend(state, lanes, rate, min(_CHUNK, steps - done)))
-            progress(min(done + _CHUNK, steps), steps)
-        rounded = np.asarray(state[0]).argmax(2)
+        (adam, ends), _ = train(
+            lambda state, numbers: _descend(state, lanes, rate, len(numbers)),
+            (Adam.of(jnp.asarray(logits)), ends),
+            steps,
+            chunk=_CHUNK,
+            name="Learning a memory",
+            advice="Lower learning_rate.",
+            progress=progress,
+        )
+        rounded = np.asarray(adam.params).argmax(2)
         certain = np.eye(states)[rounded].swapaxes(2, 3)
-        best = int(np.argmax(_explained(certain, state[2], lanes)[0]))
+        best = int(np.argmax(_explained(certain, ends, lanes)[0]))
     moves = np.tile(np.arange(states), (data.num_actions * size, 1))
     moves[seen] = rounded[..., best]
     return moves.reshape(data.num_actions, size, states)
@@ -195,15 +200,17 @@ def _explained(updates: jax.Array, ends: jax.Array, lanes: _Lanes) -> tuple[jax.
 
 
 @jax.jit
-def _descend(state: Any, lanes: _Lanes, rate: float, count: int) -> Any:
+def _descend(state: Any, lanes: _Lanes, rate: jax.Array, count: int) -> tuple[Any, jax.Array]:
+    """`count` updates of (Adam, the lanes' ends), and a number that shows any NaN in them."""
+
     def loss(logits: jax.Array, ends: jax.Array) -> tuple[jax.Array, jax.Array]:
         explained, ends = _explained(jax.nn.softmax(logits, axis=2), ends, lanes)
         return -explained.sum(), ends
 
     def update(_: int, state: Any) -> Any:
-        logits, moments, ends = state
-        gradient, ends = jax.grad(loss, has_aux=True)(logits, ends)
-        direction, moments = optax.scale_by_adam().update(gradient, moments)
-        return logits - rate * direction, moments, ends
+        adam, ends = state
+        gradient, ends = jax.grad(loss, has_aux=True)(adam.params, ends)
+        return adam.step(gradient, rate), ends
 
-    return jax.lax.fori_loop(0, count, update, state)
+    state = jax.lax.fori_loop(0, count, update, state)
+    return state, state[0].params.sum()

@@ -10,9 +10,8 @@ from vemodels.environments.interfaces.dynamics import Experience, begin, draw_ke
 from vemodels.planners import PPOSettings
 from vemodels.planners.ppo import recurrence, updates
 from vemodels.planners.ppo.distributions import Categorical, Gaussian
-from vemodels.planners.ppo.learner import Learner, LearnerState, Rollout, Targets
+from vemodels.planners.ppo.learner import Learner, LearnerState, Moments, Rollout, Targets
 from vemodels.planners.ppo.methods import METHODS, Probes, Rates
-from vemodels.planners.ppo.moments import Moments
 from vemodels.planners.ppo.network import AgentNetwork, Carry
 from vemodels.planners.ppo.result import PPOResult
 

@@ -147,7 +147,7 @@ class NeuralModel:
             raise InputError(
                 "start must have this model's rank, sizes, members, unmix, task and variances."
             )
-        with jax.enable_x64(False):
+        with compiling.float32():
             return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -156,7 +156,7 @@ class NeuralModel:
         Actions are indices [B], or continuous ones [B, A].
         """
         states = self._checked_states(states)
-        with jax.enable_x64(False):
+        with compiling.float32():
             found = _call(self.predictor, states, self._checked_actions(actions, len(states)))
         return np.asarray(found[0]), np.asarray(found[1])
 
@@ -173,7 +173,7 @@ class NeuralModel:
         """
         states = self._checked_states(states)
         actions = self._checked_actions(actions, None, len(states))
-        with jax.enable_x64(False):
+        with compiling.float32():
             keys = jax.random.split(seeds.key(seed, "rollout"), len(actions))
             return jax.device_get(_roll_out(self._whole(), keys, states, actions))
 
