@@ -1,178 +1,187 @@
-"""Real steps and CPU-seconds until a policy first reaches a return, beside Stable-Baselines3.
+"""Stable-Baselines3 (SB3) on the suite, and its comparison with `learn`. See docs/suite.md.
 
-Each method runs in a fresh process on one thread, and its time includes compiling but not imports.
-The same 20 episodes score every policy, off the clock: after each round of `learn`, once for a plan
-from a random log, and 25 times in Stable-Baselines3's budget.
+    python benchmarks/sample_efficiency.py run [tuning] [held-out]
+    python benchmarks/sample_efficiency.py report
 
-It needs two extras: pip install ".[bench,mujoco]"
-Usage: python benchmarks/sample_efficiency.py [SEEDS] [GYMNASIUM_ID ...]
+`run` adds the runs that docs/results/suite-sb3/ lacks, and needs: pip install ".[bench,mujoco]"
+`report` reads them beside the presets `suite` and `suite-neural`, and draws docs/images/suite.png.
 """
 
-import multiprocessing
-import statistics
+import json
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from measure import print_header, print_row
+import pandas as pd
 
-from vemodels.experiments.sweeps.cell import use_one_thread
+from vemodels.environments.catalog import build
+from vemodels.experiments import Results
+from vemodels.experiments.commands.learn import suite
+from vemodels.experiments.results import style
 
-EPISODES, CHECKS = 20, 25
-
-
-class Case(NamedTuple):
-    target: float
-    logged_steps: int | None
-    online_steps: int | None
-    peer: str
-    peer_steps: int
-    peer_settings: dict[str, Any]
+DOCS = Path(__file__).parents[1] / "docs"
+STORED, PEER_ROWS = DOCS / "results", Path("suite-sb3", "rows.jsonl")
+STEPS, SEEDS, CURVE_EVERY, COPIES = 10_000, 3, 1000, 10
+CHECKPOINTS, LEAST_SECONDS = (10, 15, 20, 25, 30, 40, 50, 60), 30
+ENDLESS = 10**7  # The budget that SB3 is told, since the callback ends each run.
 
 
-def dqn(*values: float) -> dict[str, Any]:
+def zoo_dqn(*values: float) -> dict[str, Any]:
     names = (
-        "learning_rate batch_size buffer_size learning_starts gamma target_update_interval "
+        "learning_rate batch_size buffer_size learning_starts target_update_interval "
         "train_freq gradient_steps exploration_fraction exploration_final_eps"
     )
-    return dict(zip(names.split(), values, strict=True), policy_kwargs={"net_arch": [256, 256]})
+    settings = dict(zip(names.split(), values, strict=True))
+    settings["exploration_fraction"] *= STEPS / ENDLESS
+    return settings | {"policy_kwargs": {"net_arch": [256, 256]}}
 
 
-# The peer's budgets and settings are those published in RL Baselines3 Zoo. It has none for
-# InvertedPendulum, where SAC has the library's defaults.
-CASES = {
-    "CartPole-v1": Case(
-        475,
-        20_000,
-        5000,
-        "DQN",
-        50_000,
-        dqn(2.3e-3, 64, 100_000, 1000, 0.99, 10, 256, 128, 0.16, 0.04),
-    ),
-    "Acrobot-v1": Case(
-        -100,
-        50_000,
-        15_000,
-        "DQN",
-        100_000,
-        dqn(6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1),
-    ),
-    "MountainCar-v0": Case(
-        -120,
-        50_000,
-        None,
-        "DQN",
-        120_000,
-        dqn(4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8, 0.2, 0.07),
-    ),
-    "Pendulum-v1": Case(-170, None, 1000, "SAC", 20_000, {"learning_rate": 1e-3}),
-    "InvertedPendulum-v5": Case(950, None, 5000, "SAC", 25_000, {}),
+# The settings that RL Baselines3 Zoo publishes.
+ZOO = {
+    "gym:CartPole-v1": zoo_dqn(2.3e-3, 64, 100_000, 1000, 10, 256, 128, 0.16, 0.04),
+    "gym:Acrobot-v1": zoo_dqn(6.3e-4, 128, 50_000, 0, 250, 4, -1, 0.12, 0.1),
+    "gym:Pendulum-v1": {"learning_rate": 1e-3},
 }
 
 
-class ReachedError(Exception):
-    """Ends the training."""
+def make_agent(task: str, seed: int) -> tuple[Any, Any]:
+    """The agent, and copies of its task to score it in."""
+    from stable_baselines3 import DQN, SAC
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    env, copies = (DummyVecEnv([partial(build, task)] * count) for count in (1, COPIES))
+    if task not in ZOO and task not in suite.IMAGES:
+        env = VecNormalize(env, norm_reward=False)
+        copies = VecNormalize(copies, training=False, norm_reward=False)
+        copies.obs_rms = env.obs_rms
+    copies.seed(1000 + COPIES * seed)
+    # By default DQN updates its target network once in 10,000 steps, which would be a straw man.
+    method, others = (SAC, {}) if env.action_space.shape else (DQN, ZOO["gym:Acrobot-v1"])
+    return method("MlpPolicy", env, seed=seed, device="cpu", **ZOO.get(task, others)), copies
 
 
-class Judge:
-    """Keeps the clock, which stops while it scores a policy."""
+def train(task: str, seed: int) -> dict[str, Any]:
+    """One row. The clock stops while a policy is scored."""
+    from stable_baselines3 import __version__
+    from stable_baselines3.common.evaluation import evaluate_policy
 
-    def __init__(self, name: str) -> None:
-        self.name, self.began, self.steps, self.seconds = name, time.process_time(), 0, 0.0
-        self.has_reached = False
+    agent, copies = make_agent(task, seed)
+    row = {"env": task, "seed": seed, "model": type(agent).__name__, "version": __version__}
+    curve: dict[str, list[float]] = {"steps": [], "returns": []}
+    timed: list[dict[str, float]] = []
+    due = list(CHECKPOINTS) if task in suite.HELD_OUT else []
+    timed_episodes = 20 if task.startswith("gym:") else 100
+    began = time.process_time()
 
-    def __call__(self, policy: Any, steps: int) -> None:
-        import gymnasium
+    def score(episodes: int) -> float:
+        nonlocal began
+        paused = time.process_time()
+        mean, _ = evaluate_policy(agent, copies, episodes, warn=False)
+        began += time.process_time() - paused
+        return float(mean)
 
-        from vemodels.environments import evaluate
+    def goes_on(*_: object) -> bool:
+        steps, seconds = agent.num_timesteps, time.process_time() - began
+        if steps <= STEPS and steps % CURVE_EVERY == 0:
+            curve["steps"].append(steps)
+            curve["returns"].append(score(100 if steps == STEPS else COPIES))
+        if steps == STEPS:
+            row.update(steps=steps, value=curve["returns"][-1], cpu_seconds=seconds)
+        if due and seconds >= due[0]:
+            timed.append(
+                {"cpu_seconds": due.pop(0), "steps": steps, "value": score(timed_episodes)}
+            )
+        return steps < STEPS or bool(due and due[0] <= LEAST_SECONDS)
 
-        self.steps, self.seconds = steps, self.seconds + time.process_time() - self.began
-        score = evaluate(gymnasium.make(self.name), policy, EPISODES, seed=1000).mean_return
-        self.has_reached, self.began = score >= CASES[self.name].target, time.process_time()
-        if self.has_reached:
-            raise ReachedError
-
-
-def from_a_random_log(name: str, seed: int) -> Callable[[Judge], None]:
-    import gymnasium
-
-    from vemodels import MLELoss, NeuralModel
-    from vemodels.environments import collect
-    from vemodels.planners import search
-
-    def train(judge: Judge) -> None:
-        data = collect(gymnasium.make(name), CASES[name].logged_steps, seed=seed, hold="varied")
-        model = NeuralModel("full").fit(data, MLELoss(), seed=seed)
-        judge(search(model, seed=seed).agent, len(data))
-
-    return train
-
-
-def online(name: str, seed: int) -> Callable[[Judge], None]:
-    from vemodels.experiments import learn
-
-    return lambda judge: learn(
-        f"gym:{name}",
-        CASES[name].online_steps,
-        seed=seed,
-        after_round=lambda latest: judge(latest.agent, len(latest.data)),
-    )
+    agent.learn(ENDLESS, callback=goes_on)
+    return row | {"curve": curve, "checkpoints": timed}
 
 
-def peer(name: str, seed: int) -> Callable[[Judge], None]:
-    import stable_baselines3
+def run(*halves: str) -> None:
     import torch
 
     torch.set_num_threads(1)
-    case = CASES[name]
-
-    def train(judge: Judge) -> None:
-        method = getattr(stable_baselines3, case.peer)
-        agent = method("MlpPolicy", name, seed=seed, device="cpu", **case.peer_settings)
-
-        def check(*_: Any) -> bool:
-            if agent.num_timesteps % (case.peer_steps // CHECKS) == 0:
-                judge(lambda seen: agent.predict(seen, deterministic=True)[0], agent.num_timesteps)
-            return True
-
-        agent.learn(case.peer_steps, callback=check)
-
-    return train
+    path = STORED / PEER_ROWS
+    path.parent.mkdir(exist_ok=True)
+    path.touch()
+    done = {(row["env"], row["seed"]) for row in map(json.loads, path.read_text().splitlines())}
+    for half in halves or reversed(suite.HALVES):
+        for seed in range(SEEDS):
+            for task in (task for task in suite.HALVES[half] if (task, seed) not in done):
+                row = train(task, seed)
+                with path.open("a") as file:
+                    print(json.dumps(row), file=file)
+                print(f"{task}, seed {seed}: {row['value']:.4g} in {row['cpu_seconds']:.0f} s")
 
 
-def timed(method: Any, name: str, seed: int) -> Judge:
-    train, judge = method(name, seed), Judge(name)
-    with suppress(ReachedError):
-        train(judge)
-    return judge
+def stored_learners(folder: Path = STORED) -> dict[str, pd.DataFrame]:
+    """The rows of each learner that has been run."""
+    found: dict[str, pd.DataFrame] = {}
+    for preset in filter(Path.exists, (folder / "suite", folder / "suite-neural")):
+        found |= suite.learners(Results.load(preset))
+    return found | {"SB3": pd.read_json(folder / PEER_ROWS, lines=True, precise_float=True)}
 
 
-def main() -> None:
-    use_one_thread()
-    seeds, names = int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or CASES
-    print_header("task", "return", "method", "reached it", "real steps", "CPU-seconds")
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in names:
-            case = CASES[name]
-            methods = {
-                "`learn`": case.online_steps and online,
-                "`search` from a random log": case.logged_steps and from_a_random_log,
-                f"SB3's {case.peer}": peer,
-            }
-            for title, method in methods.items():
-                if method:
-                    runs = [pool.apply(timed, (method, name, seed)) for seed in range(seeds)]
-                    print_row(
-                        name,
-                        case.target,
-                        title,
-                        f"{sum(run.has_reached for run in runs)} of {seeds}",
-                        f"{statistics.median(run.steps for run in runs):,.0f}",
-                        f"{statistics.median(run.seconds for run in runs):.0f}",
-                    )
+def at_equal_steps(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return suite.summarise(suite.compare(learners)).table
+
+
+def by_task(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each learner's mean score on each task, the range over seeds, and its mean time."""
+
+    def cell(rows: pd.DataFrame, task: str) -> str:
+        if not (runs := suite.Runs.of(rows, [task])):
+            return ""
+        last = runs.scores[-1]
+        spread = f"{last.min():z.2f} to {last.max():z.2f}"
+        return f"{last.mean():z.2f} ({spread}), {runs.cpu_seconds:.0f} s"
+
+    return pd.DataFrame(
+        {"half": half, "task": task.partition(",")[0]}
+        | {name: cell(rows, task) for name, rows in learners.items()}
+        for half, tasks in suite.HALVES.items()
+        for task in tasks
+    )
+
+
+def at_equal_time(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """On the held-out half, SB3 has at least the latent learner's mean time on each task."""
+    allowed = learners["latent"].groupby("env")["cpu_seconds"].mean()
+
+    def stopped(row: Any) -> dict[str, Any]:
+        last = {"cpu_seconds": row.cpu_seconds, "steps": row.steps, "value": row.value}
+        later = [at for at in [*row.checkpoints, last] if at["cpu_seconds"] >= allowed[row.env]]
+        if not later:
+            sys.exit(
+                f"SB3 ran for under {allowed[row.env]:.0f} s on {row.env}. Raise LEAST_SECONDS, "
+                f"delete that task's lines from {PEER_ROWS}, and run it again."
+            )
+        at = min(later, key=lambda at: at["cpu_seconds"])
+        return at | {"env": row.env, "seed": row.seed}
+
+    ours, peer = (learners[x][learners[x]["env"].isin(suite.HELD_OUT)] for x in ("latent", "SB3"))
+    peer = pd.DataFrame(map(stopped, peer.itertuples()))
+    peer["curve"] = [{"steps": [0], "returns": [value]} for value in peer["value"]]
+    shown = at_equal_steps({"latent": ours, "SB3": peer}).drop(columns="tasks")
+    shown["real steps"] = [f"{rows['steps'].mean():,.0f}" for rows in (ours, peer)]
+    return shown.rename(columns={"real steps": "mean real steps"})
+
+
+def report() -> None:
+    learners = stored_learners()
+    for make in [at_equal_steps, by_task, at_equal_time][: 3 if "latent" in learners else 2]:
+        print(make(learners).to_string(index=False), end="\n\n")
+    with style.plot_style():
+        suite.draw(suite.compare(learners)).savefig(DOCS / "images" / "suite.png", dpi=150)
 
 
 if __name__ == "__main__":
-    main()
+    match sys.argv[1:]:
+        case ["run", *halves] if set(halves) <= set(suite.HALVES):
+            run(*halves)
+        case ["report"]:
+            report()
+        case _:
+            sys.exit(__doc__)

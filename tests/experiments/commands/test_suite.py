@@ -1,0 +1,104 @@
+import json
+import runpy
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import trim_mean
+
+from vemodels.experiments import Results
+from vemodels.experiments.commands.learn import suite
+from vemodels.experiments.results.interquartile import iqm
+
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "sample_efficiency.py"))
+VECTORS = [task for task in suite.LEVELS if task not in suite.IMAGES]
+
+
+def every_resampled_iqm(scores):
+    seeds = len(scores)
+    per_task = (product(column, repeat=seeds) for column in scores.T)
+    return np.array([trim_mean(drawn, 0.25, axis=None) for drawn in product(*per_task)])
+
+
+def assert_are_the_percentiles(estimate, exact):
+    for end, share in (estimate.low, 0.025), (estimate.high, 0.975):
+        assert np.mean(exact < end - 1e-9) < share + 0.003
+        assert np.mean(exact < end + 1e-9) > share - 0.003
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (3, 5), (3, 4), (2, 1)])
+def test_the_iqm_of_each_point_is_scipys_trimmed_mean(shape):
+    scores = np.random.default_rng(0).normal(size=(2, *shape))
+    expected = [trim_mean(point, 0.25, axis=None) for point in scores]
+    assert iqm(scores, draws=10).value == pytest.approx(expected)
+
+
+def test_the_intervals_are_those_of_every_possible_resampling():
+    rng = np.random.default_rng(0)
+    ours, theirs = rng.normal([0, 1], size=(3, 2)), rng.normal([0, 3], size=(2, 2))
+    exact = every_resampled_iqm(ours)
+    assert_are_the_percentiles(iqm(ours), exact)
+    lead = iqm(ours, theirs)
+    assert_are_the_percentiles(lead, np.subtract.outer(exact, every_resampled_iqm(theirs)))
+    assert lead.value == pytest.approx(trim_mean(ours, 0.25, None) - trim_mean(theirs, 0.25, None))
+
+
+def test_one_seed_gives_no_interval():
+    assert str(iqm(np.array([[0.0, 0.2, 0.4, 9.0]]))) == "0.30"
+
+
+def returning(task, score):
+    random, reference = suite.LEVELS[task]
+    return random + score * (reference - random)
+
+
+def made_up(scores, tasks=suite.LEVELS, seeds=3):
+    """Rows of `learn`, in which each model scores the same everywhere."""
+    rows, details = [], []
+    for task, model, seed in product(tasks, scores, range(seeds)):
+        returns = [returning(task, share * scores[model]) for share in (0.5, 1)]
+        row = {"env": task, "model": model, "loss": "mle", "rank": 8, "steps": 10_000, "seed": seed}
+        rows.append(row | {"value": returns[-1], "uniform_value": 0.0, "cpu_seconds": 12.0})
+        details.append({"steps": [5000, 10_000], "returns": returns})
+    names = "env", "model", "loss", "rank", "steps", "seed"
+    settings = {name: list(dict.fromkeys(row[name] for row in rows)) for name in names}
+    return Results("learn", rows, details, settings, {})
+
+
+def test_only_a_whole_half_is_scored():
+    tasks = [*suite.TUNING, "reactor"]
+    compared = suite.compare(dict(suite.learners(made_up({"latent": 0.9, "none": 0.6}, tasks))))
+    assert suite.summarise(compared).table.to_numpy().tolist() == [
+        ["tuning", "latent", 3, "10,000", "12", "0.90 [0.90, 0.90]", ""],
+        ["tuning", "none", 3, "10,000", "12", "0.60 [0.60, 0.60]", "0.30 [0.30, 0.30]"],
+    ]
+    curve = suite.draw(compared).axes[0].lines[0].get_xydata()
+    assert curve == pytest.approx(np.array([[5000, 0.45], [10_000, 0.9]]))
+
+
+def test_a_seed_that_lacks_a_task_is_left_out():
+    ((_, rows),) = suite.learners(made_up({"latent": 1}))
+    assert suite.Runs.of(rows[1:], list(suite.TUNING)).scores.shape == (2, 2, 5)
+
+
+def test_the_report_gives_the_peer_the_first_checkpoint_past_our_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(Results, "plot", lambda *_: [])  # Drawing is slow.
+    made_up({"latent": 0.9, "none": 0.6}).save(tmp_path / "suite")
+    made_up({"neural": 0.5}, VECTORS).save(tmp_path / "suite-neural")
+    (tmp_path / "suite-sb3").mkdir()
+    with (tmp_path / "suite-sb3" / "rows.jsonl").open("w") as file:
+        for task, seed in product(suite.HELD_OUT, range(2)):
+            *timed, last = (
+                {"cpu_seconds": time, "steps": 100 * time, "value": returning(task, time / 200)}
+                for time in (10, 20, 30, 100)
+            )
+            curve = {"steps": [10_000], "returns": [last["value"]]}
+            row = {"env": task, "seed": seed, "curve": curve, "checkpoints": timed}
+            print(json.dumps(row | last), file=file)
+    learners = BENCHMARK["stored_learners"](tmp_path)
+    at_steps = BENCHMARK["at_equal_steps"](learners).set_index(["tasks", "learner"])
+    assert at_steps.loc[("held-out", "SB3"), "latent minus it"] == "0.40 [0.40, 0.40]"
+    assert list(at_steps.loc["held-out, vector tasks"].index) == ["latent", "none", "neural", "SB3"]
+    peer = BENCHMARK["at_equal_time"](learners).iloc[1].tolist()
+    assert peer == ["SB3", 2, "2,000", "20", "0.10 [0.10, 0.10]", "0.80 [0.80, 0.80]"]
