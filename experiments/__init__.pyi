@@ -1,4 +1,4 @@
-from .commands.learn.loop import Round, learn
+from .commands.learn.measuring import Round, learn
 from .plots import plot_curves, plot_panel, plot_rollouts, plot_values
 from .results.folder import Results
 from .results.style import plot_style

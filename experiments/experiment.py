@@ -70,13 +70,14 @@ class Outcome(NamedTuple):
     Attributes:
         measures: the row's columns beside the settings: numbers, text, booleans or None.
         details: anything more that a summary or figure needs, such as a curve, as JSON values.
-        policy: what `--keep` saves, with `model`.
+        policy: what `--keep` saves, with `model`, and with any `log` of real steps.
     """
 
     measures: Mapping[str, Any]
     details: Mapping[str, Any] = {}
     policy: Any = None
     model: Any = None
+    log: Any = None
 
 
 class Summary(NamedTuple):
@@ -102,7 +103,8 @@ class Experiment:
     makes_policy: ClassVar[bool] = False
     """Whether its `Outcome` has a policy, so that it takes `--keep`."""
     save_help: ClassVar[str | None] = None
-    """With it the command takes `--save PATH`, which calls `check_saves` and then `save`."""
+    """With it the command takes `--save PATH`. That saves the policy with the highest `value`, or
+    in a command that makes none it calls `check_saves` and then `save`."""
 
     env: str = field(
         kw_only=False,
@@ -131,7 +133,7 @@ class Experiment:
 
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The values to compare, and `seeds`, for the `env` and `discount` in `given`."""
+        """The values to compare, and `seeds`, for the `env`, `discount` and `axes` in `given`."""
         return {}
 
     def resolve(self) -> Self:

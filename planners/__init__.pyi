@@ -4,8 +4,10 @@ from .dqn.result import DQNResult
 from .dqn.training import double_dqn, double_dqn_seeds
 from .improvement.improving import improve
 from .improvement.result import Improvement
-from .lookahead.planning import LookaheadPlan, fvi, search
-from .lookahead.settings import FVISettings, SearchSettings
+from .lookahead.planning import LookaheadPlan, fvi, greedy, search, tree_search
+from .lookahead.settings import FVISettings, SearchSettings, TreeSettings
+from .online.loop import Round, learn_online
+from .planned import Planned
 from .ppo.result import PPOResult
 from .ppo.settings import PPOSettings
 from .ppo.training import recurrent_ppo, recurrent_ppo_seeds
@@ -26,18 +28,24 @@ __all__ = [
     "PPOResult",
     "PPOSettings",
     "Plan",
+    "Planned",
     "RegretSplit",
+    "Round",
     "SearchSettings",
+    "TreeSettings",
     "double_dqn",
     "double_dqn_seeds",
     "fitted_q",
     "fvi",
+    "greedy",
     "improve",
+    "learn_online",
     "lstd_policy_iteration",
     "point_based_value_iteration",
     "recurrent_ppo",
     "recurrent_ppo_seeds",
     "search",
     "split_regret",
+    "tree_search",
     "value_iteration",
 ]

@@ -32,6 +32,14 @@ def _lookahead_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> d
     return budget | _stated_by_the_task(protocol, task)
 
 
+def _tree_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    from vemodels.planners.lookahead.settings import check_tree_takes
+
+    if task is not None:
+        check_tree_takes(task.spaces)
+    return _lookahead_defaults(given, protocol, task)
+
+
 def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
     from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
 
@@ -57,7 +65,7 @@ PLANNERS = {
     ),
     "dqn": Part(
         "vemodels.planners.dqn.training:dqn",
-        ("neural",),
+        ("neural", "latent"),
         settings="vemodels.planners.dqn.q_learning:DQNSettings",
         defaults=_dqn_defaults,
         flags={"width": "basis_size", "hold": "hold"}
@@ -66,11 +74,16 @@ PLANNERS = {
     **{
         name: Part(
             f"vemodels.planners.lookahead.parts:{name}",
-            ("neural",),
-            settings=f"vemodels.planners.lookahead.settings:{settings}",
-            defaults=_lookahead_defaults,
+            ("neural", "latent"),
+            settings=f"vemodels.planners.lookahead.settings:{settings}Settings",
+            defaults=defaults,
             flags={"hold": "hold", "wariness": "wariness"},
         )
-        for name, settings in (("fvi", "FVISettings"), ("search", "SearchSettings"))
+        for name, settings, defaults in (
+            ("fvi", "FVI", _lookahead_defaults),
+            ("search", "Search", _lookahead_defaults),
+            ("tree", "Tree", _tree_defaults),
+        )
     },
+    "greedy": Part("vemodels.planners.lookahead.parts:greedy", ("latent", "none")),
 }

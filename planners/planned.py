@@ -1,39 +1,86 @@
-"""What a command makes of a neural planner's result."""
+"""What a planner returns, and the one way to call any planner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
+from vemodels._support import user_code
+from vemodels._support.progress import Progress, silent
+from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.interfaces import Policy
+from vemodels.records.spaces import Spaces
+from vemodels.records.suitability import with_forms_of
+from vemodels.records.transitions import Transitions
 
 
 class Planned(NamedTuple):
-    """A policy, a score, or both.
+    """What a planner returns: a policy, a score, or both. A bare policy or number also serves.
 
     Attributes:
+        agent: a `Policy`, or a function from an observation to an action. Only a `Policy` can be
+            saved.
         value: the mean return, where the planner has measured it in the task by itself.
         curve: its mean return in each of some equal stretches of its training.
-        columns: what else it has to say, such as a setting that it chose for itself.
+        columns: anything else for the row, such as a setting that it chose for itself.
     """
 
-    agent: Policy | None
+    agent: Policy | Callable[[Any], Any] | None
     value: float | None = None
     curve: Sequence[float | None] = ()
     columns: Mapping[str, Any] = {}
 
     @classmethod
     def of(cls, result: Any) -> Self:
-        """A user's planner may give a number, a `Policy`, or a result with `value` or `agent`."""
+        """From a number, a policy, or a result that has a `value` or an `agent`."""
         if isinstance(result, cls):
             return result
         agent = getattr(result, "agent", result)
         value = getattr(result, "value", result)
-        if isinstance(agent, Policy):
+        if isinstance(agent, Policy) or (callable(agent) and not isinstance(value, Real)):
             return cls(agent, float(value) if isinstance(value, Real) else None)
         try:
             return cls(None, float(value))
         except (TypeError, ValueError):
             raise InputError(
-                f"A planner must return a Policy or a score, not a {type(result).__name__}."
+                "A planner must return a Policy, a function of the observation or a score, not a "
+                f"{type(result).__name__}."
             ) from None
+
+    def acting_in(self, spaces: Spaces | None) -> Any:
+        """The agent, whose `player` takes observations and gives actions as that task does."""
+        agent = self.agent
+        if spaces is None or not isinstance(agent, Policy):
+            return agent
+        if not spaces.vectors:
+            return replace(agent, spaces=spaces)
+        return replace(agent, spaces=with_forms_of(agent.spaces, spaces))
+
+
+def plan_with(
+    planner: Callable[..., Any],
+    model: Any,
+    *,
+    task: Task | None = None,
+    data: Transitions | None,
+    discount: float,
+    seed: int,
+    progress: Progress = silent,
+    earlier: Planned | None = None,
+) -> Planned:
+    """Call it with the model, and with those of the other arguments that it names.
+
+    A model of None stands for the true task. `earlier` is the previous plan of online learning.
+    """
+    offers: dict[str, Callable[[], Any]] = {
+        "env": lambda: task and task.source,
+        "task": lambda: task,
+        "data": lambda: data,
+        "discount": lambda: discount,
+        "earlier": lambda: earlier,
+        "start": lambda: earlier and earlier.agent,
+        "seed": lambda: seed,
+        "progress": lambda: progress,
+    }
+    return Planned.of(user_code.call(planner, offers, model))

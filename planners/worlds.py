@@ -125,7 +125,7 @@ class _FlatWorld(World):
         return _ravel(self.inner.encode(observations))
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        blank = jax.tree.map(lambda x: x[None], np.zeros(self.spaces.observations, np.float32))
+        blank = jax.tree.map(lambda x: x[None], self.spaces.blank())
         flat, unravel = ravel_pytree(jax.tree.map(lambda x: x[0], self.inner.encode(blank)))
         after, *rest = self.inner.step(key, jax.vmap(unravel)(states.astype(flat.dtype)), actions)
         return Prediction(_ravel(after), *rest)

@@ -5,10 +5,12 @@ from .errors import DivergedError, InputError, VemodelsWarning
 from .interfaces import Policy, Prediction, World, WorldModel
 from .losses.basis_free import IteratedVELoss, ProperVELoss, ValueGradientLoss
 from .losses.gaussian import GaussianLoss
+from .losses.latent import LatentLoss, MuZeroLoss, SelfPredictiveLoss
 from .losses.mle_and_ve import MLELoss, VELoss
 from .losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, TabularLoss, ValueAwareLoss
 from .losses.relevance import ValueRelevanceLoss, importances
 from .models.fit_record import FitRecord
+from .models.latent.model import LatentModel, ModelFree
 from .models.low_rank.factors import Factors
 from .models.low_rank.model import LowRankModel
 from .models.neural.model import NeuralModel
@@ -31,16 +33,21 @@ __all__ = [
     "GaussianLoss",
     "InputError",
     "IteratedVELoss",
+    "LatentLoss",
+    "LatentModel",
     "LearnedValues",
     "LowRankModel",
     "MLELoss",
     "Memory",
+    "ModelFree",
+    "MuZeroLoss",
     "NeuralLoss",
     "NeuralModel",
     "Policy",
     "Prediction",
     "ProperVELoss",
     "RandomNetworks",
+    "SelfPredictiveLoss",
     "SequenceLoss",
     "Spaces",
     "StochasticLoss",

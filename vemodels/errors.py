@@ -56,6 +56,12 @@ def check_not_negative(name: str, value: object) -> float:
     return float(value)
 
 
+def check_chance(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} must be in [0, 1], such as 0.05, not {value!r}.")
+    return float(value)
+
+
 def check_discount(value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise InputError(f"discount must be in [0, 1), such as 0.99, not {value!r}.")

@@ -10,6 +10,7 @@ Axes: B a batch, D state coordinates, A actions.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
@@ -21,7 +22,7 @@ from vemodels.policies.player import Player
 from vemodels.records.coverage import Coverage
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
-from vemodels.records.spaces import Spaces
+from vemodels.records.spaces import Spaces, checked_batch
 from vemodels.records.suitability import check_suited
 from vemodels.records.transitions import Transitions
 
@@ -128,10 +129,32 @@ class World(_Record, ABC):
 
     def covering(self, data: Transitions, *, states: int = 10_000, seed: int = 0) -> Self:
         """A copy whose `coverage` describes `data`, with up to that many encoded `states`."""
-        coverage = Coverage.of(data, states, stream(seed, "kept states"))
+        coverage = Coverage.of(self._as_seen(data), states, stream(seed, "kept states"))
+        if self.has("encode"):
+            coverage = coverage._replace(states=self._of_observations("encode", coverage.states))
+        return replace(self, coverage=coverage)
+
+    def _as_seen(self, data: Transitions) -> Transitions:
+        self.spaces.check_same(data.spaces, "model")
+        return data if self.spaces.has_images else data.flattened()
+
+    def _of_observations(self, method: str, observations: Any) -> Any:
+        """The states of a batch of observations or of a log's steps, or a method of them."""
+        if isinstance(observations, Transitions):
+            log, rows = self._as_seen(observations), np.arange(len(observations))
+            batches = map(log.observed, np.array_split(rows, 1 + len(rows) // 4096))
+        else:
+            batches = map(partial(checked_batch, self.spaces), [observations])
         with compiling.float32():
-            encoded = jax.tree.map(np.asarray, self.encode(coverage.states))
-        return replace(self, coverage=coverage._replace(states=encoded))
+            bare = replace(self, coverage=None)
+            found = [_encode_and_call(bare, method, batch) for batch in batches]
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+
+
+@partial(jax.jit, static_argnames="method")
+def _encode_and_call(world: World, method: str, observations: Any) -> Any:
+    states = world.encode(observations)
+    return states if method == "encode" else getattr(world, method)(states)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -29,6 +29,7 @@ def progress_bars(*titles: str) -> Iterator[list[progress.Progress]]:
     bars = Progress(
         *columns,
         TimeElapsedColumn(),
+        TextColumn("{task.fields[note]}"),
         console=console,
         transient=True,
         redirect_stdout=False,
@@ -36,18 +37,20 @@ def progress_bars(*titles: str) -> Iterator[list[progress.Progress]]:
     )
 
     def reporter(title: str) -> progress.Progress:
-        task, last_told = bars.add_task(title, visible=False), 0.0
+        task, last_told = bars.add_task(title, visible=False, note=""), 0.0
 
         def report(done: int, total: int) -> None:
             nonlocal last_told
             if done < bars.tasks[task].completed:
-                bars.reset(task)
+                bars.reset(task, note="")
             bars.update(task, completed=done, total=total, visible=True)
             elapsed = bars.tasks[task].elapsed or 0.0
-            if bars.disable and title == titles[0] and elapsed > last_told + 30:
+            note = bars.tasks[task].fields["note"]
+            if bars.disable and (title == titles[0] or note) and elapsed > last_told + 30:
                 last_told = elapsed
-                tell(f"{title}: {done:,} of {total:,}")
+                tell(f"{title}: {done:,} of {total:,}" + f", {note}" * bool(note))
 
+        report.annotate = lambda text: bars.update(task, note=text)  # type: ignore[attr-defined]
         return report
 
     with bars:

@@ -9,6 +9,7 @@ from vemodels.experiments.cli import display
 from vemodels.experiments.cli.flags import Output, SavingOutput
 from vemodels.experiments.commands import find_experiment, find_reporting
 from vemodels.experiments.results.folder import Results
+from vemodels.experiments.stages.logs import check_writable
 from vemodels.experiments.sweeps.pools import open_pool
 from vemodels.experiments.sweeps.runner import run_grid
 
@@ -24,8 +25,11 @@ def run_and_report(
     stop_on_bad_input: bool = True,
 ) -> int:
     save = output.save if isinstance(output, SavingOutput) else None
-    if save:
-        find_experiment(command).check_saves(options, save, output.out)
+    experiment = find_experiment(command)
+    if save and experiment.makes_policy:
+        check_writable("--save", save, Path(options.get("data", command)), "log", made=output.out)
+    elif save:
+        experiment.check_saves(options, save, output.out)
     with (
         display.progress_bars("cells", "steps") as (cells, steps),
         closing(open_pool(output.workers, scheduler, steps)) as pool,
@@ -38,13 +42,15 @@ def run_and_report(
             cells,
             stop_on_bad_input=stop_on_bad_input,
             keep=output.keep,
+            best_policy=save if experiment.makes_policy else None,
         )
     if output.json:
         display.print_json(results.rows)
     else:
         print_summary(results)
     if save and results.rows:
-        display.tell(find_experiment(command).save(results, save))
+        best = f"Saved the policy with the highest value to {save}."
+        display.tell(best if experiment.makes_policy else experiment.save(results, save))
     return report_ending(results, output.out)
 
 

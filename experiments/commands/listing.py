@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Listing:
-    """List the built-in tasks, losses, bases, planners, memories and presets."""
+    """List the built-in tasks, models, losses, bases, planners, memories and presets."""
 
     def execute(self) -> int:
         from vemodels.environments.catalog import TASKS
@@ -13,6 +13,7 @@ class Listing:
         from vemodels.experiments.stages import memories, parts
 
         print("tasks:", *TASKS)
+        print("models:", *parts.MODELS)
         print("losses:", *parts.LOSSES)
         print("bases:", *parts.BASES)
         print("planners:", *parts.PLANNERS)

@@ -66,7 +66,7 @@ def check_writable(
     """
     if path and (path.is_dir() or not (path.parent.is_dir() or path.parent == made)):
         raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
-    if not (path and path.exists()):
+    if not (path and path.exists() and source.exists()):
         return
     if path.samefile(source) or source.resolve() in path.resolve().parents:
         raise InputError(f"{flag} would overwrite the {what} {source}. Name another file.")

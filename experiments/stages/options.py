@@ -17,6 +17,7 @@ def discount(default: float | None, help: str) -> Any:
 
 
 json = partial(option, False, "Print the rows as a JSON list, and nothing else, on stdout.")
+code = partial(option, None, "The Python file that defines and registers your own model's class.")
 seed = partial(option, 0, "The seed.", check=at_least_zero)
 first_seed = partial(option, 0, "The first seed.", check=at_least_zero)
 protocol = partial(
@@ -30,6 +31,13 @@ show_rewards = partial(
 )
 
 # The model.
+model = partial(
+    option,
+    None,
+    "neural predicts observations, latent predicts rewards and values from a latent state, and "
+    "none is latent's learner with no model. Or give your own as file.py:object. By default "
+    "neural, and a table where there are finitely many states.",
+)
 basis_size = partial(
     option, None, "Value functions, clusters, or the networks' width.", check=check_count
 )
@@ -44,7 +52,7 @@ tolerance = partial(
     "A table's loss stalls when it falls by less than this share.",
     check=check_positive,
 )
-model_width = partial(option, None, "A neural model's hidden units.", check=check_count)
+model_width = partial(option, None, "The units of each hidden layer.", check=check_count)
 members = partial(option, None, "The size of a neural model's ensemble.", check=check_count)
 unmix = partial(
     option, None, "A neural model works in the data's slow features, for mixed coordinates."

@@ -1,4 +1,4 @@
-"""Choosing a loss, basis or planner by its name. A user's own is called as a built-in one is."""
+"""Choosing a model, loss, basis or planner by its name. A user's own is called as ours are."""
 
 from __future__ import annotations
 
@@ -14,14 +14,16 @@ from vemodels.bases.catalog import BASES
 from vemodels.errors import InputError, unknown
 from vemodels.losses.catalog import LOSSES
 from vemodels.losses.kinds import fits
+from vemodels.models.catalog import MODEL_FLAGS, MODELS
 from vemodels.planners.catalog import PLANNERS
 
 if TYPE_CHECKING:
     from vemodels.environments.interfaces.task import Task
 
 CATALOGS = {"loss": LOSSES, "basis": BASES, "planner": PLANNERS}
+_EVERY_CATALOG = CATALOGS | {"model": MODELS}
 LOSS_HELP = f"{', '.join(LOSSES)}, or your own."
-_USERS_BASIS_SIZES = {"tabular": 40, "neural": 64}
+_USERS_BASIS_SIZES = {"tabular": 40, "neural": 64, "latent": 64, "none": 64, "own": 64}
 
 _Cell = TypeVar("_Cell", bound=Any)
 
@@ -47,7 +49,7 @@ class Choice:
     @property
     def is_called(self) -> bool:
         """If not, it is a finished thing, such as a loss or an array."""
-        is_loss = fits(self.found, "tabular") or fits(self.found, "neural")
+        is_loss = any(fits(self.found, kind) for kind in ("tabular", "neural", "latent"))
         return isinstance(self.found, type) or (callable(self.found) and not is_loss)
 
     def make(self, offers: Mapping[str, Callable[[], Any]], *first: Any) -> Any:
@@ -55,10 +57,10 @@ class Choice:
         return user_code.call(self.found, offers, *first) if self.is_called else self.found
 
 
-def choose(kind: str, cell: Any, models: ModelKind, task: Task | None = None) -> Choice:
+def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = None) -> Choice:
     """The part that the setting `kind` names. A key after the name wins over its flag, and the
     flag over the part's default for the cell's protocol."""
-    name, catalog = getattr(cell, kind), CATALOGS[kind]
+    name, catalog = getattr(cell, kind), _EVERY_CATALOG[kind]
     if usual := user_code.respelled(name, catalog):
         plain, keys = user_code.without_keywords(usual)
         if "," in plain:
@@ -67,8 +69,11 @@ def choose(kind: str, cell: Any, models: ModelKind, task: Task | None = None) ->
     else:
         plain, keys, found = name, {}, _users_own(kind, name)
         part = _as_part(kind, found, models)
-    if models not in part.models:
-        others = ", ".join(other for other in catalog if models in catalog[other].models)
+    served = {"neural", "latent"} if models == "own" else {models}
+    # Every model is offered a basis, though only a loss that asks for it uses it.
+    served |= {"neural"} if kind == "basis" and models != "tabular" else set()
+    if kind != "model" and not served & set(part.models):
+        others = ", ".join(other for other in catalog if served & set(catalog[other].models))
         raise InputError(f"The {kind} {name} does not fit a {models} model. These do: {others}.")
 
     flagged = {key: getattr(cell, column, None) for key, column in part.flags.items()}
@@ -79,10 +84,14 @@ def choose(kind: str, cell: Any, models: ModelKind, task: Task | None = None) ->
     if part.settings:
         found = user_code.bound(user_code.load(part.home), plain, {"settings": with_keys()})
     columns = {
-        column: inspect.signature(with_keys).parameters[key].default
+        column: _default(inspect.signature(with_keys).parameters[key])
         for key, column in part.flags.items()
     }
     return Choice(name, repr(sorted(keys.items())), part, found, columns)
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    return None if parameter.default is parameter.empty else parameter.default
 
 
 def settle(cell: _Cell, kind: str, models: ModelKind, task: Task | None = None) -> _Cell:
@@ -105,9 +114,11 @@ def has_flags_of(cell: Any, kind: str, name: str) -> bool:
 
 def without_unused_flags(cell: _Cell, *chosen: Choice) -> _Cell:
     """Cells that differ only in the flags of other parts then merge."""
-    parts = (part for catalog in CATALOGS.values() for part in catalog.values())
+    parts = (part for catalog in _EVERY_CATALOG.values() for part in catalog.values())
     flags = {column for part in parts for column in part.flags.values()} & vars(cell).keys()
     used = {column for choice in chosen for column in choice.columns}
+    if not getattr(cell, "model", None):  # A table reads these flags for itself.
+        used |= set(MODEL_FLAGS.values())
     return replace(cell, **dict.fromkeys(flags - used))
 
 
@@ -119,12 +130,18 @@ def _users_own(kind: str, name: str) -> Any:
     if name.endswith(".py"):
         raise InputError(f"Name the {kind} within its file, as in {name}:object.")
     also = "give a .npy file, or " if kind == "basis" else ""
-    raise unknown(kind, name, CATALOGS[kind], also=also + user_code.HINT)
+    raise unknown(kind, name, _EVERY_CATALOG[kind], also=also + user_code.HINT)
 
 
-def _as_part(kind: str, found: Any, models: ModelKind) -> Part:
+def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
     """What a catalog would say of the user's own, as its signature and methods tell."""
     plain = getattr(found, "func", found)
+    if kind == "model" or models is None:
+        taken = MODEL_FLAGS.items() if callable(found) else ()
+        flags = {key: flag for key, flag in taken if user_code.asks_for(found, key)}
+        return Part("", ("own",), flags=flags, implies={"loss": "mle"})
+    if kind == "loss" and models == "own":
+        return Part("")
     if kind == "loss":
         # What a function makes is checked when it is fitted.
         is_factory = callable(plain) and not isinstance(plain, type)
@@ -138,7 +155,7 @@ def _as_part(kind: str, found: Any, models: ModelKind) -> Part:
     if kind == "basis" and user_code.asks_for(found, "size"):
         size = {"size": _USERS_BASIS_SIZES[models]}
         return Part("", defaults=lambda *_: size, flags={"size": "basis_size"})
-    return Part("")
+    return Part("", ("tabular", "neural", "latent"))
 
 
 def _read_array(path: str) -> Any:

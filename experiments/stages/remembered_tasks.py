@@ -30,10 +30,18 @@ class InRememberedTask(Experiment):
         return Experiment.resolve(cell)
 
     def task(self) -> Task:
-        return self._remembered()[0]
+        """A model that is named by `--model` needs vectors, so it sees indices as one-hot."""
+        from vemodels.experiments.stages.shared_sources import with_vectors
+
+        task = self._remembered()[0]
+        return with_vectors(task) if getattr(self, "model", None) else task
 
     def measure(self, progress: Progress) -> Outcome:
-        outcome, recall = super().measure(progress), self._remembered()[1]
+        return self.with_its_memory(super().measure(progress))
+
+    def with_its_memory(self, outcome: Outcome) -> Outcome:
+        """The outcome, with a policy and a model that take the task's own observations."""
+        recall = self._remembered()[1]
         return outcome._replace(
             policy=memories.on_raw_observations(outcome.policy, recall),
             model=memories.with_its_memory(outcome.model, recall),

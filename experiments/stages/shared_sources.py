@@ -4,6 +4,8 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+from gymnasium.wrappers import FlattenObservation
+
 from vemodels._support.user_code import Given
 from vemodels.environments.catalog import open_task
 from vemodels.environments.interfaces.task import USUAL_DISCOUNT, Task
@@ -48,6 +50,13 @@ def with_hidden(whole: Task, hide: tuple[int, ...] | None) -> Task:
     if seen.dynamics or not remake:
         return seen
     return replace(seen, remake=lambda: hide_coordinates(remake(), hide))
+
+
+@shared(8)
+def with_vectors(task: Task) -> Task:
+    if task.spaces.vectors:
+        return task
+    return replace(Task.of(FlattenObservation(task.env), task.discount), from_gymnasium=True)
 
 
 @shared(8)

@@ -26,7 +26,7 @@ class Finished(NamedTuple):
     details: dict[str, Any]
     notes: list[str]
     files: Mapping[str, bytes] = {}
-    """The saved "policy" and "model"."""
+    """The saved "policy", "model" and "log"."""
 
 
 class Failed(NamedTuple):
@@ -77,11 +77,15 @@ def run_cell(
         notes = dict.fromkeys(plain(warning.message) for warning in caught)
         return Finished(measures, _as_json(outcome.details), list(notes), files)
     except InputError as error:
-        return Failed(str(error))
+        return Failed(_with_notes(error))
     except Exception as error:
         if ran_out(error):
             return Failed(OUT_OF_MEMORY)
-        return Failed(f"{type(error).__name__}: {error}", traceback.format_exc())
+        return Failed(f"{type(error).__name__}: {_with_notes(error)}", traceback.format_exc())
+
+
+def _with_notes(error: Exception) -> str:
+    return " ".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> Outcome:
@@ -98,6 +102,7 @@ def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> O
 
 def _files(outcome: Outcome) -> dict[str, bytes]:
     """As bytes, since a worker on a cluster cannot reach the results' folder."""
+    from vemodels.environments.readers.logs.images import write_archive
     from vemodels.storage.saving import write
 
     files = {}
@@ -108,6 +113,9 @@ def _files(outcome: Outcome) -> dict[str, bytes]:
                 files[name] = file.getvalue()
         except InputError as error:
             warnings.warn(f"A {name} was not kept: {error}", VemodelsWarning, stacklevel=1)
+    if outcome.log is not None:
+        write_archive(outcome.log, file := BytesIO())
+        files["log"] = file.getvalue()
     return files
 
 

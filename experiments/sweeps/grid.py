@@ -60,7 +60,9 @@ def expand(experiment: type[Experiment], options: Mapping[str, Any]) -> list[Exp
     for env in given["env"]:
         # Defaults depend on the task, so check its settings before anything loads it.
         first = experiment(**{name: values[0] for name, values in given.items()} | {"env": env})
-        defaults = dict(experiment.default_axes({"env": first.env, "discount": first.discount}))
+        defaults = dict(
+            experiment.default_axes({"env": first.env, "discount": first.discount, "axes": given})
+        )
         seeds = defaults.pop("seeds", _USUAL_SEEDS)
         axes = {name: _axis(name, value, kinds[name]) for name, value in defaults.items()}
         axes |= given | {"env": [env]}

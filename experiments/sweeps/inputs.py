@@ -16,7 +16,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.experiment import Experiment
 from vemodels.experiments.sweeps.sharing import shared
 
-_PACKAGES = "dm-haiku gymnasium jax jaxlib numpy optax scikit-learn scipy"
+_PACKAGES = "dm-haiku gymnasium jax jaxlib mctx numpy optax scikit-learn scipy"
 
 
 def package_versions() -> dict[str, str]:

@@ -117,13 +117,12 @@ def _end_with_parent() -> None:
 
 
 def dispatch(
-    cells: list[Experiment], pool: Pool, store: CellStore | None
+    cells: list[Experiment], pool: Pool, store: CellStore | None, keep: bool
 ) -> Iterator[tuple[Experiment, Finished | Failed]]:
     """Run the cells, and yield each as it ends. Those that share work meet the same caches."""
     waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
     claimed: dict[str, deque[Experiment]] = {}
     running: dict[Future[Finished | Failed], tuple[str, Experiment]] = {}
-    keep = bool(store and store.keeps)
     while waiting or running or any(claimed.values()):
         lanes = pool.lanes()
         for gone in [lane for lane in claimed if lane not in lanes]:

@@ -1,7 +1,7 @@
 """A whole grid: reuse what is stored, run the rest, and publish the results."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, nullcontext, redirect_stdout
 from dataclasses import asdict, fields, replace
 from os import PathLike
@@ -19,6 +19,7 @@ from vemodels.experiments.sweeps.grid import expand
 from vemodels.experiments.sweeps.inputs import check_unchanged, inputs_of
 from vemodels.experiments.sweeps.pools import Pool, dispatch, open_pool
 from vemodels.experiments.sweeps.store import open_store
+from vemodels.storage.files import replacing
 
 
 def sweep(
@@ -66,11 +67,13 @@ def run_grid(
     *,
     stop_on_bad_input: bool = False,
     keep: bool = False,
+    best_policy: Path | None = None,
 ) -> Results:
     if keep and not find_experiment(command).makes_policy:
         raise InputError(f"`{command}` makes no policy, so leave out keep.")
     if keep and out is None:
         raise InputError("--keep needs a folder to keep policies in. Give --out DIR.")
+    keep = keep or bool(best_policy)
     sharing.forget()
     with redirect_stdout(sys.stderr):
         cells = expand(find_experiment(command), options)
@@ -87,7 +90,7 @@ def run_grid(
         progress(reused, len(cells))
         missing = [cell for cell in cells if cell not in outcomes]
         notes = store.why_again(missing) if store else []
-        for cell, outcome in dispatch(missing, pool, store):
+        for cell, outcome in dispatch(missing, pool, store, keep):
             check_unchanged(cell)
             if isinstance(outcome, Finished) and store:
                 outcome = store.put(cell, outcome)
@@ -104,7 +107,20 @@ def run_grid(
         results = replace(results, notes=(*results.notes, *notes))
         if out and results.rows:
             results.save(out)
+    if best_policy and results.rows:
+        _save_best_policy(outcomes.values(), out, best_policy)
     return results
+
+
+def _save_best_policy(outcomes: Iterable[Finished | Failed], out: Path | None, path: Path) -> None:
+    finished = (outcome for outcome in outcomes if isinstance(outcome, Finished))
+    best = max(finished, key=lambda outcome: outcome.measures["value"])
+    stored = best.measures.get("policy_file")
+    content = (out / stored).read_bytes() if out and stored else best.files.get("policy")
+    if content is None:
+        raise InputError(" ".join(["There is no policy to save.", *best.notes]))
+    with replacing(path) as file:
+        file.write(content)
 
 
 def _is_given(value: Any, default: Any) -> bool:

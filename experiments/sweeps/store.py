@@ -17,7 +17,7 @@ from vemodels.experiments.sweeps.inputs import inputs_of
 from vemodels.storage.files import replacing, write_text
 
 FORMAT_VERSION = 1
-_KEPT_IN = {"policy": "policies", "model": "models"}
+_KEPT_IN = {"policy": "policies", "model": "models", "log": "logs"}
 
 
 class CellStore:
@@ -56,7 +56,8 @@ class CellStore:
         del stored["files"]
         kept = {"kept": list(paths)} if self.keeps else {}
         write_text(self._path(identity), json.dumps(identity | kept | {"outcome": stored}))
-        self.checkpoint(cell).unlink(missing_ok=True)
+        for suffix in ".npz", ".steps":  # Online learning has a journal beside its checkpoint.
+            self.checkpoint(cell).with_suffix(suffix).unlink(missing_ok=True)
         return _with_paths(Finished(**stored), paths)
 
     def why_again(self, missing: list[Experiment]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a sequence of actions is worth: its rewards in the model, and then a learned value.
+"""A model with a learned value, and the return that it expects from a sequence of actions.
 
 Axes: H stretches of T model steps, C candidate plans, N start states, D state coordinates.
 """
@@ -11,22 +11,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.interfaces import Prediction, WorldModel, static
+from vemodels._support import arrays
+from vemodels.errors import check_discount
+from vemodels.interfaces import Prediction, World, static
+from vemodels.planners.lookahead.settings import check_size
+from vemodels.storage import saving
+from vemodels.storage.archive import Contents, Format
+from vemodels.training.networks import BoundedValue, mlp
 
 _TIE_BREAK = 0.01
+_NUMBERS = "actions", "wariness", "familiar", "caution"
 
 
 def value_network(width: int) -> hk.Transformed:
     def logits(states: jax.Array) -> jax.Array:
-        for index in range(2):
-            states = jax.nn.silu(hk.Linear(width, name=f"layer{index}")(states))
-        return hk.Linear(1, name="layer2")(states)[..., 0]
+        return mlp(states, [width, width, 1], activation=jax.nn.silu)[..., 0]
 
     return hk.without_apply_rng(hk.transform(logits))
 
 
 class Value(NamedTuple):
-    """A sigmoid between the lowest and highest value, which keeps small differences near both."""
+    """A network of the standardised state, between the lowest and highest value, `bounds`."""
 
     params: hk.Params
     state_origin: Any
@@ -38,8 +43,7 @@ class Value(NamedTuple):
         return network.apply(self.params, (states - self.state_origin) / self.state_unit)
 
     def __call__(self, states: jax.Array) -> jax.Array:
-        low, high = self.bounds
-        return low + (high - low) * jax.nn.sigmoid(self.logits(states))
+        return BoundedValue(*self.bounds)(self.logits(states))
 
 
 class _Rollouts(NamedTuple):
@@ -49,52 +53,65 @@ class _Rollouts(NamedTuple):
     weight: Any
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Lookahead:
-    """A model, and the value of the states where its rollouts stop.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Lookahead(World):
+    """`model`, with the value that fitted value iteration learned, and cautious beyond its log.
 
     Attributes:
         actions: those that may be chosen, as in `Coverage`.
         familiar: the lowest and highest of each coordinate that the model is trusted with, [2, D].
-        members: of the model, which gives row i to member i mod M.
-        draws: the rollouts of each member.
+        draws: the rollouts of each member of the model.
     """
 
-    model: WorldModel
-    value: Value
+    model: World
+    learned: Value
     actions: Any
-    discount: Any
     wariness: Any
     familiar: Any
     caution: Any
-    members: int = static()
     draws: int = static()
 
-    def worth(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> tuple[Any, Any, Any]:
+    @property
+    def members(self) -> int:
+        return self.model.members
+
+    def encode(self, observations: Any) -> jax.Array:
+        return self.model.encode(observations)
+
+    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+        """The model's step, with a chance that the episode ends there with the lowest value."""
+        next_states, rewards, continuation = self.model.step(key, states, actions)
+        lost = continuation * self._chance_of_being_lost(next_states)
+        penalty = self.discount * lost * self.learned.bounds[0]
+        return Prediction(next_states, rewards + penalty, continuation - lost)
+
+    def value(self, states: jax.Array) -> jax.Array:
+        return self.learned(states)
+
+    def prior(self, states: jax.Array) -> jax.Array:
+        """Every discrete action of the log is equally likely, and the others are forbidden."""
+        logits = jnp.full(self.spaces.actions, -np.inf).at[self.actions].set(0)
+        return jnp.tile(logits, (len(states), 1))
+
+    def returns(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> tuple[Any, Any, Any]:
         """Roll out `plans` [H, T, C, N, ...] from `states` [N, D].
 
-        A plan is worth the mean, over its H stretches, of the rewards so far and the value there.
-        Then no single error of the value decides, and putting a good action off has a cost.
+        A plan's return is the mean, over its H stretches, of the rewards so far and the value
+        there. Then no single error of the value decides, and putting a good action off has a cost.
         Every candidate meets the same noise, so that noise does not choose between them.
 
         Returns:
-            The worth of each [C, N]. Of one particle, where it ends [C, N, D], and the chance
+            The return of each [C, N]. Of one particle, where it ends [C, N, D], and the chance
             that its episode is still going [C, N].
         """
         particles, candidates = self.draws * self.members, plans.shape[2]
 
         def step(now: _Rollouts, given: tuple[Any, Any]) -> tuple[_Rollouts, None]:
-            key, actions = given
-            next_states, rewards, goes_on = jax.vmap(
-                lambda *rows: Prediction(*self.model.step(key, *rows))
-            )(now.states, actions)
-            lost = now.alive * goes_on * self._chance_of_being_lost(next_states)
-            earned = now.earned + now.weight * (
-                now.alive * rewards + self.discount * lost * self.value.bounds[0]
-            )
+            each_candidate = jax.vmap(self.step, (None, 0, 0))
+            states, rewards, continuation = each_candidate(given[0], now.states, given[1])
+            earned = now.earned + now.weight * now.alive * rewards
             return _Rollouts(
-                next_states, earned, now.alive * goes_on - lost, now.weight * self.discount
+                states, earned, now.alive * continuation, now.weight * self.discount
             ), None
 
         def stretch(now: _Rollouts, steps: tuple[Any, Any]) -> tuple[_Rollouts, jax.Array]:
@@ -108,16 +125,42 @@ class Lookahead:
             stretch, _Rollouts(starts, 0 * ones, ones, np.float32(1)), steps
         )
         by_member = returns.mean(0).reshape(candidates, -1, self.draws, self.members).mean(2)
-        worth = by_member.mean(2) - self.wariness * by_member.std(2)
-        return worth, last.states[:, ::particles], last.alive[:, ::particles]
+        wary = by_member.mean(2) - self.wariness * by_member.std(2)
+        return wary, last.states[:, ::particles], last.alive[:, ::particles]
 
     def _chance_of_being_lost(self, states: jax.Array) -> jax.Array:
-        """Of falling to the lowest value. A log says nothing of the dangers beyond its range.
+        """It grows with the distance beyond the log's range, where the log shows no dangers.
 
         A far smaller chance within the range breaks ties in favour of its middle. Without it, all
         safe states have one value to within rounding, and a policy drifts until it is too late.
         """
-        beyond = (states - jnp.clip(states, *self.familiar)) / self.value.state_unit
-        within = (states - self.value.state_origin) / self.value.state_unit
+        beyond = (states - jnp.clip(states, *self.familiar)) / self.learned.state_unit
+        within = (states - self.learned.state_origin) / self.learned.state_unit
         distance = jnp.square(beyond).sum(-1) + _TIE_BREAK * jnp.square(within).mean(-1)
         return jnp.minimum(self.caution * distance, 1)
+
+
+def _pack(ahead: Lookahead) -> Contents:
+    header, model = saving.nest(ahead.model, "model")
+    numbers = {name: getattr(ahead, name) for name in _NUMBERS}
+    own = {"value": ahead.learned._asdict(), "discount": np.float64(ahead.discount)}
+    return Contents(header | {"draws": ahead.draws}, model | numbers | own)
+
+
+def with_stored_value(model: World, contents: Contents) -> Lookahead:
+    header, stored = contents
+    if not model.spaces.bounds:
+        arrays.indices("actions", stored["actions"], (None,), model.spaces.actions)
+    return Lookahead(
+        spaces=model.spaces,
+        discount=check_discount(float(stored["discount"])),
+        model=model,
+        learned=Value(**contents.nested("value")),
+        draws=check_size("draws", header["draws"]),
+        **{name: stored[name] for name in _NUMBERS},
+    )
+
+
+FORMAT = Format(
+    Lookahead, 1, _pack, lambda stored: with_stored_value(saving.unnest(stored, "model"), stored)
+)

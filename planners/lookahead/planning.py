@@ -1,55 +1,51 @@
-"""The planners `fvi` and `search`, which never step the task."""
+"""The planners `fvi`, `search`, `tree_search` and `greedy`, which never step the task."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
-from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy, World
-from vemodels.planners.lookahead import value_iteration
-from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
+from vemodels.planners.lookahead.guided import GreedyPolicy, GuidedPolicy
 from vemodels.planners.lookahead.policy import LookaheadPolicy
-from vemodels.planners.lookahead.settings import FVISettings, SearchSettings
-from vemodels.planners.worlds import as_world, with_logged_states
-from vemodels.records.coverage import Coverage
+from vemodels.planners.lookahead.settings import (
+    FVISettings,
+    SearchSettings,
+    TreeSettings,
+    check_tree_takes,
+)
+from vemodels.planners.lookahead.tree import TreePolicy
+from vemodels.planners.lookahead.valuing import mean_value, with_learned_value
+from vemodels.planners.lookahead.world_policy import WorldPolicy
+from vemodels.planners.worlds import as_world
 from vemodels.records.transitions import Transitions
-from vemodels.training.networks import origin_and_unit
 
-_PROBES, _AVERAGED = 512, 10_000
-_NOTICEABLE = 0.5  # Of a coordinate's spread.
-_LONGEST_CHOSEN_HOLD = 8
-_USUAL_DRAWS = 8
-_FVI, _SEARCH = FVISettings(), SearchSettings()
+_SIZES = "depth", "samples", "rounds"
+_FVI, _SEARCH, _TREE = FVISettings(), SearchSettings(), TreeSettings()
 
 
 @dataclass(frozen=True, eq=False)
 class LookaheadPlan:
-    """What `fvi` and `search` return.
+    """What `fvi`, `search`, `tree_search` and `greedy` return.
 
     Attributes:
         agent: the policy, for `evaluate`, `collect` and `save`. It holds the model and the value.
-        mean_value: the mean of `values` over the logged states.
+        mean_value: the mean of `values` over the logged states, if the model kept any.
     """
 
-    agent: LookaheadPolicy
-    mean_value: float
+    agent: WorldPolicy
+    mean_value: float | None
 
     @property
     def hold(self) -> int:
         """The model steps for which an action was held, whether given or chosen."""
-        return self.agent.hold
+        return getattr(self.agent, "hold", 1)
 
-    def values(self, states: ArrayLike) -> np.ndarray:
-        """The discounted return [B] that the model promises from `states` [B, D]."""
-        states = arrays.finite("states", states, (None, self.agent.spaces.observations), np.float32)
-        with compiling.float32():
-            return np.asarray(_values(self.agent.lookahead.value, states))
+    def values(self, states: Any) -> np.ndarray:
+        """The discounted return [B] that the model expects from a batch of observations."""
+        return self.agent.world._of_observations("value", states)
 
 
 def fvi(
@@ -68,9 +64,9 @@ def fvi(
     never takes a discrete action that the log lacks, or a continuous one outside the log's range.
 
     Args:
-        model: a fitted `NeuralModel`, true `Dynamics` with `state_of`, or any `WorldModel`.
+        model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
         data: gives the states to plan from, the actions, and the range of the rewards. A
-            `NeuralModel` has kept these from its own log.
+            fitted model has kept these from its own log.
         seed: of the value network and the states that it is trained on.
         settings: how the value is learned.
         discount: by default the model's, or else the data's.
@@ -81,12 +77,10 @@ def fvi(
         The policy as `agent`, and the learned `values`.
     """
     check_type("settings", settings, FVISettings, "FVISettings")
-    check_type("data", data, Transitions | None, "Transitions")
-    one_action = {"depth": 1, "samples": _SEARCH.samples, "rounds": _SEARCH.rounds}
-    shallow = SearchSettings(**vars(settings) | one_action)
-    return search(
-        model, data, seed=seed, settings=shallow, discount=discount, start=start, progress=progress
-    )
+    given = model, data, seed, settings, discount, start, progress
+    world, hold, promised = with_learned_value(*given)
+    sizes = {"hold": hold, "depth": 1, "samples": _SEARCH.samples, "rounds": _SEARCH.rounds}
+    return LookaheadPlan(LookaheadPolicy(spaces=world.spaces, world=world, **sizes), promised)
 
 
 def search(
@@ -102,7 +96,8 @@ def search(
     """At each step, roll out sequences of actions in the model, and add `fvi`'s value at their ends
     ([Lowrey et al., 2019](https://arxiv.org/abs/1811.01848)).
 
-    Continuous sequences are refined by the cross-entropy method.
+    Continuous sequences are refined by the cross-entropy method. A model with its own value and
+    prior, such as a `LatentModel`, needs no `fvi`, and its sequences are variations of that prior.
 
     Args:
         model: as in `fvi`, and so are `data`, `seed`, `discount`, `start` and `progress`.
@@ -112,80 +107,75 @@ def search(
         The policy as `agent`, and the learned `values`.
     """
     check_type("settings", settings, SearchSettings, "SearchSettings")
-    check_type("data", data, Transitions | None, "Transitions")
-    given, coverage = with_logged_states(as_world(model, data), data, seed)
-    discount = check_discount(given.discount if discount is None else discount)
-    origin, unit = origin_and_unit(coverage.states)
-    with compiling.float32():
-        effect, is_random = _probe(given, coverage, unit, seed)
-        hold, params = (
-            _hold_for(effect),
-            _first_params(seeds.key(seed, "value"), origin, settings.width),
+    world, sizes = as_world(model, data), {name: getattr(settings, name) for name in _SIZES}
+    if world.has("value") and world.has("prior"):
+        return _with_its_own_value(GuidedPolicy, world, discount, **sizes)
+    given = world, data, seed, settings, discount, start, progress
+    world, hold, promised = with_learned_value(*given)
+    agent = LookaheadPolicy(spaces=world.spaces, world=world, hold=hold, **sizes)
+    return LookaheadPlan(agent, promised)
+
+
+def tree_search(
+    model: Any,
+    data: Transitions | None = None,
+    *,
+    seed: int = 0,
+    settings: TreeSettings = _TREE,
+    discount: float | None = None,
+    start: Policy | None = None,
+    progress: Progress = silent,
+) -> LookaheadPlan:
+    """At each step, grow a search tree in the model by Gumbel MuZero
+    ([Danihelka et al., 2022](https://openreview.net/forum?id=bERaNdoegnO)), for discrete actions.
+
+    The leaves are scored by the model's own value, or else by one that `fvi` learns.
+
+    Args:
+        model: as in `fvi`, and so are `data`, `seed`, `discount`, `start` and `progress`.
+        settings: the size of the tree, and how a value is learned.
+
+    Returns:
+        The policy as `agent`, and the `values` of its leaves.
+    """
+    check_type("settings", settings, TreeSettings, "TreeSettings")
+    world, simulations = as_world(model, data), settings.simulations
+    check_tree_takes(world.spaces)
+    if world.has("value"):
+        sizes = {"hold": settings.hold or 1, "particles": (settings.draws or 1) * world.members}
+        return _with_its_own_value(TreePolicy, world, discount, simulations=simulations, **sizes)
+    given = world, data, seed, settings, discount, start, progress
+    ahead, hold, promised = with_learned_value(*given)
+    sizes = {"simulations": simulations, "hold": hold, "particles": ahead.draws * ahead.members}
+    return LookaheadPlan(TreePolicy(spaces=ahead.spaces, world=ahead, **sizes), promised)
+
+
+def greedy(model: Any) -> LookaheadPlan:
+    """Act on a model's own value and policy, without looking ahead.
+
+    Args:
+        model: a fitted `LatentModel` or `ModelFree`, or a `World` with a `value` and a `prior`.
+
+    Returns:
+        The policy as `agent`, and the model's `values`.
+    """
+    world = as_world(model)
+    if not (world.has("value") and world.has("prior")):
+        raise InputError(
+            "greedy needs a model with its own value and policy, such as a LatentModel. For this "
+            "model, use fvi or search."
         )
-        # Holding a gentler push loses little, and one-step backups are the least steady.
-        hold = max(hold, 2) if given.spaces.bounds else hold
-        if start is not None:
-            hold, params = _going_on_from(start, params)
-        hold = settings.hold or hold
-        draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
-        value_iteration.check_size(coverage.actions, draws * given.members)
-        lookahead = Lookahead(
-            given,
-            Value(params, origin, unit, coverage.value_bounds(discount)),
-            coverage.actions,
-            np.float32(discount),
-            np.float32(settings.wariness),
-            np.stack([coverage.states.min(0), coverage.states.max(0)]),
-            np.float32(settings.caution),
-            members=given.members,
-            draws=draws,
+    return _with_its_own_value(GreedyPolicy, world, None)
+
+
+def _with_its_own_value(
+    kind: type[WorldPolicy], world: World, discount: float | None, **sizes: int
+) -> LookaheadPlan:
+    if discount is not None and check_discount(discount) != world.discount:
+        raise InputError(
+            f"This model learned its value for a discount of {world.discount:g}. To plan for "
+            f"{discount:g}, refit it with that discount, or use the planner fvi."
         )
-        learned = value_iteration.improve(
-            lookahead, coverage.states, hold, settings, seed, progress
-        )
-        repeated = np.resize(coverage.states, (_AVERAGED, len(unit)))  # One shape for every log.
-        mean_value = float(np.mean(np.asarray(_values(learned.value, repeated))))
-    sizes = {name: getattr(settings, name) for name in ("depth", "samples", "rounds")}
-    agent = LookaheadPolicy(spaces=given.spaces, lookahead=learned, hold=hold, **sizes)
-    return LookaheadPlan(agent, mean_value)
-
-
-def _going_on_from(start: Policy, fresh: Any) -> tuple[int, Any]:
-    if isinstance(start, LookaheadPolicy):
-        params = start.lookahead.value.params
-        if jax.tree.map(np.shape, params) == jax.tree.map(np.shape, fresh):
-            return start.hold, params
-    raise InputError("start must be the agent of fvi or search, for the same task and width.")
-
-
-def _probe(given: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tuple[float, bool]:
-    """How far the choice of action moves a coordinate in one step, and whether steps are random."""
-    rng = seeds.stream(seed, "probes")
-    states = rng.choice(coverage.states, _PROBES)
-    actions = value_iteration.candidate_actions(coverage.actions, rng, _PROBES)
-    first, second = (
-        jax.device_get(_step_each(given, seeds.key(seed, name), states, actions))
-        for name in ("a probe", "another probe")
-    )
-    effect = (first[0].std(0) / unit).max(1).mean()
-    return float(effect), not all(map(partial(np.array_equal, equal_nan=True), first, second))
-
-
-def _hold_for(effect: float) -> int:
-    """A held push moves a position as the square of its time."""
-    if not effect > _NOTICEABLE / _LONGEST_CHOSEN_HOLD**2:
-        return _LONGEST_CHOSEN_HOLD
-    return int(np.ceil(np.sqrt(_NOTICEABLE / effect)))
-
-
-@compiling.jit
-def _step_each(model: Any, key: jax.Array, states: jax.Array, actions: jax.Array) -> Any:
-    return jax.vmap(lambda actions: model.step(key, states, actions))(actions)
-
-
-@partial(compiling.jit, static_argnames="width")
-def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
-    return value_network(width).init(key, state)
-
-
-_values = compiling.jit(Value.__call__)
+    bare = replace(world, coverage=None)
+    promised = mean_value(bare, world.coverage.states) if world.coverage else None
+    return LookaheadPlan(kind(spaces=world.spaces, world=bare, **sizes), promised)

@@ -1,19 +1,30 @@
-"""The settings of `fvi` and `search`. Nothing here loads JAX."""
+"""The settings of `fvi`, `search` and `tree_search`. Nothing here loads JAX."""
 
 from dataclasses import dataclass
 
 from vemodels.errors import InputError, check_count, check_not_negative, check_positive
+from vemodels.records.spaces import Spaces
 
-_LIMITS = {"hold": 100, "draws": 256, "width": 2048, "depth": 100, "samples": 4096}
+_LIMITS = {"hold": 100, "draws": 256, "width": 2048, "depth": 100, "samples": 4096, "rounds": 100}
+_LIMITS |= {"simulations": 4096, "particles": 4096}
 
 
-def _check_size(name: str, count: int) -> None:
+def check_size(name: str, count: int) -> int:
     if check_count(name, count) > _LIMITS[name]:
         raise InputError(f"{name} must be at most {_LIMITS[name]:,}, not {count:,}.")
+    return count
 
 
 def check_hold(hold: int) -> None:
-    _check_size("hold", hold)
+    check_size("hold", hold)
+
+
+def check_tree_takes(spaces: Spaces) -> None:
+    if spaces.bounds:
+        raise InputError(
+            f"Tree search needs discrete actions, but this task has {spaces}. The planner search "
+            "takes continuous actions."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +65,7 @@ class FVISettings:
         check_not_negative("caution", self.caution)
         for name, count in vars(self).items():
             if name in _LIMITS and count is not None:
-                _check_size(name, count)
+                check_size(name, count)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +82,13 @@ class SearchSettings(FVISettings):
     samples: int = 32
     rounds: int = 2
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("rounds", self.rounds)
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(FVISettings):
+    """How large a tree is, and how a value is learned for a model without one (`FVISettings`).
+
+    Attributes:
+        simulations: the nodes that are added to the tree for each decision.
+    """
+
+    simulations: int = 16

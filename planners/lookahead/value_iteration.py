@@ -14,10 +14,11 @@ import optax
 
 from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress
-from vemodels.errors import DivergedError, InputError
+from vemodels.errors import InputError
 from vemodels.planners.lookahead.lookahead import Lookahead
 from vemodels.planners.lookahead.settings import FVISettings
-from vemodels.training.networks import input_norms
+from vemodels.training.loop import Adam, annealed, train
+from vemodels.training.networks import BoundedValue, input_norms
 
 _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25
@@ -27,7 +28,6 @@ _RESTART = 0.05  # A rollout's chance of starting again after a backup.
 _EXPLORE = 0.1  # And of following a random action rather than the best.
 _MARGIN = 0.25  # How far a rollout may leave the log's range, as a share of that range.
 _NEAR_A_BOUND = 3e-3  # As a share of the range. Values nearer than this get no more weight.
-_ADAM = optax.flatten(optax.scale_by_adam())
 
 
 class _Draws(NamedTuple):
@@ -52,7 +52,7 @@ def candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: int
     return low + (high - low) * np.clip(1.5 * shares - 0.25, 0, 1)
 
 
-def check_size(actions: np.ndarray, particles: int) -> None:
+def check_rollouts(actions: np.ndarray, particles: int) -> None:
     candidates = len(actions) if actions.ndim == 1 else _CONTINUOUS_CANDIDATES
     if candidates * particles > _MOST_ROLLOUTS:
         raise InputError(
@@ -73,42 +73,46 @@ def improve(
     rng, key, total = seeds.stream(seed, "planner"), seeds.key(seed, "planner"), settings.backups
     low, high = lookahead.familiar
     box = low - _MARGIN * (high - low) - 1e-3, high + _MARGIN * (high - low) + 1e-3
-    rates = np.linspace(settings.learning_rate, 0, total, False, dtype=np.float32)
-    params = lookahead.value.params
-    now = params, _moments(params), rng.choice(states, _STATES)
-    for done in range(0, total, _BACKUPS_BETWEEN_CHECKS):
-        chunk = rates[done : done + _BACKUPS_BETWEEN_CHECKS]
+    rates = annealed(settings.learning_rate, total)
+
+    def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
         draws = _Draws(
-            chunk,
-            rng.choice(states, (len(chunk), _STATES)),
-            candidate_actions(lookahead.actions, rng, len(chunk), _STATES).swapaxes(0, 1),
-            rng.random((len(chunk), 3, _STATES), np.float32),
+            rates[backups.start : backups.stop],
+            rng.choice(states, (len(backups), _STATES)),
+            candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
+            rng.random((len(backups), 3, _STATES), np.float32),
         )
-        now = _back_up(lookahead, hold, now, box, settings.shrinkage, key, done, draws)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(now[0])):
-            raise DivergedError(
-                "Fitted value iteration met a NaN or infinity. Check the model's predictions, or "
-                f"lower the planner's learning_rate from {settings.learning_rate:g}."
-            )
-        progress(done + len(chunk), total)
-    return replace(lookahead, value=lookahead.value._replace(params=jax.device_get(now[0])))
+        now = _back_up(lookahead, hold, now, box, settings.shrinkage, key, backups.start, draws)
+        return now, now[0].params
+
+    _, weights = train(
+        back_up,
+        (_adam_of(lookahead.learned.params), rng.choice(states, _STATES)),
+        total,
+        chunk=_BACKUPS_BETWEEN_CHECKS,
+        name="Fitted value iteration",
+        advice="Check the model's predictions, or lower the planner's learning_rate from "
+        f"{settings.learning_rate:g}.",
+        progress=progress,
+    )
+    return replace(lookahead, learned=lookahead.learned._replace(params=weights[-1]))
 
 
-_moments = compiling.jit(_ADAM.init)
+_adam_of = compiling.jit(Adam.of)
 
 
 @partial(jax.jit, static_argnames="hold")
 def _back_up(
     lookahead: Lookahead,
     hold: int,
-    now: tuple[Any, ...],
+    now: tuple[Adam, Any],
     box: tuple[Any, Any],
     shrinkage: float,
     key: jax.Array,
     done: int,
     draws: _Draws,
-) -> tuple[Any, ...]:
-    value, (low, high) = lookahead.value, lookahead.value.bounds
+) -> tuple[Adam, Any]:
+    value = lookahead.learned
 
     def loss(params: Any, states: jax.Array, shares: jax.Array) -> jax.Array:
         logits = value._replace(params=params).logits(states)
@@ -120,30 +124,29 @@ def _back_up(
         errors = optax.sigmoid_binary_cross_entropy(logits, shares)
         return (weights * errors).mean() + penalty
 
-    def backup(now: tuple[Any, ...], given: tuple[jax.Array, _Draws]) -> tuple[Any, None]:
-        (params, moments, states), (key, drawn) = now, given
-        frozen = replace(lookahead, value=value._replace(params=params))
+    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _Draws]) -> tuple[Any, None]:
+        (adam, states), (key, drawn) = now, given
+        frozen = replace(lookahead, learned=value._replace(params=adam.params))
         plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
-        worth, ends, alive = frozen.worth(key, states, plans)
-        shares = jnp.clip((worth.max(0) - low) / (high - low), 0, 1)
+        returns, ends, alive = frozen.returns(key, states, plans)
+        shares = BoundedValue(*value.bounds).share(returns.max(0))
         batches = states.reshape(-1, _BATCH, states.shape[1]), shares.reshape(-1, _BATCH)
 
-        def update(index: jax.Array, online: tuple[Any, Any]) -> tuple[Any, Any]:
+        def update(index: jax.Array, adam: Adam) -> Adam:
             batch = (column[index % len(column)] for column in batches)
-            direction, moments = _ADAM.update(jax.grad(loss)(online[0], *batch), online[1])
-            return optax.tree.add_scale(online[0], -drawn.rates, direction), moments
+            return adam.step(jax.grad(loss)(adam.params, *batch), drawn.rates)
 
-        online = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, (params, moments))
-        return (*online, _move_on(worth, ends, alive, box, drawn)), None
+        adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
+        return (adam, _move_on(returns, ends, alive, box, drawn)), None
 
     keys = jax.random.split(jax.random.fold_in(key, done), len(draws.rates))
     return jax.lax.scan(backup, now, (keys, draws))[0]
 
 
-def _move_on(worth: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _Draws) -> jax.Array:
+def _move_on(returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _Draws) -> jax.Array:
     """The next backup's states. Half are logged, and half follow the best action in the model."""
     (explores, picks, survives), rows = drawn.chances, jnp.arange(_STATES)
-    chosen = jnp.where(explores < _EXPLORE, (picks * len(worth)).astype(int), worth.argmax(0))
+    chosen = jnp.where(explores < _EXPLORE, (picks * len(returns)).astype(int), returns.argmax(0))
     ends, alive = ends[chosen, rows], alive[chosen, rows]
     is_near = ((ends >= box[0]) & (ends <= box[1])).all(1)
     goes_on = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))

@@ -11,8 +11,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from vemodels import MDP, MLELoss, NeuralModel
+from vemodels import MDP, LatentModel, MLELoss, ModelFree, NeuralModel
 from vemodels.environments import TabularEnv, collect, tabular_dynamics
+
+SMALL = {"width": 32, "max_steps": 1000, "learning_rate": 3e-3}
+MODELS = {
+    "neural": NeuralModel("full", width=16, max_steps=1500),
+    "latent": LatentModel(4, **SMALL),
+    "none": ModelFree(4, **SMALL),
+}
 
 
 @pytest.fixture(scope="session")
@@ -27,9 +34,9 @@ def probe():
     return SimpleNamespace(
         tabular=table,
         neural=vectors,
+        latent=vectors,
+        none=vectors,
         data={"tabular": collect(table, 2000), "neural": log},
-        neural_model=cache(
-            lambda: NeuralModel("full", width=16, max_steps=1500).fit(log, MLELoss())
-        ),
+        model=cache(lambda kind: MODELS[kind].fit(log, None if kind == "none" else MLELoss())),
         action_values=np.array([[1, 2], [4, 0]]),
     )

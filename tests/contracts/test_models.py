@@ -25,7 +25,9 @@ KINDS = {
         predict=lambda model: model.predict(np.eye(3)[STATES], ACTIONS),
     ),
 }
-CASES = [(kind, name) for name, part in parts.LOSSES.items() for kind in part.models]
+CASES = [
+    (kind, name) for name, part in parts.LOSSES.items() for kind in part.models if kind in KINDS
+]
 
 
 @pytest.mark.slow

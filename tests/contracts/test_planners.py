@@ -11,27 +11,28 @@ from vemodels._support.progress import silent
 from vemodels.environments import evaluate
 from vemodels.environments.catalog import open_task
 from vemodels.experiments import learn
-from vemodels.experiments.stages import neural, parts
+from vemodels.experiments.stages import parts
 from vemodels.planners import FVISettings, fvi
 from vemodels.planners.dqn.policy import GreedyPolicy
+from vemodels.planners.planned import plan_with
 
 pytestmark = pytest.mark.slow
 
 # Smaller budgets, for speed. A planner that is not here runs with its defaults.
 KEYS = {"dqn": ",width=8,steps=8192,learning_rate=0.01,target_every=256,epsilon=0.5"}
-KEYS |= dict.fromkeys(["fvi", "search"], ",backups=25,width=16,learning_rate=0.02")
+KEYS |= dict.fromkeys(["fvi", "search", "tree"], ",backups=25,width=16,learning_rate=0.02")
 CASES = [(kind, name) for name, part in parts.PLANNERS.items() for kind in part.models]
 
 
 def plan(probe, kind, name):
     task = open_task(getattr(probe, kind))
     is_table = kind == "tabular"
-    model = LowRankModel(2).fit(probe.data[kind], MLELoss()) if is_table else probe.neural_model()
+    model = LowRankModel(2).fit(probe.data[kind], MLELoss()) if is_table else probe.model(kind)
     planner = parts.choose(
         "planner", SimpleNamespace(planner=name + KEYS.get(name, "")), kind, task
     )
     offers = {"task": task, "features": np.eye(3), "seed": 0, "progress": silent}
-    offers |= {"data": None, "discount": task.discount, "earlier": None}
+    offers |= {"data": None, "discount": task.discount, "earlier": None, "start": None}
     return planner.make({key: lambda value=value: value for key, value in offers.items()}, model)
 
 
@@ -48,7 +49,7 @@ def test_dqn_learns_the_known_values_in_a_fitted_model(probe):
 
 def test_fvi_learns_the_known_values_in_a_fitted_model(probe):
     learned = fvi(
-        probe.neural_model(), settings=FVISettings(backups=25, width=16, learning_rate=0.02)
+        probe.model("neural"), settings=FVISettings(backups=25, width=16, learning_rate=0.02)
     ).values(np.eye(3)[:2])
     np.testing.assert_allclose(learned, probe.action_values.max(1), atol=0.1)
 
@@ -69,7 +70,7 @@ def test_planning_takes_no_step_in_the_task(probe):
 
     def agent(name):
         planner = parts.choose("planner", SimpleNamespace(planner=name + KEYS[name]), "neural")
-        return neural.plan(planner, probe.neural_model(), progress=silent, **given).agent
+        return plan_with(planner.found, probe.model("neural"), progress=silent, **given).agent
 
     for name in "fvi", "search":
         assert agent(name).player()([1, 0, 0]) == 1

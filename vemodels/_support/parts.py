@@ -1,4 +1,4 @@
-"""A part is a loss, a basis or a planner that a command finds by its name.
+"""A part is a model, a loss, a basis or a planner that a command finds by its name.
 
 Each kind has a `catalog.py` in its own folder. Nothing is imported until a part is chosen.
 """
@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-ModelKind = Literal["tabular", "neural"]
+ModelKind = Literal["tabular", "neural", "latent", "none", "own"]
+"""A user's own model is "own". It may be given any part that a neural or latent model takes."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Part:
 
     Attributes:
         home: the function or class, as `module:object`. Its keys are its keyword arguments.
-        models: the kinds of model that it serves.
+        models: the kinds of model that it serves, or the kind of model that it is.
         settings: a record, as `module:object`, whose fields are the keys instead. The part is
             given it as `settings`.
         defaults: (the keys given, the protocol, the `Task` or None) → values for other keys.

@@ -8,3 +8,8 @@ Progress = Callable[[int, int], None]
 
 def silent(done: int, total: int) -> None:
     """The default `Progress`, which shows nothing."""
+
+
+def annotate(progress: Progress, text: str) -> None:
+    """Show `text` beside the bar, if the display has a way to."""
+    getattr(progress, "annotate", str)(text)

@@ -122,6 +122,12 @@ def load(reference: str) -> Any:
     return bound(found, name, keywords) if keywords else found
 
 
+def run(path: Path | None) -> None:
+    """Run a user's file, if there is one, for the formats that it registers."""
+    if path:
+        load(f"{path.with_suffix('.py')}:__name__")
+
+
 def bound(function: Any, name: str, keywords: dict[str, Any]) -> partial[Any]:
     if not callable(function):
         raise InputError(f"{name} takes no arguments. Leave out what follows the comma.")

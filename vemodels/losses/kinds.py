@@ -7,10 +7,15 @@ from vemodels.errors import InputError, check_count
 
 # A loss that has several of these is trained by the first.
 _ERRORS = "window_error", "value_error", "distribution_error", "next_state_error"
-_METHODS = {"tabular": ("objective",), "neural": (*_ERRORS, "for_data")}
+_METHODS = {
+    "tabular": ("objective",),
+    "neural": (*_ERRORS, "for_data"),
+    "latent": ("unroll_error",),
+}
 _OURS = {
     "tabular": "MLELoss(), VELoss(basis), IteratedVELoss(), ProperVELoss()",
     "neural": "MLELoss(), GaussianLoss(), VELoss(basis), ValueGradientLoss(), ValueRelevanceLoss()",
+    "latent": "SelfPredictiveLoss(), MuZeroLoss(), MLELoss()",
 }
 MAX_STEPS = 100
 

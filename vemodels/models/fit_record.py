@@ -23,3 +23,12 @@ class FitRecord:
     seconds: float
     history: tuple[tuple[int, float], ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
+
+
+def levelled_off(history: list[tuple[int, float]]) -> bool:
+    """Whether the last tenth of training lowered the loss by under 5% from the tenth before."""
+    losses, tenth = [loss for _, loss in history], max(1, len(history) // 10)
+    if len(losses) < 2:
+        return False
+    before = sum(losses[-2 * tenth : -tenth])
+    return sum(losses[-tenth:]) >= before - 0.05 * abs(before)

@@ -1,6 +1,6 @@
 """What a planner must know of a log, beside the model that was fitted to it."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ class Coverage(NamedTuple):
     """Where a log of vectors has been.
 
     Attributes:
-        states: a sample of its states, [N, D], which may be empty.
+        states: a sample of its observations, or of a model's encodings of them. It may be empty.
         actions: the discrete actions that it holds, or the lowest and highest continuous ones,
             [2, A].
         rewards: the lowest and highest reward (the columns) of the steps that went on, and of
@@ -19,7 +19,7 @@ class Coverage(NamedTuple):
         ending_share: of the steps that terminated.
     """
 
-    states: np.ndarray
+    states: Any
     actions: np.ndarray
     rewards: np.ndarray
     ending_share: np.ndarray
@@ -32,7 +32,7 @@ class Coverage(NamedTuple):
         kinds = (data.rewards[steps] for steps in (~data.terminated, data.terminated))
         rewards = [(paid.min(), paid.max()) if paid.size else (0, 0) for paid in kinds]
         return cls(
-            data.states[rows],
+            data.observed(rows),
             actions if data.bounds else actions.astype(np.int32),
             np.array(rewards, np.float32),
             np.array(data.terminated.mean(), np.float32),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vemodels._support import arrays
 from vemodels.errors import InputError
 from vemodels.records.columns import Columns
 from vemodels.records.layout import (
@@ -184,6 +185,18 @@ def as_chosen(spaces: Spaces, action: Any) -> Any:
     if spaces.bounds:
         return np.asarray(action, np.float32).ravel()
     return int(action) - spaces.first_action
+
+
+def checked_batch(spaces: Spaces, observations: Any) -> Observation:
+    """A batch of vectors [B, D], or of observations with images, as a policy sees them."""
+    if not spaces.has_images:
+        return arrays.finite("observations", observations, (None, spaces.observations), np.float32)
+    leaves = leaves_of(spaces.layout)
+    try:
+        parts = [(leaf.of(observations), (None, *leaf.shape), leaf.dtype) for leaf in leaves]
+    except (LookupError, TypeError):
+        raise InputError(f"observations must be a batch of {describe(spaces)}.") from None
+    return nest(leaves, [arrays.finite("observations", *part) for part in parts])
 
 
 def check_bounded(spaces: Spaces) -> None:

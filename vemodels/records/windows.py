@@ -5,6 +5,7 @@ Axes: K steps, B windows, D state coordinates, A coordinates of a continuous act
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from vemodels.records.transitions import Transitions
@@ -34,7 +35,11 @@ class Window(NamedTuple):
         lasts = np.searchsorted(episodes, episodes[firsts], "right") - 1
         wanted = firsts + np.arange(steps)[:, None]
         rows = np.minimum(wanted, lasts)
-        observations = np.concatenate([data.states[firsts], data.next_states[rows]], rows.ndim - 2)
+        observations = jax.tree.map(
+            lambda *parts: np.concatenate(parts, rows.ndim - 2),
+            data.observed(firsts),
+            data.observed_next(rows),
+        )
         return cls(
             observations,
             data.actions[rows].astype(np.float32 if data.bounds else np.int32),

@@ -21,7 +21,6 @@ def mlp(
     *,
     activation: Callable[[jax.Array], jax.Array] = jnp.tanh,
     rank: int | None = None,
-    normalize: bool = False,
     zero_last: bool = False,
     activate_last: bool = False,
 ) -> jax.Array:
@@ -33,7 +32,6 @@ def mlp(
         name: a prefix, so that the layers are `layer0`, `layer1` and so on, or a name for each.
         activation: follows each hidden layer.
         rank: makes each weight matrix a product of two, named `layer0_K` and `layer0_D`.
-        normalize: puts a LayerNorm, named `layer0_norm`, before each activation.
         zero_last: the last layer's weights start at zero.
         activate_last: the last layer is a hidden layer too.
     """
@@ -45,10 +43,33 @@ def mlp(
         w_init = jnp.zeros if is_last and zero_last else None
         x = hk.Linear(size, w_init=w_init, name=f"{layer}_D" if rank else layer)(x)
         if activate_last or not is_last:
-            if normalize:
-                x = hk.LayerNorm(-1, True, True, name=f"{layer}_norm")(x)
             x = activation(x)
     return x
+
+
+@jax.custom_vjp
+def normalised_relu(x: jax.Array) -> jax.Array:
+    """ReLU of each row divided by its root mean square (Zhang and Sennrich, 2019).
+
+    Normalising keeps bootstrapped values from running away. The gradient is written out, because
+    the automatic one passes over the rows several more times.
+    """
+    return _normalised_relu(x)[0]
+
+
+def _normalised_relu(x: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    scale = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)
+    y = jnp.maximum(x, 0) * scale
+    return y, (x, y, scale)
+
+
+def _normalised_relu_gradient(kept: tuple[jax.Array, ...], outer: jax.Array) -> tuple[jax.Array]:
+    x, y, scale = kept
+    along = (outer * y).mean(-1, keepdims=True) * scale
+    return ((jnp.where(x > 0, outer, 0) - x * along) * scale,)
+
+
+normalised_relu.defvjp(_normalised_relu, _normalised_relu_gradient)
 
 
 class BoundedValue(NamedTuple):

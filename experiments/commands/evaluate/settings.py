@@ -1,7 +1,9 @@
 """The settings of `evaluate`."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from vemodels._support import user_code
 from vemodels.experiments.experiment import at_least_zero, option
 from vemodels.experiments.stages import options
 
@@ -20,11 +22,13 @@ class Evaluate:
     episodes: int = option(100, "How many to run.")
     discount: float | None = option(None, "Of discounted_value. By default the task's own.")
     first_seed: int = option(0, "The seed of the episodes.", check=at_least_zero)
+    code: Path | None = options.code()
     hide: tuple[int, ...] | None = options.hide()
     json: bool = options.json()
 
     def execute(self) -> int:
         from vemodels.experiments.commands.evaluate.measuring import evaluate_and_report
 
+        user_code.run(self.code)
         evaluate_and_report(self)
         return 0

@@ -12,14 +12,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vemodels._support.parts import ModelKind
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import stream
+from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.fit.neural import NeuralFitter, root_mean_square
 from vemodels.experiments.commands.fit.settings import Fit
 from vemodels.experiments.commands.run.summary import is_far_worse
-from vemodels.experiments.stages import memories, parts
+from vemodels.experiments.stages import memories, models, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.shared_fits import SharedFits
 from vemodels.models.low_rank.model import LowRankModel
@@ -86,14 +86,18 @@ def _print_importances(importances: dict[str, float]) -> None:
         print(f"The other {len(rest):,} have at most {rest[0]:.4f}. --json gives them all.")
 
 
-def _kind(data: Transitions) -> ModelKind:
-    return "neural" if data.spaces.vectors else "tabular"
-
-
 def resolved(settings: Fit, data: Transitions) -> Fit:
-    loss, basis = ("mle", "networks") if data.spaces.vectors else ("ve", "improvement")
-    settings = replace(settings, loss=settings.loss or loss, basis=settings.basis or basis)
-    return parts.settle(parts.settle(settings, "loss", _kind(data)), "basis", _kind(data))
+    if data.spaces.vectors:
+        models.check_axes({"model": [settings.model], "loss": [settings.loss]})
+        first = models.settled(replace(settings, rank=settings.rank[0] if settings.rank else None))  # type: ignore[arg-type]
+        return replace(first, rank=settings.rank or (first.rank,))  # type: ignore[arg-type]
+    if settings.model:
+        raise InputError(
+            "This log's states are labels, so its model is a table. Leave out --model, or give "
+            "--states vectors."
+        )
+    settings = replace(settings, loss=settings.loss or "ve", basis=settings.basis or "improvement")
+    return parts.settle(parts.settle(settings, "loss", "tabular"), "basis", "tabular")
 
 
 def fitter_for(settings: Fit, data: Transitions) -> _Fitter:
@@ -117,8 +121,11 @@ def _fit_all(
         fits(len(rows), len(grid))
         errors = fitter.errors(fitter.fit(split[0], rank, seed, steps), *split) if split else {}
         model = fitter.fit(data, rank, seed, steps)
-        row = {"loss": settings.loss, "rank": rank, "seed": seed, "train_loss": model.record.loss}
-        row |= {"converged": model.record.converged, **errors, **fitter.assess(model, data)}
+        row: dict[str, Any] = {"model": settings.model} if settings.model else {}
+        row |= {"loss": settings.loss, "rank": rank, "seed": seed}
+        if record := getattr(model, "record", None):
+            row |= {"train_loss": record.loss, "converged": record.converged}
+        row |= errors | fitter.assess(model, data)
         rows.append(row)
         chosen = min(rows, key=held_out_error)
         if chosen is row:
@@ -126,9 +133,11 @@ def _fit_all(
     for row in rows:
         row["chosen"] = row is chosen
     named = {"loss": settings.loss, "seed": chosen["seed"]}
-    if parts.choose("loss", settings, _kind(data)).asks_for("basis"):
+    kind = models.kind_of(settings) if settings.model else "tabular"
+    if parts.choose("loss", settings, kind).asks_for("basis"):
         named |= {"basis": settings.basis, "basis_size": settings.basis_size}
-    best.record.settings.update(named, log=settings.log.name)
+    if hasattr(best, "record"):
+        best.record.settings.update(named, log=settings.log.name)
     return rows, best
 
 
@@ -188,7 +197,7 @@ def _summary(function: Callable[[np.ndarray], Any], errors: np.ndarray) -> float
 def _coverage(data: Transitions) -> dict[str, int]:
     sizes = {"transitions": len(data), "actions": data.num_actions}
     if data.num_states is None:
-        return sizes | {"coordinates": data.states.shape[1]}
+        return sizes | {"coordinates": data.spaces.observations}
     visits = data.empirical.visits
     return sizes | {
         "states": data.num_states,
@@ -209,7 +218,7 @@ def _remarks(settings: Fit, rows: list[dict[str, Any]]) -> list[str]:
         remarks.append(
             f"State errors are in spreads. The rollout error is after {chosen['horizon']} steps."
         )
-    if not chosen["converged"]:
+    if not chosen.get("converged", True):
         remarks.append("The loss was still falling. Raise --max-steps.")
     if is_far_worse(chosen.get("plan_value", 0), chosen.get("empirical_value", 0)):
         tried = chosen["loss"] == "ve" and settings.basis == "improvement"
@@ -220,7 +229,7 @@ def _remarks(settings: Fit, rows: list[dict[str, Any]]) -> list[str]:
         )
     if settings.save is None:
         return [*remarks, "Nothing was saved. Give --save MODEL to keep the chosen model."]
-    if "plan_value" not in chosen and settings.kept_states != 0:
+    if settings.model == "neural" and settings.kept_states != 0:
         remarks.append(
             "The file holds logged states to plan from. --kept-states 0 leaves them out."
         )

@@ -3,44 +3,54 @@
 Axes: T steps, B rollouts, D state coordinates.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vemodels._support.progress import Progress
+from vemodels._support.seeds import key
 from vemodels.bases.learned_values import LearnedValues
 from vemodels.experiments.commands.fit.settings import Fit
-from vemodels.experiments.stages import neural, parts
+from vemodels.experiments.stages import models
 from vemodels.losses.relevance import importances
 from vemodels.models.neural.model import NeuralModel
+from vemodels.planners.worlds import as_world
 from vemodels.records.transitions import Transitions, name_coordinates
 
 _MOST_ROLLOUTS = 2000
 
 
 class NeuralFitter:
-    criterion = "held_out_state_error"
-
     def __init__(self, settings: Fit) -> None:
         self._settings = settings
-        self._loss, self._basis = (parts.choose(k, settings, "neural") for k in ("loss", "basis"))
-        given = {
-            name: getattr(settings, name)
-            for name in ("learning_rate", "max_steps", "members", "unmix", "kept_states")
-        }
-        self._training: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        is_neural = models.kind_of(settings) == "neural"
+        self.criterion = "held_out_state_error" if is_neural else "held_out_reward_error"
         self._tested: dict[tuple[Any, int], tuple[NeuralModel, Transitions]] = {}
 
-    def fit(self, data: Transitions, rank: Any, seed: int, progress: Progress) -> NeuralModel:
-        loss = neural.build_loss(self._loss, self._basis, seed)
-        return NeuralModel(rank, **self._training).fit(data, loss, seed=seed, progress=progress)
+    def fit(self, data: Transitions, rank: Any, seed: int, progress: Progress) -> Any:
+        settings = models.settled(replace(self._settings, rank=rank))
+        return models.Learner.of(settings).fit(data, seed, progress)
 
     def errors(
         self, model: NeuralModel, train: Transitions, held_out: Transitions
     ) -> dict[str, Any]:
         """State errors are in units of each coordinate's spread, and leave out constant ones. A
         rollout follows the logged actions for `horizon` steps, or as far as an episode goes."""
+        if not isinstance(model, NeuralModel):
+            world, rows = as_world(model), np.arange(min(len(held_out), _MOST_ROLLOUTS))
+            states = world.encode(held_out.observed(rows))
+            rewards = (
+                world.step(key(0, "held out"), states, held_out.actions[rows])[1]
+                if self._settings.model != "none"
+                else 0
+            )
+            return {
+                "held_out_reward_error": root_mean_square(
+                    np.asarray(rewards) - held_out.rewards[rows]
+                )
+            }
         self._tested[model.rank, model.record.settings["seed"]] = model, held_out
         states, rewards = model.predict(held_out.states, held_out.actions)
         varies = np.ptp(train.states, axis=0) > 0
@@ -68,6 +78,8 @@ class NeuralFitter:
 
     def importances(self, model: NeuralModel, data: Transitions) -> dict[str, float]:
         """By the log's own names, the largest first. A loss may have learned them already."""
+        if not isinstance(model, NeuralModel):
+            return {}
         settings, updates = model.record.settings, min(model.max_steps, LearnedValues().updates)
         found = settings.get("importances") or importances(
             data, values=LearnedValues(updates=updates), seed=settings["seed"]

@@ -17,15 +17,19 @@ class Fit(LogFlags):
     """Fit a model to all of a log, and save it. A second fit, without a tenth of the episodes,
     gives the errors on those. Of several ranks or seeds, the lowest held-out error is saved."""
 
-    usual_flags = "columns loss rank discount memory save"
+    usual_flags = "columns model loss rank discount memory save"
 
     log: Path = options.positional(LOG_HELP)
     memory: str | None = option(None, f"{MEMORY_HELP} What is saved carries it.")
     out: Path | None = option(None, "The same as --save.")
     save: Path | None = option(None, "A file for the model. Without it, nothing is saved.")
-    loss: str | None = option(None, f"{LOSS_HELP} By default ve, and mle for vectors.")
+    model: str | None = options.model()
+    loss: str | None = option(
+        None,
+        f"{LOSS_HELP} By default ve for a table, mle for neural, and self-predictive for latent.",
+    )
     rank: tuple[int | Literal["full"], ...] = option(
-        (), "The model's rank. By default 10.", check=check_count
+        (), "The model's rank, by default 10, or the size of a latent state.", check=check_count
     )
     basis: str | None = option(
         None, "improvement (the default), polytope, networks or learned (for vectors), or your own."

@@ -1,48 +1,136 @@
 """One cell of `learn`. The episodes that score a policy never reach the model."""
 
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from dataclasses import fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
-from vemodels._support.progress import Progress
+from vemodels._support.progress import Progress, silent
 from vemodels.environments.collecting.evaluation import evaluate
 from vemodels.environments.collecting.walks import MAX_STEPS
+from vemodels.environments.readers.logs.writing import write_log
 from vemodels.errors import InputError
-from vemodels.experiments.commands.learn.learners import learner_for
-from vemodels.experiments.commands.learn.loop import rounds
+from vemodels.experiments.commands.learn import tables
 from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.experiment import Outcome
+from vemodels.experiments.stages import models, parts
+from vemodels.experiments.stages.logs import LogFlags
 from vemodels.experiments.stages.scores import score
-from vemodels.policies.exploring import ExploringPolicy
+from vemodels.experiments.stages.shared_sources import read
+from vemodels.experiments.sweeps import sharing
+from vemodels.experiments.sweeps.grid import expand
+from vemodels.models.schedule import round_ends
+from vemodels.planners.online.loop import Round, learn_online
 from vemodels.policies.uniform import UniformPolicy
+
+
+def learn(
+    env: Any,
+    steps: int | None = None,
+    *,
+    seed: int = 0,
+    after_round: Callable[[Round], object] = lambda _: None,
+    checkpoint: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Round:
+    """Learn online, as `vemodels learn` does for one seed.
+
+    It calls `learn_online` with the parts that the settings name. An exception that stops it has
+    the real steps so far as its attribute `data`.
+
+    Args:
+        env: a task's name, or anything that `as_task` takes.
+        steps: real steps in all.
+        seed: of the task, the fits and the plans.
+        after_round: called with each `Round`, as to score or save its policy.
+        checkpoint: a file to store the steps and the latest fit in, and to continue from.
+        settings: one value for any other option of the command, such as `model="latent"` or
+            `rank=8`. A model, loss, basis, planner or `data` may be the object itself.
+
+    Returns:
+        The last round, whose `agent` is for `evaluate` and `save`.
+    """
+    sharing.forget()
+    cell, *others = expand(Learn, {"env": env, "steps": steps, "seed": seed, **settings})
+    if others or not isinstance(cell, Learn):
+        raise InputError('learn takes one value for each setting. For a grid, use sweep("learn").')
+    return _learn(cell, after_round, checkpoint, silent)
 
 
 def resolve(cell: Learn) -> Learn:
     task = cell.task()
-    cell = learner_for(task).resolve(cell, task)
+    if task.spaces.vectors:
+        cell = models.with_planner(models.settled(cell, task), task)
+        cell = cell.with_defaults(steps=5000 if cell.model == "neural" else 10_000)
+    else:
+        cell = tables.resolve(cell, task)
     steps = cell.steps or 0
     if steps > MAX_STEPS:
         raise InputError(f"{steps:,} steps is past the limit of {MAX_STEPS:,}.")
     return replace(cell, rounds=min(cell.rounds, steps))
 
 
-def measure(cell: Learn, progress: Progress) -> Outcome:
-    task = cell.task()
-    steps: list[int] = []
-    returns = []
-    for latest in rounds(cell, task):
-        progress(len(latest.data), cell.steps or 0)
-        if cell.curve_episodes and len(latest.data) != cell.steps:
-            # In this form it shares the compiled code of the policy that collects.
-            greedy = ExploringPolicy.of(latest.agent, 0.0)
-            seed = cell.seed * cell.rounds + len(steps)
-            returns.append(evaluate(task, greedy, cell.curve_episodes, seed=seed).mean_return)
-            steps.append(len(latest.data))
-    played = score(task, latest.agent, seed=cell.seed, progress=progress)
-    uniform = evaluate(task, UniformPolicy(spaces=task.spaces), seed=cell.seed, progress=progress)
+def measure(cell: Learn, progress: Progress, checkpoint: Path | None) -> Outcome:
+    task, began = cell.task(), time.process_time()
+    try:
+        last = _learn(cell, lambda _: None, checkpoint, progress)
+    except Exception as error:
+        error.__notes__ = []
+        if checkpoint and (data := getattr(error, "data", None)):
+            write_log(data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz")
+            error.add_note(
+                f"The steps so far are in {log}. The same command continues from them, and after "
+                "a change to the task so does --data."
+            )
+        raise
+    seconds = time.process_time() - began
+    played = score(task, last.agent, cell.episodes, seed=cell.seed, progress=progress)
+    floor = UniformPolicy(spaces=task.spaces)
     measures = {
-        "steps": len(latest.data),
+        "steps": last.steps,
         "value": played.mean_return,
-        "uniform_value": uniform.mean_return,
+        "uniform_value": evaluate(task, floor, cell.episodes, seed=cell.seed).mean_return,
         "discounted_value": played.discounted_value,
+        "cpu_seconds": round(seconds, 2),
     }
-    curve = {"steps": [*steps, cell.steps], "returns": [*returns, played.mean_return]}
-    return Outcome(measures, curve, latest.agent, latest.model)
+    # Earlier policies are scored only now, so that scoring never interrupts an episode.
+    earlier = last.agents[:-1] if cell.curve_episodes else ()
+    returns = [
+        evaluate(task, agent, cell.curve_episodes, seed=cell.seed * cell.rounds + index).mean_return
+        for index, agent in enumerate(earlier)
+    ]
+    steps = [*round_ends(last.steps, cell.rounds)[: len(returns)], last.steps]
+    curve = {"steps": steps, "returns": [*returns, played.mean_return]}
+    return Outcome(measures, curve, last.agent, last.model, last.data)
+
+
+def _learn(
+    cell: Learn, after_round: Callable[[Round], object], checkpoint: Any, progress: Progress
+) -> Round:
+    task, data = cell.task(), None
+    if cell.data:
+        flags: dict[str, Any] = {each.name: getattr(cell, each.name) for each in fields(LogFlags)}
+        data = read(cell.data, LogFlags(**flags))[0]
+    if task.spaces.vectors:
+        learner = models.Learner.of(cell, task)
+        model, loss = learner.blank_model(), learner.built_loss(cell.seed)
+        planner = parts.choose("planner", cell, models.kind_of(cell), task).found
+    else:
+        model, loss = tables.Table(cell, None if task.build_pomdp else task.coordinates), None
+        planner = model.plan
+    return learn_online(
+        task,
+        model,
+        loss,
+        planner,
+        cell.steps or 0,
+        seed=cell.seed,
+        rounds=cell.rounds,
+        exploration=cell.exploration,
+        data=data,
+        checkpoint=checkpoint,
+        after_round=after_round,
+        progress=progress,
+    )

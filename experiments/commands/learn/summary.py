@@ -8,5 +8,6 @@ from vemodels.experiments.results.folder import Results
 def summarise(results: Results) -> Summary:
     table, remarks = summary.summarise(results)
     steps = " or ".join(f"{count:,}" for count in results.settings["steps"])
-    meaning = f"A value is the mean return of 100 fresh episodes, after {steps} real steps."
+    episodes = " or ".join(f"{count:,}" for count in results.settings.get("episodes", [100]))
+    meaning = f"A value is the mean return of {episodes} fresh episodes, after {steps} real steps."
     return Summary(table, (meaning, *remarks))

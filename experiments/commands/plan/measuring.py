@@ -7,40 +7,49 @@ from typing import Any
 
 import numpy as np
 
+from vemodels._support import user_code
+from vemodels._support.parts import ModelKind
 from vemodels.environments import catalog
 from vemodels.environments.wrappers.remembering import with_memory
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.plan.settings import Plan
 from vemodels.experiments.results.folder import Results, check_folder
-from vemodels.experiments.stages import memories, neural, parts
+from vemodels.experiments.stages import memories, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.inputs import package_versions
-from vemodels.interfaces import Policy
+from vemodels.interfaces import Policy, World
 from vemodels.memories.recall import ModelWithMemory, Recall
 from vemodels.models.low_rank.model import LowRankModel
-from vemodels.models.neural.model import NeuralModel
+from vemodels.planners.planned import plan_with
 from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION
 from vemodels.storage.saving import load, save
 
 _Rows = list[dict[str, Any]]
+_KINDS: dict[str, ModelKind] = {
+    "NeuralModel": "neural",
+    "LatentModel": "latent",
+    "ModelFree": "none",
+}
 
 
 def plan_and_report(settings: Plan) -> None:
     if settings.out:
         check_folder(settings.out, "plan")
+    user_code.run(settings.code)
     model, recall = load(settings.model), None
     if isinstance(model, ModelWithMemory):
         recall, model = model
-    if not isinstance(model, LowRankModel | NeuralModel):
+    is_table = isinstance(model, LowRankModel)
+    if not (is_table or isinstance(model, World) or "world" in dir(model)):
         raise InputError(f"{settings.model} is a memory or a policy, not a model.")
     discount = model.discount if settings.discount is None else settings.discount
     with redirect_stdout(sys.stderr):
-        if isinstance(model, NeuralModel):
+        if not is_table:
             rows, policy = _by_seed(model, recall, settings, discount)
         else:
             rows, policy = _by_state(model, settings, discount)
@@ -55,11 +64,11 @@ def plan_and_report(settings: Plan) -> None:
     (display.print_json if settings.json else display.print_table)(rows)
     if "predicted_value" in rows[0] and not settings.json:
         print("\npredicted_value is the model's own promise, as a mean over the logged states.")
-    if settings.env is None or isinstance(model, LowRankModel):
+    if settings.env is None or is_table:
         print(IN_SAMPLE, file=sys.stderr if settings.json else sys.stdout)
     if settings.save:
         display.tell(f"Saved the policy to {settings.save}.")
-    elif isinstance(model, NeuralModel):
+    elif not is_table:
         display.tell("Nothing was saved. Give --save POLICY to keep the policy.")
 
 
@@ -84,7 +93,7 @@ def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Ro
 
 
 def _by_seed(
-    model: NeuralModel, recall: Recall | None, settings: Plan, discount: float
+    model: Any, recall: Recall | None, settings: Plan, discount: float
 ) -> tuple[_Rows, Policy | None]:
     task = None
     if settings.env is not None:
@@ -93,16 +102,24 @@ def _by_seed(
             recall.spaces.check_same(task.spaces, "model")
             task = catalog.open_task(with_memory(task, recall.memory)[0])
         model.spaces.check_same(task.spaces, "model")
-    suits_dqn = task and not model.spaces.bounds
+    kind = _KINDS.get(type(model).__name__, "own")
+    suits_dqn = task and kind == "neural" and not model.spaces.bounds
     usual = "dqn" if suits_dqn or parts.has_flags_of(settings, "planner", "dqn") else "search"
+    usual = "greedy" if kind == "none" else usual
     planner = parts.choose(
-        "planner", replace(settings, planner=settings.planner or usual), "neural", task
+        "planner", replace(settings, planner=settings.planner or usual), kind, task
     )
     rows, agents = [], []
     with display.progress_bars("steps") as (steps,):
         for seed in range(settings.first_seed, settings.first_seed + settings.seeds):
-            planned = neural.plan(
-                planner, model, task=task, data=None, discount=discount, seed=seed, progress=steps
+            planned = plan_with(
+                planner.found,
+                model,
+                task=task,
+                data=None,
+                discount=discount,
+                seed=seed,
+                progress=steps,
             )
             row = {"env": settings.env} if task else {}
             rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
@@ -111,6 +128,6 @@ def _by_seed(
             elif task and planned.agent:
                 played = score(task, planned.agent, seed=seed, progress=steps)
                 rows[-1]["value"] = played.mean_return
-            agents.append(neural.agent_for(task.spaces if task else None, planned))
+            agents.append(planned.acting_in(task.spaces if task else None))
     # Without the task, a higher promise is no sign of a better policy, so the first seed's stands.
     return rows, agents[int(np.argmax([row.get("value", 0) for row in rows]))]

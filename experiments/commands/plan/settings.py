@@ -12,17 +12,18 @@ from vemodels.experiments.stages.logs import check_writable
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """Plan in a saved model, and keep the policy with --save. A table gives each state's action and
-    value in the log's own labels. A neural model's policy is scored if --env names the task."""
+    value in the log's own labels. Any other model's policy is scored if --env names the task."""
 
     usual_flags = "planner env save"
 
     model: Path = options.positional("A file that `vemodels fit` or `vemodels.save` wrote.")
     planner: str | None = option(
-        None, "By default vi for a table; and search for a neural model, or dqn with --env."
+        None, "By default vi for a table, and otherwise search. A neural model with --env uses dqn."
     )
     save: Path | None = option(None, "A file for the policy. Of several seeds, the best is saved.")
     discount: float | None = option(None, "The discount. By default the one stored at fitting.")
-    env: str | None = option(None, "For a neural model: the task. Only dqn acts in it to plan.")
+    env: str | None = option(None, "For vectors or images: the task. Only dqn acts in it to plan.")
+    code: Path | None = options.code()
     hide: tuple[int, ...] | None = options.hide()
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()

@@ -11,8 +11,11 @@ from vemodels.training.networks import origin_and_unit
 _ROWS = 4096
 
 
-def of_each_coordinate(model: NeuralModel, data: Transitions) -> dict[str, Any]:
+def of_each_coordinate(model: Any, data: Transitions) -> dict[str, Any]:
     """A cell's details. Errors are on the log, in units of each coordinate's usual change."""
+    if not isinstance(model, NeuralModel):
+        return {}
+    data = data.flattened()
     rows = np.linspace(0, len(data) - 1, _ROWS).astype(int)
     states, following = data.states[rows], data.next_states[rows]
     errors = model.predict(states, data.actions[rows])[0] - following

@@ -277,7 +277,7 @@ def _scale_of(rows: pd.DataFrame, column: str = "value") -> tuple[str, Range]:
     score: Score
     if column not in ("value", "start_value", "discounted_value"):
         return column.replace("_", " "), UNBOUNDED
-    if _has(rows, "model_width"):
+    if _has_vectors(rows):
         score = "return" if column == "value" else "discounted return"
     elif _has(rows, "true_model_value"):
         score = "mean value" if column == "value" else "start value"
@@ -287,9 +287,14 @@ def _scale_of(rows: pd.DataFrame, column: str = "value") -> tuple[str, Range]:
 
 
 def _with_random_policy(rows: pd.DataFrame) -> pd.DataFrame:
-    if "uniform_value" in rows or _has(rows, "model_width"):
+    if "uniform_value" in rows or _has_vectors(rows):
         return rows
     return rows.assign(uniform_value=ranges.uniform_value(rows))
+
+
+def _has_vectors(rows: pd.DataFrame) -> bool:
+    """Rows from before version 0.3 name no model."""
+    return _has(rows, "model") or _has(rows, "model_width")
 
 
 def _has(rows: pd.DataFrame, column: str) -> bool:

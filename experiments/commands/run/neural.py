@@ -1,4 +1,4 @@
-"""`run` on a task with vector observations: a neural model, and a planner in it."""
+"""`run` on a task with vectors or images: a model, and a planner in it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,20 +10,15 @@ from vemodels.environments.collecting.walks import can_spread
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.run.coordinates import of_each_coordinate
-from vemodels.experiments.commands.run.settings import NETWORK_SETTINGS, Run
+from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
-from vemodels.experiments.stages import neural, parts
+from vemodels.experiments.stages import models, parts
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_fits import Once, SharedFits
 from vemodels.experiments.sweeps.sharing import shared
-from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.dqn.fitted_q import fitted_q
-from vemodels.planners.planned import Planned
+from vemodels.planners.planned import Planned, plan_with
 from vemodels.policies.uniform import UniformPolicy
-
-_MODEL_SETTINGS = NETWORK_SETTINGS | {
-    name: name for name in ("max_steps", "batch_size", "learning_rate")
-}
 
 
 def default_axes(task: Task) -> Mapping[str, Any]:
@@ -38,40 +33,24 @@ def resolve(cell: Run, task: Task) -> Run:
         raise InputError(f"{cell.env} has vector observations, so it needs a batch_size above 0.")
     if cell.fitted_q and task.spaces.bounds:
         raise InputError(f"{cell.env} has continuous actions, so leave out fitted_q.")
-    if cell.reward_weight is not None:
-        cell = cell.with_defaults(joint_reward=True)
-    model = NeuralModel.paper("full") if is_paper else NeuralModel("full")
+    is_dqns = is_paper or parts.has_flags_of(cell, "planner", "dqn")
     cell = cell.without("tolerance", "basis_source").with_defaults(
         transitions=1_000_000 if is_paper else 100_000,
         starts="spread" if can_spread(task) and not is_paper else "task",
-        basis="networks",
-        planner="dqn" if is_paper or parts.has_flags_of(cell, "planner", "dqn") else "search",
-        **{name: getattr(model, own) for name, own in _MODEL_SETTINGS.items()},
     )
     cell = cell.with_defaults(random_hold=1 if is_paper or cell.starts == "spread" else "varied")
-    for kind in parts.CATALOGS:
-        cell = parts.settle(cell, kind, "neural", task)
-    loss, basis, planner = (parts.choose(kind, cell, "neural", task) for kind in parts.CATALOGS)
-    basis.make({})  # It refuses what it cannot use.
-    return parts.without_unused_flags(cell, loss, basis, planner)
+    return models.with_planner(models.settled(cell, task), task, "dqn" if is_dqns else "search")
 
 
 def measure(cell: Run, progress: Progress) -> Outcome:
     task, seed = cell.task(), cell.seed
     fits = _fits(task, cell.transitions, cell.starts, cell.random_hold, seed)
-    loss, basis, planner = (parts.choose(kind, cell, "neural", task) for kind in parts.CATALOGS)
-    training = {own: getattr(cell, name) for name, own in _MODEL_SETTINGS.items()}
-    training["unmix"] = bool(cell.unmix)
+    learner = models.Learner.of(cell, task)
+    planner = parts.choose("planner", cell, models.kind_of(cell), task)
 
-    def fit() -> NeuralModel:
-        built = neural.build_loss(loss, basis, seed)
-        return NeuralModel(cell.rank, **training).fit(
-            fits.data, built, seed=seed, progress=progress
-        )
-
-    def scored(model: NeuralModel | None) -> tuple[Planned, Evaluation | None]:
+    def scored(model: Any) -> tuple[Planned, Evaluation | None]:
         given = {"task": task, "data": fits.data, "discount": task.discount, "seed": seed}
-        planned = neural.plan(planner, model, progress=progress, **given)  # type: ignore[arg-type]
+        planned = plan_with(planner.found, model, progress=progress, **given)  # type: ignore[arg-type]
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
         played = score(task, planned.agent, seed=seed, progress=progress)
@@ -82,7 +61,8 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         policy = fitted_q(fits.data, seed=seed, progress=progress)
         return evaluate(task, policy, seed=seed, progress=progress).mean_return
 
-    model = fits.once((loss, loss.asks_for("basis") and basis, cell.rank, *training.values()), fit)
+    key = learner.model, learner.loss, learner.loss.asks_for("basis") and learner.basis
+    model = fits.once(key, lambda: learner.fit(fits.data, seed, progress))
     planned, played = scored(model)
     once = (fits if planner.asks_for("data") else _without_data(task)).once
     truth = once((planner, seed), lambda: scored(None)[0])
@@ -96,11 +76,11 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         "uniform_value": uniform.mean_return,
         **({"fitted_q_value": fits.once("fitted Q", without_a_model)} if cell.fitted_q else {}),
         "discounted_value": played and played.discounted_value,
-        "train_loss": model.record.loss,
+        "train_loss": model.record.loss if hasattr(model, "record") else None,
     }
     curves = {"returns": planned.curve, "true_returns": truth.curve}
     details = (curves if planned.curve else {}) | of_each_coordinate(model, fits.data)
-    return Outcome(measures, details, neural.agent_for(task.spaces, planned), model)
+    return Outcome(measures, details, planned.acting_in(task.spaces), model)
 
 
 @shared(1)

@@ -8,16 +8,8 @@ from typing import Any, Literal
 
 from vemodels.errors import check_count, check_positive
 from vemodels.experiments.experiment import option
-from vemodels.experiments.stages import options, parts
+from vemodels.experiments.stages import models, options, parts
 from vemodels.experiments.stages.remembered_tasks import InRememberedTask
-
-# Each setting that only a neural model has, and its name in `NeuralModel`.
-NETWORK_SETTINGS = {
-    "model_width": "width",
-    "model_depth": "depth",
-    **{name: name for name in ("anneal", "predict_change", "standardize", "reward_weight")},
-    **{name: name for name in ("joint_reward", "members")},
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +17,7 @@ class Run(InRememberedTask):
     """Collect transitions with a random policy, fit a small model by each loss, plan in it, and
     score the policy in the real task. A setting that is not given follows the task and protocol."""
 
-    usual_flags = "loss rank planner transitions seeds out keep"
+    usual_flags = "model loss rank planner transitions seeds out keep"
     makes_policy = True
 
     protocol: Literal["fast", "paper"] = options.protocol()
@@ -37,9 +29,15 @@ class Run(InRememberedTask):
         None, "With vectors, the steps for which each random action is held.", check=check_count
     )
 
-    loss: str = option("ve", f"{parts.LOSS_HELP} By default mle and ve.", axis=True)
-    rank: int | Literal["full"] = option(
-        10, "The model's rank. By default several.", check=check_count, axis=True
+    model: str | None = options.model(axis=True)
+    loss: str | None = option(
+        "ve", f"{parts.LOSS_HELP} By default mle and ve, and self-predictive for latent.", axis=True
+    )
+    rank: int | Literal["full"] | None = option(
+        10,
+        "The model's rank, by default several, or the size of a latent state.",
+        check=check_count,
+        axis=True,
     )
     batch_size: int | None = options.batch_size()
     learning_rate: float | None = options.learning_rate()
@@ -98,4 +96,6 @@ class Run(InRememberedTask):
 
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        if own := models.own_defaults(given["axes"]):
+            return {**own, "seeds": 3}
         return cls._beside("measuring").default_axes(given["env"], given["discount"])

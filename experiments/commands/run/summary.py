@@ -20,7 +20,7 @@ def summarise(results: Results) -> Summary:
     table = results.table
     losses = list(table["loss"].unique())
     by = results.varying(beyond=("loss",)) or ["rank"]
-    baseline = "mle" if "mle" in losses else losses[0]
+    baseline = next(loss for loss in ("mle", "none", losses[0]) if loss in losses)
     rivals = [loss for loss in losses if loss != baseline]
     lines = []
     for line, rows in groups(table, by):

@@ -15,7 +15,7 @@ from vemodels.environments.collecting.walks import MAX_STEPS
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import VemodelsWarning
-from vemodels.experiments.commands.run.settings import NETWORK_SETTINGS, Run
+from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.shared_fits import (
@@ -25,10 +25,18 @@ from vemodels.experiments.stages.shared_fits import (
     with_tabular_defaults,
 )
 from vemodels.experiments.sweeps.sharing import shared
+from vemodels.models.catalog import MODEL_FLAGS
 from vemodels.planners.tabular.other_goals import OtherGoals
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION, TabularModel, uniform_policy
 
+_FOR_NETWORKS = set(MODEL_FLAGS.values()) - {
+    "rank",
+    "batch_size",
+    "learning_rate",
+    "max_steps",
+    "kept_states",
+}
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 
 
@@ -41,7 +49,9 @@ def default_axes(task: Task) -> Mapping[str, Any]:
 def resolve(cell: Run, task: Task) -> Run:
     is_paper = cell.protocol == "paper"
     enough = max(1_000_000, _VISITS_A_PAIR * task.mdp.rewards.size) if task.mdp else 100_000
-    cell = cell.without("random_hold", "fitted_q", "unmix", *NETWORK_SETTINGS).with_defaults(
+    cell = cell.without("random_hold", "fitted_q", *_FOR_NETWORKS).with_defaults(
+        loss="ve",
+        rank=10,
         transitions=1_000_000 if is_paper else min(enough, MAX_STEPS),
         starts="spread" if task.mdp and not is_paper else "task",
         batch_size=32 if is_paper else 0,

@@ -8,7 +8,7 @@ import pytest
 from vemodels.errors import DivergedError
 from vemodels.storage.archive import Contents, flat
 from vemodels.training.loop import Adam, train
-from vemodels.training.networks import BoundedValue, mlp, origin_and_unit
+from vemodels.training.networks import BoundedValue, mlp, normalised_relu, origin_and_unit
 from vemodels.training.rescaling import rescale_value
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
@@ -16,16 +16,16 @@ X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
 def test_several_networks_share_a_transform_and_their_weights_survive_an_archive():
     def both(x):
-        hidden = mlp(x, [4], "encoder", activation=jax.nn.relu, normalize=True, activate_last=True)
+        hidden = mlp(x, [4], "encoder", activation=normalised_relu, activate_last=True)
         return hidden, mlp(hidden, [6, 2], "head", rank=1, zero_last=True)
 
     network = hk.without_apply_rng(hk.transform(both))
     params = jax.jit(network.init)(jax.random.key(0), X)
     stored = Contents({}, flat({"weights": params})).nested("weights")
-    assert set(stored) == {"encoder0", "encoder0_norm", "head0_K", "head0_D", "head1_K", "head1_D"}
+    assert set(stored) == {"encoder0", "head0_K", "head0_D", "head1_K", "head1_D"}
     hidden, outputs = jax.jit(network.apply)(stored, X)
     sums = X @ np.asarray(params["encoder0"]["w"])
-    normal = (sums - sums.mean(1, keepdims=True)) / sums.std(1, keepdims=True)
+    normal = sums / np.sqrt(np.square(sums).mean(1, keepdims=True))
     np.testing.assert_allclose(hidden, np.maximum(normal, 0), atol=1e-2)
     np.testing.assert_array_equal(outputs, np.zeros((5, 2)))
 

@@ -8,8 +8,7 @@ import pytest
 import vemodels
 from vemodels import Spaces
 from vemodels.experiments import learn, sweep
-from vemodels.policies.exploring import ExploringPolicy
-from vemodels.policies.table import TablePolicy
+from vemodels.planners.online.exploring import Explorer
 
 QUICK = {"rounds": 3, "max_steps": 500, "model_width": 16, "discount": 0.5}
 SEARCH = "search,backups=25,width=16,learning_rate=0.02"
@@ -76,11 +75,9 @@ def test_a_table_is_learned_drawn_kept_and_resumed(cli):
 
 
 def test_exploring_holds_random_actions_for_a_heavy_tailed_time():
-    greedy = TablePolicy.of(np.array([0]), 1000)
-    assert greedy.spaces == Spaces(1, 1000, False)
-    policy = ExploringPolicy.of(greedy, 0.1)
-    keys = jax.random.split(jax.random.key(0), 50_000)
-    actions = np.asarray(jax.lax.scan(lambda c, key: policy.act(c, 0, key), policy.init(), keys)[1])
+    explorer = Explorer(Spaces(1, 1000, False), np.random.default_rng(0))
+    explorer.follow(lambda _: 0, 0.1, 0)
+    actions = np.array([explorer.choose(0, False) for _ in range(50_000)])
     firsts = np.flatnonzero(np.diff(actions, prepend=-1))
     lengths = np.diff(firsts, append=len(actions))[actions[firsts] > 0]
     assert len(lengths) / (len(lengths) + (actions == 0).sum()) == pytest.approx(0.1, abs=0.01)

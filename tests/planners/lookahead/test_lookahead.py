@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 import vemodels
-from vemodels import DivergedError, GaussianLoss, InputError, MLELoss, NeuralModel, Transitions
+from vemodels import (
+    DivergedError,
+    GaussianLoss,
+    InputError,
+    MLELoss,
+    NeuralModel,
+    Spaces,
+    Transitions,
+    World,
+)
 from vemodels.environments import CartPole, collect, hide_coordinates
 from vemodels.planners import FVISettings, SearchSettings, fvi, search
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
@@ -63,16 +72,28 @@ def test_a_plans_worth_is_what_plain_loops_give():
     def step(states, actions, gain):
         return states + gain * actions, states * gain, 1 / (1 + states**2)
 
-    class Pair:
+    class Pair(World):
+        members = 2
+
         def step(self, key, states, actions):
             after, *rest = step(states[:, 0], actions, np.resize(gains, len(states)))
             return after[:, None], *rest
 
-    params = value_network(4).init(jax.random.key(0), np.zeros(1))
-    value, trusted = Value(params, np.zeros(1), np.ones(1), np.array([-3.0, 5])), [[-1.0], [1.0]]
-    ahead = Lookahead(Pair(), value, None, discount, wariness, np.array(trusted), 0.1, 2, 1)
+    params, spaces = value_network(4).init(jax.random.key(0), np.zeros(1)), Spaces(1, 1, True)
+    value = Value(params, np.zeros(1), np.ones(1), np.array([-3.0, 5]))
+    ahead = Lookahead(
+        spaces=spaces,
+        discount=discount,
+        model=Pair(spaces=spaces),
+        learned=value,
+        actions=None,
+        wariness=wariness,
+        familiar=np.array([[-1.0], [1.0]]),
+        caution=0.1,
+        draws=1,
+    )
     starts, plans = random.normal(size=(2, 1)), random.normal(size=(2, 2, 3, 2))
-    worth = jax.jit(ahead.worth)(jax.random.key(0), *map(np.float32, (starts, plans)))[0]
+    worth = jax.jit(ahead.returns)(jax.random.key(0), *map(np.float32, (starts, plans)))[0]
     for candidate, start in product(range(3), range(2)):
         returns = np.zeros(2)
         for member, gain in enumerate(gains):
@@ -132,7 +153,7 @@ def test_true_dynamics_serve_as_a_model_but_cannot_be_saved(tmp_path):
     leaning = np.array([0, 0, np.sin(0.2), np.cos(0.2), 1])
     player = plan.agent.player()
     assert (player(leaning), player(leaning * [1, 1, -1, 1, -1])) == (2, 0)
-    with pytest.raises(InputError, match="Plan in a NeuralModel"):
+    with pytest.raises(InputError, match="register_format"):
         vemodels.save(plan.agent, tmp_path / "policy")
 
 

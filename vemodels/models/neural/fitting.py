@@ -14,7 +14,7 @@ from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
-from vemodels.models.fit_record import FitRecord
+from vemodels.models.fit_record import FitRecord, levelled_off
 from vemodels.models.neural.network import FactoredNetwork, Frame, Units
 from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
 from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument
@@ -94,7 +94,7 @@ def fit(
     seen = data if trainer.kind.real_units else framed
     params, final, history = _train_dynamics(model, trainer, seen, seed, progress)
     seconds = time.perf_counter() - began
-    record = FitRecord(final, steps, _levelled_off(history), seconds, tuple(history), settings)
+    record = FitRecord(final, steps, levelled_off(history), seconds, tuple(history), settings)
     return NeuralFit(replace(world, params=params), coverage, record, data.discount)
 
 
@@ -153,12 +153,3 @@ def _units(model: NeuralModel, data: Transitions, start: NeuralWorld | None) -> 
         # Its log-variances are softly bounded in these units, so no weights would keep them.
         scales[1] = start.units.outputs
     return Units(*scales[0], *scales[1])
-
-
-def _levelled_off(history: list[tuple[int, float]]) -> bool:
-    """Whether the last tenth of training lowered the loss by under 5% from the tenth before."""
-    losses, tenth = [loss for _, loss in history], max(1, len(history) // 10)
-    if len(losses) < 2:
-        return False
-    before = sum(losses[-2 * tenth : -tenth])
-    return sum(losses[-tenth:]) >= before - 0.05 * abs(before)

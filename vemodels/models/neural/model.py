@@ -29,6 +29,7 @@ from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
+from vemodels.models.schedule import Refit, after_each_round
 from vemodels.records.spaces import Spaces
 from vemodels.records.suitability import without_forms
 from vemodels.records.transitions import Transitions, flatten_with_note
@@ -149,6 +150,11 @@ class NeuralModel:
             )
         with compiling.float32():
             return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
+
+    def refits(self, steps: int, rounds: int, logged: int) -> list[Refit]:
+        """Online it is refitted after each round. The last fit is 4 times as long."""
+        *earlier, last = after_each_round(self, steps, rounds, logged)
+        return [*earlier, last._replace(model=replace(self, max_steps=4 * self.max_steps))]
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean next states [B, D] and rewards [B] of `states` [B, D] and `actions`.

@@ -1,0 +1,117 @@
+"""Giving any model a value: the settings that are chosen from it, and the value's first weights."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from vemodels._support import compiling, seeds
+from vemodels._support.progress import Progress
+from vemodels.errors import InputError, check_discount
+from vemodels.interfaces import Policy, World
+from vemodels.planners.lookahead import value_iteration
+from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
+from vemodels.planners.lookahead.settings import FVISettings
+from vemodels.planners.worlds import as_world, with_logged_states
+from vemodels.records.coverage import Coverage
+from vemodels.records.transitions import Transitions
+from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
+from vemodels.training.rescaling import rescale_value
+
+_PROBES, _AVERAGED = 512, 10_000
+_NOTICEABLE = 0.5  # Of a coordinate's standard deviation.
+_LONGEST_CHOSEN_HOLD = 8
+_USUAL_DRAWS = 8
+
+
+def with_learned_value(
+    model: Any,
+    data: Transitions | None,
+    seed: int,
+    settings: FVISettings,
+    discount: float | None,
+    start: Policy | None,
+    progress: Progress,
+) -> tuple[Lookahead, int, float]:
+    """The model with its value, the steps for which actions are held, and the mean logged value."""
+    world, coverage = with_logged_states(as_world(model, data), data, seed)
+    discount = check_discount(world.discount if discount is None else discount)
+    origin, unit = origin_and_unit(coverage.states)
+    with compiling.float32():
+        effect, is_random = _probe(world, coverage, unit, seed)
+        # Holding a gentler push loses little, and one-step backups are the least steady.
+        hold = max(_hold_for(effect), 2 if world.spaces.bounds else 1)
+        params = _first_params(seeds.key(seed, "value"), origin, settings.width)
+        value = Value(params, origin, unit, coverage.value_bounds(discount))
+        if start is not None:
+            hold, value = _continuing_from(start, value, coverage.states)
+        draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
+        value_iteration.check_rollouts(coverage.actions, draws * world.members)
+        ahead = Lookahead(
+            spaces=world.spaces,
+            discount=discount,
+            model=world,
+            learned=value,
+            actions=coverage.actions,
+            wariness=np.float32(settings.wariness),
+            familiar=np.stack([coverage.states.min(0), coverage.states.max(0)]),
+            caution=np.float32(settings.caution),
+            draws=draws,
+        )
+        hold = settings.hold or hold
+        ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)
+    return ahead, hold, mean_value(ahead, coverage.states)
+
+
+def mean_value(world: World, states: Any) -> float:
+    # Repeating the states gives every log one shape.
+    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED, *x.shape[1:])), states)
+    with compiling.float32():
+        return float(np.mean(np.asarray(_values(world, repeated))))
+
+
+def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[int, Value]:
+    """The earlier plan's hold, and its value in the units and bounds of the new log."""
+    if isinstance(earlier := getattr(start, "world", None), Lookahead):
+        shapes = (jax.tree.map(np.shape, each.params) for each in (earlier.learned, fresh))
+        if next(shapes) == next(shapes):
+            old = earlier.learned
+            scales = Scale(*old[1:3]), Scale(*fresh[1:3])
+            heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
+            params = rescale_value(old.params, states, scales, heads, jax.nn.silu)
+            return start.hold, fresh._replace(params=params)  # type: ignore[attr-defined]
+    raise InputError("start must be the agent of fvi or search, for the same task and width.")
+
+
+def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tuple[float, bool]:
+    """How far the choice of action moves a coordinate in one step, and whether steps are random."""
+    rng = seeds.stream(seed, "probes")
+    states = rng.choice(coverage.states, _PROBES)
+    actions = value_iteration.candidate_actions(coverage.actions, rng, _PROBES)
+    first, second = (
+        jax.device_get(_step_each(world, seeds.key(seed, name), states, actions))
+        for name in ("a probe", "another probe")
+    )
+    effect = (first[0].std(0) / unit).max(1).mean()
+    return float(effect), not all(map(partial(np.array_equal, equal_nan=True), first, second))
+
+
+def _hold_for(effect: float) -> int:
+    """A held push moves a position as the square of its time."""
+    if not effect > _NOTICEABLE / _LONGEST_CHOSEN_HOLD**2:
+        return _LONGEST_CHOSEN_HOLD
+    return int(np.ceil(np.sqrt(_NOTICEABLE / effect)))
+
+
+@compiling.jit
+def _step_each(world: World, key: jax.Array, states: jax.Array, actions: jax.Array) -> Any:
+    return jax.vmap(lambda actions: world.step(key, states, actions))(actions)
+
+
+@partial(compiling.jit, static_argnames="width")
+def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
+    return value_network(width).init(key, state)
+
+
+_values = compiling.jit(lambda world, states: world.value(states))

@@ -1,0 +1,1 @@
+"""Learning online: acting in a task, refitting a model, and planning in it again."""

@@ -1,0 +1,113 @@
+"""What online learning stores as it goes: a journal of every real step, and its latest fit.
+
+The journal is one line of JSON, followed by a record of fixed size for each step. Each record is
+written as the step is taken, so not even a kill loses one.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import jax
+import numpy as np
+
+from vemodels.environments.gym.stepping import Row
+from vemodels.errors import CheckpointError, InputError, check_version
+from vemodels.records.spaces import Spaces
+from vemodels.storage import archive, saving
+from vemodels.storage.files import replacing
+
+_KIND, _JOURNAL, _VERSION = "online learning checkpoint", "vemodels journal of steps", 1
+
+
+class Latest(NamedTuple):
+    """The latest fit and its policy, the real steps behind them, and each round's last policy."""
+
+    step: int = -1
+    model: Any = None
+    agent: Any = None
+    agents: tuple[Any, ...] = ()
+
+
+def journal_of(checkpoint: Path) -> Path:
+    return checkpoint.with_suffix(".steps")
+
+
+def save_latest(path: Path, latest: Latest) -> None:
+    """If a file cannot hold the model or the policy, a rerun refits them from the journal."""
+    things = {"model": latest.model, "agent": latest.agent}
+    things |= {f"round{index}": agent for index, agent in enumerate(latest.agents)}
+    contents = archive.Contents({"step": latest.step, "rounds": len(latest.agents)}, {})
+    try:
+        for name, thing in things.items():
+            header, arrays = saving.nest(thing, name)
+            contents = archive.Contents(contents.header | header, contents.arrays | arrays)
+    except InputError:
+        return
+    with replacing(path) as file:
+        archive.write(file, _KIND, _VERSION, contents)
+
+
+def load_latest(path: Path) -> Latest:
+    if not path.exists():
+        return Latest()
+    try:
+        stored = archive.read(path, f"an {_KIND}", {_KIND: _VERSION}.get)
+        model, agent = saving.unnest(stored, "model"), saving.unnest(stored, "agent")
+        agents = (saving.unnest(stored, f"round{i}") for i in range(stored.header["rounds"]))
+        return Latest(stored.header["step"], model, agent, tuple(agents))
+    except (LookupError, TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"Cannot resume from {path}: {error} Delete it to refit from the stored steps."
+        ) from error
+
+
+class Journal:
+    """The steps of one run, each with the number of the task's copy that took it."""
+
+    def __init__(self, file: BinaryIO, spaces: Spaces) -> None:
+        leaves, self._structure = jax.tree.flatten(spaces.blank())
+        action = np.zeros(spaces.actions, np.float32) if spaces.bounds else np.int32(0)
+        columns = np.int32(0), *leaves, action, np.float64(0), *leaves, np.False_, np.False_
+        kinds = [("", each.dtype.newbyteorder("<"), each.shape) for each in columns]
+        self._file, self._kind, self._leaves = file, np.dtype(kinds), len(leaves)
+
+    def append(self, copy: int, row: Row) -> None:
+        before, action, reward, after, *ends = row
+        action = np.reshape(action, self._kind[self._leaves + 1].shape)
+        record = copy, *jax.tree.leaves(before), action, reward, *jax.tree.leaves(after), *ends
+        self._file.write(np.array(record, self._kind).tobytes())
+
+    def read(self) -> Iterator[tuple[int, Row]]:
+        """The stored steps. A record that a full disk cut short is dropped."""
+        count, size = self._leaves, self._kind.itemsize
+        while len(stored := self._file.read(size)) == size:
+            copy, *columns, terminated, truncated = np.frombuffer(stored, self._kind)[0].item()
+            before, after = (
+                jax.tree.unflatten(self._structure, leaves)
+                for leaves in (columns[:count], columns[-count:])
+            )
+            yield copy, (before, columns[count], columns[count + 1], after, terminated, truncated)
+        self._file.truncate(self._file.tell() - len(stored))
+
+
+@contextmanager
+def open_journal(path: Path, spaces: Spaces) -> Iterator[Journal]:
+    header = {"format": _JOURNAL, "version": _VERSION, "spaces": spaces._asdict()}
+    line = json.dumps(header).encode() + b"\n"
+    if not path.exists():
+        with replacing(path) as draft:
+            draft.write(line)
+    with path.open("a+b", buffering=0) as file:
+        file.seek(0)
+        try:
+            stored = json.loads(file.readline(1_000_000))
+            version, is_ours = int(stored["version"]), stored["format"] == _JOURNAL
+        except (LookupError, TypeError, ValueError):
+            version, is_ours = 0, False
+        check_version(path, version, _VERSION)
+        if not is_ours or stored["spaces"] != json.loads(line)["spaces"]:
+            raise InputError(f"{path} does not hold steps of this task. Choose another checkpoint.")
+        yield Journal(file, spaces)

@@ -1,0 +1,164 @@
+"""The losses of a latent model, which is unrolled along logged actions.
+
+Axes: K unrolled steps, B windows, Z coordinates of a latent state, N value heads, D coordinates of
+an observation.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from vemodels.errors import InputError, check_count, check_positive
+from vemodels.losses.functions import difference
+
+MAX_POLICIES = 256
+
+
+class LatentStep(NamedTuple):
+    """What a latent model predicts for a step, or the targets of those predictions.
+
+    Attributes:
+        rewards: [...].
+        continuation: in a prediction, the log-odds that the episode continues. In a target, 0 if
+            it terminated and otherwise 1, [...].
+        values: the value of the step's action under each of N heads, [..., N].
+        next_states: the latent state after the step, [..., Z].
+        observations: the observation before the step, [..., D], if the model reconstructs it.
+    """
+
+    rewards: Any
+    continuation: Any
+    values: Any
+    next_states: Any = None
+    observations: Any = None
+
+
+def muzero_error(predicted: LatentStep, target: LatentStep) -> jax.Array:
+    """The error in rewards, terminations and values, as in
+    [Schrittwieser et al. (2020)](https://arxiv.org/abs/1911.08265).
+
+    It is (r̃ − r)² + the log loss of continuing + the mean over heads of (Q̃ − Q)². Squared errors
+    have the mean as their minimum, however noisy or skewed the targets are.
+
+    Args:
+        predicted: the model's predictions.
+        target: what really happened, with value targets such as λ-returns.
+
+    Returns:
+        The error, [...].
+    """
+    rewards = (jnp.asarray(step.rewards)[..., None] for step in (predicted, target))
+    return (
+        _mean_square(*rewards)
+        + optax.sigmoid_binary_cross_entropy(predicted.continuation, target.continuation)
+        + _mean_square(predicted.values, target.values)
+    )
+
+
+def self_predictive_error(predicted: LatentStep, target: LatentStep, weight: float) -> jax.Array:
+    """`muzero_error`, plus the mean squared error of the next latent state, as in
+    [Hansen et al. (2024)](https://arxiv.org/abs/2310.16828).
+
+    Args:
+        predicted: the model's predictions.
+        target: its `next_states` should come from a target encoder, with no gradient.
+        weight: of the latent state's error.
+
+    Returns:
+        The error, [...].
+    """
+    latent = _mean_square(predicted.next_states, target.next_states)
+    return muzero_error(predicted, target) + weight * latent
+
+
+def reconstruction_error(predicted: LatentStep, target: LatentStep, weight: float) -> jax.Array:
+    """`self_predictive_error`, plus the mean squared error of the decoded observation, as in
+    [Hafner et al. (2019)](https://arxiv.org/abs/1811.04551).
+
+    Args:
+        predicted: the model's predictions. For maximum likelihood alone, compute its `values` from
+            latent states whose gradient is stopped.
+        target: as for `self_predictive_error`, with the real `observations`.
+        weight: of the latent state's error and of the observation's.
+
+    Returns:
+        The error, [...].
+    """
+    decoded = _mean_square(predicted.observations, target.observations)
+    return self_predictive_error(predicted, target, weight) + weight * decoded
+
+
+def _mean_square(predicted: jax.Array, target: jax.Array) -> jax.Array:
+    return jnp.square(difference(predicted, target)).mean(-1)
+
+
+class LatentLoss(Protocol):
+    """A loss for `LatentModel`."""
+
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+        """The error of each unrolled step, [K, B]. The model masks and weighs the steps."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, kw_only=True)
+class MuZeroLoss:
+    """Value equivalence alone: the model must predict rewards, terminations and values.
+
+    Attributes:
+        policies: the number of fixed random policies whose values it must also predict, as with
+            the polytope basis of a table. They need discrete actions.
+    """
+
+    policies: int = 0
+
+    def __post_init__(self) -> None:
+        if check_count("policies", self.policies, least=0) > MAX_POLICIES:
+            raise InputError(f"policies must be at most {MAX_POLICIES}, not {self.policies:,}.")
+
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+        return muzero_error(predicted, target)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, kw_only=True)
+class SelfPredictiveLoss:
+    """`MuZeroLoss`, and the model must also predict the encoding of the next observation.
+
+    Attributes:
+        weight: of the error in the next latent state.
+    """
+
+    weight: float = 10.0
+
+    def __post_init__(self) -> None:
+        check_positive("weight", self.weight)
+
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+        return self_predictive_error(predicted, target, self.weight)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, kw_only=True)
+class ReconstructionLoss:
+    """What `MLELoss` means for a latent model. It decodes the observation from the latent state,
+    and values do not train its encoder or its dynamics.
+
+    Attributes:
+        weight: of the errors in the observation and in the next latent state.
+    """
+
+    weight: float = 10.0
+    reconstructs: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_positive("weight", self.weight)
+
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+        return reconstruction_error(predicted, target, self.weight)
+
+
+def no_loss() -> None:
+    """What the commands give to `ModelFree`."""

@@ -1,0 +1,1 @@
+"""The latent model, and the same learner with no model."""

@@ -1,0 +1,271 @@
+"""A model that predicts rewards and values from a small latent state, and never an observation.
+
+Axes: B rows, Z coordinates of a latent state, A actions.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from vemodels._support import compiling, footprint, seeds
+from vemodels._support.progress import Progress, silent
+from vemodels.errors import InputError, check_count, check_positive, check_type
+from vemodels.interfaces import World
+from vemodels.losses.kinds import check_fits
+from vemodels.losses.latent import LatentLoss, MuZeroLoss, ReconstructionLoss, SelfPredictiveLoss
+from vemodels.losses.mle_and_ve import MLELoss
+from vemodels.models.fit_record import FitRecord, levelled_off
+from vemodels.models.fitted import fit_of, with_fit
+from vemodels.models.latent.learning import Batch, Learner, advance
+from vemodels.models.latent.networks import Networks
+from vemodels.models.latent.world import LatentWorld, Units
+from vemodels.models.neural.trainer import as_argument
+from vemodels.models.schedule import Refit, round_ends
+from vemodels.records.spaces import Spaces, check_bounded
+from vemodels.records.transitions import Transitions
+from vemodels.records.windows import Window
+from vemodels.training.loop import Adam, train
+
+KNOBS = dict(  # noqa: C408
+    tau=0.02, floor=1.0, vw=1.0, smooth=0.1, pess=1.0, lam=0.7
+)
+HOST = dict(  # noqa: C408
+    n=2, noise=0.3, noise_end=0.1, eps=1.0, eps_end=0.2, ratio=1.0, hold=0.5
+)
+_CHUNK = 25
+_MOST_FIRST_UPDATES = 10_000
+
+
+class LatentFit(NamedTuple):
+    learner: Learner
+    world: LatentWorld
+    record: FitRecord
+
+
+@dataclass(frozen=True, eq=False)
+class LatentModel:
+    """An encoder from observations to a latent state, with dynamics, reward, continuation, value
+    and policy on that state, as in [MuZero](https://arxiv.org/abs/1911.08265) and
+    [TD-MPC2](https://arxiv.org/abs/2310.16828).
+
+    It takes vectors, images or a mix of both, and discrete or continuous actions. `fit` unrolls the
+    dynamics along logged actions. The value targets are λ-returns of the real rewards and
+    observations, under a running average of the weights, and that average is also what acts.
+
+    Attributes:
+        rank: the size of the latent state.
+        width: the units of each hidden layer.
+        unroll: the steps for which the dynamics are unrolled in training.
+        batch_size: the windows of a minibatch.
+        learning_rate: Adam's.
+        max_steps: the updates that `fit` makes. Online, it is the total, and by default it grows
+            with the square root of the real steps. Offline the default is 10,000.
+        anneal: lower the learning rate to 0 over the second half of training.
+        supported: keep the policy to the actions that the log shows in similar states. Online
+            learning turns this off, since it can try the other actions.
+        kept_states: the most latent states of the log to keep, for `fvi` and `dqn` to start from.
+    """
+
+    rank: int = 32
+    _: KW_ONLY
+    width: int = 128
+    unroll: int = 3
+    batch_size: int = 64
+    learning_rate: float = 1e-3
+    max_steps: int | None = None
+    anneal: bool = True
+    supported: bool = True
+    kept_states: int = 1024
+    _fit: LatentFit | None = field(default=None, init=False, repr=False)
+    _has_dynamics: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name in ("rank", "width", "unroll", "batch_size"):
+            check_count(name, getattr(self, name))
+        if self.unroll > 32:
+            raise InputError(f"unroll must be at most 32, not {self.unroll:,}.")
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps)
+        check_count("kept_states", self.kept_states, least=0)
+        check_positive("learning_rate", self.learning_rate)
+
+    def fit(
+        self,
+        data: Transitions,
+        loss: LatentLoss | MLELoss | None = None,
+        *,
+        seed: int = 0,
+        progress: Progress = silent,
+        start: LatentModel | None = None,
+    ) -> Self:
+        """A new, fitted model. One seed gives every loss the same minibatches.
+
+        Args:
+            data: a log of vectors or images.
+            loss: `SelfPredictiveLoss` (the default), `MuZeroLoss`, or `MLELoss` for reconstruction.
+            seed: of the first weights and the minibatches.
+            progress: called with the updates done and their total.
+            start: a fitted model of the same shape, whose weights and units are kept.
+        """
+        began, loss = time.perf_counter(), self._checked_loss(loss)
+        networks, steps = self._networks(data, loss), self.max_steps or 10_000
+        rng, rates = seeds.stream(seed, "minibatches"), np.full(steps, self.learning_rate, "f")
+        rates *= _annealing(np.arange(steps) / steps) if self.anneal else 1
+        argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
+
+        def updates(learner: Learner, chunk: range) -> tuple[Learner, jax.Array]:
+            window = Window.draw(data, rng, self.unroll, _CHUNK, self.batch_size)
+            noise = (
+                rng.standard_normal((*shape, data.num_actions), "f")
+                if data.bounds or "imagine" in KNOBS
+                else None
+            )
+            chunk_rates = np.resize(rates[chunk.start : chunk.stop], _CHUNK)
+            return advance(learner, argument, Batch(window, noise), chunk_rates, len(chunk), KNOBS)
+
+        with compiling.float32():
+            learner, losses = train(
+                updates,
+                _first_learner(networks, data, seed, start),
+                steps,
+                chunk=_CHUNK,
+                name="The latent model",
+                advice=f"Lower learning_rate from {self.learning_rate:g}.",
+                progress=progress,
+            )
+        world = learner.target
+        if self.kept_states:
+            world = world.covering(data, states=self.kept_states, seed=seed)
+        settings = {"loss": type(loss).__name__, "transitions": len(data), "seed": seed}
+        ends = np.minimum(np.arange(1, len(losses) + 1) * _CHUNK, steps).tolist()
+        history = list(zip(ends, map(float, losses), strict=True))
+        seconds, converged = time.perf_counter() - began, levelled_off(history)
+        record = FitRecord(history[-1][1], steps, converged, seconds, tuple(history), settings)
+        return with_fit(self, LatentFit(learner, world, record))
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """The latent states [B, Z] of a batch of observations, or of the steps of a log."""
+        return self.world._of_observations("encode", observations)
+
+    def values(self, observations: Any) -> np.ndarray:
+        """The discounted return [B] that it expects from each observation, or step of a log."""
+        return self.world._of_observations("value", observations)
+
+    @property
+    def world(self) -> World:
+        """What planners are given."""
+        return fit_of(self).world
+
+    @property
+    def record(self) -> FitRecord:
+        """The training loss and the steps. The loss is not comparable between losses."""
+        return fit_of(self).record
+
+    @property
+    def spaces(self) -> Spaces:
+        """Its observations and actions."""
+        return self.world.spaces
+
+    @property
+    def discount(self) -> float:
+        """The data's γ."""
+        return self.world.discount
+
+    def refits(self, steps: int, rounds: int, logged: int) -> list[Refit]:
+        """Online it acts at random for a tenth of the steps, or for at most 1,000. After that it
+        makes a few updates every few steps, and its exploration fades with its learning rate."""
+        total = self.max_steps or int(HOST["ratio"] * 100 * steps**0.5)
+        random_steps = max(min(steps // 10, 1000) - logged, 0 if logged else 1)
+        between = int(np.clip(2 * _CHUNK * steps / total, 1, max(steps // 20, 1)))
+        ends = sorted({*range(random_steps, steps, between), *round_ends(steps, rounds)})
+        counts = np.diff(np.array(ends) * total // steps, prepend=0)
+        counts[0] += min(logged, _MOST_FIRST_UPDATES)
+        refits = []
+        for step, count in zip(ends, counts.tolist(), strict=True):
+            fading = float(_annealing(step / (steps + between)))
+            model = replace(
+                self,
+                max_steps=max(count, 1),
+                learning_rate=self.learning_rate * (fading if self.anneal else 1),
+                anneal=False,
+                supported=False,
+                kept_states=self.kept_states,
+            )
+            refits.append(
+                Refit(
+                    step,
+                    model,
+                    HOST["eps_end"] + (HOST["eps"] - HOST["eps_end"]) * fading,
+                    HOST["noise_end"] + (HOST["noise"] - HOST["noise_end"]) * fading,
+                )
+            )
+        return [
+            r if r.step == steps else r._replace(model=replace(r.model, kept_states=0))
+            for r in refits
+        ]
+
+    def _checked_loss(self, loss: Any) -> LatentLoss:
+        if loss is None or isinstance(loss, MLELoss):
+            return SelfPredictiveLoss() if loss is None else ReconstructionLoss()
+        check_fits(loss, "latent")
+        return loss
+
+    def _networks(self, data: Transitions, loss: LatentLoss) -> Networks:
+        check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
+        if data.num_states is not None:
+            raise InputError("These states are indices, so they need a LowRankModel.")
+        check_bounded(data.spaces)
+        policies, reconstructs = getattr(loss, "policies", 0), getattr(loss, "reconstructs", False)
+        if policies and data.bounds:
+            raise InputError("Random policies need discrete actions. Leave out policies.")
+        outputs = (1 + policies) * data.num_actions + data.spaces.observations
+        units = 10 * self.width + 5 * self.rank + outputs
+        drawn = self.batch_size * (self.unroll + 1)
+        footprint.check_network(self.width * units, drawn * (units + 2 * data.spaces.observations))
+        switches = self._has_dynamics, reconstructs, self.supported
+        return Networks(data.spaces, self.rank, self.width, *switches, policies, int(HOST["n"]))
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFree(LatentModel):
+    """The control for `LatentModel`: the same encoder, value learner and settings, with no
+    dynamics. Only its values train the encoder, and only the planner `greedy` can use it."""
+
+    _has_dynamics: ClassVar[bool] = False
+
+    def _checked_loss(self, loss: Any) -> LatentLoss:
+        if loss is not None:
+            raise InputError("ModelFree learns values alone, so it takes no loss. Leave it out.")
+        return MuZeroLoss()
+
+
+def _annealing(progress: Any) -> Any:
+    return np.minimum(1, (1 - progress) / (1 - HOST["hold"]))
+
+
+def _first_learner(
+    networks: Networks, data: Transitions, seed: int, start: LatentModel | None
+) -> Learner:
+    if start is None:
+        blank = LatentWorld(spaces=data.spaces, params={}, units=Units.of(data), networks=networks)
+        learner = _initial_learner(
+            blank, seeds.key(seed, "initialisation"), data.observed(np.zeros(1, int))
+        )
+    else:
+        check_type("start", start, LatentModel, "a fitted LatentModel")
+        learner = fit_of(start).learner
+        if learner.target.networks != networks:
+            raise InputError("start must have this model's rank, width, loss, support and task.")
+    units = learner.target.units.with_rewards_of(data)
+    return learner._replace(target=replace(learner.target, units=units, discount=data.discount))
+
+
+@compiling.jit
+def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> Learner:
+    params = blank.networks.init(key, *blank.standardised(observation))
+    return Learner(Adam.of(params), replace(blank, params=params), np.ones(2, np.float32))

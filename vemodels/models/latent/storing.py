@@ -1,0 +1,73 @@
+"""How a latent model is stored. A policy holds only the `LatentWorld` that acts."""
+
+from dataclasses import fields, replace
+
+import jax
+import numpy as np
+import optax
+
+from vemodels._support import arrays
+from vemodels.errors import check_discount
+from vemodels.models.fit_record import FitRecord
+from vemodels.models.fitted import fit_of, header_of, with_fit
+from vemodels.models.latent.learning import Learner
+from vemodels.models.latent.model import LatentFit, LatentModel, ModelFree
+from vemodels.models.latent.networks import Networks
+from vemodels.models.latent.world import LatentWorld, Units
+from vemodels.records.coverage import Coverage
+from vemodels.records.spaces import Spaces
+from vemodels.storage.archive import Contents, Format
+from vemodels.training.loop import Adam
+
+
+def _pack_world(world: LatentWorld) -> Contents:
+    networks = {each.name: getattr(world.networks, each.name) for each in fields(Networks)}
+    header = {"networks": networks | {"spaces": world.spaces._asdict()}, "discount": world.discount}
+    origins, units, reward = world.units
+    scales = {
+        f"part{index}": np.stack(pair)
+        for index, pair in enumerate(zip(origins, units, strict=True))
+    }
+    return Contents(header, {"weights": world.params, "scales": scales, "reward_unit": reward})
+
+
+def _unpack_world(contents: Contents) -> LatentWorld:
+    header, stored = contents
+    for name, array in stored.items():
+        arrays.finite(name, array, None, array.dtype)
+    spaces, scales = Spaces(**header["networks"]["spaces"]), contents.nested("scales")
+    origins, units = zip(*(scales[f"part{index}"] for index in range(len(scales))), strict=True)
+    return LatentWorld(
+        spaces=spaces,
+        discount=check_discount(header["discount"]),
+        params=contents.nested("weights"),
+        units=Units(origins, units, stored["reward_unit"]),
+        networks=Networks(**header["networks"] | {"spaces": spaces}),
+    )
+
+
+def _pack(model: LatentModel) -> Contents:
+    (adam, _, errors), world, _ = fit_of(model)
+    header, stored = _pack_world(world)
+    training = {"weights": adam.params, "adam": adam.moments._asdict(), "errors": errors}
+    logged = world.coverage and world.coverage._asdict()
+    return Contents(header_of(model) | header, stored | {"training": training, "logged": logged})
+
+
+def _unpack(contents: Contents) -> LatentModel:
+    header, world, training = contents.header, _unpack_world(contents), contents.nested("training")
+    if jax.tree.map(np.shape, training["weights"]) != jax.tree.map(np.shape, world.params):
+        raise ValueError("the weights do not fit together")
+    adam = Adam(training["weights"], optax.ScaleByAdamState(**training["adam"]))
+    coverage = Coverage(**logged) if (logged := contents.nested("logged")) else None
+    fit = LatentFit(
+        Learner(adam, world, training["errors"]),
+        replace(world, coverage=coverage),
+        FitRecord(**header["record"]),
+    )
+    kind = LatentModel if world.networks.has_dynamics else ModelFree
+    return with_fit(kind(**header["settings"]), fit)
+
+
+FORMAT = Format(LatentModel, 1, _pack, _unpack)
+WORLD_FORMAT = Format(LatentWorld, 1, _pack_world, _unpack_world)
