@@ -68,6 +68,9 @@ class Task:
         if isinstance(env, Task):
             return env
         env = from_factory(env) if callable(env) else env
+        if not isinstance(env, gymnasium.Env) and hasattr(env, "rollout_value"):
+            # This is what `as_task` makes of an environment that has no table.
+            env, discount = env.env, env.discount if discount is None else discount
         source = env if exact is None else exact
         is_stepped = isinstance(env, gymnasium.Env | VectorEnv)
         dynamics = _if_dynamics(getattr(source, "dynamics", None) if is_stepped else source)

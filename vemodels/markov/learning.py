@@ -10,7 +10,7 @@ Axes: M memory states, R restarts, L steps in each of C lanes, G kinds of step, 
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -160,7 +160,7 @@ def _learn(
         ends[:, 0] = 1
         (adam, ends), _ = train(
             lambda state, numbers: _descend(state, lanes, rate, len(numbers)),
-            (Adam.of(jnp.asarray(logits)), ends),
+            (Adam.of(cast(Any, jnp.asarray(logits))), ends),
             steps,
             chunk=_CHUNK,
             name="Learning a memory",

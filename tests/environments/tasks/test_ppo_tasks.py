@@ -139,7 +139,7 @@ def test_copies_keep_the_last_observation_and_take_no_false_step():
     for seed in (5, 6):
         observation = oracle.reset(seed=seed)[0]
         for age in range(3):
-            seen = copies.step(np.array([1]), np.array([seed + 1]))
+            seen = copies.advance(np.array([1]), np.array([seed + 1]))
             assert seen.observations.tolist() == [observation.tolist()]
             observation = oracle.step(1)[0]
             assert seen.next_observations.tolist() == [observation.tolist()]
@@ -159,9 +159,15 @@ def test_the_walker_shows_its_velocities_and_is_restored_by_its_history():
     )
     played.restore(played.fresh_history(np.array([1, 2])))
     for _ in range(60):
-        played.step(rng.normal(size=(2, 6)).astype(np.float32), rng.integers(99, size=2))
+        played.advance(rng.normal(size=(2, 6)).astype(np.float32), rng.integers(99, size=2))
     restored.restore(played.history)
     np.testing.assert_array_equal(restored.observations, played.observations)
+
+
+def test_a_loaded_task_with_no_table_can_be_stepped_by_a_planner():
+    task = Task.of(environments.load("gym:CartPole-v1", discount=0.9))
+    assert (task.discount, task.step_limit, task.spaces.observations) == (0.9, 500, 4)
+    assert len(HostCopies(task, 2).steppers) == 2
 
 
 def test_the_walker_names_the_extra_that_it_needs(monkeypatch):
