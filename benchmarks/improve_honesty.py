@@ -1,57 +1,115 @@
-"""`improve` on logs whose truth is known. About 5 minutes.
+"""`improve` and `evaluate_on_log` on logs whose truth is known. About 15 minutes.
 
-`improve_honesty.py tables|vectors|sepsis` runs one part. The last needs `pip install --no-deps
-icu-sepsis`.
+    improve_honesty.py [KIND ...] [--logs 42] [--first-seed 0] [--store FILE]
+    improve_honesty.py sepsis    (it needs `pip install --no-deps icu-sepsis`)
+    improve_honesty.py scale
+
+With `--store`, a run that was stopped goes on from the logs that it had finished.
 """
 
-import sys
+import argparse
+import json
+import resource
 import time
+import warnings
+from functools import partial
+from pathlib import Path
 
 import known_logs as known
 import numpy as np
 from measure import print_header, print_row
 
-from vemodels.planners import improve
+from vemodels import planners
 
-SEEDS = range(10)
-TASKS = {
-    "tables": {
-        known.inventory: (30, 150, 1000),
-        known.random_mdp: (30, 150, 1000),
-        known.nearly_best: (30, 150, 1000),
-        known.frozen_lake: (30, 150, 1000),
-        known.four_rooms: (30, 150, 1000),
-    },
-    "vectors": {
-        known.cart_pole: (100, 400),
-        known.point_mass: (30, 150),
-        known.steady_point_mass: (30, 150),
-    },
+
+def in_dimensions(make, episodes, **options):
+    return [(partial(make, size=size, **options), episodes) for size in (2, 10, 30)]
+
+
+# Each kind is some tasks, with their numbers of episodes, which its seeds take in turn.
+KINDS = {
+    f"{name}-{boundary}": in_dimensions(known.thermostat, 150, boundary=boundary, slips=slips)
+    for name, slips in (("deterministic", 0), ("nearly-deterministic", 0.1))
+    for boundary in known.BOUNDARIES
 }
+KINDS |= {
+    "exploring": in_dimensions(known.thermostat, 150, boundary="slanted", slips=0.5, shift=0.7),
+    "no-effect": in_dimensions(known.without_effects, 150),
+    "bandit": in_dimensions(known.bandit, 3000),
+    "fixed-horizon": in_dimensions(known.fixed_horizon, 300),
+    "mixed-states": in_dimensions(known.mixed_states, 300),
+    "cart-pole": [(known.cart_pole, 100), (known.cart_pole, 400)],
+    "point-mass": [(known.point_mass, 30), (known.point_mass, 150)],
+    "steady-point-mass": [(known.steady_point_mass, 30), (known.steady_point_mass, 150)],
+    "table-bandit": [(known.table_bandit, size) for size in (300, 1500, 10_000)],
+}
+for table in [
+    "table_without_effects",
+    "inventory",
+    "random_mdp",
+    "nearly_best",
+    "frozen_lake",
+    "four_rooms",
+]:
+    KINDS[table.replace("_", "-")] = [(getattr(known, table), size) for size in (30, 150, 1000)]
 
 
-def outcome(make, episodes, seed):
+def outcome(kind, seed):
     """Where no change is chosen, the logging policy goes on acting."""
+    make, episodes = KINDS[kind][seed % len(KINDS[kind])]
     rng = np.random.default_rng([seed, episodes])
     task = make(rng)
-    found = improve(task.log(episodes, rng), seed=seed)
+    log = task.log(episodes, rng)
+    found = planners.improve(log, seed=seed)
     chosen, logging = found.chosen, task.value()
     truth = task.value(found.agent) if found.supports_change else logging
-    counts = 1, chosen.low <= truth <= chosen.high, found.supports_change, truth < logging
-    return *counts, logging, truth, chosen.held_out_value, chosen.in_sample_value
+    row = {
+        "interval holds": bool(chosen.low <= truth <= chosen.high),
+        "gains claimed": found.supports_change,
+        "false gains": bool(found.supports_change and truth <= logging + 1e-9),
+        "true gain": truth - logging,
+        "error": chosen.held_out_value - truth,
+        "width": chosen.high - chosen.low,
+    }
+    return row | scored(task, log, seed) if hasattr(planners, "evaluate_on_log") else row
 
 
-def coverage(tasks):
-    counts = "logs", "interval holds", "changed", "truly worse"
-    print_header("task", "episodes", *counts, "logging", "truth", "held out", "in-sample")
-    totals = 0
-    for make, sizes in tasks.items():
-        for episodes in sizes:
-            found = np.array([outcome(make, episodes, seed) for seed in SEEDS])
-            counted, means = found[:, :4].sum(0).astype(int), found[:, 4:].mean(0)
-            print_row(make.__name__, episodes, *counted, *(f"{mean:.3g}" for mean in means))
-            totals += counted
-    print_row("all", "", *totals, *[""] * 4)
+def scored(task, log, seed):
+    """A fixed rule of the user's, which knows nothing of the task."""
+    if isinstance(task, known.Table):
+        actions = np.random.default_rng(seed).integers(log.num_actions, size=log.num_states)
+        rule, truth = actions.__getitem__, task.mdp.start @ task.mdp.evaluate(actions)
+    else:
+        rule = lambda states: 1 * (states[..., 0] + states[..., -1] > 0)  # noqa: E731
+        truth = task.value(lambda states: np.eye(log.num_actions)[rule(states)])
+    found = planners.evaluate_on_log(log, rule, seed=seed)
+    is_scored = found.held_out_value is not None
+    return {
+        "rules scored": is_scored,
+        "rule held": is_scored and bool(found.low <= truth <= found.high),
+    }
+
+
+def honesty(kinds, seeds, store):
+    done = json.loads(store.read_text()) if store and store.exists() else {}
+    for kind in kinds:
+        for key, seed in ((f"{kind} {seed}", seed) for seed in seeds):
+            if key not in done:
+                done[key] = outcome(kind, seed)
+                if store:
+                    store.write_text(json.dumps(done))
+        rows = [done[f"{kind} {seed}"] for seed in seeds]
+        if kind == kinds[0]:
+            print_header("kind", "logs", *rows[0])
+        columns = ([row[name] for row in rows] for name in rows[0])
+        print_row(kind, len(rows), *map(summarised, columns))
+
+
+def summarised(column):
+    """A count, or a mean with the half-width of its 95% interval."""
+    if isinstance(column[0], bool):
+        return sum(column)
+    return f"{np.mean(column):.3g} ± {2 * np.std(column) / len(column) ** 0.5:.2g}"
 
 
 def sepsis():
@@ -60,11 +118,35 @@ def sepsis():
     print_header("seed", "min visits", "truth", "held out", "low", "high", "in-sample", "CPU time")
     for seed in range(5):
         log, began = task.log(20_000, np.random.default_rng(seed)), time.process_time()
-        chosen = improve(log, seed=seed).chosen
+        chosen = planners.improve(log, seed=seed).chosen
         seconds, truth = time.process_time() - began, task.value(chosen.agent)
         values = truth, chosen.held_out_value, chosen.low, chosen.high, chosen.in_sample_value
         print_row(seed, chosen.min_visits, *(f"{x:.3f}" for x in values), f"{seconds:.0f} s")
 
 
-for part in sys.argv[1:] or [*TASKS, "sepsis"]:
-    sepsis() if part == "sepsis" else coverage(TASKS[part])
+def scale():
+    rng = np.random.default_rng(0)
+    print_header("log", "CPU time", "peak memory")
+    for name, log in {
+        "20,000 rows of 1,000 states": known.scattered_rows(20_000, 1_000, rng),
+        "200,000 rows of 10,000 states": known.scattered_rows(200_000, 10_000, rng),
+        "50,000 rows of 50 coordinates": known.thermostat(rng, 50, "slanted", 0.5).log(2500, rng),
+    }.items():
+        began = time.process_time()
+        planners.improve(log)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print_row(name, f"{time.process_time() - began:.1f} s", f"{peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kinds", nargs="*", default=list(KINDS))
+    parser.add_argument("--logs", type=int, default=42)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--store", type=Path)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if other := {"sepsis": sepsis, "scale": scale}.get(given.kinds[0]):
+        other()
+    else:
+        honesty(given.kinds, range(given.first_seed, given.first_seed + given.logs), given.store)

@@ -1,6 +1,7 @@
 """Logs from tasks whose true values are known, for the benchmarks of `improve`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import gymnasium
@@ -78,6 +79,19 @@ def nearly_best(rng):
     return random_mdp(rng, slips=0.15, noise=3)
 
 
+def table_without_effects(rng):
+    moves, rewards = rng.dirichlet(np.full(30, 0.1), 30), rng.normal(size=30) / 3
+    every = np.tile(moves, (4, 1, 1)), np.tile(rewards, (4, 1))
+    mdp = MDP(*every, 0.95, continuation=np.full((4, 30), 0.95))
+    return Table(mdp, np.full((30, 4), 0.25), 200, noise=1)
+
+
+def table_bandit(rng):
+    ends = np.zeros((3, 20))
+    mdp = MDP(np.zeros((3, 20, 20)), rng.normal(size=(3, 20)) / 3, 0.9, continuation=ends)
+    return Table(mdp, rng.dirichlet(np.ones(3), 20), 1, noise=1)
+
+
 def frozen_lake(rng):
     mdp = as_task(gymnasium.make("FrozenLake-v1"), discount=0.99).mdp
     return Table(mdp, noisy_best(mdp, 0.4), 100, reward_on_ending=True)
@@ -86,6 +100,13 @@ def frozen_lake(rng):
 def four_rooms(rng):
     mdp = FourRooms().mdp
     return Table(mdp, noisy_best(mdp, 0.8), 100)
+
+
+def scattered_rows(rows, states, rng):
+    """A walk on which any state may follow any other."""
+    walk, ends = rng.integers(states, size=rows + 1), rng.random(rows) < 0.02
+    steps = walk[:-1], rng.integers(2, size=rows), rng.normal(size=rows), walk[1:], ends
+    return Transitions(*steps, num_states=states, num_actions=2, discount=0.99)
 
 
 def icu_sepsis():
@@ -104,13 +125,14 @@ def icu_sepsis():
 
 
 class Vector(NamedTuple):
-    """A task with vector states, as functions of a batch. Its truth is a mean of 1,000 episodes."""
+    """A task with vector states, as functions of a batch. Its truth is a mean of many episodes."""
 
     start: Callable  # (count, rng) → states
     step: Callable  # (states, actions, rng) → next states, rewards, ends
     logging: Callable  # states → probabilities
     limit: int
     discount: float
+    terminates_at_limit: bool = False
 
     def log(self, episodes, rng):
         steps = list(self._walk(self.logging, episodes, self.limit, rng))
@@ -118,12 +140,15 @@ class Vector(NamedTuple):
         order, count = np.argsort(episode, kind="stable"), self.logging(columns[0]).shape[1]
         return Transitions(*(c[order] for c in columns), num_actions=count, discount=self.discount)
 
-    def value(self, agent=None, episodes=1000):
-        def policy(states):
-            return agent.rule.probabilities(agent.regions.view(states))
-
-        rng, horizon = np.random.default_rng(0), int(6 / (1 - self.discount))
-        steps = self._walk(policy if agent else self.logging, episodes, horizon, rng)
+    def value(self, agent=None):
+        """Every call meets the same noise, so the difference between two values is precise."""
+        policy = agent or self.logging
+        if hasattr(agent, "rule"):  # Version 0.2's policy, so that it can be run as a baseline.
+            policy = lambda states: agent.rule.probabilities(agent.regions.view(states))  # noqa: E731
+        policy = getattr(policy, "probabilities", policy)
+        horizon = self.limit if self.terminates_at_limit else int(6 / (1 - self.discount))
+        episodes = max(60_000 // horizon, 300)
+        steps = self._walk(policy, episodes, horizon, np.random.default_rng(0))
         return sum(self.discount**t * step[3].sum() for t, step in enumerate(steps)) / episodes
 
     def _walk(self, policy, episodes, limit, rng):
@@ -131,6 +156,7 @@ class Vector(NamedTuple):
         for time in range(limit):
             actions = (rng.random((len(alive), 1)) > policy(states).cumsum(1)[:, :-1]).sum(1)
             following, rewards, ends = self.step(states, actions, rng)
+            ends = ends | (self.terminates_at_limit and time == self.limit - 1)
             yield alive, states, actions, rewards, following, ends, ~ends & (time == limit - 1)
             if not len(alive := alive[~ends]):
                 return
@@ -168,3 +194,70 @@ def point_mass(rng, slips=0.7, noise=0.3):
 def steady_point_mass(rng):
     """Little can be gained and the rewards are noisy."""
     return point_mass(rng, slips=0.1, noise=1)
+
+
+BOUNDARIES = {
+    "straight": lambda x: x[:, 0] - 0.2,
+    "slanted": lambda x: x @ np.cos(np.arange(x.shape[1])) / (x.shape[1] / 2) ** 0.5 - 0.2,
+    "round": lambda x: np.hypot(x[:, 0], x[:, 1]) - 1.2,
+    "wavy": lambda x: x[:, 1] - np.sin(2 * x[:, 0]),
+}
+
+
+def thermostat(rng, size, boundary, slips, shift=0.0, effect=1.0, penalty=3.0, limit=20):
+    """Cooling costs 1, and not cooling beyond the boundary costs `penalty`. The logging rule cools
+    beyond a boundary that is out by `shift`, and acts at random with probability `slips`."""
+    beyond = BOUNDARIES[boundary]
+
+    def step(states, actions, rng):
+        following = 0.7 * states + 0.7 * rng.normal(size=states.shape)
+        following[:, 0] -= 0.3 * effect * (actions - 0.5)
+        paid = np.where(actions, -1, -penalty * (beyond(states) > 0))
+        rewards = effect * paid + (1 - effect) * np.sin(2 * states[:, 0])
+        return following, rewards + 0.5 * rng.normal(size=len(states)), np.zeros(len(states), bool)
+
+    def logging(states):
+        return (1 - slips) * np.eye(2)[1 * (beyond(states) > shift)] + slips / 2
+
+    return Vector(lambda count, rng: rng.normal(size=(count, size)), step, logging, limit, 0.8)
+
+
+def bandit(rng, size):
+    """The logging policy is logistic in a coordinate that also raises every reward."""
+
+    def step(states, actions, rng):
+        rewards = np.abs(states[:, 0] + 1) + actions * np.sin(2 * states[:, 1])
+        return states, rewards + rng.normal(size=len(states)), np.zeros(len(states), bool)
+
+    def logging(states):
+        chance = 1 / (1 + np.exp(-states[:, 0]))
+        return np.stack([1 - chance, chance], 1)
+
+    return Vector(lambda count, rng: rng.normal(size=(count, size)), step, logging, 1, 0.9, True)
+
+
+def fixed_horizon(rng, size):
+    """Every episode terminates after 10 steps, which the state does not count."""
+    task = thermostat(rng, size, "straight", slips=0.8)
+    return task._replace(limit=10, discount=0.95, terminates_at_limit=True)
+
+
+def mixed_states(rng, size):
+    """A ward, one-hot as `read_log` gives it, beside numbers. One ward never explores."""
+
+    def start(count, rng):
+        return np.hstack([np.eye(3)[rng.integers(3, size=count)], rng.normal(size=(count, size))])
+
+    def step(states, actions, rng):
+        numbers = 0.7 * states[:, 3:] + 0.7 * rng.normal(size=states[:, 3:].shape)
+        rewards = 1.0 * (actions == (states[:, 3] * (1 - 2 * states[:, 0]) > 0))
+        rewards += 0.5 * rng.normal(size=len(states))
+        return np.hstack([states[:, :3], numbers]), rewards, rng.random(len(states)) < 0.1
+
+    def logging(states):
+        return np.where(states[:, 2:3], np.eye(2)[1 * (states[:, 3] > 0)], 0.5)
+
+    return Vector(start, step, logging, 100, 0.9)
+
+
+without_effects = partial(thermostat, boundary="slanted", slips=0.5, effect=0.0)

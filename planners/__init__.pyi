@@ -2,6 +2,7 @@ from .dqn.fitted_q import fitted_q
 from .dqn.q_learning import DQNSettings
 from .dqn.result import DQNResult
 from .dqn.training import double_dqn, double_dqn_seeds
+from .improvement.evaluating import LogEvaluation, evaluate_on_log
 from .improvement.improving import improve
 from .improvement.result import Improvement
 from .lookahead.planning import LookaheadPlan, fvi, greedy, search, tree_search
@@ -23,6 +24,7 @@ __all__ = [
     "DQNSettings",
     "FVISettings",
     "Improvement",
+    "LogEvaluation",
     "LookaheadPlan",
     "OtherGoals",
     "PPOResult",
@@ -35,6 +37,7 @@ __all__ = [
     "TreeSettings",
     "double_dqn",
     "double_dqn_seeds",
+    "evaluate_on_log",
     "fitted_q",
     "fvi",
     "greedy",

@@ -36,7 +36,10 @@ TOOLS = {
         "Find a safer policy than your log's, and what it is worth.",
     ),
     "plan": ("plan.settings:Plan", "Plan in a saved model, and save the policy."),
-    "evaluate": ("evaluate.settings:Evaluate", "Run a saved policy in a task, and score it."),
+    "evaluate": (
+        "evaluate.settings:Evaluate",
+        "Score a saved policy or a function, in a task or on a log.",
+    ),
     "sweep": ("grids:Sweep", "Run a resumable grid of an experiment, from a TOML file."),
     "figures": ("grids:Figures", "Run the shipped sweeps and draw the papers' figures."),
     "plot": ("grids:Plot", "Draw stored results again."),

@@ -1,6 +1,7 @@
 """One look for every figure. Figures are made without pyplot, so they need no display."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from math import ceil
@@ -18,7 +19,7 @@ from matplotlib.ticker import EngFormatter
 from vemodels.storage.files import replacing
 
 MAX_PANELS = 36
-_TITLE_WIDTH = 38
+_TITLE_WIDTH, _LETTERS_AN_INCH = 38, 13
 _Rows = TypeVar("_Rows")
 
 # Okabe and Ito's colour-blind safe palette. Markers differ too, for print in grey.
@@ -155,7 +156,9 @@ def finish(figure: Figure, title: str) -> Figure:
             axes.set_ylabel("")
         else:
             named = axes.get_ylabel()
-    figure.suptitle(title, wrap=True)
+    # Matplotlib's own wrapping would read text between two dollar signs as mathematics.
+    width = int(_LETTERS_AN_INCH * figure.get_figwidth())
+    figure.suptitle("\n".join(textwrap.fill(line, width) for line in title.splitlines()))
     _legend(figure)
     return figure
 

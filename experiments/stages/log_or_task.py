@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from vemodels._support import user_code
-from vemodels.errors import InputError
 from vemodels.experiments.experiment import Experiment
 from vemodels.experiments.stages.logs import LOG_HELP, LogFlags
 
 if TYPE_CHECKING:
     from vemodels.records.transitions import Transitions
 
-_LOG_SUFFIXES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".npz", ".hdf5", ".h5"
+_LOG_SUFFIXES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".npz", ".hdf5", ".h5"
 _LOG_FLAGS = tuple(setting.name for setting in fields(LogFlags))
 
 
@@ -32,10 +31,7 @@ class LogOrTask(LogFlags, Experiment):
 
     def resolve(self) -> Self:
         if not is_log(self.env):
-            if any(getattr(self, name) for name in _LOG_FLAGS):
-                raise InputError(
-                    f"--columns, --states and --decimal are for a log, not {self.env}."
-                )
+            self.refuse_log_flags(self.env)
             return super().resolve()
         # Only what looks like a path is watched for changes.
         is_bare = type(self.env) is str and Path(self.env).stem == self.env

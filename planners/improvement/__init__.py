@@ -1,1 +1,1 @@
-"""A safer policy than that of a log, and what held-out episodes say that it is worth."""
+"""A safer policy than that of a log, and what a log says that a policy is worth."""

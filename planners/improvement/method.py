@@ -1,4 +1,4 @@
-"""What `improve` asks of a kind of state. `tables.py` and `vectors.py` each answer it."""
+"""What `improve` and `evaluate_on_log` ask of a kind of state, in `tables.py` and `vectors.py`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -6,28 +6,40 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from vemodels.interfaces import Policy
-from vemodels.records import episodes
 from vemodels.records.transitions import Transitions
 
 Fit = Callable[[Transitions], Any]
 """From steps to the model in which to plan."""
 
 
-class Score(NamedTuple):
-    """What some of a log's steps say that a policy is worth.
+class Reweighting(NamedTuple):
+    """A policy as the log's T steps see it. Where it lacks support, it takes the logged action.
 
     Attributes:
-        value: the discounted return from their starts.
-        influence: how far each step moves `value`, to first order. Summed over an episode, it is
-            what resampling that episode would do.
-        either: the value when what those steps leave open is settled in each of two ways.
-        fell_back: the share of the policy's steps for which they hold no evidence.
+        ratios: how much likelier it is than the logging policy to take each step's action, [T].
+        doubts: the probability that it really takes another action, which lacks support, [T].
     """
 
-    value: float
-    influence: np.ndarray
-    either: tuple[float, float]
-    fell_back: float = 0.0
+    ratios: np.ndarray
+    doubts: np.ndarray
+
+
+class Values(NamedTuple):
+    """One estimate of a policy's values, at each of a log's steps, [T].
+
+    Attributes:
+        here: the value of its state.
+        following: the value of its next state.
+        weights: how much its reward counts towards the value that was asked for.
+        doubts: those of the policy, with any that this estimate adds.
+        strayed: the share of the policy's steps that are in states unlike the log's.
+    """
+
+    here: np.ndarray
+    following: np.ndarray
+    weights: np.ndarray
+    doubts: np.ndarray
+    strayed: float = 0.0
 
 
 class Change(NamedTuple):
@@ -51,44 +63,44 @@ class Change(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """A policy planned on the whole log, and its value in the model that made it."""
+    """A policy planned on the whole log, and its value in the model that made it, if it has one."""
 
     agent: Policy
-    in_sample_value: float
+    in_sample_value: float | None
     changes: tuple[Change, ...]
 
 
 class Method(Protocol):
-    """Planning and scoring on parts of one log. A plan of None is the logging policy."""
+    """Planning and estimating values on one log. A plan of None is the logging policy.
+
+    Attributes:
+        places: for each step, its row in the two arrays below, [T].
+        logged: the estimate of the logging policy, [P, A].
+        supported: which actions the log has tried there, [P, A].
+        misplaced: the probability that a step is on the wrong side of a boundary in `logged`, [T].
+    """
 
     data: Transitions
     folds: int
     most_visits: int
+    places: np.ndarray
+    logged: np.ndarray
+    supported: np.ndarray
+    misplaced: np.ndarray
 
     def plans(self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]) -> list[Any]:
         """A plan for each threshold, made from the steps in the mask `rows` alone."""
 
-    def scores(self, rows: np.ndarray, plans: Sequence[Any]) -> list[Score]:
-        """What the steps in the mask `rows` say of each plan."""
+    def reweighting(self, plan: Any) -> Reweighting: ...
 
-    def value(self, plan: Any) -> float:
-        """What the whole log says of a plan."""
+    def focus_on(self, policy: Reweighting) -> None:
+        """Fit the features of `values` to this policy's rewards, since it alone will be scored."""
+
+    def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
+        """A bold estimate and a smooth one, of the values that are weighted by `starts` [T]."""
+
+    def logged_value(self) -> tuple[float, np.ndarray] | None:
+        """The logging policy's value and each step's influence, if `values` can be bettered."""
 
     def proposal(self, plan: Any) -> Proposal:
         """A plan that was made from every row, as the user sees it."""
-
-
-def possible_values(data: Transitions) -> tuple[float, float]:
-    """The least and the most that the logged rewards could add up to. An ending pays 0."""
-    least, most = data.rewards.min(), data.rewards.max()
-    return min(least, 0) / (1 - data.discount), max(most, 0) / (1 - data.discount)
-
-
-def starts_among(data: Transitions, rows: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The log's rows from which these steps are scored, and whether they are a sample.
-
-    Runs of rows that are cut from a few long episodes share the starts of those.
-    """
-    firsts = episodes.first_steps(data)
-    is_sample = episodes.blocks(data) is data.episodes
-    return firsts[rows[firsts]] if is_sample else firsts, is_sample

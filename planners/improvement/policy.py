@@ -1,11 +1,10 @@
-"""A policy on vectors that follows a log's, except in the regions where the log has evidence."""
+"""Regions of a log of vectors, and the policy that `improve` made from them in version 0.2."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from vemodels._support import arrays
 from vemodels.interfaces import Policy
@@ -30,17 +29,25 @@ class Regions(NamedTuple):
     reach: Any
     width: Any
 
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], size: int) -> "Regions":
+        count = len(stored["centres"])
+        shapes = zip(cls._fields, ((size,), (size,), (count, size), (count,), ()), strict=True)
+        return cls(*(arrays.finite(name, stored[name], shape) for name, shape in shapes))
+
     def distances(self, states: Any) -> Any:
         """Squared, [B, M]."""
         x = (states - self.mean) * self.scale
         return (x**2).sum(1)[:, None] - 2 * x @ self.centres.T + (self.centres**2).sum(1)
 
+    def linear(self, states: Any) -> Any:
+        return ((states - self.mean) * self.scale).clip(-4, 4) / 4
+
     def view(self, states: Any) -> "View":
         xp, distances = states.__array_namespace__(), self.distances(states)
         nearest, least = distances.argmin(1), distances.min(1)
         bumps = xp.exp((least[:, None] - distances) / self.width)
-        linear = xp.clip((states - self.mean) * self.scale, -4, 4) / 4
-        features = xp.concat([bumps / bumps.sum(1)[:, None], linear], axis=1)
+        features = xp.concat([bumps / bumps.sum(1)[:, None], self.linear(states)], axis=1)
         return View(features, nearest, least <= self.reach[nearest])
 
 
@@ -50,9 +57,6 @@ class View(NamedTuple):
     features: Any
     region: Any
     is_within: Any
-
-    def part(self, rows: np.ndarray) -> "View":
-        return View(*(each[rows] for each in self))
 
 
 class Rule(NamedTuple):
@@ -91,7 +95,7 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RegionPolicy(Policy):
-    """What `improve` gives for vectors."""
+    """It is kept so that the files of version 0.2 load and act as they did."""
 
     regions: Regions
     rule: Rule
@@ -109,14 +113,12 @@ def _pack(policy: RegionPolicy) -> Contents:
 
 def _unpack(stored: Contents) -> RegionPolicy:
     spaces = Spaces(**stored.header["spaces"])
-    regions, rule = Regions(**stored.nested("regions")), Rule(**stored.nested("rule"))
-    count, size, actions = len(regions.centres), spaces.observations, spaces.actions
-    weights = count + size, actions
-    region_shapes = Regions((size,), (size,), (count, size), (count,), ())
-    rule_shapes = Rule(weights, (actions,), (count, actions), (), weights)
-    for record, shapes in (regions, region_shapes), (rule, rule_shapes):
-        for name, array, shape in zip(record._fields, record, shapes, strict=True):
-            arrays.finite(name, array, shape)
+    size, actions, rule = spaces.observations, spaces.actions, Rule(**stored.nested("rule"))
+    regions = Regions.unpack(stored.nested("regions"), size)
+    count = len(regions.centres)
+    shapes = (count + size, actions), (actions,), (count, actions), (), (count + size, actions)
+    for name, array, shape in zip(rule._fields, rule, shapes, strict=True):
+        arrays.finite(name, array, shape)
     return RegionPolicy(spaces=spaces, regions=regions, rule=rule)
 
 

@@ -18,9 +18,12 @@ class Candidate:
         high: the upper end.
         gain_low: the lower end of a 95% interval for its gain on the logging policy.
         in_sample_value: what its own model claims.
-        fell_back: the share of its steps whose action the held-out episodes had not tried.
+        fell_back: the share of its steps whose action lacks support in the log.
         changes: the states in which it departs from the logging policy.
         agent: the policy, planned on the whole log.
+        weighted_value: a second estimate, from the logged propensities if there are any.
+        disagrees: whether the two differ by more than chance. The interval then spans both, and
+            `gain_low` is that of the weighted one.
     """
 
     model: str
@@ -33,6 +36,8 @@ class Candidate:
     fell_back: float
     changes: tuple[Change, ...] = field(repr=False)
     agent: Policy = field(repr=False)
+    weighted_value: float | None = None
+    disagrees: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +50,14 @@ class Improvement:
             from `low` to `high`, its `in_sample_value`, its `changes` and its `agent`.
         chosen: the candidate whose gain has the highest lower end, if that is above 0. Otherwise
             it is the logging policy, as a candidate that changes nothing.
+        unexplored_share: the share of the log's steps at which it had tried only one action in
+            similar states, so that no change could be judged.
     """
 
     logged_value: float
     candidates: tuple[Candidate, ...]
     chosen: Candidate
+    unexplored_share: float = 0.0
 
     @property
     def supports_change(self) -> bool:

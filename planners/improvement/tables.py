@@ -1,4 +1,4 @@
-"""Improving where there is evidence, and scoring in the empirical model of other episodes.
+"""Improving where there is evidence, and estimating values in the empirical model.
 
 Arrays over pairs are [A, S].
 """
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from vemodels.planners.improvement.method import Change, Fit, Proposal, Score, starts_among
+from vemodels.planners.improvement.method import Change, Fit, Proposal, Reweighting, Values
 from vemodels.policies.table import TablePolicy
 from vemodels.records import bellman, episodes
 from vemodels.records.bellman import NO_ACTION, TabularModel
@@ -19,6 +19,8 @@ from vemodels.records.transitions import EmpiricalMDP, Transitions
 
 _TIE = 1e-9
 _MOST_ROUNDS = 200
+_LEAST_VISITS = 2  # One visit cannot show how much an outcome varies.
+_STEPS_A_TIMED_STATE = 20
 
 
 class TablePlan(NamedTuple):
@@ -27,13 +29,11 @@ class TablePlan(NamedTuple):
     Attributes:
         trusted: the pairs that were seen often enough.
         choice: that action, [S], or −1 where nothing changes.
-        visits: of the steps that made the plan.
-        values: in their model, [S].
+        values: in the model that made the plan, [S].
     """
 
     trusted: np.ndarray
     choice: np.ndarray
-    visits: np.ndarray | None = None
     values: np.ndarray | None = None
 
     def actions(self) -> np.ndarray:
@@ -47,11 +47,6 @@ class TablePlan(NamedTuple):
         pairs = (self.actions() * len(states) + states).ravel()
         moved = np.bincount(pairs, visits.ravel(), visits.size).reshape(visits.shape)
         return moved / np.maximum(visits.sum(0), 1e-300)
-
-    def as_planned(self, elsewhere: np.ndarray) -> np.ndarray:
-        """π from the plan's own visits, and from these in the states that it never saw."""
-        own = elsewhere if self.visits is None else self.visits
-        return self.policy(np.where(own.any(0), own, elsewhere))
 
 
 def spibb(model: TabularModel, visits: np.ndarray, min_visits: float) -> TablePlan:
@@ -72,65 +67,61 @@ def spibb(model: TabularModel, visits: np.ndarray, min_visits: float) -> TablePl
     # A state that changed in an early round may have turned out to be a tie.
     logged = plan._replace(choice=np.full_like(best, NO_ACTION)).policy(visits)
     matters = ((policy - logged) * q).sum(0) > _TIE * np.abs(q).max(0)
-    return TablePlan(trusted, np.where(matters, plan.choice, NO_ACTION), visits, values)
+    return TablePlan(trusted, np.where(matters, plan.choice, NO_ACTION), values)
 
 
 class Tables:
     folds = 5
 
     def __init__(self, data: Transitions) -> None:
-        self.data, self._whole = data, data.empirical
-        self.most_visits = int(self._whole.visits.max())
-        self._start = self._shares(episodes.first_steps(data))
-        shape = self._whole.visits.shape
+        self.data, self._visits = data, data.empirical.visits
+        self.most_visits, shape = int(self._visits.max()), self._visits.shape
         self._logging = TablePlan(np.zeros(shape, bool), np.full(shape[1], NO_ACTION))
+        self.places, self.logged = data.states, self._logging.policy(self._visits).T
+        self.supported = self._visits.T >= _LEAST_VISITS
+        self.misplaced = np.zeros(len(data))
+        self._states, self._following = _scored_states(data)
+        self._count = max(self._states.max(), self._following.max()) + 1
+        moves, self._move = np.unique(self._states * self._count + self._following, False, True)
+        self._moves = np.divmod(moves, self._count)
 
     def plans(
         self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
     ) -> list[TablePlan]:
         train = self.data if rows.all() else self.data[rows]
-        model = fit(train) if fit else train.empirical
-        return [spibb(model, train.empirical.visits, least) for least in min_visits]
+        model = fit(train) if fit else _unconfounded(train)
+        # Fewer rows need fewer visits, so that a fold trusts the pairs that the whole log does.
+        return [spibb(model, train.empirical.visits, least * rows.mean()) for least in min_visits]
 
-    def scores(self, rows: np.ndarray, plans: Sequence[TablePlan | None]) -> list[Score]:
-        """Where these steps never tried a plan's action, it falls back to their logging policy.
+    def reweighting(self, plan: TablePlan) -> Reweighting:
+        taken = self.data.actions, self.data.states
+        ratios = plan.policy(self._visits)[taken] / self.logged.T[taken]
+        return Reweighting(ratios, self.misplaced)
 
-        Rare pairs, too, take these steps' own shares. The second value keeps to the plan
-        throughout, and lends every pair one visit from the whole log. That also frees a pair
-        whose only visits happened to loop.
+    def focus_on(self, policy: Reweighting) -> None:
+        """A table resolves every state already."""
+
+    def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
+        """A state in which no step took the policy's action falls back to the logged actions.
+
+        The smooth estimate lends every state one visit by the logging policy. That also frees a
+        state whose only weighted steps happened to loop.
         """
-        held, whole = self.data[rows], self._whole
-        visits, is_part = held.empirical.visits, not rows.all()
-        lent_visits = visits + is_part * self._logging.policy(whole.visits)
-        own_visits = np.where(visits.any(0), visits, lent_visits)
-        own = _blend(held.empirical, whole, visits == 0)
-        lent = _blend(held.empirical, whole, 1 / (visits + 1))
-        firsts, is_sample = starts_among(self.data, rows)
-        start, states = self._shares(firsts), np.arange(whole.num_states)
+        states, (ratios, doubts) = self._states, policy
+        is_untried = np.bincount(states, ratios)[states] == 0
+        ratios, doubts = ratios + is_untried, np.maximum(doubts, is_untried)
+        bold, smooth = (
+            self._values(ratios + lent / np.bincount(states)[states], doubts, starts)
+            for lent in (0, 1)
+        )
+        is_trapped = abs(starts @ bold.here) > 2 * np.abs(smooth.here).max()
+        return [smooth if is_trapped else bold, smooth]
 
-        def score(plan: TablePlan) -> Score:
-            is_untried = (plan.choice != NO_ACTION) & (visits[plan.choice, states] == 0)
-            tried = plan._replace(choice=np.where(is_untried, NO_ACTION, plan.choice))
-            policy = plan.as_planned(lent_visits).T
-            values, occupancy = lent.evaluate(policy), _occupancy(lent, policy, start)
-            influence = np.zeros(len(rows))
-            influence[rows] = _influence(held, whole, tried, values, occupancy)
-            if is_sample:
-                start_values = values[self.data.states[firsts]]
-                influence[firsts] += (start_values - start_values.mean()) / len(firsts)
-            value = float(start @ own.evaluate(tried.policy(own_visits).T))
-            if abs(value) > 2 * np.abs(values).max():  # A few visits made a loop with no way out.
-                value = float(start @ values)
-            fell_back = occupancy[is_untried].sum() / occupancy.sum()
-            return Score(value, influence[rows], (value, float(start @ values)), float(fell_back))
-
-        return [score(plan or self._logging) for plan in plans]
-
-    def value(self, plan: TablePlan) -> float:
-        return float(self._start @ self._whole.evaluate(plan.as_planned(self._whole.visits).T))
+    def logged_value(self) -> None:
+        return None
 
     def proposal(self, plan: TablePlan | None) -> Proposal:
-        data, visits = self.data, self._whole.visits
+        data, visits = self.data, self._visits
         plan = plan or self._logging
         logged, policy = self._logging.policy(visits), plan.policy(visits)
         states, actions = data.labels or (range(visits.shape[1]), range(len(visits)))
@@ -146,26 +137,55 @@ class Tables:
             for state, action in enumerate(plan.choice.tolist())
             if action != NO_ACTION
         )
-        claim = self.value(plan) if plan.values is None else float(self._start @ plan.values)
+        starts = data.states[episodes.starts(data)[0]]
+        is_timed = self._count > len(policy.T)  # The plan's own model has no clock.
+        claim = None if plan.values is None or is_timed else float(plan.values[starts].mean())
         agent = TablePolicy.of(policy.T, len(visits), labels=data.labels, spaces=data.spaces)
         return Proposal(agent, claim, changes)
 
-    def _shares(self, rows: np.ndarray) -> np.ndarray:
-        return np.bincount(self.data.states[rows], minlength=self._whole.num_states) / len(rows)
+    def _values(self, ratios: np.ndarray, doubts: np.ndarray, starts: np.ndarray) -> Values:
+        """In the chain of the weighted steps, which is an MDP with one action."""
+        data, states, count = self.data, self._states, self._count
+        shares = ratios / np.bincount(states, ratios)[states]
+        onward = np.bincount(self._move, shares * ~data.terminated)
+        moves = sparse.csr_array((onward, self._moves), shape=(count, count))
+        goes_on = moves.sum(1)
+        chain = MDP(
+            sparse.diags_array(1 / np.maximum(goes_on, 1e-300)) @ moves,
+            np.bincount(states, shares * data.rewards, count)[None],
+            data.discount,
+            continuation=np.minimum(goes_on, 1)[None],
+        )
+        values = chain.evaluate(policy := np.ones((count, 1)))
+        occupancy = _occupancy(chain, policy, np.bincount(states, starts, count))
+        return Values(values[states], values[self._following], occupancy[states] * shares, doubts)
 
 
-def _blend(held: MDP, whole: MDP, share: np.ndarray) -> MDP:
-    """Each pair acts as in `whole` with probability `share`, and otherwise as in `held`."""
-    own, lent = (1 - share) * held.continuation, share * whole.continuation
-    goes_on = np.maximum(own + lent, 1e-300)
-    return MDP(
-        sparse.diags_array((own / goes_on).ravel()) @ held.transitions
-        + sparse.diags_array((lent / goes_on).ravel()) @ whole.transitions,
-        (1 - share) * held.rewards + share * whole.rewards,
-        whole.discount,
-        continuation=np.minimum(own + lent, 1),
-        allowed=whole.allowed,
-    )
+def _scored_states(data: Transitions) -> np.ndarray:
+    """Each step's state and next state, [2, T]. Where every episode has one length, they include
+    the steps taken, unless that would leave too few steps in each."""
+    states = np.stack([data.states, data.next_states]).astype(np.intp)
+    if length := episodes.common_length(data):
+        taken = episodes.steps_taken(data)
+        timed = states * length + np.minimum([taken, taken + 1], length - 1)
+        known, timed = np.unique(timed, return_inverse=True)
+        if len(known) * _STEPS_A_TIMED_STATE <= len(data):
+            return timed.reshape(2, -1)
+    return states
+
+
+def _unconfounded(data: Transitions) -> MDP:
+    """The empirical model, with each step weighted by one over any logged propensity."""
+    if data.propensities is None:
+        return data.empirical
+    shape, weights = data.empirical.visits.shape, 1 / data.propensities
+    pairs, size = np.ravel_multi_index((data.actions, data.states), shape), shape[0] * shape[1]
+    moves = weights * ~data.terminated, (pairs, data.next_states)
+    visits, totals = (np.bincount(pairs, weights * x, size) for x in (1, data.rewards))
+    rewards = (totals / np.maximum(visits, 1)).reshape(shape)
+    counts = sparse.csr_array(moves, shape=(size, shape[1]))
+    visits = np.maximum(visits, counts.sum(1))  # The two sums may round differently.
+    return EmpiricalMDP(counts, visits.reshape(shape), rewards, data.discount)
 
 
 def _occupancy(mdp: MDP, policy: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -174,23 +194,3 @@ def _occupancy(mdp: MDP, policy: np.ndarray, start: np.ndarray) -> np.ndarray:
     if mdp._factorises_sparsely:
         return linalg.spsolve(system, start, "MMD_AT_PLUS_A")
     return linalg.lgmres(system, start, rtol=1e-7, maxiter=100)[0]
-
-
-def _influence(
-    held: Transitions,
-    whole: EmpiricalMDP,
-    plan: TablePlan,
-    values: np.ndarray,
-    occupancy: np.ndarray,
-) -> np.ndarray:
-    """A step moves its pair's outcome, and its state's share of each action.
-
-    Surprises are measured against the whole log, since a pair seen once never surprises itself.
-    """
-    visits, pairs = held.empirical.visits, (held.actions, held.states)
-    q = np.where(whole.allowed, bellman.action_values(whole, values), 0)
-    outcomes = held.rewards + held.discount * ~held.terminated * values[held.next_states]
-    by_outcome = plan.policy(visits)[pairs] / visits[pairs] * (outcomes - q[pairs])
-    advantages = np.take_along_axis(q, plan.actions(), 0) - (plan.policy(whole.visits) * q).sum(0)
-    by_action = advantages[pairs] / visits.sum(0)[held.states]
-    return occupancy[held.states] * (by_outcome + by_action)

@@ -1,36 +1,35 @@
-"""Improving where a log of vectors has evidence, and scoring by fitted Q evaluation."""
+"""Improving where a log of vectors has evidence, and estimating values on linear features."""
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import jax
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.cluster import KMeans
+from sklearn.linear_model import RidgeCV
+from sklearn.tree import DecisionTreeRegressor
 
 from vemodels._support import seeds
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.planners.improvement.features import Features
-from vemodels.planners.improvement.fitted_q import FittedQ
-from vemodels.planners.improvement.method import (
-    Change,
-    Fit,
-    Proposal,
-    Score,
-    possible_values,
-    starts_among,
-)
-from vemodels.planners.improvement.policy import RegionPolicy, Rule
+from vemodels.planners.improvement.linear_values import Features, LinearValues
+from vemodels.planners.improvement.method import Change, Fit, Proposal, Reweighting, Values
+from vemodels.planners.improvement.policy import Regions
+from vemodels.planners.improvement.supported_policy import SupportedPolicy
 from vemodels.records import episodes
+from vemodels.records.support import Local, Support
 from vemodels.records.transitions import Transitions
+from vemodels.records.tree import Tree
 
 MAX_WEIGHTS = 4_000
 MOST_STEPS = 200_000
-_MOST_REGIONS = 64
+_MOST_REGIONS, _MOST_LEAVES, _MOST_TIMES, _MOST_CLUSTERED = 64, 16, 32, 10_000
 _STEPS_A_PAIR = 60
-_NEVER = -1e4
+_MOST_RESOLVED = 5
+_RIDGES = 0.03, 0.3, 3, 30, 300
 _PLANNING_WIDTH = 4.0
-_SCORERS = (1.0, 0.2), (0.5, 1.0)  # The width of the features, and the least smoothing.
+_SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least smoothing.
 
 
 def within_limit(data: Transitions, seed: int) -> Transitions:
@@ -38,7 +37,7 @@ def within_limit(data: Transitions, seed: int) -> Transitions:
     if len(data) <= MOST_STEPS:
         return data
     note = f"About {MOST_STEPS:,} of the {len(data):,} steps are used, as the limit for vectors."
-    warnings.warn(note, VemodelsWarning, stacklevel=4)
+    warnings.warn(note, VemodelsWarning, stacklevel=5)
     if episodes.blocks(data) is not data.episodes:
         return data[:MOST_STEPS]
     return data[episodes.held_out(data, MOST_STEPS, seeds.stream(seed, "steps used"))]
@@ -56,48 +55,107 @@ class Vectors:
                 f"{data.spaces} need more than {MAX_WEIGHTS:,} weights, which is the limit. Leave "
                 "out some coordinates, or merge some actions."
             )
-        rng, finer = seeds.stream(seed, "regions"), min(2 * count, most, _MOST_REGIONS)
-        self.data, self._seed = data, seed
-        self._planning = Features.of(data, min(count, most), _PLANNING_WIDTH, rng)
-        self._scorers = [
-            (Features.of(data, finer, width, rng), smooth) for width, smooth in _SCORERS
-        ]
-        self._everything = np.ones(len(data), bool)
-        self._logging = self._cloned(self._everything)
-        self.most_visits = int(self._logging.visits.max())
+        self.data, self._seed, self._rng = data, seed, seeds.stream(seed, "regions")
+        self._discounts = data.discount * ~data.terminated
+        self._support = Support.of(data, seeds.stream(seed, "support"))
+        self._local = self._support.near(data.states)
+        self.places, self.logged = np.arange(len(data)), self._local.logged
+        self.supported = self._local.tried > 0
+        self.misplaced = _misplaced(self._local, data.actions)
+        self._regions = _regions(data.states, min(count, most), _PLANNING_WIDTH, self._rng)
+        self._view = self._regions.view(data.states)
+        self._visits = np.zeros((len(self._regions.centres), data.num_actions))
+        np.add.at(self._visits, (self._view.region, data.actions), 1)
+        self.most_visits = int(self._visits.max())
+        self._bumps, took = (
+            min(2 * count, most, _MOST_REGIONS),
+            np.eye(data.num_actions)[data.actions],
+        )
+        means = data.rewards @ took / took.sum(0).clip(1)
+        self._set_features(_tree(data.states, took * (data.rewards[:, None] - means), self._rng))
 
-    def plans(self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]) -> list[Rule]:
+    def focus_on(self, policy: Reweighting) -> None:
+        self._set_features(_tree(self.data.states, self.data.rewards, self._rng, policy.ratios))
+
+    def plans(
+        self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
+    ) -> list[SupportedPolicy]:
         """One step of improvement on the logging policy's values. More steps chase their errors."""
-        data, seen = self.data, self._planning
-        steps, following = seen.steps(data, rows), seen.following.part(rows)
+        data, here = self.data, self._view.features[rows]
+        states, actions = data.states[rows], data.actions[rows]
+        after, rewards, discounts = (
+            data.next_states[rows],
+            data.rewards[rows],
+            self._discounts[rows],
+        )
         if fit:
-            model, key = fit(data[rows]), seeds.key(self._seed, "imagined steps")
-            made = jax.device_get(model.step(key, data.states[rows], data.actions[rows]))
-            following = seen.regions.view(made.next_states)
-            discounts = data.discount * made.continuation.astype(float)
-            steps = steps._replace(
-                rewards=made.rewards, discounts=discounts, next_features=following.features
-            )
-        logging = self._logging if rows.all() else self._cloned(rows)
-        weights = FittedQ(steps, logging.logged(following)).solve().weights
-        return [logging._replace(min_visits=np.float64(n), weights=weights) for n in min_visits]
+            made = fit(data[rows]).step(seeds.key(self._seed, "imagined steps"), states, actions)
+            after, rewards, goes_on = jax.device_get(tuple(made))
+            discounts = data.discount * goes_on.astype(float)
+        features = Features(here, self._regions.view(after).features, len(self._visits))
+        values = LinearValues(features, discounts, np.ones(len(here))).coefficients(rewards)
+        errors = rewards + discounts * (features.following @ values) - here @ values
+        # Only the part of an action that the logging policy left to chance can show its effect.
+        surprises = np.eye(data.num_actions)[actions] - self.logged[rows]
+        beside = np.hstack([states, self.logged[rows]])
+        tree = _tree(beside, errors[:, None] * surprises, self._rng)
+        leaves, sample_weights = tree.nodes(beside), np.ones(len(here))
+        if data.propensities is not None:
+            sample_weights = self.logged[rows, actions] / data.propensities[rows]
+        inputs = np.hstack([here, np.eye(len(tree.children))[leaves]])
+        weights = np.zeros((inputs.shape[1], data.num_actions))
+        for action in np.flatnonzero(np.bincount(actions) > 2):
+            took = actions == action
+            ridge = RidgeCV(_RIDGES).fit(inputs[took], errors[took], sample_weights[took])
+            weights[:, action] = ridge.coef_
+            weights[here.shape[1] :, action] += ridge.intercept_
+        plan = self._policy(*np.vsplit(weights, [here.shape[1]]), tree)
+        return [replace(plan, min_visits=np.float64(least)) for least in min_visits]
 
-    def scores(self, rows: np.ndarray, plans: Sequence[Rule | None]) -> list[Score]:
-        return [self._both(rows, plan) if plan else self._logged(rows) for plan in plans]
+    def reweighting(self, plan: SupportedPolicy) -> Reweighting:
+        taken = self.places, self.data.actions
+        ratios = self._probabilities(plan)[taken].clip(1e-9) / self.logged[taken].clip(1e-9)
+        return Reweighting(ratios, self.misplaced)
 
-    def value(self, plan: Rule) -> float:
-        return self._score(self._everything, plan, *self._scorers[1]).value
+    def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
+        found = []
+        for features, (_, least) in zip(self._scorers, _SCORERS, strict=True):
+            linear = LinearValues(features, self._discounts, policy.ratios)
+            smoothing = linear.smoothing_for(asked := starts @ features.here, least)
+            coefficients = linear.coefficients(self.data.rewards, smoothing)
+            here, following = features.here @ coefficients, features.following @ coefficients
+            weights = linear.step_weights(asked, smoothing)
+            strayed = linear.strayed(asked, smoothing)
+            found.append(Values(here, following, weights, policy.doubts, strayed))
+        return found
 
-    def proposal(self, plan: Rule | None) -> Proposal:
-        data, seen = self.data, self._planning
-        rule = plan or self._logging
-        logged, policy = rule.logged(seen.here), rule.probabilities(seen.here)
+    def logged_value(self) -> tuple[float, np.ndarray] | None:
+        """Its returns are known, but for what follows the end of an episode that was cut short."""
+        data, features = self.data, self._scorers[0]
+        firsts, is_sample = episodes.starts(data)
+        if not (is_sample and data.discount):
+            return None
+        lasts = np.append(firsts[1:], len(data)) - 1
+        decay = data.discount ** episodes.steps_taken(data)
+        onward = features.following[lasts] * (decay * self._discounts)[lasts, None]
+        linear = LinearValues(features, self._discounts, np.ones(len(data)))
+        values = linear.coefficients(data.rewards)
+        errors = data.rewards + (self._discounts * (features.following @ values))
+        influence = linear.step_weights(onward.mean(0)) * (errors - features.here @ values)
+        returns = np.bincount(data.episodes, decay * data.rewards) + onward @ values
+        influence[firsts] += (returns - returns.mean()) / len(firsts)
+        return float(returns.mean()), influence
+
+    def proposal(self, plan: SupportedPolicy | None) -> Proposal:
+        data, regions = self.data, self._view.region
+        plan = plan or self._unchanged
+        policy = self._probabilities(plan)
         names = data.coordinate_names or [f"x{each}" for each in range(data.states.shape[1])]
         actions = data.labels.actions if data.labels else range(data.num_actions)
         changes = []
-        for region in np.unique(seen.here.region[np.abs(policy - logged).max(1) > 1e-9]):
-            rows = seen.here.region == region
-            before, after = logged[rows].mean(0), policy[rows].mean(0)
+        for region in np.unique(regions[np.abs(policy - self.logged).max(1) > 1e-9]):
+            rows = regions == region
+            before, after = self.logged[rows].mean(0), policy[rows].mean(0)
             centre = zip(names, data.states[rows].mean(0), strict=True)
             near = "near " + " ".join(f"{name}={x:.3g}" for name, x in centre)
             usual, action = before.argmax(), (after - before).argmax()
@@ -105,71 +163,104 @@ class Vectors:
             changes.append(
                 Change(near, int(rows.sum()), *labels, float(before[action]), float(after[action]))
             )
-        agent = RegionPolicy(spaces=data.spaces, regions=seen.regions, rule=rule)
-        return Proposal(agent, self.scores(self._everything, [plan])[0].value, tuple(changes))
+        return Proposal(plan, None, tuple(changes))
 
-    def _logged(self, rows: np.ndarray) -> Score:
-        """`either` is that of the logging policy's estimate, which shares a plan's errors."""
-        estimated = self._both(rows, self._logging)
-        return self._score(rows, None, *self._scorers[0])._replace(either=estimated.either)
+    @cached_property
+    def _unchanged(self) -> SupportedPolicy:
+        blank = np.zeros((self._view.features.shape[1], self.data.num_actions))
+        return self._policy(
+            blank, blank[:1], Tree(np.zeros(1, int), np.zeros(1), np.zeros((1, 2), int))
+        )
 
-    def _both(self, rows: np.ndarray, plan: Rule) -> Score:
-        """The mean of a bold evaluation and a smooth one. They part where features fall short."""
-        bold, smooth = (self._score(rows, plan, *scorer) for scorer in self._scorers)
-        value, influence = (bold.value + smooth.value) / 2, (bold.influence + smooth.influence) / 2
-        return Score(value, influence, (bold.value, smooth.value), bold.fell_back)
+    def _policy(self, weights: np.ndarray, offsets: np.ndarray, tree: Tree) -> SupportedPolicy:
+        """It trusts no action, until its `min_visits` is lowered."""
+        return SupportedPolicy(
+            spaces=self.data.spaces,
+            support=self._support,
+            regions=self._regions,
+            visits=self._visits,
+            min_visits=np.float64(len(self.data) + 1),
+            weights=weights,
+            tree=tree,
+            offsets=offsets,
+        )
 
-    def _score(
-        self, rows: np.ndarray, plan: Rule | None, seen: Features, smoothing: float
-    ) -> Score:
-        data, steps = self.data, seen.steps(self.data, rows)
-        firsts, is_sample = starts_among(data, rows)
-        fell_back, earned, reached = 0.0, np.zeros(len(firsts)), seen.here.features[firsts]
-        if plan is None:
-            # The logging policy needs no estimate of itself: its steps are all one action.
-            q = FittedQ(steps._replace(actions=0 * steps.actions), np.ones((rows.sum(), 1))).solve()
-            policy = np.ones((len(firsts), 1))
-            if is_sample:  # Its returns are known, but for what follows a cut.
-                earned, left, lasts = (each[data.episodes[firsts]] for each in _returns(data))
-                reached, policy = seen.following.features[lasts], left[:, None]
-        else:
-            q = FittedQ(steps, plan.probabilities(self._planning.following.part(rows)))
-            policy = plan.probabilities(self._planning.here.part(firsts))
-            q.solve_for(reached, policy, smoothing)
-            here = self._planning.here.part(rows)
-            is_untried = self._visits(rows)[here.region] == 0
-            fell_back = (plan.probabilities(here) * is_untried).sum(1).mean()
-        values = earned + q.values(reached, policy)
-        influence = np.zeros(len(data))
-        influence[rows] = q.step_weights(reached, policy) * q.errors() / len(firsts)
-        if is_sample:
-            influence[firsts] += (values - values.mean()) / len(firsts)
-        value = float(np.clip(values.mean(), *possible_values(data)))
-        return Score(value, influence[rows], (value, value), float(fell_back))
+    def _probabilities(self, plan: SupportedPolicy) -> np.ndarray:
+        return plan.probabilities(self.data.states, (self._view, self._local))
 
-    def _visits(self, rows: np.ndarray) -> np.ndarray:
-        visits = np.zeros((len(self._planning.regions.centres), self.data.num_actions))
-        np.add.at(visits, (self._planning.here.region[rows], self.data.actions[rows]), 1)
-        return visits
-
-    def _cloned(self, rows: np.ndarray) -> Rule:
-        """The logging policy by logistic regression, as a rule that trusts nothing."""
-        features, actions = self._planning.here.features[rows], self.data.actions[rows]
-        logits = np.zeros((features.shape[1], self.data.num_actions))
-        taken, offsets = np.unique(actions), np.full(self.data.num_actions, _NEVER)
-        offsets[taken] = 0
-        if len(taken) > 1:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                fitted = LogisticRegression(C=100, max_iter=200).fit(features, actions)
-            columns = taken[-len(fitted.coef_) :]  # Two actions share one set of weights.
-            logits[:, columns], offsets[columns] = fitted.coef_.T, fitted.intercept_
-        return Rule(logits, offsets, self._visits(rows), np.float64(len(rows) + 1), 0 * logits)
+    def _set_features(self, tree: Tree) -> None:
+        """Beside bumps and coordinates, they hold the jumps that those would blur: the logging
+        policy, the leaves of a tree of the rewards, and the time if episodes have one length."""
+        data = self.data
+        is_leaf, both = (
+            tree.children[:, 0] == range(len(tree.children)),
+            (data.states, data.next_states),
+        )
+        sharp = [
+            [logged, tree.nodes(states)[:, None] == np.flatnonzero(is_leaf)]
+            for logged, states in zip(
+                (self.logged, self._support.near(both[1]).logged), both, strict=True
+            )
+        ]
+        if length := episodes.common_length(data):
+            times, taken = np.eye(min(length, _MOST_TIMES) + 1), episodes.steps_taken(data)
+            for later, parts in enumerate(sharp):
+                parts.append(times[(taken + later) * (len(times) - 1) // length])
+        # Bumps in many coordinates resolve nothing, so one set is in those that the tree reads.
+        is_narrowed = data.states.shape[1] > _MOST_RESOLVED and not is_leaf.all()
+        read = np.unique(tree.features[~is_leaf]) if is_narrowed else slice(None)
+        self._scorers = []
+        for (width, _), used in zip(_SCORERS, (read, slice(None)), strict=True):
+            regions = _regions(data.states[:, used], self._bumps, width, self._rng)
+            bumps = len(regions.centres)
+            here, following = (
+                np.hstack(
+                    [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more]
+                )
+                for x, more in zip(both, sharp, strict=True)
+            )
+            self._scorers.append(
+                Features(here, following, bumps, sum(each.shape[1] for each in sharp[0]))
+            )
 
 
-def _returns(data: Transitions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each episode: its discounted rewards, the discount on what follows, and its last row."""
-    firsts = episodes.first_steps(data)
-    weights = data.discount ** (np.arange(len(data)) - firsts[data.episodes])
-    lasts = np.append(firsts[1:], len(data)) - 1
-    left = weights[lasts] * data.discount * ~data.terminated[lasts]
-    return np.bincount(data.episodes, weights * data.rewards), left, lasts
+def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
+    """Beside a boundary, the log departs from its usual action more often than it does further off,
+    by about the share of states that the tree put on the wrong side."""
+    usual = local.logged.argmax(1)
+    excess = (actions != usual) - (1 - local.purest[np.arange(len(usual)), usual])
+    return local.is_edge * max(excess @ local.is_edge, 0) / max(local.is_edge.sum(), 1)
+
+
+def _regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
+    """`width` is in units of a state's mean squared distance from its centre."""
+    mean, spread = states.mean(0, float), states.std(0, float)
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=np.ptp(states, axis=0) > 0)
+    sample = (states[rng.permutation(len(states))[:_MOST_CLUSTERED]] - mean) * scale
+    count = min(count, len(np.unique(sample, axis=0)))
+    clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit(sample)
+    regions = Regions(mean, scale, clusters.cluster_centers_, np.zeros(count), np.float64(1))
+    distances = regions.distances(states)
+    least = distances.min(1)
+    # The slack lets float32 agree that a logged state lies within its region.
+    np.maximum.at(regions.reach, distances.argmin(1), 1.01 * least + 1e-3)
+    return regions._replace(width=np.float64(max(width * least.mean(), 1e-2)))
+
+
+def _tree(
+    states: np.ndarray,
+    targets: np.ndarray,
+    rng: np.random.Generator,
+    weights: np.ndarray | None = None,
+) -> Tree:
+    """It splits only where the targets [T, A] differ by more than they would by chance."""
+    by_chance = 3 * np.log(states.size) * targets.var(0).mean() / len(states)
+    by_chance *= 1 if weights is None else np.mean(weights**2) / np.mean(weights) ** 2
+    grown = DecisionTreeRegressor(
+        max_depth=6,
+        max_leaf_nodes=_MOST_LEAVES,
+        min_samples_leaf=30,
+        min_impurity_decrease=by_chance,
+        random_state=rng.integers(2**31),
+    )
+    return Tree.of(grown.fit(states, targets, weights))

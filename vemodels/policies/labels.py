@@ -6,6 +6,7 @@ from typing import Any
 from vemodels.errors import InputError
 from vemodels.interfaces import Policy
 from vemodels.policies.player import Player, is_whole
+from vemodels.records import columns
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Labels
 
@@ -26,11 +27,12 @@ class LabelledPlayer(Player):
     ) -> None:
         super().__init__(policy, seed)
         self._labels, self._has_action = labels, has_action
-        self._indices = {name: index for index, name in enumerate(labels.states if labels else ())}
+        exact = {name: index for index, name in enumerate(labels.states if labels else ())}
+        self._indices = {columns.plain_label(name): n for name, n in exact.items()} | exact
 
     def __call__(self, observation: Any) -> Any:
         spaces, labels = self._spaces, self._labels
-        index = self._indices.get(str(observation)) if labels else spaces.encode(observation)
+        index = self._index(observation) if labels else spaces.encode(observation)
         if index is None or not self._has_action(index, self._carry):
             raise InputError(
                 f"The policy has no action in the state {observation!r}: its data holds no step "
@@ -40,8 +42,16 @@ class LabelledPlayer(Player):
         if labels is None:
             return spaces.decode(action)
         # Whoever gives a number, as an environment does, takes a number.
-        is_number = not isinstance(observation, str) and is_whole(labels.actions[action])
-        return int(labels.actions[action]) if is_number else labels.actions[action]
+        label = labels.actions[action]
+        return label if isinstance(observation, str) else columns.from_label(label)
+
+    def _index(self, observation: Any) -> int | None:
+        """A row of cells, by position or by name, is as good as the label that they make."""
+        label = str(observation)
+        if self._spaces.episode_length or label not in self._indices:
+            is_cells = self._spaces.episode_length or not isinstance(observation, str)
+            label = columns.to_label(self._cells(observation)) if is_cells else label
+        return self._indices.get(label, self._indices.get(columns.plain_label(label)))
 
 
 def task_indices(labels: Labels, own: Spaces, task: Spaces) -> tuple[list[int], list[int]]:

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from vemodels._support import arrays, compiling, seeds
+from vemodels.errors import InputError
+from vemodels.records import columns
 
 _KEYS_AT_ONCE = 256  # Splitting a key in every call would add a third to its cost.
 
@@ -27,11 +29,16 @@ class Player:
 
     def reset(self) -> None:
         """Begin a new episode, with nothing remembered and fresh random choices."""
-        self._carry = self._first
+        self._carry, self._steps_taken = self._first, 0
 
     def __call__(self, observation: Any) -> Any:
         """The action for an observation, both as the task has them."""
         spaces = self._spaces
+        if spaces.columns:
+            cells = [[cell] for cell in self._cells(observation)]
+            observation = columns.to_vectors(cells, spaces.columns)
+        elif hasattr(observation, "keys") and not spaces.layout:
+            observation = columns.cells_of(observation, ())
         if not spaces.vectors or spaces.layout:
             seen = spaces.encode(observation)
         else:
@@ -43,8 +50,7 @@ class Player:
         action = self.choose(seen)
         if not spaces.action_labels:
             return spaces.decode(action)
-        label = spaces.action_labels[action]
-        return int(label) if is_whole(label) else label
+        return columns.from_label(spaces.action_labels[action])
 
     def choose(self, observation: Any) -> np.ndarray:
         """The action for an observation as a policy sees it, unchecked. Actions count from 0."""
@@ -54,7 +60,17 @@ class Player:
                 self._keys = list(np.asarray(keys)[::-1])
             key = self._keys.pop()
             self._carry, action = _act(self._kind, self._arrays, self._carry, observation, key)
+        self._steps_taken += 1
         return np.asarray(action)
+
+    def _cells(self, row: Any) -> list[Any]:
+        """Those of the log's state columns. The player counts the steps itself."""
+        names, length = [name for name, *_ in self._spaces.columns], self._spaces.episode_length
+        if not length:
+            return columns.cells_of(row, names)
+        if self._steps_taken >= length:
+            raise InputError(f"An episode has {length} steps. Call reset() to begin another.")
+        return [*columns.cells_of(row, names[:-1]), self._steps_taken]
 
 
 def is_whole(label: str) -> bool:

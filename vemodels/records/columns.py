@@ -12,7 +12,7 @@ from vemodels.errors import InputError
 STEP_COUNT = "steps taken"
 """The name of the column that an episode length adds to the state."""
 
-_NUMBERED = re.compile(r"(?:s|states?|obs|observations?)[_.\[ ]?(\d+)\]?", re.I)
+_NUMBERED = re.compile(r"(?:s|states?|obs|observations?)[_.\[ ]?(\d*)\]?", re.I)
 _TRAILING_ZEROS = re.compile(r"(?<=\d)\.0+(?=[,)]|$)")
 
 
@@ -27,6 +27,10 @@ class StateColumn(NamedTuple):
     origin: float = 0.0
     categories: tuple[str, ...] = ()
 
+    def coordinate_names(self) -> list[str]:
+        shifted = f"{self.name} - {self.origin:.15g}" if self.origin else self.name
+        return [f"{self.name} is {category}" for category in self.categories] or [shifted]
+
 
 Columns = tuple[tuple[str, float, tuple[str, ...]], ...]
 """The fields of each `StateColumn`, as a file gives them back."""
@@ -40,8 +44,14 @@ def cells_of(row: Any, names: Sequence[str]) -> list[Any]:
             raise InputError(f"The observation needs a value for each of {', '.join(names)}.")
         return cells
     given = {str(key): row[key] for key in row.keys()}  # noqa: SIM118, since a Series has values.
+    if getattr(row, "ndim", 1) == 2:  # A data frame's one row.
+        if len(row) != 1:
+            raise InputError(f"A player takes one row at a time, not {len(row):,}.")
+        given = {key: cells.iloc[0] for key, cells in given.items()}
+    for key in [key for key, cell in given.items() if names and np.ndim(cell)]:
+        given |= {f"{key}[{number}]": cell for number, cell in enumerate(np.ravel(given[key]))}
     if not names:
-        numbered = {int(match[1]): key for key in given if (match := _NUMBERED.fullmatch(key))}
+        numbered = {int(match[1] or 0): key for key in given if (match := _NUMBERED.fullmatch(key))}
         names = [numbered[number] for number in sorted(numbered)] or list(given)
     elif all(map(str.isdecimal, given)) and not given.keys() >= set(names):
         return cells_of(list(given.values()), names)  # This Series has only positions.

@@ -31,6 +31,31 @@ def first_steps(data: Transitions) -> np.ndarray:
     return np.flatnonzero(np.diff(data.episodes, prepend=-1))
 
 
+def steps_taken(data: Transitions) -> np.ndarray:
+    """How many steps of its episode came before each step, [T]."""
+    return np.arange(len(data)) - first_steps(data)[data.episodes]
+
+
+def common_length(data: Transitions) -> int | None:
+    """The number of steps after which every episode terminates, if they all do after as many."""
+    taken = steps_taken(data)
+    is_fixed = np.array_equal(data.terminated, taken == taken.max()) and data.terminated.sum() >= 10
+    return int(taken.max()) + 1 if is_fixed and taken.any() else None
+
+
+def starts(data: Transitions) -> tuple[np.ndarray, bool]:
+    """The rows from which a return is counted, and whether there are enough to be a sample.
+
+    At discount 0 the value of a few starts would ignore all other rows, so every row is one.
+    """
+    is_sample = blocks(data) is data.episodes
+    return (
+        (first_steps(data), is_sample)
+        if is_sample or data.discount
+        else (np.arange(len(data)), True)
+    )
+
+
 def blocks(data: Transitions) -> np.ndarray:
     """The block of each step, [T], counting from 0. Blocks are held out and resampled whole.
 
@@ -41,8 +66,7 @@ def blocks(data: Transitions) -> np.ndarray:
     longest = np.diff(firsts, append=len(data)).max()
     if len(firsts) >= ENOUGH_EPISODES and longest <= len(data) / 4:
         return data.episodes
-    since_start = np.arange(len(data)) - firsts[data.episodes]
-    return np.cumsum(since_start % -(-len(data) // _RUNS) == 0) - 1
+    return np.cumsum(steps_taken(data) % -(-len(data) // _RUNS) == 0) - 1
 
 
 def held_out(data: Transitions, rows: int, rng: np.random.Generator) -> np.ndarray:

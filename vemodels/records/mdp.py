@@ -15,7 +15,7 @@ from vemodels._support.sampling import RowSampler
 from vemodels.errors import InputError, check_discount
 from vemodels.records import bellman, wavefront
 
-_ALWAYS_FACTORISED = 2_000
+_QUICKLY_FACTORISED, _ALWAYS_FACTORISED = 300, 2_000
 _CHECKING_SWEEPS = 50
 
 
@@ -121,7 +121,8 @@ class MDP:
         # Value flows one way under a plan, and spreads evenly under a mixed policy. Bands often
         # fail on a poor plan, so they are tried only where factorising costs much more.
         is_plan = np.ndim(policy) == 1
-        if self.num_states >= (5 if is_plan else 1) * wavefront.LEAST_STATES:
+        is_large = self.num_states >= (5 if is_plan else 1) * wavefront.LEAST_STATES
+        if is_large or not (is_plan or self._factorises_sparsely):
             guess = (
                 wavefront.guess_values(
                     chain, np.full((1, len(rewards)), self.discount), rewards[None]
@@ -131,7 +132,7 @@ class MDP:
             )
             if guess is not None and (checked := check(guess, sweeps=_CHECKING_SWEEPS))[2]:
                 return checked[0]
-        if not self._factorises_sparsely:
+        if self.num_states > _ALWAYS_FACTORISED and not self._factorises_sparsely:
             return check(_krylov_guess(system, rewards), sweeps=sys.maxsize)[0]
         footprint.check_exact_values(self.num_states)
         # The diagonal dominates, so no pivoting need spoil the ordering.
@@ -144,7 +145,7 @@ class MDP:
 
         The factors of a well-connected MDP would fill in to S × S.
         """
-        if self.num_states <= _ALWAYS_FACTORISED:
+        if self.num_states <= _QUICKLY_FACTORISED:
             return True
         links = self.chain(bellman.uniform_policy(self.allowed))
         place = np.argsort(csgraph.reverse_cuthill_mckee(links))

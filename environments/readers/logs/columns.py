@@ -208,7 +208,12 @@ def from_array(name: str, array: np.ndarray) -> Column:
 
 
 def from_arrow(name: str, cells: pa.ChunkedArray, marks: Marks) -> Column:
-    kind = cells.type
+    if isinstance(kind := cells.type, pa.BaseExtensionType):  # Such as a tensor or a UUID.
+        cells = pa.chunked_array(
+            [chunk.storage for chunk in cells.chunks], kind := kind.storage_type
+        )
+    if pa.types.is_fixed_size_binary(kind):
+        cells = pa.chunked_array([[cell and cell.hex() for cell in cells.to_pylist()]], pa.string())
     if pa.types.is_nested(kind):
         with suppress(ValueError, pa.ArrowException):
             numbers = pc.list_flatten(cells, recursive=True).cast(pa.float64(), safe=False)

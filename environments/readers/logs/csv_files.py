@@ -54,7 +54,7 @@ def open_csv(path: Path, request: Request) -> Source:
     marks = Marks(request.decimal_mark, "," if header.separator == ";" else ".")
     columns = {
         name: TextColumn(name, cells[header.names.index(name)], None, marks, tidy)
-        for name in chain(*found.values())
+        for name in header.names
     }
     if (kept := _rows_with_steps(columns, found)) is not None:
         columns = {name: column.take(kept) for name, column in columns.items()}

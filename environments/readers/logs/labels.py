@@ -8,6 +8,7 @@ import numpy as np
 
 from vemodels.environments.readers.logs.columns import Coded, Column
 from vemodels.errors import VemodelsWarning
+from vemodels.records.columns import to_label
 
 _WHOLE = re.compile(r"-?\d+")
 _WITH_POINT = re.compile(r"(-?\d+)[.,]0+")
@@ -22,10 +23,7 @@ def joint_labels(parts: Sequence[Coded]) -> Coded:
         _, firsts, codes = np.unique(codes * len(part.texts) + part.codes, True, True)
     by_appearance = np.argsort(firsts)
     columns = ([part.texts[code] for code in part.codes[firsts[by_appearance]]] for part in parts)
-    texts = [
-        "(" + ", ".join(repr(c) if "," in c else c for c in cells) + ")" if all(cells) else ""
-        for cells in zip(*columns, strict=True)
-    ]
+    texts = [to_label(cells) if all(cells) else "" for cells in zip(*columns, strict=True)]
     return Coded(texts, np.argsort(by_appearance)[codes])
 
 

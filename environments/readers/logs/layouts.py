@@ -6,6 +6,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,11 +17,16 @@ import pyarrow as pa
 from vemodels.environments.readers.logs.array_files import open_hdf5, open_npz
 from vemodels.environments.readers.logs.csv_files import open_csv
 from vemodels.environments.readers.logs.source import Request, Source
-from vemodels.environments.readers.logs.tables import open_parquet
+from vemodels.environments.readers.logs.tables import open_arrow
 from vemodels.errors import InputError
 
 _ZIP = b"PK\x03\x04"
-_READERS = {b"PAR1": open_parquet, b"\x89HDF": open_hdf5, _ZIP: open_npz}
+_READERS = {
+    b"PAR1": open_arrow,
+    b"ARROW1": partial(open_arrow, kind="feather"),
+    b"\x89HDF": open_hdf5,
+    _ZIP: open_npz,
+}
 _PACKED: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -38,12 +44,15 @@ _REFUSED = {b"\xd0\xcf\x11\xe0": _WORKBOOK, b"\x80": _PICKLE}
 
 @contextmanager
 def opened(path: Path, request: Request) -> Iterator[Source]:
+    if path.is_dir() and any(path.rglob("*.parquet")) and not any(path.rglob("metadata.json")):
+        yield open_arrow(path, request)
+        return
     path = _within(path) if path.is_dir() else path
     request.check_bytes(path.stat().st_size)
     with _unpacked(path, request) as plain:
         if refusal := _by_first_bytes(plain, _REFUSED):
             raise InputError(refusal)
-        by_name = {".npz": open_npz, ".parquet": open_parquet}.get(plain.suffix.lower(), open_csv)
+        by_name = {".npz": open_npz, ".parquet": open_arrow}.get(plain.suffix.lower(), open_csv)
         yield (_by_first_bytes(plain, _READERS) or by_name)(plain, request)
 
 
@@ -52,8 +61,8 @@ def _within(folder: Path) -> Path:
         if path.is_file():
             return path
     raise InputError(
-        "it is a folder with no data/main_data.hdf5. Give a file, or a Minari data set that was "
-        'stored with data_format="hdf5".'
+        "it is a folder with no data/main_data.hdf5. Give a file, a folder of Parquet files, or a "
+        'Minari data set that was stored with data_format="hdf5".'
     )
 
 

@@ -14,12 +14,21 @@ from vemodels.environments.readers.logs.labels import joint_labels
 from vemodels.environments.readers.logs.numbers import number
 from vemodels.errors import VemodelsWarning
 
+_LEAP = 10
+
 
 class Order(NamedTuple):
-    """The source's row for each step, or None for its own order; and which steps end a run."""
+    """The source's row for each step, or None for its own order; and which steps end a run.
+
+    Attributes:
+        cuts: how many gaps in the steps were taken as missing rows.
+        leaps: how many gaps were taken as one step, although they are far longer than most.
+    """
 
     rows: np.ndarray | None
     ends: np.ndarray
+    cuts: int = 0
+    leaps: int = 0
 
 
 def episode_numbers(columns: Sequence[Column]) -> np.ndarray:
@@ -63,12 +72,14 @@ def order(episodes: np.ndarray | None, steps: np.ndarray | None, size: int) -> O
                     VemodelsWarning,
                     stacklevel=2,
                 )
-    if steps is not None:
-        # Where steps count up by one, a larger rise means that rows are missing.
-        rises = np.diff(times)
-        if 2 * (rises[~ends[:-1]] == 1).sum() >= (~ends[:-1]).sum():
-            ends[:-1] |= rises > 1
-    return Order(rows, ends)
+    if steps is None or ends.all():
+        return Order(rows, ends)
+    # Where steps count up by one, a larger rise means that rows are missing.
+    rises = np.diff(times)[within := np.flatnonzero(~ends)]
+    if (rises == 1).mean() >= 0.5:
+        ends[within] = rises > 1
+        return Order(rows, ends, cuts=int((rises > 1).sum()))
+    return Order(rows, ends, leaps=int((rises > _LEAP * np.median(rises)).sum()))
 
 
 def _ends(names: np.ndarray, times: np.ndarray) -> np.ndarray:

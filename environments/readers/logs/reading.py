@@ -19,15 +19,17 @@ from vemodels.environments.readers.logs import images, layouts, tables
 from vemodels.environments.readers.logs.columns import BadCell
 from vemodels.environments.readers.logs.csv_files import BadLine
 from vemodels.environments.readers.logs.numbers import MARKS
-from vemodels.environments.readers.logs.source import Request, Source
+from vemodels.environments.readers.logs.source import Reading, Request, Source
 from vemodels.environments.readers.logs.steps import Log, assemble
-from vemodels.errors import InputError, VemodelsWarning, check_discount, unknown
+from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, unknown
 from vemodels.records.transitions import Transitions
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_BYTES = 4_000_000_000
+_UNDISCOUNTED = 1 - 1e-12  # Every solver needs a discount below 1. This one moves no printed digit.
+_LAGGED = "action", "reward", "done"
 
 
 class PlanningDoubt(VemodelsWarning):
@@ -41,25 +43,47 @@ def read_log(
     decimal: Literal["point", "comma"] | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     states: Literal["labels", "vectors"] | None = None,
+    actions: Literal["discrete", "continuous"] | None = None,
+    one_step: bool = False,
+    episode_length: int | None = None,
+    lagged: str | Sequence[str] = (),
 ) -> Transitions:
     """Read a log, and warn of what it leaves unknown.
 
     Args:
-        path: a CSV (which may be compressed), a Parquet file, an .npz, a D4RL file, a Minari
-            folder, or a data frame. It needs a state, an action and a reward for each step.
-        discount: the task's γ.
+        path: a CSV (which may be compressed), a Parquet or Feather file, a folder of Parquet
+            files, an .npz, a D4RL file, a Minari folder, or a data frame. It needs a state, an
+            action and a reward for each step.
+        discount: the task's γ. It may be 1 with `one_step` or `episode_length`.
         decimal: the decimal mark, for the rare file that leaves it in doubt.
         columns: your own names for any of the roles state, action, reward, next_state,
-            terminated, truncated, done, episode and step, as in `{"state": ["stock", "backlog"]}`.
-            The usual names, such as `obs` and `terminals`, are found without it.
+            terminated, truncated, done, continues, propensity, episode and step, as in
+            `{"state": ["stock", "backlog"]}`. The usual names, such as `obs` and `terminals`, are
+            found without it.
         states: whether the states are labels in a table, or vectors. By default one column is a
-            label, and so are several that hold text or whole numbers alone. An array of
-            images stays one, unless "vectors" flattens it.
+            label, and so are several that hold text or whole numbers alone, if their states recur.
+            In a vector, a column of text is one-hot. An array of images stays one, unless
+            "vectors" flattens it.
+        actions: whether actions that are numbers are discrete. By default fractions are not.
+        one_step: each row is a whole episode, as in a bandit.
+        episode_length: every episode terminates after at most this many steps. The steps taken
+            become part of the state, and a policy's player counts them.
+        lagged: which of "action", "reward" and "done" are logged one row late.
 
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
     """
-    return open_log(path, discount=discount, decimal=decimal, columns=columns, states=states).data
+    log = open_log(
+        path,
+        discount=discount,
+        decimal=decimal,
+        columns=columns,
+        states=states,
+        **Reading(actions, one_step, episode_length, _as_tuple(lagged))._asdict(),
+    )
+    for hint in log.hints:
+        warnings.warn(hint.text, VemodelsWarning, stacklevel=2)
+    return log.data
 
 
 def open_log(
@@ -69,9 +93,16 @@ def open_log(
     decimal: Literal["point", "comma"] | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     states: Literal["labels", "vectors"] | None = None,
+    actions: Literal["discrete", "continuous"] | None = None,
+    one_step: bool = False,
+    episode_length: int | None = None,
+    lagged: str | Sequence[str] = (),
 ) -> Log:
     """As `read_log`, with an account of how the columns were read."""
-    check_discount(discount)
+    told = _checked(Reading(actions, one_step, episode_length, _as_tuple(lagged)))
+    if discount == 1 and not (one_step or episode_length):
+        raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
+    discount = _UNDISCOUNTED if discount == 1 else check_discount(discount)
     if decimal not in (None, *MARKS):
         raise unknown("decimal mark", decimal, MARKS)
     if states not in (None, "labels", "vectors"):
@@ -84,11 +115,13 @@ def open_log(
     with ExitStack() as stack:
         try:
             if isinstance(path, str | PathLike) and images.is_archive(Path(path)):
+                if told != Reading():
+                    raise InputError("it holds finished steps, so no option can change them.")
                 return images.read_archive(Path(path), discount)
             source = _open(path, request, stack)
-            as_vectors = partial(assemble, kind="vectors", discount=discount)
+            as_vectors = partial(assemble, kind="vectors", discount=discount, told=told)
             log = None if states else images.assemble_images(source, as_vectors)
-            log = log or assemble(source, states, discount)
+            log = log or assemble(source, states, discount, told)
         except BadCell as error:
             place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
             raise InputError(f"{name}, {place}: {error}") from None
@@ -98,6 +131,22 @@ def open_log(
     for doubt in _doubts(log.data):
         warnings.warn(doubt, PlanningDoubt, stacklevel=3)
     return log
+
+
+def _checked(told: Reading) -> Reading:
+    if told.actions not in (None, "discrete", "continuous"):
+        raise unknown("kind of action", told.actions, ("discrete", "continuous"))
+    if wrong := [role for role in told.lagged if role not in _LAGGED]:
+        raise unknown("lagged role", wrong[0], _LAGGED)
+    if told.episode_length is not None:
+        check_count("episode_length", told.episode_length)
+    if told.one_step and (told.episode_length or told.lagged):
+        raise InputError("--one-step leaves no use for --episode-length or --lagged.")
+    return told
+
+
+def _as_tuple(lagged: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(lagged.split() if isinstance(lagged, str) else lagged)
 
 
 def _as_names(given: object) -> str | list[str]:

@@ -16,9 +16,11 @@ _USUAL = {
     "action": "action actions a act acts",
     "reward": "reward rewards r rew rews",
     "next_state": "sp s' s2 newstate " + " ".join(f"next{name}" for name in _STATES.split()),
-    "terminated": "terminated terminal terminals terminations isterminal isterminated",
-    "truncated": "truncated truncations timeout timeouts",
+    "terminated": "terminated terminal terminals terminations isterminal isterminated terminateds",
+    "truncated": "truncated truncations timeout timeouts truncateds",
     "done": "done dones isdone",
+    "continues": "continues notdone notdones",
+    "propensity": "propensity propensities pscore actionprob",
     "episode": "episode episodeid trajectory",
     "step": "step t timestep",
 }
@@ -107,7 +109,7 @@ def _find(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[
     for wanted in filter(None, given):
         alike = [name for name in names if plain(name) == plain(wanted)]
         columns = [wanted] if wanted in names else alike or _family(plain(wanted), names)
-        if not columns:
+        if not (columns := columns or _fields(plain(wanted), names)):
             raise InputError(f"it has no column {wanted!r} for the {role}. It has {listed(names)}.")
         found += columns
     if len(found) > 1 and role not in (*_MANY_COLUMNS, "episode"):
@@ -123,6 +125,10 @@ def _usual(
     if role in _MANY_COLUMNS:
         families = (_family(stem, free) for stem in usual)
         found += [family for family in families if family and list(map(plain, family)) != ["s2"]]
+    if role in ("state", "action") and not found:
+        found = list(filter(None, (_fields(stem, free) for stem in usual)))
+    if role == "continues" and (roles["terminated"] or roles["done"]):
+        return ()
     if role == "next_state":
         # Beside `state`, `next_obs` is the successor of a column `obs` that was left out.
         others = {f"next{plain(name)}" for name in free}
@@ -141,7 +147,7 @@ def _usual(
     if plain(first) == plain(second):
         raise InputError(f"two columns are called {first}. Keep one.")
     doubt = f"both {first} and {second} could be the {role}. Choose with --columns {role}=NAME."
-    if not is_standard or role in ("terminated", "done"):
+    if role != "propensity" and (not is_standard or role in ("terminated", "done")):
         raise InputError(doubt)
     warnings.warn(f"Neither is used, since {doubt}", VemodelsWarning, stacklevel=2)
     return ()
@@ -166,3 +172,8 @@ def _family(stem: str, names: Sequence[str]) -> tuple[str, ...]:
     matches = ((_NUMBERED.fullmatch(plain(name)), name) for name in names)
     members = [(int(match[2]), name) for match, name in matches if match and match[1] == stem]
     return tuple(name for _, name in sorted(members))
+
+
+def _fields(stem: str, names: Sequence[str]) -> tuple[str, ...]:
+    """The fields of a struct, such as obs.speed and obs.angle."""
+    return tuple(name for name in names if "." in name and plain(name.split(".")[0]) == stem)

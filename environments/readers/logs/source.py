@@ -23,13 +23,22 @@ class Request(NamedTuple):
             raise InputError(f"it holds more than {self.limit / 1e9:g} GB, which is the limit.")
 
 
+class Reading(NamedTuple):
+    """What the user said of a log's steps. The fields are arguments of `read_log`."""
+
+    actions: str | None = None
+    one_step: bool = False
+    episode_length: int | None = None
+    lagged: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Source:
     """Named columns with a row for each step.
 
     Attributes:
         roles: the names that play each role.
-        column: reads one. A column that has no role is never asked for.
+        column: reads one. One that has no role is asked for only to see if it holds flags.
         standard: the names that this layout is documented to have.
         place: where a row is, for a message.
         stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`

@@ -8,13 +8,23 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vemodels.environments.readers.logs import labels, roles
-from vemodels.environments.readers.logs.columns import BadCell, Coded, Column, TextColumn
+from vemodels.environments.readers.logs.columns import (
+    ArrayColumn,
+    BadCell,
+    Coded,
+    Column,
+    TextColumn,
+)
 from vemodels.environments.readers.logs.source import Source
 from vemodels.errors import InputError, VemodelsWarning
+from vemodels.records.columns import STEP_COUNT, StateColumn
 from vemodels.records.transitions import Labels, check_table_size
 
 StateKind = Literal["labels", "vectors"]
 MAX_NEURAL_ACTIONS = 1_000
+MAX_CATEGORIES = 100
+_FEW_VALUES = 20
+_FINEST = 1e-4  # Float32 resolves a range this small beside its numbers into about 1,000 parts.
 
 
 class StepColumns(NamedTuple):
@@ -24,6 +34,7 @@ class StepColumns(NamedTuple):
     action: Sequence[Column]
     following: Sequence[Column]
     terminated: np.ndarray
+    kind_of_actions: str | None = None
 
 
 def kind_of_states(
@@ -32,13 +43,18 @@ def kind_of_states(
     """What the states are unless the user says otherwise, and why."""
     first, names = state[0], source.roles["state"]
     if len(state) > 1 or roles.is_family(names):
-        if not all(map(_is_numeric, state)):
-            return "labels", "some of their columns hold text"
-        if roles.is_family(names):
+        is_numeric = all(map(_is_numeric, state))
+        if is_numeric and roles.is_family(names):
             return "vectors", "their columns are numbered"
-        if all(map(_is_whole, _parts(state))):
+        if is_numeric and not all(map(_is_whole, _parts(state))):
+            return "vectors", "their columns hold fractions"
+        if (share := _share_of_new_states(state)) > 0.5:
+            return "vectors", "they hold measurements, and as labels they would seldom recur"
+        if share > 0.1:
+            _suggest("Measurements that make many rare states are", "labels", "vectors")
+        if is_numeric:
             return "labels", "their columns hold whole numbers alone"
-        return "vectors", "their columns hold fractions"
+        return "labels", "some of their columns hold text"
     if isinstance(first, TextColumn) and first.is_bracketed:
         _suggest(f"Cells such as {first.shown(0)[:40]} are", "labels", "vectors")
     elif not isinstance(first, TextColumn) and first.cells.ndim > 1:
@@ -67,12 +83,16 @@ def as_table(steps: StepColumns, source: Source) -> dict[str, Any]:
     acted = _joint(action)
 
     order = source.stated.get("labels") or ((), ())
-    if source.standard == roles.ARRAY_NAMES:
-        if any(not isinstance(part, TextColumn) and not _is_whole(part) for part in action):
-            raise InputError(
-                "it has continuous actions, which a table cannot hold. Give --states vectors, or "
-                "one whole number for each action."
-            )
+    is_array = source.standard == roles.ARRAY_NAMES
+    has_fractions = (not isinstance(part, TextColumn) and not _is_whole(part) for part in action)
+    if steps.kind_of_actions == "continuous" or (
+        is_array and not steps.kind_of_actions and any(has_fractions)
+    ):
+        raise InputError(
+            "it has continuous actions, which a table cannot hold. Give --states vectors, or "
+            "--actions discrete if they take a few values."
+        )
+    if is_array:
         order = labels.in_sorted_order(before, after), labels.in_sorted_order(acted)
     elif any(map(_seems_continuous, action)):
         note = (
@@ -90,6 +110,9 @@ def as_table(steps: StepColumns, source: Source) -> dict[str, Any]:
     if "" in after.texts:
         next_states = np.where(next_states < 0, states, next_states)
     found = {"states": states, "actions": actions, "next_states": next_states, "labels": names}
+    if len(state) > 1 or not roles.is_usual("state", state[0].name):
+        found["columns"] = tuple(StateColumn(column.name) for column in state)
+    found["columns"] = _stated_columns(steps, source) or found.get("columns", ())
     return found | {"num_states": len(known_states), "num_actions": len(known_actions)}
 
 
@@ -97,11 +120,70 @@ def as_vectors(steps: StepColumns, source: Source) -> dict[str, Any]:
     """The arguments of `Transitions` that hold states and actions, for a neural model."""
     state, action, following = map(_parts, steps[:3])
     _check_widths(state, following)
-    states, next_states = _stacked(state), _stacked(following, steps.terminated)
+    encoded = (_encoded(*pair, steps.terminated) for pair in zip(state, following, strict=True))
+    columns, before, after = zip(*encoded, strict=True)
+    states, next_states = np.hstack(before), np.hstack(after)
     np.copyto(next_states, states, where=~np.isfinite(next_states) & steps.terminated[:, None])
-    names = _coordinate_names([column.name for column in state], source)
+    names = _coordinate_names([column.name for column in columns], source)
+    if names:
+        columns = tuple(c._replace(name=name) for c, name in zip(columns, names, strict=True))
+    if any(c.origin or c.categories or c.name == STEP_COUNT for c in columns):
+        names = [name for column in columns for name in column.coordinate_names()]
     found = {"states": states, "next_states": next_states, "coordinate_names": names}
-    return found | _neural_actions(action, source)
+    found["columns"] = _stated_columns(steps, source) or (columns if names else ())
+    return found | _neural_actions(action, steps.kind_of_actions, source)
+
+
+def _encoded(
+    state: Column, following: Column, terminated: np.ndarray
+) -> tuple[StateColumn, np.ndarray, np.ndarray]:
+    """A column's coordinates in the states and the next states, each [T, 1] or one-hot."""
+    if not _is_numeric(state):
+        state.refuse(state.missing(), "is empty")
+        following.refuse(following.missing() & ~terminated, "is empty")
+        order = labels.in_sorted_order(state.coded, following.coded)
+        if len(order) > MAX_CATEGORIES:
+            raise InputError(
+                f"the column {state.name} has {len(order):,} categories, and the limit in a vector "
+                f"is {MAX_CATEGORIES}. Merge some, or leave it out of --columns state=."
+            )
+        known = {text: index for index, text in enumerate(order)}
+        one_hot = np.vstack([np.eye(len(order)), np.full(len(order), np.nan)], dtype=np.float32)
+        before, after = (one_hot[labels.indices(c.coded, known)] for c in (state, following))
+        return StateColumn(state.name, 0.0, tuple(order)), before, after
+    before, after = state.numbers(), following.numbers(terminated)
+    low, high = float(before.min()), float(before.max())
+    with np.errstate(over="ignore"):  # `Transitions` refuses what float32 cannot hold.
+        is_erased = (
+            0 < high - low < _FINEST * abs(low) and (before.astype(np.float32) != before).any()
+        )
+        origin = low if is_erased else 0.0
+        before, after = ((each[:, None] - origin).astype(np.float32) for each in (before, after))
+    return StateColumn(state.name, origin), before, after
+
+
+def _stated_columns(steps: StepColumns, source: Source) -> tuple[StateColumn, ...]:
+    """Those that `write_log` recorded, if the state is still all that it wrote."""
+    written = tuple(name for name in source.names if re.fullmatch(r"state(_\d+)?", name))
+    stated = (
+        source.stated.get("columns", ()) if tuple(c.name for c in steps.state) == written else ()
+    )
+    return tuple(StateColumn(name, origin, tuple(kinds)) for name, origin, kinds in stated)
+
+
+def _share_of_new_states(state: Sequence[Column]) -> float:
+    """The distinct states as a share of the rows, or 0 if no column looks like a measurement."""
+    parts = _label_parts(state)
+    sizes, rows = np.array([len(part.coded.texts) for part in parts]), len(state[0])
+    if np.prod(sizes, dtype=float) < rows / 10:
+        return 0.0
+    is_numeric = np.array(list(map(_is_numeric, parts)))
+    if (
+        sizes[is_numeric].max(initial=0) <= _FEW_VALUES
+        or (sizes[~is_numeric] > MAX_CATEGORIES).any()
+    ):
+        return 0.0
+    return len(_joint(parts).texts) / rows
 
 
 def _coordinate_names(parts: list[str], source: Source) -> list[str] | None:
@@ -114,18 +196,26 @@ def _coordinate_names(parts: list[str], source: Source) -> list[str] | None:
     return parts if is_named else None
 
 
-def _neural_actions(action: Sequence[Column], source: Source) -> dict[str, Any]:
+def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) -> dict[str, Any]:
     stated, is_numeric = source.stated, all(map(_is_numeric, action))
-    if "labels" not in stated and is_numeric:
-        if "bounds" in stated or not all(map(_is_whole, action)):
+    if kind == "continuous" or ("labels" not in stated and is_numeric):
+        is_whole = all(map(_is_whole, action))
+        if kind == "continuous" or (not kind and ("bounds" in stated or not is_whole)):
             actions = _stacked(action)
             bounds = stated.get("bounds", np.stack([actions.min(0), actions.max(0)], 1))
             return {"actions": actions, "num_actions": len(action), "bounds": bounds}
         values = action[0].numbers()
-        if len(action) == 1 and values.min() >= 0 and values.max() < MAX_NEURAL_ACTIONS:
+        if (
+            is_whole
+            and len(action) == 1
+            and values.min() >= 0
+            and values.max() < MAX_NEURAL_ACTIONS
+        ):
             # A model keeps the numbers, so that they mean the same in the user's environment.
             count = max(int(values.max()) + 1, stated.get("num_actions", 0))
             return {"actions": values.astype(int), "num_actions": count}
+        if kind:  # Then 5 and 5.0 are one action, and float32's 0.1 is 0.1.
+            action = [ArrayColumn(c.name, c.numbers().astype(str).astype(float)) for c in action]
     for column in action:
         column.refuse(column.missing(), "is empty")
     acted = _joint(action)
@@ -153,9 +243,9 @@ def _joint(columns: Sequence[Column]) -> Coded:
     return labels.joint_labels([column.coded for column in columns])
 
 
-def _stacked(columns: Sequence[Column], excused: np.ndarray | np.bool_ = np.False_) -> np.ndarray:
+def _stacked(columns: Sequence[Column]) -> np.ndarray:
     with np.errstate(over="ignore"):  # `Transitions` refuses what float32 cannot hold.
-        return np.stack([c.numbers(excused) for c in columns], 1, dtype=np.float32)
+        return np.stack([c.numbers() for c in columns], 1, dtype=np.float32)
 
 
 def _check_widths(state: Sequence[Column], following: Sequence[Column]) -> None:

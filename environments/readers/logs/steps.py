@@ -1,25 +1,28 @@
 """From a source's columns to `Transitions`: in order, with their endings and successors."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from vemodels.environments.readers.logs import ordering, roles, spaces
-from vemodels.environments.readers.logs.columns import BadCell, Column
-from vemodels.environments.readers.logs.source import Source
+from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column
+from vemodels.environments.readers.logs.hints import Hint, hints_for
+from vemodels.environments.readers.logs.source import Reading, Source
 from vemodels.errors import InputError, VemodelsWarning
+from vemodels.records.columns import STEP_COUNT
 from vemodels.records.transitions import Transitions
 
-_STEP = "state", "action", "reward", "next_state"
+_STEP = "state", "action", "reward", "next_state", "propensity"
+_FLAGS = "terminated", "truncated", "done", "continues"
 _MARKERS: dict[str, Callable[[list[Column]], np.ndarray]] = {
-    "terminated": lambda columns: columns[0].flags(),
-    "truncated": lambda columns: columns[0].flags(),
-    "done": lambda columns: columns[0].flags(),
+    **dict.fromkeys(_FLAGS, lambda columns: columns[0].flags()),
     "episode": ordering.episode_numbers,
     "step": lambda columns: ordering.step_numbers(columns[0]),
 }
+
+Columns = dict[str, list[Column]]
 
 
 class Log(NamedTuple):
@@ -30,6 +33,7 @@ class Log(NamedTuple):
         left_out: those that played none.
         state_rule: why the states are labels or vectors.
         dropped: the rows that had no successor.
+        hints: the signs that it needs another option.
     """
 
     data: Transitions
@@ -37,48 +41,59 @@ class Log(NamedTuple):
     left_out: tuple[str, ...]
     state_rule: str
     dropped: int
+    hints: tuple[Hint, ...] = ()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return any(hint.is_doubt for hint in self.hints)
 
     def describe(self) -> list[str]:
         """Sentences for the top of a summary."""
         used = "; ".join(f"{role} = {roles.listed(names, 6)}" for role, names in self.roles.items())
         kind = "vectors" if self.data.spaces.vectors else "labels"
         lines = [
+            *(hint.text for hint in self.hints),
             f"Columns: {used}. Left out: {roles.listed(self.left_out) or 'none'}.",
             f"States are {kind}, since {self.state_rule}.",
         ]
         if self.data.labels and self.data.spaces.vectors:
             lines.append(f"Actions count from 0: {roles.listed(self.data.labels.actions)}.")
-        if "next_state" not in self.roles:
+        if "next_state" not in self.roles and not self.data.terminated.all():
             lines.append("Each next state is the state of its episode's next row.")
         if self.dropped:
             lines.append(f"Rows dropped for want of a next state: {self.dropped:,}.")
         return lines
 
 
-def assemble(source: Source, kind: spaces.StateKind | None, discount: float) -> Log:
+def assemble(source: Source, kind: spaces.StateKind | None, discount: float, told: Reading) -> Log:
     columns = {r: list(map(source.column, source.roles[r])) for r in _STEP if r in source.roles}
     size = _common_length([column for each in columns.values() for column in each])
     markers = _markers(source, columns["reward"][0])
-    rows, ends = ordering.order(markers.get("episode"), markers.get("step"), size)
-    if rows is not None:
-        columns = _taken(columns, rows)
-        markers = {role: values[rows] for role, values in markers.items()}
-    terminated, truncated = _endings(markers, ends, source)
+    order = ordering.order(markers.get("episode"), markers.get("step"), size)
+    if order.rows is not None:
+        columns = _taken(columns, order.rows)
+        markers = {role: values[order.rows] for role, values in markers.items()}
+    terminated, truncated = _endings(markers, order.ends, source, told)
+    if {"action", "reward"} & set(told.lagged):
+        columns, terminated, truncated = _without_lag(columns, terminated, truncated, told.lagged)
 
     rule = "you said so"
     if kind is None:
         kind, rule = spaces.kind_of_states(columns["state"], columns.get("next_state", []), source)
+    if told.episode_length:
+        terminated = _count_steps(columns, terminated, truncated, told.episode_length)
+        truncated = truncated & ~terminated
+    size = len(terminated)
     if "next_state" in columns:
         lost = _without_next_state(columns["next_state"][0], truncated & ~terminated)
     else:
-        if not markers:
-            _note("No column marks where episodes end, so the log is taken as one episode.")
         lost = (truncated | (np.arange(size) == size - 1)) & ~terminated
         following = np.arange(size) + ~(terminated | lost)
         columns["next_state"] = [column.take(following) for column in columns["state"]]
     if lost.all():
         raise InputError(
-            "no row has a successor. Add a next_state column, or give each episode several rows."
+            "no row has a successor. Add a next_state column, give each episode several rows, or "
+            "give --one-step if each row is a decision of its own."
         )
     if lost.any():
         _note(
@@ -92,16 +107,86 @@ def assemble(source: Source, kind: spaces.StateKind | None, discount: float) -> 
     rewards = columns["reward"][0].numbers()
     convert = spaces.as_vectors if kind == "vectors" else spaces.as_table
     steps = spaces.StepColumns(
-        columns["state"], columns["action"], columns["next_state"], terminated
+        columns["state"], columns["action"], columns["next_state"], terminated, told.actions
     )
-    parts = convert(steps, source)
-    data = Transitions(
-        **parts, rewards=rewards, terminated=terminated, truncated=truncated, discount=discount
-    )
-    used = {role: names for role, names in source.roles.items() if role in (*_STEP, *markers)}
+    parts = convert(steps, source) | {"rewards": rewards, "propensities": _propensities(columns)}
+    parts["episode_length"] = told.episode_length or source.stated.get("episode_length", 0)
+    data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)
+    used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
     taken = {name for names in used.values() for name in names}
     left_out = tuple(name for name in source.names if name not in taken)
-    return Log(data, used, left_out, rule, int(lost.sum()))
+    hints = (
+        ()
+        if told.one_step
+        else (*_of_gaps(order, data, source), *hints_for(data, source, left_out))
+    )
+    return Log(data, used, left_out, rule, int(lost.sum()), hints)
+
+
+def _without_lag(
+    columns: Columns, terminated: np.ndarray, truncated: np.ndarray, lagged: tuple[str, ...]
+) -> tuple[Columns, np.ndarray, np.ndarray]:
+    """Each row and the next make a step. An episode's last row is the state in which it ended."""
+    if "next_state" in columns:
+        raise InputError(
+            "--lagged is for a log with no next states. Give --columns next_state= too."
+        )
+    if not len(rows := np.flatnonzero(~(terminated | truncated)[:-1])):
+        raise InputError("--lagged needs episodes of at least two rows.")
+    late = {*lagged, *["propensity"] * ("action" in lagged)}
+    steps = {r: [column.take(rows + (r in late)) for column in each] for r, each in columns.items()}
+    steps["next_state"] = [column.take(rows + 1) for column in columns["state"]]
+    return steps, terminated[rows + 1], truncated[rows + 1]
+
+
+def _count_steps(
+    columns: Columns, terminated: np.ndarray, truncated: np.ndarray, length: int
+) -> np.ndarray:
+    """Add the steps taken to the states, and give the terminations with those at `length`."""
+    rows = np.arange(len(terminated))
+    begins = np.append(True, (terminated | truncated)[:-1])
+    taken = (rows - np.maximum.accumulate(rows * begins)) % length
+    for later, role in enumerate(("state", "next_state")):
+        if role in columns:
+            columns[role].append(ArrayColumn(STEP_COUNT, taken + later))
+    if (cut := (taken == length - 1) & ~(terminated | truncated))[:-1].any() and begins[1:].any():
+        _note(
+            f"Episodes ran on past {length:,} steps in {cut.sum():,} places, and are split there."
+        )
+    return terminated | (taken == length - 1)
+
+
+def _propensities(columns: Columns) -> np.ndarray | None:
+    """A column that only has the usual name is left out if it holds anything else."""
+    if "propensity" not in columns:
+        return None
+    (column,) = columns["propensity"]
+    try:
+        is_chance = (column.values > 0) & (column.values <= 1)
+        column.refuse(~is_chance, "must be a probability above 0 and at most 1")
+    except InputError as error:
+        if not roles.is_usual("propensity", column.name):
+            raise
+        _note(f"The column {columns.pop('propensity')[0].name} is left out, since {error}")
+        return None
+    return column.values
+
+
+def _of_gaps(order: ordering.Order, data: Transitions, source: Source) -> Iterator[Hint]:
+    if order.cuts:
+        starts = max(data.episodes[-1] + 1 - (order.ends.sum() - order.cuts), 0)
+        yield Hint(
+            f"Gaps in the column {source.roles['step'][0]} were taken as missing rows, which made "
+            f"{starts:,} new starts. If no rows are missing, as when it counts days, give "
+            "--columns step= to leave it out."
+        )
+    if order.leaps:
+        yield Hint(
+            f"The column {source.roles['step'][0]} has gaps of over ten times the usual one, and "
+            f"each of the {order.leaps:,} is taken as one step. If an episode ends there, mark it "
+            "with --columns episode=NAME or truncated=NAME.",
+            is_doubt=False,
+        )
 
 
 def _common_length(columns: list[Column]) -> int:
@@ -139,12 +224,21 @@ def _can_do_without(role: str, source: Source) -> bool:
 
 
 def _endings(
-    markers: dict[str, np.ndarray], ends: np.ndarray, source: Source
+    markers: dict[str, np.ndarray], ends: np.ndarray, source: Source, told: Reading
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which steps terminate, and which are cut short."""
     never = np.zeros(len(ends), bool)
-    truncated, done = markers.get("truncated", never), markers.get("done", never)
-    terminated = markers.get("terminated", done & ~truncated)
+    if told.one_step:
+        return ~never, never
+    flags = {role: markers[role] for role in _FLAGS if role in markers}
+    if "continues" in flags:
+        flags["done"] = flags.get("done", never) | ~flags.pop("continues")
+    if "done" in told.lagged:
+        flags = {role: np.append(flag[1:], False) for role, flag in flags.items()}
+    truncated, done = flags.get("truncated", never), flags.get("done", never)
+    terminated = flags.get("terminated", done & ~truncated)
+    if told.episode_length:
+        return terminated, truncated | ((done | ends) & ~terminated)
     if "done" in markers and not {"terminated", "truncated"} & markers.keys():
         name = source.roles["done"][0]
         _note(f"The column {name} is taken as termination, since no column marks truncation.")
@@ -155,10 +249,11 @@ def _endings(
                 f"Every episode that {name} ends has one length, {lengths[0]:,} steps, as under a "
                 f"time limit. If that is what it marks, give --columns truncated={name}."
             )
-    if "episode" in markers and not {"terminated", "truncated", "done"} & markers.keys():
+    if "episode" in markers and not flags:
         _note(
             "No column marks termination, so each episode is taken as cut short, and values count "
-            "what would have followed. If episodes really end, add a column called terminated."
+            "what would have followed. If episodes really end, add a column called terminated, or "
+            "give --episode-length N."
         )
     return terminated, truncated | ((done | ends) & ~terminated)
 
@@ -171,7 +266,7 @@ def _without_next_state(following: Column, is_cut: np.ndarray) -> np.ndarray:
     return lost
 
 
-def _taken(columns: dict[str, list[Column]], rows: np.ndarray) -> dict[str, Any]:
+def _taken(columns: Columns, rows: np.ndarray) -> Columns:
     return {role: [column.take(rows) for column in each] for role, each in columns.items()}
 
 

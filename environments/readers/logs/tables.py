@@ -1,14 +1,14 @@
-"""Parquet files and data frames: a row for each step, in columns that have types."""
+"""Parquet and Feather files, and data frames: a row for each step, in columns that have types."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.columns import Column, from_arrow
@@ -20,18 +20,33 @@ METADATA_KEY = b"vemodels"
 FORMAT_VERSION = 1
 
 
-def open_parquet(path: Path, request: Request) -> Source:
+def open_arrow(path: Path, request: Request, kind: str = "parquet") -> Source:
+    """A Parquet or Feather file, or a folder of Parquet files such as day=3/part-0.parquet."""
+    import pyarrow.dataset
+
     try:
-        file = pq.ParquetFile(path)
-        stated = json.loads((file.schema_arrow.metadata or {}).get(METADATA_KEY, "{}"))
+        files = pyarrow.dataset.dataset(
+            path, format=kind, partitioning="hive" if path.is_dir() else None
+        )
+        stated = json.loads((files.schema.metadata or {}).get(METADATA_KEY, "{}"))
+        rows = files.count_rows()
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is cut off or damaged ({error}). Copy or save it again.") from error
     check_version("it", stated.pop("version", FORMAT_VERSION), FORMAT_VERSION)
-    names = file.schema_arrow.names
-    source = _source(names, lambda name: file.read([name])[0], request, stated)
+    leaves = list(_leaves(files.schema))
+    paths = {".".join(path): pc.field(*path) for path in leaves}
+    names = [".".join(path) for path in leaves]
+    source = _source(names, lambda name: files.to_table({name: paths[name]})[0], request, stated)
     # Runs of equal cells take next to no room on disk.
-    request.check_bytes(8 * file.metadata.num_rows * sum(map(len, source.roles.values())))
+    request.check_bytes(8 * rows * sum(map(len, source.roles.values())))
     return source
+
+
+def _leaves(fields: Iterable[pa.Field], *above: str) -> Iterator[tuple[str, ...]]:
+    """The path to each column, where each field of a struct is one."""
+    for field in fields:
+        is_struct = pa.types.is_struct(field.type)
+        yield from _leaves(field.type, *above, field.name) if is_struct else [(*above, field.name)]
 
 
 def open_frame(frame: Any, request: Request) -> Source:

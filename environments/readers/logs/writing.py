@@ -77,6 +77,7 @@ def _table(data: Transitions, is_for_spreadsheets: bool) -> pa.Table:
         | {"reward": data.rewards}
         | columns("next_state", data.next_states, states)
         | {"terminated": data.terminated, "truncated": data.truncated}
+        | ({} if data.propensities is None else {"propensity": data.propensities})
     )
 
 
@@ -85,5 +86,6 @@ def _stated(data: Transitions) -> dict[str, Any]:
     if labels is None and data.num_states:
         labels = [list(map(str, range(count))) for count in (data.num_states, data.num_actions)]
     stated = {"labels": labels, "bounds": data.bounds, "coordinate_names": data.coordinate_names}
+    stated |= {"columns": data.columns, "episode_length": data.episode_length}
     given = {name: value for name, value in stated.items() if value}
     return {"version": FORMAT_VERSION, "num_actions": data.num_actions, **given}

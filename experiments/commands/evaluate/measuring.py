@@ -1,4 +1,4 @@
-"""`evaluate`: what a policy earns, beside random actions."""
+"""`evaluate`: what a policy earns, beside random actions or the policy that made a log."""
 
 import inspect
 import sys
@@ -13,6 +13,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.evaluate.settings import Evaluate
 from vemodels.experiments.results.statistics import Interval
+from vemodels.experiments.stages.log_or_task import is_log
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.interfaces import Policy
@@ -21,6 +22,12 @@ from vemodels.storage.saving import load
 
 
 def evaluate_and_report(settings: Evaluate) -> None:
+    if is_log(settings.env):
+        from vemodels.experiments.commands.evaluate.on_log import report_on_log
+
+        report_on_log(settings, _policy(settings.policy))
+        return
+    settings.refuse_log_flags(settings.env)
     count, seed = settings.episodes, settings.first_seed
     with redirect_stdout(sys.stderr), display.progress_bars("episodes") as (episodes,):
         policy = _policy(settings.policy)
@@ -57,7 +64,8 @@ def evaluate_and_report(settings: Evaluate) -> None:
 
 def _policy(name: str) -> Any:
     """A `Policy`, or a function of the observation. A function of nothing makes one of these."""
-    found = user_code.load(name) if user_code.is_users(name) else load(name)
+    with redirect_stdout(sys.stderr):
+        found = user_code.load(name) if user_code.is_users(name) else load(name)
     if callable(found):
         parameters = inspect.signature(found).parameters.values()
         found = found if any(each.default is each.empty for each in parameters) else found()

@@ -35,7 +35,7 @@ class Fit(LogFlags):
         None, "improvement (the default), polytope, networks or learned (for vectors), or your own."
     )
     basis_size: int | None = options.basis_size()
-    discount: float = options.discount(0.99, "The discount, in [0, 1), which the model keeps.")
+    discount: float = option(0.99, "The discount, which the model keeps. 1 needs --episode-length.")
     learning_rate: float | None = options.learning_rate()
     max_steps: int | None = options.max_steps()
     members: int | None = options.members()

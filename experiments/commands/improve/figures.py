@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from vemodels.experiments.commands.improve.summary import failed_assumptions
 from vemodels.experiments.results import panels, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import groups
@@ -20,7 +21,8 @@ def draw(results: Results) -> dict[str, Figure]:
             axes.set_title("")
     _frame(shown[0][0], results.rows)
     chosen = next(row for row in results.rows if row["chosen"])
-    supports = "supports" if chosen["changed_states"] else "does not support"
+    supports = "suggests, but cannot confirm," if failed_assumptions(results) else "supports"
+    supports = supports if chosen["changed_states"] else "does not support"
     return {"estimates": style.finish(figure, f"The log {supports} a change")}
 
 

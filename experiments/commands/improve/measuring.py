@@ -12,7 +12,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.fit.measuring import fitter_for, resolved
 from vemodels.experiments.commands.fit.settings import Fit
-from vemodels.experiments.commands.improve.assumption import check_markov
+from vemodels.experiments.commands.improve.assumption import check_assumptions
 from vemodels.experiments.commands.improve.settings import Improve
 from vemodels.experiments.commands.improve.summary import print_changes
 from vemodels.experiments.results.folder import Results, check_folder
@@ -38,7 +38,7 @@ def improve_and_report(settings: Improve) -> None:
     if settings.out:
         _check_out(settings)
     with redirect_stdout(sys.stderr), display.progress_bars("folds", "steps") as (folds, steps):
-        log = settings.open_log(settings.log, settings.discount)
+        log = settings.open_discrete_log(settings.log, settings.discount)
         data, recall = memories.remembered_log(
             log.data, settings.memory, settings.first_seed, is_saved=bool(settings.save)
         )
@@ -50,12 +50,16 @@ def improve_and_report(settings: Improve) -> None:
             seed=settings.first_seed,
             progress=folds,
         )
-        tested, finding = check_markov(settings, log.data)
+        memory, disagree = (
+            memories.memory_named(settings.memory),
+            any(each.disagrees for each in found.candidates),
+        )
+        tested, detail = check_assumptions(log, memory, settings.first_seed, disagree)
     tested = {"memory": settings.memory or memories.NONE} | tested
     rows = [row | tested for row in _rows(settings, data, found, models)]
     axes = "log", "memory", "discount", "seed", "loss", "rank", "min_visits"
     taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in axes}
-    details = [{"markov": finding}] * len(rows)
+    details = [detail] * len(rows)
     results = Results("improve", rows, details, taken, package_versions())
     _store(settings, found, results)
     if settings.save:
@@ -122,6 +126,8 @@ def _rows(
             "gain_low": each.gain_low,
             "in_sample_value": each.in_sample_value,
             "fell_back": each.fell_back,
+            "weighted_value": each.weighted_value,
+            "unexplored_share": found.unexplored_share,
             "changed_states": len(each.changes),
             "chosen": each is found.chosen,
             "transitions": len(data),

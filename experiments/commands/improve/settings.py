@@ -30,7 +30,7 @@ class Improve(LogFlags):
 
     log: Path = options.positional(LOG_HELP)
     memory: str | None = option(None, f"{MEMORY_HELP} What is saved carries it.")
-    discount: float = options.discount(0.99, "The discount, in [0, 1).")
+    discount: float = option(0.99, "The discount, in [0, 1). With --episode-length it may be 1.")
     min_visits: tuple[int, ...] = option(
         (),
         "How often an action must be logged in a state to be trusted. By default 5 10 20 50 100.",

@@ -1,6 +1,6 @@
 """In plain words, whether a log supports a change, and where."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -15,7 +15,7 @@ _SHOWN = (
     "changed_states chosen"
 )
 _MOST_CHANGES = 25
-_MUCH_FELL_BACK = 0.05
+_MUCH = 0.05
 _MEANING = (
     "held_out_value comes from episodes that took no part in planning, and low to high is its 95% "
     "interval. in_sample_value is the plan's own claim, and is no evidence."
@@ -27,31 +27,56 @@ _ASSUMED = (
 
 
 def summarise(results: Results) -> Summary:
-    rows = results.rows
+    rows, details = results.rows, results.details[0]
     names = ["loss", "rank"] * any(row["loss"] for row in rows) + _SHOWN.split()
+    if any(row.get("weighted_value") is not None for row in rows):
+        names.insert(names.index("gain_low"), "weighted_value")
     table = [{name: _short(name, row[name]) for name in names} for row in rows]
     chosen = next(row for row in rows if row["chosen"])
-    remarks = [verdict(chosen, rows)]
-    if chosen["fell_back"] > _MUCH_FELL_BACK:
+    remarks = [verdict(chosen, rows, failed_assumptions(results))]
+    if chosen.get("unexplored_share", 0) > _MUCH:
         remarks.append(
-            f"In {chosen['fell_back']:.0%} of its steps the held-out episodes had not tried its "
-            "action, so the score fell back to their own policy."
+            f"At {chosen['unexplored_share']:.0%} of the log's steps, other actions were never or "
+            "hardly ever tried in similar states, so no change can be judged there."
         )
-    remarks += [_MEANING, _ASSUMED]
-    if finding := results.details[0].get("markov"):
-        remarks.append(f"The Markov test: {finding}")
-    return Summary(pd.DataFrame(table, dtype=object), tuple(remarks))
+    if chosen["fell_back"] > _MUCH:
+        remarks.append(
+            f"The log lacks support for {chosen['fell_back']:.0%} of the chosen policy's steps, so "
+            "its score leans on the logging policy there."
+        )
+    return Summary(pd.DataFrame(table, dtype=object), (*remarks, _MEANING, *assumptions(details)))
 
 
-def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]]) -> str:
-    logged = f"{chosen['logged_value']:.4g}"
+def failed_assumptions(results: Results) -> Sequence[str]:
+    """The results of version 0.2 record only the Markov test's verdict."""
+    is_not_markov = results.rows[0].get("verdict") == "history matters"
+    return results.details[0].get("failed", ["the state is not Markov"] * is_not_markov)
+
+
+def assumptions(details: Mapping[str, Any]) -> list[str]:
+    finding = details.get("markov")
+    return [_ASSUMED, *[f"The Markov test: {finding}"] * bool(finding)]
+
+
+def comparison(name: str, row: Mapping[str, Any], failed: Sequence[str]) -> str:
+    """A gain is never called sure beside a failed assumption."""
+    said = (
+        f"{name} is worth about {row['held_out_value']:.4g} ({row['low']:.4g} to "
+        f"{row['high']:.4g}), against the logging policy's {row['logged_value']:.4g}."
+    )
+    if row.get("weighted_value") is not None:
+        said += f" Weighted by the logged propensities, it is worth {row['weighted_value']:.4g}."
+    if failed:
+        return f"{said} These figures may be wrong, because {' and '.join(failed)}."
+    if row["gain_low"] > 0:
+        return f"{said} The gain is at least {row['gain_low']:.3g}, with 95% confidence."
+    return said
+
+
+def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]], failed: Sequence[str]) -> str:
     if chosen["changed_states"]:
-        return (
-            f"The log supports a change. The chosen policy is worth about "
-            f"{chosen['held_out_value']:.4g} ({chosen['low']:.4g} to {chosen['high']:.4g}), "
-            f"against the logging policy's {logged}. The gain is at least "
-            f"{chosen['gain_low']:.3g}, with 95% confidence."
-        )
+        claim = "suggests a change, but cannot confirm it" if failed else "supports a change"
+        return f"The log {claim}. {comparison('The chosen policy', chosen, failed)}"
     if chosen["low"] is None:
         why = "It is too short to hold any episodes out."
     elif any(row["changed_states"] for row in rows):
@@ -60,8 +85,8 @@ def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]]) -> str:
         why = "No state has a better action among those logged --min-visits times."
     return (
         f"The log does not support a change. {why} The chosen row keeps the logging policy, which "
-        f"is worth about {logged}."
-    )
+        f"is worth about {chosen['logged_value']:.4g}."
+    ) + f" That may be wrong, because {' and '.join(failed)}." * bool(failed)
 
 
 def print_changes(changes: Sequence[Change]) -> None:

@@ -65,7 +65,7 @@ def test_each_rank_is_scored_and_the_better_is_chosen(cli):
     write_log(collect(FourRooms(), 8000), "log.parquet")
     rows = cli("improve log.parquet --loss iterated-ve --rank 1 full --min-visits 5 --json").rows
     assert [(row["rank"], row["chosen"]) for row in rows] == [(1, False), ("full", True)]
-    assert rows[0]["high"] < rows[1]["low"]
+    assert rows[0]["held_out_value"] < rows[1]["low"]
 
 
 @pytest.mark.slow
@@ -92,3 +92,38 @@ def test_vectors_are_planned_in_a_neural_model_if_one_is_asked_for(cli):
 )
 def test_bad_flags(cli, flags, cause):
     assert cause in cli(f"{write_orders(1)} {flags}").refusal
+
+
+def test_no_gain_is_called_sure_beside_a_failed_assumption(cli):
+    """The log hides its terminations in a column that has no usual name."""
+    rows = (f"{t % 2},{t // 2 % 2},{t // 2 % 2},{t % 2}\n" for t in range(400))
+    Path("price_$5_to_$10.csv").write_text("s,a,r,over\n" + "".join(rows))
+    told = cli("improve price_$5_to_$10.csv --discount 0.5 --out found").out
+    assert "--columns terminated=over" in told.splitlines()[0]
+    for summary in told, cli("plot found").out:
+        assert "cannot confirm it" in summary
+        assert "95% confidence" not in summary
+    cli("discrepancy price_$5_to_$10.csv --seeds 1 --out tested")
+    assert Path("tested/markov-test.png").exists()
+
+
+def test_fractions_that_take_a_few_values_are_discrete_actions(cli):
+    rows = (f"{t / 7},{t % 3 * 2.5},{int(t % 3 == 1)}\n" for t in range(300))
+    Path("log.csv").write_text("obs_0,a,r\n" + "".join(rows))
+    assert "supports a change" in cli("improve log.csv --one-step --save policy").out
+    assert vemodels.load("policy").player()([20]) == 2.5
+
+
+def test_a_saved_policy_and_a_function_are_scored_on_a_log(cli):
+    cli(f"{write_orders(2)} --save policy")
+    Path("rules.py").write_text(
+        "def stock(shelf):\n    return 'restock' if shelf == '=empty' else 'wait'\n"
+        "def close(shelf):\n    return 'close' if shelf == 'full' else 'wait'\n"
+    )
+    log = "log.csv --columns state=shelf"
+    (row,) = cli(f"evaluate policy {log} --json").rows
+    assert row["logged_value"] < row["low"] < 2 < row["high"]
+    assert row["unsupported_share"] == 0
+    assert f"worth about {row['held_out_value']:.4g}" in cli(f"evaluate rules.py:stock {log}").out
+    assert "cannot score this policy" in cli(f"evaluate rules.py:close {log}").out
+    assert "--one-step is for a log" in cli("evaluate policy four-rooms --one-step").refusal

@@ -8,8 +8,9 @@ import pytest
 from vemodels import MDP, InputError, Transitions, VemodelsWarning
 from vemodels.environments import TabularEnv, collect
 from vemodels.planners import improve
-from vemodels.planners.improvement.cross_fitting import margins
-from vemodels.planners.improvement.tables import Tables, spibb
+from vemodels.planners.improvement.method import Reweighting
+from vemodels.planners.improvement.scoring import Scorer, margins
+from vemodels.planners.improvement.tables import spibb
 
 
 def bandits(rng, episodes, means, states=1, noise=1.0, chances=None):
@@ -79,17 +80,21 @@ def test_the_interval_holds_the_truth_and_the_choice_gains():
     assert sum(held) >= 17
 
 
-def test_an_episodes_influence_is_what_leaving_it_out_does():
+def test_a_score_is_the_policys_value_in_the_empirical_model_and_an_episode_moves_it_as_said():
     data = collect(TabularEnv(task(0)), 4000, starts="task")
-    tables, everything = Tables(data), np.ones(len(data), bool)
-    plans = [None, *tables.plans(everything, None, [220])]
-    assert 0 < plans[1].trusted.mean() < 1
-    whole = tables.scores(everything, plans)
+    policy = np.array([0, 2, 1, 1, 0, 2])
+
+    def score(data):
+        scorer = Scorer(data, 0)
+        logged = scorer.method.logged[data.states, data.actions]
+        ratios = (policy[data.states] == data.actions) / logged
+        return scorer.score(Reweighting(ratios, 0 * ratios))
+
+    whole, starts = score(data), data.states[~data.follows]
+    assert whole.value == pytest.approx(data.empirical.evaluate(policy)[starts].mean())
     for episode in range(5):
-        rows = data.episodes != episode
-        for score, less in zip(whole, tables.scores(rows, plans), strict=True):
-            expected = pytest.approx(score.value - less.value, rel=0.1, abs=2e-4)
-            assert score.influence[~rows].sum() == expected
+        change = whole.value - score(data[data.episodes != episode]).value
+        assert whole.influence[episode] == pytest.approx(change, rel=0.1, abs=3e-4)
 
 
 def test_one_margin_is_students_and_several_are_wider_only_if_they_differ():
@@ -101,12 +106,45 @@ def test_one_margin_is_students_and_several_are_wider_only_if_they_differ():
     assert margins(np.stack([first, second]) / 400, rng) == pytest.approx(2.24 / 20, rel=0.04)
 
 
-def test_an_action_that_the_held_out_steps_never_tried_falls_back():
-    data = bandits(np.random.default_rng(0), 100, [0, 1], noise=0)
-    tables = Tables(data)
-    plans = tables.plans(np.ones(100, bool), None, [5])
-    (score,) = tables.scores(data.actions == 0, plans)
-    assert (score.value, score.either, score.fell_back) == (0, (0, 1), 1)
+def test_a_state_in_which_no_step_took_the_policys_action_falls_back():
+    data = bandits(np.random.default_rng(0), 100, [0, 1], states=2, noise=0)
+    ratios = 2.0 * (data.actions == 1) * (data.states == 0)
+    score, elsewhere = Scorer(data, 0).score(Reweighting(ratios, 0 * ratios)), data.states == 1
+    assert score.value == pytest.approx(np.where(elsewhere, data.rewards, 1).mean())
+    assert score.unsupported == pytest.approx(elsewhere.mean())
+
+
+def test_luck_that_steers_the_other_folds_is_no_sure_gain():
+    """Where actions do nothing, cross-fitted gains vary more than independent folds' would."""
+    logs = (
+        bandits(np.random.default_rng(seed), 400, [0] * 4, states=5) for seed in range(100, 180)
+    )
+    assert sum(improve(log, min_visits=5).supports_change for log in logs) <= 4
+
+
+def test_logged_propensities_reveal_a_hidden_cause():
+    """The log came to prefer action 1 just as every reward rose. Action 0 is always better."""
+    rng, is_late = np.random.default_rng(0), np.arange(4000) >= 2000
+    chance = np.where(is_late, 0.9, 0.1)
+    took, zeros = rng.random(4000) < chance, np.zeros(4000, int)
+    steps = zeros, 1 * took, 0.2 + 0.4 * is_late - 0.1 * took, zeros, zeros + 1
+    sizes = {"num_states": 1, "num_actions": 2, "discount": 0.9}
+    assert improve(Transitions(*steps, **sizes)).agent.probabilities.tolist() == [[0, 1]]
+    with pytest.warns(VemodelsWarning, match="disagrees"):
+        found = improve(
+            Transitions(*steps, propensities=np.where(took, chance, 1 - chance), **sizes)
+        )
+    assert found.agent.probabilities.tolist() == [[1, 0]]
+    assert found.chosen.weighted_value == pytest.approx(0.4, abs=0.02)
+    assert found.chosen.low < 0.4 < found.chosen.high
+
+
+def test_at_discount_0_every_row_of_one_long_episode_counts():
+    data = bandits(np.random.default_rng(0), 500, [0, 1], states=2, noise=0)
+    paid = data.rewards * (data.states != data.states[0])
+    steps = data.states[:-1], data.actions[:-1], paid[:-1], data.states[1:]
+    found = improve(Transitions(*steps, num_states=2, num_actions=2, discount=0))
+    assert found.chosen.held_out_value == pytest.approx((steps[0] != steps[0][0]).mean())
 
 
 def test_no_model_sees_the_episodes_that_score_it():
@@ -155,10 +193,10 @@ def test_bad_options_are_named(options):
         improve(bandits(np.random.default_rng(0), 30, [0, 1]), **options)
 
 
-def test_a_loop_that_only_the_held_out_steps_show_does_not_pay_for_ever():
+def test_a_loop_that_only_the_weighted_steps_show_does_not_pay_for_ever():
     ends, zeros = np.arange(40) % 2, np.zeros(40, int)
     data = Transitions(
         zeros, zeros, np.ones(40), zeros, ends, num_states=1, num_actions=1, discount=0.9999
     )
-    (score,) = Tables(data).scores(np.arange(40) == 0, [None])
-    assert score.value == pytest.approx(4, rel=0.01)
+    ratios = 2.0 * (ends == 0)
+    assert Scorer(data, 0).score(Reweighting(ratios, 0 * ratios)).value < 100

@@ -66,7 +66,10 @@ def test_what_is_written_is_read_back(kind, name):
     again = read_log(name)
     assert_same(again, data)
     if name == "log.parquet":
-        assert (again.spaces, again.coordinate_names) == (data.spaces, data.coordinate_names)
+        assert (again.spaces._replace(columns=()), again.coordinate_names) == (
+            data.spaces,
+            data.coordinate_names,
+        )
         assert np.array_equal(again.states, data.states)
     elif kind == "labels":
         assert not pd.read_csv(name)["state"].str.startswith("=", na=False).any()

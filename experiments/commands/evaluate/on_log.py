@@ -1,0 +1,47 @@
+"""`evaluate POLICY LOG`: a policy's value as a log estimates it."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import Any
+
+from vemodels.environments.interfaces.task import USUAL_DISCOUNT
+from vemodels.errors import InputError
+from vemodels.experiments.cli import display
+from vemodels.experiments.commands.evaluate.settings import Evaluate
+from vemodels.experiments.commands.improve.assumption import check_assumptions
+from vemodels.experiments.commands.improve.summary import assumptions, comparison
+from vemodels.planners.improvement.evaluating import MOST_UNSUPPORTED, evaluate_on_log
+
+_SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
+
+
+def report_on_log(settings: Evaluate, policy: Any) -> None:
+    if settings.hide:
+        raise InputError("--hide is for a task. Choose a log's columns with --columns state=NAMES.")
+    discount = USUAL_DISCOUNT if settings.discount is None else settings.discount
+    with redirect_stdout(sys.stderr):
+        log = settings.open_discrete_log(settings.env, discount)
+        found = evaluate_on_log(log.data, policy, seed=settings.first_seed)
+        memory = getattr(getattr(policy, "recall", None), "memory", None)
+        tested, details = check_assumptions(log, memory, settings.first_seed, found.disagrees)
+    row = {"log": settings.env, "discount": discount, **asdict(found), **tested}
+    if settings.json:
+        display.tell("\n".join(log.describe()))
+        display.print_json([row])
+        return
+    print(*log.describe(), "", sep="\n")
+    shown = [*_SHOWN, *["weighted_value"] * (found.weighted_value is not None)]
+    display.print_table([{name: display.short(row[name]) for name in shown}])
+    if found.held_out_value is None:
+        verdict = (
+            f"The log cannot score this policy. At {found.unsupported_share:.0%} of its steps, the "
+            "log has not tried its action in similar states, and the limit is "
+            f"{MOST_UNSUPPORTED:.0%}."
+        )
+    else:
+        verdict = (
+            f"{comparison('The policy', row, details['failed'])} If the policy was made from this "
+            "log, that is too high. Score it on other episodes."
+        )
+    print("", verdict, *assumptions(details), sep="\n")

@@ -1,0 +1,191 @@
+"""`evaluate_on_log`: what a log says that the user's own policy is worth."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from vemodels._support import compiling, seeds
+from vemodels.errors import InputError, VemodelsWarning, check_type
+from vemodels.interfaces import Policy
+from vemodels.memories.logs import remember
+from vemodels.memories.recall import PolicyWithMemory
+from vemodels.planners.improvement.method import Reweighting
+from vemodels.planners.improvement.scoring import DISAGREEMENT, Scorer
+from vemodels.planners.improvement.supported_policy import SupportedPolicy
+from vemodels.policies.table import TablePolicy
+from vemodels.records import columns
+from vemodels.records.spaces import Spaces
+from vemodels.records.transitions import Transitions
+
+MOST_UNSUPPORTED = 0.1
+_DRAWS, _BATCH = 4, 64
+
+
+@dataclass(frozen=True)
+class LogEvaluation:
+    """What a log says of a policy. Values are discounted returns from the log's own starts.
+
+    Attributes:
+        logged_value: the logging policy's value.
+        unsupported_share: the share of the policy's steps at which it takes an action that the log
+            has not tried in similar states. Above 0.1, the remaining fields are None.
+        held_out_value: the policy's value.
+        low: the lower end of a 95% interval for that.
+        high: the upper end.
+        gain_low: the lower end of a 95% interval for its gain on the logging policy.
+        weighted_value: a second estimate, from the logged propensities if there are any.
+        disagrees: whether the two differ by more than chance. The interval then spans both.
+    """
+
+    logged_value: float
+    unsupported_share: float
+    held_out_value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    gain_low: float | None = None
+    weighted_value: float | None = None
+    disagrees: bool | None = None
+
+
+def evaluate_on_log(
+    data: Transitions, policy: Policy | Callable[[Any], Any], *, seed: int = 0
+) -> LogEvaluation:
+    """Estimate a policy's value from a log, without running it.
+
+    It assumes what `improve` does. The estimate is too high for a policy that was made from the
+    same steps, so give it other ones.
+
+    Args:
+        data: a log with discrete actions, in the order in which it happened.
+        policy: a `Policy`, or a function from a state to an action, both as the log has them. A
+            state of several named columns is a tuple that can also be indexed by name.
+        seed: of the policy's random choices, and of the features of vectors.
+
+    Returns:
+        The policy's value with its interval, beside the logging policy's.
+    """
+    check_type("data", data, Transitions, "Transitions, from read_log or collect")
+    check_type("policy", policy, Policy | Callable, "a Policy or a function of the state")
+    if isinstance(policy, Policy) and data.spaces.vectors:
+        data = _as_seen_by(policy.spaces, data)
+    if isinstance(policy, PolicyWithMemory):
+        machine = getattr(policy.recall.memory, "memory", policy.recall.memory)
+        data, policy = remember(data, machine, seed=seed)[0], policy.inner
+    scorer = Scorer(data, seed)
+    data, method = scorer.data, scorer.method
+    if not scorer.has_intervals:
+        raise InputError(f"A log of {len(data)} rows is too short to score a policy on.")
+    chances = _probabilities(policy, data, seed)
+    taken = np.arange(len(data)), data.actions
+    supported = chances * method.supported[method.places]
+    lacking = (1 - supported.sum(1)).clip(0)
+    ratios = supported[taken] / method.logged[method.places, data.actions].clip(1e-9) + lacking
+    # To do just what the log did at that very step needs no other support.
+    doubts = (lacking - (chances - supported)[taken]).clip(0)
+    reweighting = Reweighting(ratios, np.maximum(doubts, method.misplaced * (ratios != 1)))
+    method.focus_on(reweighting)
+    (found,) = scorer.estimates([reweighting])[1]
+    if found.fell_back > MOST_UNSUPPORTED:
+        return LogEvaluation(scorer.logged_value, found.fell_back)
+    if found.disagrees:
+        warnings.warn(DISAGREEMENT, VemodelsWarning, stacklevel=2)
+    fields = found._asdict()
+    return LogEvaluation(scorer.logged_value, fields.pop("fell_back"), **fields)
+
+
+def _as_seen_by(spaces: Spaces, data: Transitions) -> Transitions:
+    """Two logs may order their columns, or encode their categories, differently."""
+    if not (spaces.columns and data.columns) or spaces.columns == data.columns:
+        return data
+    own, wanted = ([name for name, *_ in each] for each in (data.columns, spaces.columns))
+    if missing := [name for name in wanted if name not in own]:
+        flag = "--episode-length" if missing[0] == columns.STEP_COUNT else "--columns state=NAMES"
+        raise InputError(
+            f"The policy reads {missing[0]}, which the log's state lacks. Give {flag}."
+        )
+    if len(own) > len(wanted):
+        raise InputError(f"The policy reads {', '.join(wanted)} alone. Make those the state.")
+
+    def encoded(states: np.ndarray) -> np.ndarray:
+        cells = columns.from_vectors(states, data.columns)
+        return columns.to_vectors([cells[own.index(name)] for name in wanted], spaces.columns)
+
+    return data.with_states(encoded(data.states), encoded(data.next_states), columns=spaces.columns)
+
+
+def _probabilities(
+    policy: Policy | Callable[[Any], Any], data: Transitions, seed: int
+) -> np.ndarray:
+    """Of each of the log's actions at each step, [T, A]. An action that it lacks is left out."""
+    states, actions = data.labels or (range(data.num_states or 0), range(data.num_actions))
+    if not isinstance(policy, Policy):
+        chosen = [_spelled(policy(observation)) for observation in _observations(data)]
+        return np.eye(len(actions) + 1)[_places(chosen, actions, "action"), :-1]
+    spaces = policy.spaces
+    if jax.tree.leaves(policy.init()) and getattr(policy, "memory_states", 0) != 1:
+        raise InputError("This policy keeps a state of its own, which a log cannot follow.")
+    if spaces.bounds or spaces.vectors != data.spaces.vectors:
+        spaces.check_same(data.spaces, "policy")
+    own = spaces.action_labels or range(spaces.first_action, spaces.first_action + spaces.actions)
+    if isinstance(policy, TablePolicy):
+        known, own = policy.labels or (range(spaces.observations), own)
+        table = np.vstack([policy.probabilities, np.zeros(len(own))])
+        chances = table[_places(states, known, "state")][data.states]
+    else:
+        spaces.check_same(data.spaces._replace(actions=spaces.actions), "policy")
+        if isinstance(policy, SupportedPolicy):
+            chances = policy.probabilities(data.states)
+        else:
+            chances = _sampled(policy, data, seed)
+    return chances @ np.eye(len(actions) + 1)[_places(own, actions, "action"), :-1]
+
+
+def _sampled(policy: Policy, data: Transitions, seed: int) -> np.ndarray:
+    def draws(row: tuple[jax.Array, jax.Array]) -> jax.Array:
+        keys = jax.random.split(row[1], _DRAWS)
+        drawn = jax.vmap(lambda key: policy.act(policy.init(), row[0], key)[1])(keys)
+        return jax.nn.one_hot(drawn, policy.spaces.actions).mean(0)
+
+    with compiling.float32():
+        rows = data.states, jax.random.split(seeds.key(seed, "policy"), len(data))
+        return np.asarray(jax.jit(partial(jax.lax.map, draws, batch_size=_BATCH))(rows), float)
+
+
+def _places(labels: Sequence[object], known: Sequence[object], what: str) -> np.ndarray:
+    """The index of each label among those that are known, or −1."""
+    index = {columns.plain_label(label): place for place, label in enumerate(known)}
+    places = np.array([index.get(columns.plain_label(label), -1) for label in labels])
+    if places.max() < 0:
+        raise InputError(
+            f"The policy and the log have no {what} in common. One has {str(labels[0])!r}, and the "
+            f"other has {', '.join(map(str, known[:12]))}."
+        )
+    return places
+
+
+def _spelled(action: object) -> str:
+    cells = np.ravel(np.asarray(action, object)).tolist()
+    return columns.to_label([int(x) if isinstance(x, bool | np.bool_) else x for x in cells])
+
+
+def _observations(data: Transitions) -> Iterator[Any]:
+    """Each step's state as the log has it."""
+    names = [name for name, *_ in data.columns]
+
+    class Row(tuple[Any, ...]):
+        def __getitem__(self, key: Any) -> Any:
+            return super().__getitem__(names.index(key) if isinstance(key, str) else key)
+
+    if data.labels and data.num_states:
+        cells = list(map(columns.from_label, data.labels.states))
+        rows = [Row(each) if isinstance(each, tuple) else each for each in cells]
+        return (rows[state] for state in data.states)
+    if not names:
+        return iter(data.states.copy() if data.spaces.vectors else data.states.tolist())
+    lists = (cells.tolist() for cells in columns.from_vectors(data.states, data.columns))
+    return map(Row, zip(*lists, strict=True))

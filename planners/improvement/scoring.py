@@ -1,0 +1,205 @@
+"""What a log says that a policy is worth, and how sure that is.
+
+Each step is weighted by how much likelier the policy is to take its action than the log was, and
+the Bellman equation is solved on the weighted steps. The estimate is right if either the weights
+or the values are. Axes: T steps, C policies, E blocks of steps, which are usually episodes.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from vemodels._support.seeds import stream
+from vemodels.errors import InputError, VemodelsWarning
+from vemodels.planners.improvement.method import Method, Reweighting
+from vemodels.planners.improvement.tables import Tables
+from vemodels.records import episodes
+from vemodels.records.transitions import Transitions
+
+DISAGREEMENT = (
+    "The estimate that is weighted by the logged propensities disagrees with the direct one. "
+    "Either something outside the state drove the logged actions, and only the weighted estimate "
+    "allows for it, or the propensities are not those of the logged actions."
+)
+_LEVEL = 0.95
+_RESAMPLES = 4_000
+_FEWEST_BLOCKS = 10
+_ROUNDING = 1e-9
+_CROSS_FITTED = 2**0.5
+"""Luck in one fold also steers the other folds' plans towards it. That can double the variance of
+a cross-fitted gain, so its margin is this much wider."""
+
+
+class Score(NamedTuple):
+    """What a log says that a policy is worth.
+
+    Attributes:
+        value: the discounted return from the log's starts.
+        either: a bold estimate of it and a smooth one, [2]. They part where the log is thin.
+        influence: how far each block moves `value`, to first order, [E].
+        unsupported: the share of the policy's steps that lack support.
+        stake: how far its unsupported actions could move `value`.
+        leverage: how far one more surprising step could. A log shows no variance in what is rare.
+    """
+
+    value: float
+    either: np.ndarray
+    influence: np.ndarray
+    unsupported: float
+    stake: float
+    leverage: float
+
+
+class Estimate(NamedTuple):
+    """The fields of a `Candidate` that a score gives."""
+
+    held_out_value: float
+    low: float
+    high: float
+    gain_low: float
+    fell_back: float
+    weighted_value: float | None = None
+    disagrees: bool = False
+
+
+class Scorer:
+    """Scores policies on one log, beside the policy that made it."""
+
+    def __init__(self, data: Transitions, seed: int) -> None:
+        self.method = _method(data, seed)
+        self.data = data = self.method.data
+        self.blocks, self._rng = episodes.blocks(data), stream(seed, "resamples")
+        self.has_intervals = self.blocks[-1] + 1 >= _FEWEST_BLOCKS
+        self._firsts, self._is_sample = episodes.starts(data)
+        self._unchanged = self.score(Reweighting(np.ones(len(data)), np.zeros(len(data))))
+        self.logged_value, influence = self._unchanged.value, self._unchanged.influence
+        if known := self.method.logged_value():
+            self.logged_value, influence = known[0], np.bincount(self.blocks, known[1])
+        self._logged_influence = influence
+
+    def score(self, policy: Reweighting) -> Score:
+        data, firsts = self.data, self._firsts
+        found = self.method.values(policy, np.bincount(firsts, minlength=len(data)) / len(firsts))
+        influence, discounts = np.zeros(len(data)), data.discount * ~data.terminated
+        for values in found:
+            errors = data.rewards + discounts * values.following - values.here
+            influence += values.weights * errors / len(found)
+            if self._is_sample:
+                at_first = values.here[firsts]
+                influence[firsts] += (at_first - at_first.mean()) / len(firsts) / len(found)
+        either = np.clip([values.here[firsts].mean() for values in found], *_possible_values(data))
+        weights, doubts = np.abs(found[-1].weights), found[-1].doubts
+        # An action that the log has not tried is taken to cost or pay as much as any that it has.
+        stake = weights @ doubts * np.ptp(np.quantile(errors, [0.01, 0.99]))
+        return Score(
+            float(either.mean() if data.spaces.vectors else either[0]),
+            either,
+            np.bincount(self.blocks, influence),
+            max(float(weights @ doubts / weights.sum()), found[0].strayed),
+            float(stake),
+            float(weights.max() * 2 * errors.std()),
+        )
+
+    def estimates(
+        self, policies: Sequence[Reweighting], in_sample: Sequence[float] | None = None
+    ) -> tuple[float, list[Estimate]]:
+        """The margin of the logging policy's value, and intervals that all hold at once.
+
+        Args:
+            in_sample: for policies that were each planned on the other folds, the value of the
+                plan that every fold gives. The intervals are for that plan.
+        """
+        scores = list(map(self.score, policies))
+        drift = (
+            np.zeros(len(scores))
+            if in_sample is None
+            else np.subtract(in_sample, [each.value for each in scores])
+        )
+        # A kept plan had every fold and a scored one did not, so their values differ.
+        drift, widening = drift / self.method.folds, 1 if in_sample is None else _CROSS_FITTED
+        margin, direct = self._intervals(scores, drift, widening)
+        if (propensities := self.data.propensities) is None:
+            return margin, direct
+        correction = self.method.logged[self.method.places, self.data.actions] / propensities
+        weighted = [
+            self.score(Reweighting(np.where(ratios == 1, 1, ratios * correction), doubts))
+            for ratios, doubts in policies
+        ]
+        pairs = list(zip(scores, weighted, strict=True))
+        by_chance = margins(np.array([a.influence - b.influence for a, b in pairs]), self._rng)
+        found = []
+        for one, other, gap in zip(
+            direct, self._intervals(weighted, drift, widening)[1], by_chance, strict=True
+        ):
+            one = one._replace(weighted_value=other.held_out_value)
+            # A difference that is small beside the interval does not matter, however sure it is.
+            if abs(one.held_out_value - other.held_out_value) > gap + (one.high - one.low) / 4:
+                low, high = min(one.low, other.low), max(one.high, other.high)
+                one = one._replace(low=low, high=high, gain_low=other.gain_low, disagrees=True)
+            found.append(one)
+        return margin, found
+
+    def _intervals(
+        self, scores: list[Score], drift: np.ndarray, widening: float
+    ) -> tuple[float, list[Estimate]]:
+        fields = map(np.array, zip(*scores, strict=True))
+        value, either, influence, unsupported, stake, leverage = fields
+        by_value = margins(np.vstack([self._logged_influence, influence]), self._rng)
+        by_value += _ROUNDING * np.abs([self.logged_value, *value])
+        margin = np.linalg.norm([by_value[1:], drift, leverage], axis=0) + stake
+        ends = either.min(1) - margin, either.max(1) + margin
+        by_gain = margins(influence - self._unchanged.influence, self._rng)
+        gain = (either - self._unchanged.either).min(1) - np.hypot(widening * by_gain, drift)
+        gain = np.minimum(gain, value - self.logged_value) - stake
+        bounds = np.array(_possible_values(self.data)) * (1 + _ROUNDING)
+        columns = np.stack([value, *np.clip(ends, *bounds), gain, unsupported], 1)
+        return float(by_value[0]), [Estimate(*row) for row in columns.tolist()]
+
+
+def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The half-width for each of C estimates, from each episode's influence on it, [C, E].
+
+    Episodes are resampled by random weights, to first order. The margin is the one that covers
+    every estimate at once in 95% of the resamples, so it still holds for whichever is chosen.
+    It is widened as Student's t is, most where a few episodes decide the estimate.
+    """
+    count = influence.shape[1]
+    centred = influence - influence.mean(1, keepdims=True)
+    sizes = np.linalg.norm(centred, axis=1)
+    unit = centred / np.maximum(sizes, 1e-300)[:, None]
+    spreads, directions = np.linalg.eigh(unit @ unit.T)
+    resampled = rng.normal(size=(_RESAMPLES, len(unit))) * np.sqrt(spreads.clip(0)) @ directions.T
+    critical = np.quantile(np.abs(resampled).max(1), _LEVEL)
+    freedom = np.minimum(3 / np.maximum((unit**4).sum(1), 1e-300), count - 1)
+    return special.stdtrit(freedom, special.ndtr(critical)) * sizes * np.sqrt(count / (count - 1))
+
+
+def _possible_values(data: Transitions) -> tuple[float, float]:
+    """The least and the most that the logged rewards could add up to. A termination pays 0."""
+    steps = min(1 / (1 - data.discount), data.episode_length or np.inf)
+    return min(data.rewards.min(), 0) * steps, max(data.rewards.max(), 0) * steps
+
+
+def _method(data: Transitions, seed: int) -> Method:
+    if not isinstance(data, Transitions):
+        raise InputError(f"data must be Transitions, not a {type(data).__name__}. Use read_log.")
+    if data.bounds:
+        raise InputError(
+            "These actions are continuous, and evidence is counted for each discrete action. Round "
+            "them into a few levels, and read the log with --actions discrete."
+        )
+    if not episodes.is_in_order(data):
+        warnings.warn(
+            "The rows are not in order, so the episodes' starts are unknown, and values are means "
+            "over the logged states. Give the log episode and step columns.",
+            VemodelsWarning,
+            stacklevel=4,
+        )
+    if data.spaces.vectors:
+        from vemodels.planners.improvement.vectors import Vectors, within_limit  # Slow to load.
+
+        return Vectors(within_limit(data, seed), seed)
+    return Tables(data)
