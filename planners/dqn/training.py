@@ -27,6 +27,7 @@ from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
 from vemodels.planners.dqn.result import DQNResult, learning_curve
 from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world, with_logged_states
+from vemodels.policies.restricted import restricted, unrestricted
 
 _FAST = DQNSettings()
 _STARTS = 10_000  # The logged states of a run in a model. One number gives every log one shape.
@@ -153,9 +154,10 @@ def dqn(
         world, np.resize(coverage.states, (_STARTS, coverage.states.shape[1])), discount
     )
     with compiling.float32():
-        start, unlogged = earlier and earlier.agent.params, unlogged_actions([model])
+        start, unlogged = earlier and unrestricted(earlier.agent).params, unlogged_actions([model])
         (result,) = train_compiled(
             arena, [None], [seed], settings, discount, progress, start, unlogged
         )
     encoder, params = world if world.has("encode") else None, result.policy.params
-    return Planned(QPolicy(spaces=world.spaces, params=params, hold=settings.hold, encoder=encoder))
+    agent = QPolicy(spaces=world.spaces, params=params, hold=settings.hold, encoder=encoder)
+    return Planned(restricted(agent, coverage.support))

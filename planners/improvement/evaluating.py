@@ -3,13 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from vemodels._support import compiling, seeds
 from vemodels.errors import InputError, VemodelsWarning, check_type
 from vemodels.interfaces import Policy
 from vemodels.memories.logs import remember
@@ -17,13 +15,13 @@ from vemodels.memories.recall import PolicyWithMemory
 from vemodels.planners.improvement.method import Reweighting
 from vemodels.planners.improvement.scoring import DISAGREEMENT, Scorer
 from vemodels.planners.improvement.supported_policy import SupportedPolicy
+from vemodels.policies.player import sampled_actions
 from vemodels.policies.table import TablePolicy
 from vemodels.records import columns
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
 
 MOST_UNSUPPORTED = 0.1
-_DRAWS, _BATCH = 4, 64
 
 
 @dataclass(frozen=True)
@@ -141,19 +139,8 @@ def _probabilities(
         if isinstance(policy, SupportedPolicy):
             chances = policy.probabilities(data.states)
         else:
-            chances = _sampled(policy, data, seed)
+            chances = np.eye(len(own))[sampled_actions(policy, data.states, seed)]
     return chances @ np.eye(len(actions) + 1)[_places(own, actions, "action"), :-1]
-
-
-def _sampled(policy: Policy, data: Transitions, seed: int) -> np.ndarray:
-    def draws(row: tuple[jax.Array, jax.Array]) -> jax.Array:
-        keys = jax.random.split(row[1], _DRAWS)
-        drawn = jax.vmap(lambda key: policy.act(policy.init(), row[0], key)[1])(keys)
-        return jax.nn.one_hot(drawn, policy.spaces.actions).mean(0)
-
-    with compiling.float32():
-        rows = data.states, jax.random.split(seeds.key(seed, "policy"), len(data))
-        return np.asarray(jax.jit(partial(jax.lax.map, draws, batch_size=_BATCH))(rows), float)
 
 
 def _places(labels: Sequence[object], known: Sequence[object], what: str) -> np.ndarray:

@@ -80,7 +80,7 @@ def _unpack(stored: Contents) -> SupportedPolicy:
         name: arrays.finite(name, stored.arrays[name], shape)
         for name, shape in zip(_NUMBERS, shapes, strict=True)
     }
-    support = Support.unpack(stored.nested("support"), size, actions)
+    support = Support.unpack(stored.nested("support"), spaces)
     return SupportedPolicy(spaces=spaces, support=support, regions=regions, tree=tree, **numbers)
 
 

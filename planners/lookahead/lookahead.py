@@ -15,6 +15,7 @@ from vemodels._support import arrays
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
 from vemodels.planners.lookahead.settings import check_size
+from vemodels.records.support import Support
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.networks import BoundedValue, mlp
@@ -61,6 +62,7 @@ class Lookahead(World):
         actions: those that may be chosen, as in `Coverage`.
         familiar: the lowest and highest of each coordinate that the model is trusted with, [2, D].
         draws: the rollouts of each member of the model.
+        support: where the log tried each action, if that depends on the observation.
     """
 
     model: World
@@ -70,6 +72,7 @@ class Lookahead(World):
     familiar: Any
     caution: Any
     draws: int = static()
+    support: Support | None = None
 
     @property
     def members(self) -> int:
@@ -80,6 +83,8 @@ class Lookahead(World):
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
         """The model's step, with a chance that the episode ends there with the lowest value."""
+        if self.support and not self.model.has("encode"):
+            actions = self.support.restrict(states, actions)
         next_states, rewards, continuation = self.model.step(key, states, actions)
         lost = continuation * self._chance_of_being_lost(next_states)
         penalty = self.discount * lost * self.learned.bounds[0]
@@ -144,6 +149,7 @@ def _pack(ahead: Lookahead) -> Contents:
     header, model = saving.nest(ahead.model, "model")
     numbers = {name: getattr(ahead, name) for name in _NUMBERS}
     own = {"value": ahead.learned._asdict(), "discount": np.float64(ahead.discount)}
+    own["support"] = ahead.support and ahead.support.pack()
     return Contents(header | {"draws": ahead.draws}, model | numbers | own)
 
 
@@ -157,6 +163,9 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
         model=model,
         learned=Value(**contents.nested("value")),
         draws=check_size("draws", header["draws"]),
+        support=Support.unpack(kept, model.spaces)
+        if (kept := contents.nested("support"))
+        else None,
         **{name: stored[name] for name in _NUMBERS},
     )
 

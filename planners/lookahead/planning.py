@@ -20,6 +20,7 @@ from vemodels.planners.lookahead.tree import TreePolicy
 from vemodels.planners.lookahead.valuing import mean_value, with_learned_value
 from vemodels.planners.lookahead.world_policy import WorldPolicy
 from vemodels.planners.worlds import as_world
+from vemodels.policies.restricted import restricted, unrestricted
 from vemodels.records.transitions import Transitions
 
 _SIZES = "depth", "samples", "rounds"
@@ -35,17 +36,17 @@ class LookaheadPlan:
         mean_value: the mean of `values` over the logged states, if the model kept any.
     """
 
-    agent: WorldPolicy
+    agent: Policy
     mean_value: float | None
 
     @property
     def hold(self) -> int:
         """The model steps for which an action was held, whether given or chosen."""
-        return getattr(self.agent, "hold", 1)
+        return getattr(unrestricted(self.agent), "hold", 1)
 
     def values(self, states: Any) -> np.ndarray:
         """The discounted return [B] that the model expects from a batch of observations."""
-        return self.agent.world._of_observations("value", states)
+        return unrestricted(self.agent).world._of_observations("value", states)
 
 
 def fvi(
@@ -62,6 +63,7 @@ def fvi(
 
     The policy takes the action whose held rollout, with the value at its end, is worth most. It
     never takes a discrete action that the log lacks, or a continuous one outside the log's range.
+    From an offline log, it takes a discrete action only where similar states show it.
 
     Args:
         model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
@@ -80,7 +82,8 @@ def fvi(
     given = model, data, seed, settings, discount, start, progress
     world, hold, promised = with_learned_value(*given)
     sizes = {"hold": hold, "depth": 1, "samples": _SEARCH.samples, "rounds": _SEARCH.rounds}
-    return LookaheadPlan(LookaheadPolicy(spaces=world.spaces, world=world, **sizes), promised)
+    agent = LookaheadPolicy(spaces=world.spaces, world=world, **sizes)
+    return LookaheadPlan(restricted(agent, world.support), promised)
 
 
 def search(
@@ -113,7 +116,7 @@ def search(
     given = world, data, seed, settings, discount, start, progress
     world, hold, promised = with_learned_value(*given)
     agent = LookaheadPolicy(spaces=world.spaces, world=world, hold=hold, **sizes)
-    return LookaheadPlan(agent, promised)
+    return LookaheadPlan(restricted(agent, world.support), promised)
 
 
 def tree_search(
@@ -147,7 +150,8 @@ def tree_search(
     given = world, data, seed, settings, discount, start, progress
     ahead, hold, promised = with_learned_value(*given)
     sizes = {"simulations": simulations, "hold": hold, "particles": ahead.draws * ahead.members}
-    return LookaheadPlan(TreePolicy(spaces=ahead.spaces, world=ahead, **sizes), promised)
+    agent = TreePolicy(spaces=ahead.spaces, world=ahead, **sizes)
+    return LookaheadPlan(restricted(agent, ahead.support), promised)
 
 
 def greedy(model: Any) -> LookaheadPlan:
@@ -178,4 +182,5 @@ def _with_its_own_value(
         )
     bare = replace(world, coverage=None)
     promised = mean_value(bare, world.coverage.states) if world.coverage else None
-    return LookaheadPlan(kind(spaces=world.spaces, world=bare, **sizes), promised)
+    agent = kind(spaces=world.spaces, world=bare, **sizes)
+    return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), promised)

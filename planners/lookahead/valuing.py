@@ -14,6 +14,7 @@ from vemodels.planners.lookahead import value_iteration
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
 from vemodels.planners.lookahead.settings import FVISettings
 from vemodels.planners.worlds import as_world, with_logged_states
+from vemodels.policies.restricted import unrestricted
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
 from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
@@ -45,7 +46,7 @@ def with_learned_value(
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
         value = Value(params, origin, unit, coverage.value_bounds(discount))
         if start is not None:
-            hold, value = _continuing_from(start, value, coverage.states)
+            hold, value = _continuing_from(unrestricted(start), value, coverage.states)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
         value_iteration.check_rollouts(coverage.actions, draws * world.members)
         ahead = Lookahead(
@@ -58,6 +59,9 @@ def with_learned_value(
             familiar=np.stack([coverage.states.min(0), coverage.states.max(0)]),
             caution=np.float32(settings.caution),
             draws=draws,
+            support=None
+            if not coverage.support or coverage.support.is_uniform
+            else coverage.support,
         )
         hold = settings.hold or hold
         ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)

@@ -84,7 +84,22 @@ def in_cells(
             fall = _fall_in_cell(past[:, rows].T, targets, folds[rows]) * len(visits) / len(rows)
             saved[rows] = np.column_stack([fall[:, :-2].sum(1), fall[:, -2:]])
     variance = np.column_stack([one_hot_variance, np.square(others)])
-    return Explained(saved, variance, variance[~np.isin(cells, chosen)].sum(0))
+    rare = ~np.isin(cells, chosen)
+    unmeasured = variance[rare].sum(0)
+    unmeasured[1:] *= _share_within(others[rare], cells[rare])
+    return Explained(saved, variance, unmeasured)
+
+
+def _share_within(outcomes: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Of each outcome's variance [J], the share that its cell does not settle, judged from the
+    cells that recur. It is 1 where they are too few to judge, or hold little of the variance."""
+    _, cells, visits = np.unique(cells, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(cells, each) for each in outcomes.T]) / visits[:, None]
+    others = visits[cells] - 1
+    within = (others + 1) / others.clip(1) @ np.square(outcomes - means[cells])
+    whole = (others > 0) @ np.square(outcomes)
+    is_judged = (whole > np.square(outcomes).sum(0) / 4) & ((visits - 1).sum() >= FEWEST_VISITS)
+    return np.where(is_judged, np.minimum(2 * within / np.maximum(whole, 1e-300), 1), 1)
 
 
 def _fall_in_cell(past: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -73,6 +73,17 @@ class Player:
         return [*columns.cells_of(row, names[:-1]), self._steps_taken]
 
 
+def sampled_actions(policy: Any, observations: np.ndarray, seed: int) -> np.ndarray:
+    """An action for each of a batch of observations, as if each began an episode."""
+
+    def act(row: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return policy.act(policy.init(), *row)[1]
+
+    with compiling.float32():
+        rows = observations, jax.random.split(seeds.key(seed, "player"), len(observations))
+        return np.asarray(jax.jit(partial(jax.lax.map, act, batch_size=64))(rows))
+
+
 def is_whole(label: str) -> bool:
     return label.removeprefix("-").isdecimal()
 

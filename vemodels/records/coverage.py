@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vemodels.records.spaces import Spaces
+from vemodels.records.support import Support
 from vemodels.records.transitions import Transitions
 
 
@@ -17,12 +19,16 @@ class Coverage(NamedTuple):
         rewards: the lowest and highest reward (the columns) of the steps that went on, and of
             those that terminated (the rows).
         ending_share: of the steps that terminated.
+        episode_length: the most steps in an episode, or 0 if nothing limits them.
+        support: for an offline log of vectors, where each discrete action was tried.
     """
 
     states: Any
     actions: np.ndarray
     rewards: np.ndarray
     ending_share: np.ndarray
+    episode_length: Any = 0
+    support: Support | None = None
 
     @classmethod
     def of(cls, data: Transitions, most_states: int, rng: np.random.Generator) -> Self:
@@ -31,16 +37,30 @@ class Coverage(NamedTuple):
         actions = np.stack([taken.min(0), taken.max(0)]) if data.bounds else np.unique(taken)
         kinds = (data.rewards[steps] for steps in (~data.terminated, data.terminated))
         rewards = [(paid.min(), paid.max()) if paid.size else (0, 0) for paid in kinds]
+        has_support = not (data.bounds or data.spaces.has_images)
         return cls(
             data.observed(rows),
             actions if data.bounds else actions.astype(np.int32),
             np.array(rewards, np.float32),
             np.array(data.terminated.mean(), np.float32),
+            data.episode_length,
+            Support.of(data, rng) if data.is_offline and most_states and has_support else None,
         )
+
+    def pack(self) -> dict[str, Any]:
+        return self._asdict() | {"support": self.support and self.support.pack()}
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+        support = Support.unpack(stored["support"], spaces) if "support" in stored else None
+        return cls(**stored | {"support": support})
 
     def value_bounds(self, discount: float) -> np.ndarray:
         """The lowest and highest value. Each value is a mix of going on for ever and ending."""
         is_seen = [self.ending_share < 1, self.ending_share > 0]
         values = (self.rewards / [[1 - discount], [1]])[np.array(is_seen)]
         low, high = values.min(), values.max()
+        if steps := int(self.episode_length):  # The discount may then be 1.
+            low = max(low, self.rewards[:, 0].clip(max=0) @ [steps - 1, 1])
+            high = min(high, self.rewards[:, 1].clip(min=0) @ [steps - 1, 1])
         return np.array([low, high if high > low else low + 1], np.float32)

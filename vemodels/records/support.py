@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from vemodels._support import arrays
+from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
 from vemodels.records.tree import DEPTH, Tree
 
@@ -126,8 +127,8 @@ class Support(NamedTuple):
         return self._asdict() | {"tree": self.tree._asdict()}
 
     @classmethod
-    def unpack(cls, stored: dict[str, Any], size: int, actions: int) -> Self:
-        """What `pack` gave, for states of this size."""
+    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+        size, actions = spaces.observations, spaces.actions
         found = cls(**stored | {"tree": Tree(**stored["tree"])})
         found.tree.check(size + actions)
         weights = 1 + 2 * size + found.directions.shape[-1], actions

@@ -59,6 +59,8 @@ class Transitions:
         coordinate_names: a name for each of the D coordinates.
         propensities: the probability with which the logging policy took each action, [T].
         columns: as in `Spaces`, and so is `episode_length`. `read_log` gives both.
+        is_offline: whether an unknown policy took the steps, as `read_log` assumes. A model then
+            records where each action was tried, and its plans keep to that.
         spaces: the task's, which tell the structure of compound observations and actions.
     """
 
@@ -84,9 +86,10 @@ class Transitions:
         propensities: ArrayLike | None = None,
         columns: Columns = (),
         episode_length: int = 0,
+        is_offline: bool = False,
         spaces: Spaces | None = None,
     ) -> None:
-        self.columns, self.episode_length = columns, episode_length
+        self.columns, self.episode_length, self.is_offline = columns, episode_length, is_offline
         self.rewards = arrays.finite("rewards", rewards, (None,))
         steps = self.rewards.shape
         if not self.rewards.size:
@@ -268,7 +271,7 @@ class Transitions:
     ) -> Transitions:
         data = assemble(seen, outcomes, spaces, self.discount)
         data.labels, data.coordinate_names = self.labels, self.coordinate_names
-        data.propensities = chances
+        data.propensities, data.is_offline = chances, self.is_offline
         return data
 
     @property
@@ -283,9 +286,8 @@ class Transitions:
     @property
     def _description(self) -> dict[str, Any]:
         names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
-        return {
-            name: getattr(self, name) for name in (*names, "columns", "episode_length", "spaces")
-        }
+        of_a_log = "columns", "episode_length", "is_offline", "spaces"
+        return {name: getattr(self, name) for name in (*names, *of_a_log)}
 
     @cached_property
     def empirical(self) -> EmpiricalMDP:
@@ -328,7 +330,7 @@ def assemble(
     data.spaces, data.discount, data.bounds = spaces, discount, spaces.bounds
     data.num_states = None if spaces.vectors else spaces.observations
     data.columns, data.episode_length = spaces.columns, spaces.episode_length
-    data.num_actions, data.labels = spaces.actions, None
+    data.num_actions, data.labels, data.is_offline = spaces.actions, None, False
     data.coordinate_names = data.propensities = None
     return data
 
@@ -364,7 +366,7 @@ def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
 
 def _identity(data: Transitions) -> tuple[Any, ...]:
     """What two logs must share to be joined. One of them may have forgotten the structure."""
-    return str(data.spaces), data._description | {"spaces": None}
+    return str(data.spaces), data._description | {"spaces": None, "is_offline": None}
 
 
 def name_coordinates(data: Transitions) -> Sequence[str]:

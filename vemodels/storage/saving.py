@@ -25,6 +25,7 @@ KINDS = {
     "Q-network policy": "planners.dqn.policy",
     "lookahead policy": "planners.lookahead.policy",
     "region policy": "planners.improvement.policy",
+    "restricted policy": "policies.restricted",
     "supported policy": "planners.improvement.supported_policy",
     "belief policy": "planners.tabular.belief_policy",
     "policy with a memory": "memories.recall:POLICY_FORMAT",

@@ -89,9 +89,12 @@ def _of_order(data: Transitions, source: Source) -> Iterator[Hint]:
     if len(seconds := episodes.first_steps(data)[lengths > 1] + 1) >= episodes.ENOUGH_EPISODES:
         firsts, lasts = seconds - 1, (np.cumsum(lengths) - 1)[lengths > 1]
         is_filled = not np.ptp(data.actions[firsts], axis=0).any()
-        could_pay = is_filled or not np.ptp(data.actions[lasts], axis=0).any()
-        if data.num_states:
-            could_pay |= np.isin(data.states[firsts], data.states[data.rewards != 0]).all()
+        if data.num_states:  # The same states pay later on.
+            could_pay = np.isin(data.states[firsts], data.states[data.rewards != 0]).all()
+        else:
+            has_filler = is_filled or not np.ptp(data.actions[lasts], axis=0).any()
+            could_pay = has_filler and np.ptp(data.states[firsts], axis=0).any()
+        could_pay |= "isfirst" in map(roles.plain, source.names)
         is_late = not data.rewards[firsts].any() and (data.rewards[seconds] != 0).mean() > 0.25
         if is_late and could_pay and "next_state" not in source.roles:
             lagged = "action reward" if is_filled else "reward"

@@ -43,6 +43,7 @@ def read_archive(path: Path, discount: float) -> Log:
         data = unpack_transitions(header | {"discount": discount}, stored)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
+    data.is_offline = True
     roles = {role: (role,) for role in ("state", "action", "reward", "next_state")}
     return Log(data, roles, (), "write_log stored them so", 0)
 

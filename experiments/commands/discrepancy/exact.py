@@ -1,6 +1,7 @@
 """The closed form of `discrepancy`: a policy, four discrepancies, and each observation's part."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
@@ -102,5 +103,7 @@ def _read_table(path: Path) -> Any:
     text = path.read_text(encoding="utf-8-sig")
     if path.suffix.lower() == ".json":
         return json.loads(text)
-    rows = (line.partition("#")[0].replace(",", " ").split() for line in text.splitlines())
+    # Beside semicolons or tabs, a comma is a decimal mark.
+    text = text.replace(",", ".") if re.search(r"[\d\"][;\t]", text) else text
+    rows = (re.findall(r'[^\s,;|"]+', line.partition("#")[0]) for line in text.splitlines())
     return [[float(word) for word in row] for row in rows if row]

@@ -22,13 +22,16 @@ from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.interfaces import Policy, World
 from vemodels.memories.recall import ModelWithMemory, Recall
+from vemodels.models.fitted import fit_of
 from vemodels.models.low_rank.model import LowRankModel
 from vemodels.planners.planned import plan_with
 from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan
+from vemodels.policies.player import sampled_actions
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION
 from vemodels.storage.saving import load, save
 
+_STATES_COUNTED = 128
 _Rows = list[dict[str, Any]]
 _KINDS: dict[str, ModelKind] = {
     "NeuralModel": "neural",
@@ -64,6 +67,8 @@ def plan_and_report(settings: Plan) -> None:
     (display.print_json if settings.json else display.print_table)(rows)
     if "predicted_value" in rows[0] and not settings.json:
         print("\npredicted_value is the model's own promise, as a mean over the logged states.")
+    if {"rows", "median_rows"} & rows[0].keys() and not settings.json:
+        print("The rows that are counted took the chosen action in the same or a similar state.")
     if settings.env is None or is_table:
         print(IN_SAMPLE, file=sys.stderr if settings.json else sys.stdout)
     if settings.save:
@@ -87,9 +92,22 @@ def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Ro
     likeliest = plan.policy if plan.policy.ndim == 1 else plan.policy.argmax(1)
     states, actions = model.labels or (range(num_states), range(num_actions))
     chosen = (None if action == NO_ACTION else actions[action] for action in likeliest.tolist())
-    columns = states, chosen, (plan.values + np.float64(0)).tolist()
-    names = "state", "action", "value"
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)], policy
+    columns = {"state": states, "action": chosen, "value": (plan.values + np.float64(0)).tolist()}
+    if (visits := fit_of(model).visits) is not None:
+        columns["rows"] = visits[likeliest, range(num_states)].astype(int).tolist()
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows], policy
+
+
+def _rows_behind(model: Any, agent: Any, seed: int) -> dict[str, int]:
+    """At some logged states, the log's rows that took the policy's action in similar ones."""
+    world = getattr(model, "world", model)
+    if not (world.coverage and world.coverage.support) or world.has("encode"):
+        return {}
+    states = world.coverage.states[:_STATES_COUNTED]
+    actions = sampled_actions(agent, states, seed)
+    rows = world.coverage.support.near(states).rows[range(len(states)), actions]
+    return {"median_rows": int(np.median(rows)), "fewest_rows": int(rows.min())}
 
 
 def _by_seed(
@@ -123,6 +141,8 @@ def _by_seed(
             )
             row = {"env": settings.env} if task else {}
             rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
+            if isinstance(planned.agent, Policy):
+                rows[-1] |= _rows_behind(model, planned.agent, seed)
             if planned.value is not None:
                 rows[-1]["value"] = planned.value
             elif task and planned.agent:

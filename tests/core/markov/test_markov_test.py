@@ -171,3 +171,18 @@ def test_episodes_of_one_step_are_refused():
 @pytest.mark.parametrize("env", [TMaze(), CartPole()], ids=["labels", "vectors"])
 def test_a_tiny_log_is_too_little(env, steps):
     assert markov_test(collect(env, steps, seed=1, starts="task")).verdict == "too little data"
+
+
+def test_rare_steps_whose_reward_is_settled_leave_no_room_for_history():
+    """A machine wears at its own rate, and is seldom replaced. Only the wear depends on history."""
+    rng, steps = np.random.default_rng(0), []
+    for _ in range(100):
+        wear, rate = 0, rng.uniform(0.55, 0.75)
+        for time in range(80):
+            replaces = rng.random() < 0.0005 * wear
+            after = 0 if replaces else wear + (rng.random() < rate)
+            reward = -10 if replaces else -0.002 * wear
+            steps.append((wear, int(replaces), reward, after, False, time == 79))
+            wear = after
+    data = Transitions(*zip(*steps, strict=True), num_states=81, num_actions=2, discount=0.9)
+    assert markov_test(data, by_depth=False).reward_gain.high < 0.01

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from vemodels import InputError, Transitions
+from vemodels import InputError, Spaces, Transitions
 from vemodels.records.support import Support
 
 RULES = {
@@ -55,7 +55,7 @@ def test_compiled_code_replaces_just_the_actions_that_were_never_tried():
 
 def test_a_damaged_tree_is_refused():
     stored = fitted(RULES["straight"], 2)[0].pack()
-    Support.unpack(stored, 2, 3)
+    Support.unpack(stored, spaces := Spaces(2, 3, True))
     stored["tree"]["children"] += 1
     with pytest.raises(InputError, match="children"):
-        Support.unpack(stored, 2, 3)
+        Support.unpack(stored, spaces)

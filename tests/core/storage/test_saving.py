@@ -79,7 +79,7 @@ def test_a_file_cut_off_anywhere_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("header", "arrays", "cause"),
     [
-        ({"version": 2}, {}, "format version 2.* Upgrade vemodels"),
+        ({"version": 99}, {}, "format version 99.* Upgrade vemodels"),
         ({"format": "other"}, {}, "not a model, memory or policy that vemodels saved"),
         ({}, {"header": np.arange(3)}, "not a model, memory or policy that vemodels saved"),
         ({}, {"D": np.array([{}])}, "plain arrays"),

@@ -94,6 +94,7 @@ def test_bad_flags(cli, flags, cause):
     assert cause in cli(f"{write_orders(1)} {flags}").refusal
 
 
+@pytest.mark.slow
 def test_no_gain_is_called_sure_beside_a_failed_assumption(cli):
     """The log hides its terminations in a column that has no usual name."""
     rows = (f"{t % 2},{t // 2 % 2},{t // 2 % 2},{t % 2}\n" for t in range(400))
@@ -127,3 +128,10 @@ def test_a_saved_policy_and_a_function_are_scored_on_a_log(cli):
     assert f"worth about {row['held_out_value']:.4g}" in cli(f"evaluate rules.py:stock {log}").out
     assert "cannot score this policy" in cli(f"evaluate rules.py:close {log}").out
     assert "--one-step is for a log" in cli("evaluate policy four-rooms --one-step").refusal
+
+
+def test_a_plan_counts_the_rows_behind_each_choice(cli):
+    Path("log.csv").write_text("s,a,r\n" + "x,rare,2\n" + "x,usual,1\n" * 9 + "y,usual,1\n" * 4)
+    cli("fit log.csv --one-step --rank full --save model")
+    chosen = [(row["action"], row["rows"]) for row in cli("plan model --json").rows]
+    assert chosen == [("rare", 1), ("usual", 4)]

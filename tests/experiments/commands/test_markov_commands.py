@@ -164,3 +164,14 @@ def test_bad_input_is_refused(cli, log, line, cause):
     )
     log.assign(terminated=True).to_csv("bandit.csv", index=False)
     assert cause in cli(line).refusal
+
+
+@pytest.mark.parametrize("row", ['"0.1","0.2","0.3","0.4"', "0,1;0,2;0,3;0,4", '"0.1";0.2;0.3;0.4'])
+def test_a_policy_table_may_have_quotes_and_semicolons(cli, row):
+    Path("plain.csv").write_text("0.1,0.2,0.3,0.4\n" * 5)
+    Path("other.csv").write_text(f"{row}\n" * 5)
+    lines = (
+        f"discrepancy t-maze --policy {name}.csv --seeds 1 --json" for name in ("plain", "other")
+    )
+    plain, other = (cli(line).rows[0] for line in lines)
+    assert other["ld"] == plain["ld"] > 0

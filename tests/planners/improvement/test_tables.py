@@ -114,6 +114,7 @@ def test_a_state_in_which_no_step_took_the_policys_action_falls_back():
     assert score.unsupported == pytest.approx(elsewhere.mean())
 
 
+@pytest.mark.slow
 def test_luck_that_steers_the_other_folds_is_no_sure_gain():
     """Where actions do nothing, cross-fitted gains vary more than independent folds' would."""
     logs = (

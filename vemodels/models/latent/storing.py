@@ -50,7 +50,7 @@ def _pack(model: LatentModel) -> Contents:
     (adam, _, errors), world, _ = fit_of(model)
     header, stored = _pack_world(world)
     training = {"weights": adam.params, "adam": adam.moments._asdict(), "errors": errors}
-    logged = world.coverage and world.coverage._asdict()
+    logged = world.coverage and world.coverage.pack()
     return Contents(header_of(model) | header, stored | {"training": training, "logged": logged})
 
 
@@ -59,7 +59,8 @@ def _unpack(contents: Contents) -> LatentModel:
     if jax.tree.map(np.shape, training["weights"]) != jax.tree.map(np.shape, world.params):
         raise ValueError("the weights do not fit together")
     adam = Adam(training["weights"], optax.ScaleByAdamState(**training["adam"]))
-    coverage = Coverage(**logged) if (logged := contents.nested("logged")) else None
+    logged = contents.nested("logged")
+    coverage = Coverage.unpack(logged, world.spaces) if logged else None
     fit = LatentFit(
         Learner(adam, world, training["errors"]),
         replace(world, coverage=coverage),

@@ -39,6 +39,7 @@ class TabularFit(NamedTuple):
     record: FitRecord
     labels: Labels | None
     spaces: Spaces | None = None
+    visits: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +113,7 @@ class LowRankModel:
                 settings |= {"seed": seed, **asdict(self._schedule())}
             mdp = FactoredMDP.around(empirical, D, K)
         record = replace(record or _untrained_record(loss, empirical, mdp), settings=settings)
-        return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces))
+        return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces, empirical.visits))
 
     def _built(
         self, loss: TabularLoss, empirical: EmpiricalMDP, rank: int

@@ -4,7 +4,7 @@ from scipy import sparse
 
 from vemodels._support import arrays
 from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import header_of, with_fit
+from vemodels.models.fitted import fit_of, header_of, with_fit
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.model import LowRankModel, TabularFit
 from vemodels.records.mdp import MDP
@@ -17,6 +17,7 @@ def _pack(model: LowRankModel) -> Contents:
     mdp, header = model.mdp, header_of(model) | {"labels": model.labels}
     header |= {"spaces": model.spaces._asdict()} if model.spaces else {}
     stored = {"rewards": mdp.rewards, "continuation": mdp.continuation, "allowed": mdp.allowed}
+    stored["visits"] = fit_of(model).visits
     if isinstance(mdp, FactoredMDP):
         return Contents(header, stored | {"D": mdp.D, "K": mdp.K})
     rows = mdp.transitions
@@ -46,8 +47,9 @@ def _unpack(contents: Contents) -> LowRankModel:
     if labels and tuple(map(len, labels)) != (states, actions):
         raise ValueError("its labels do not fit its arrays")
     spaces = Spaces(**header["spaces"]) if "spaces" in header else None
-    fit = TabularFit(mdp, FitRecord(**header["record"]), labels, spaces)
+    visits = arrays.finite("visits", stored["visits"], shape) if "visits" in stored else None
+    fit = TabularFit(mdp, FitRecord(**header["record"]), labels, spaces, visits)
     return with_fit(LowRankModel(**header["settings"]), fit)
 
 
-FORMAT = Format(LowRankModel, 1, _pack, _unpack)
+FORMAT = Format(LowRankModel, 2, _pack, _unpack)

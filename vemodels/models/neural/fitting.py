@@ -69,6 +69,11 @@ def fit(
         loss = loss.for_data(seen, seed)
     if (found := getattr(loss, "importances", None)) is not None and not frame:
         settings["importances"] = tuple(map(float, found))
+    # A log with no next states repeats the last state, which would give each termination away.
+    ended, kept = data.terminated, getattr(loss, "kept", None)
+    is_filled = data.is_offline and np.array_equal(data.states[ended], data.next_states[ended])
+    if is_filled := is_filled and ended.any():
+        kept = np.zeros(data.spaces.observations, bool)
     outcomes, scales = OutcomeNetwork(data.spaces).fit(
         Log.of(framed),
         coverage,
@@ -78,7 +83,7 @@ def fit(
         shrinkage=float(model.shrinkage),
         seed=seed,
         start=(start.outcomes, start.scales) if start and start.outcomes and start.scales else None,
-        kept=getattr(loss, "kept", None),
+        kept=kept,
     )
     world = NeuralWorld(
         spaces=data.spaces,
@@ -92,6 +97,8 @@ def fit(
     discounted = replace(world, discount=data.discount)
     trainer = Trainer(as_argument(loss), discounted, float(model.reward_weight), kind_of(loss))
     seen = data if trainer.kind.real_units else framed
+    if is_filled and not (ended.all() or kind.steps):
+        seen = seen[~ended]
     params, final, history = _train_dynamics(model, trainer, seen, seed, progress)
     seconds = time.perf_counter() - began
     record = FitRecord(final, steps, levelled_off(history), seconds, tuple(history), settings)

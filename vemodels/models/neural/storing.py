@@ -54,7 +54,7 @@ def unpack_world(contents: Contents) -> NeuralWorld:
 def _pack(model: NeuralModel) -> Contents:
     fit = fit_of(model)
     header, stored = pack_world(fit.world)
-    logged = fit.coverage and fit.coverage._asdict()
+    logged = fit.coverage and fit.coverage.pack()
     return Contents(header_of(model) | header, stored | {"logged": logged})
 
 
@@ -63,8 +63,8 @@ def _unpack(contents: Contents) -> NeuralModel:
         contents = _from_version_1(contents)
     header, logged = contents.header, contents.nested("logged")
     fit = NeuralFit(
-        unpack_world(contents),
-        Coverage(**logged) if logged else None,
+        world := unpack_world(contents),
+        Coverage.unpack(logged, world.spaces) if logged else None,
         FitRecord(**header["record"]),
         check_discount(header["discount"]),
     )
@@ -96,5 +96,5 @@ def _from_version_1(contents: Contents) -> Contents:
     return Contents(header | {"settings": settings, "network": described}, stored | members)
 
 
-FORMAT = Format(NeuralModel, 2, _pack, _unpack)
+FORMAT = Format(NeuralModel, 3, _pack, _unpack)
 WORLD_FORMAT = Format(NeuralWorld, 1, pack_world, unpack_world)

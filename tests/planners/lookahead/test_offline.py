@@ -1,0 +1,48 @@
+"""Plans from a log that an unknown policy made."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from vemodels import MLELoss, NeuralModel, Transitions, load, save
+from vemodels.environments import read_log
+from vemodels.planners import FVISettings, fvi
+from vemodels.policies.player import sampled_actions
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::vemodels.VemodelsWarning")]
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Action 1 pays, but is never taken where obs_1 is 0. A fifth of the steps terminate."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"obs_0": rng.normal(size=2000), "obs_1": rng.integers(2, size=2000)})
+    actions = frame.obs_1 * rng.integers(2, size=2000)
+    frame = frame.assign(action=actions, reward=actions, terminated=rng.random(2000) < 0.2)
+    return read_log(frame, discount=0.9)
+
+
+@pytest.fixture(scope="module")
+def model(data):
+    return NeuralModel(2, max_steps=1000, kept_states=200).fit(data, MLELoss())
+
+
+def test_random_terminations_are_learned_without_next_states(model, data):
+    rolled = model.rollout(data.states, data.actions[None])
+    assert rolled.continuation.mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_plan_takes_an_action_only_where_the_log_has(model, data, tmp_path):
+    save(model, tmp_path / "model")
+    plan = fvi(load(tmp_path / "model"), settings=FVISettings(backups=50, hold=1))
+    save(plan.agent, tmp_path / "policy")
+    states = data.states[:64]
+    assert np.array_equal(sampled_actions(load(tmp_path / "policy"), states, 0), states[:, 1])
+    # With action 1 everywhere, the value would be 1 / (1 − 0.9 × 0.8), or 3.6.
+    assert plan.mean_value < 2.5
+
+
+def test_steps_that_are_not_offline_are_not_examined(model, data):
+    steps = data.states, data.actions, data.rewards, data.next_states
+    collected = Transitions(*steps, num_actions=2, discount=0.9)
+    assert model.world.covering(collected).coverage.support is None
