@@ -81,10 +81,14 @@ class Outcome(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What a person reads when a command ends: a small table, and sentences below it."""
+    """What a person reads when a command ends: a small table, and sentences below it.
+
+    `further` holds any other summaries to print after this one.
+    """
 
     table: pd.DataFrame
     remarks: tuple[str, ...] = ()
+    further: tuple[Summary, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

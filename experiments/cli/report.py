@@ -56,10 +56,13 @@ def run_and_report(
 
 def print_summary(results: Results) -> None:
     if results.rows:
-        summary = find_reporting(results.command).summarise(results)
-        display.print_table(summary.table.to_dict("records"))
-        if summary.remarks:
-            print("", *summary.remarks, sep="\n")
+        first = find_reporting(results.command).summarise(results)
+        for summary in first, *first.further:
+            if summary is not first:
+                print()
+            display.print_table(summary.table.to_dict("records"))
+            if summary.remarks:
+                print("", *summary.remarks, sep="\n")
 
 
 def report_ending(results: Results, out: Path | None) -> int:

@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from vemodels.experiments.commands.learn import suite
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import about_seeds, groups
@@ -15,7 +16,9 @@ def draw(results: Results) -> dict[str, Figure]:
     for axes, rows in shown:
         _curves(axes, results, rows)
     title = f"Online learning: {about_seeds(results.table)}"
-    return {"learning-curves": style.finish(figure, title)}
+    figures = {"learning-curves": style.finish(figure, title)}
+    compared = suite.compare(dict(suite.learners(results)))
+    return figures | ({"suite": suite.draw(compared)} if compared else {})
 
 
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:

@@ -1,13 +1,15 @@
 """What `learn` tells a person: the final return by loss, as `run` does."""
 
+from vemodels.experiments.commands.learn import suite
 from vemodels.experiments.commands.run import summary
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
 
 
 def summarise(results: Results) -> Summary:
-    table, remarks = summary.summarise(results)
+    table, remarks, _ = summary.summarise(results)
     steps = " or ".join(f"{count:,}" for count in results.settings["steps"])
     episodes = " or ".join(f"{count:,}" for count in results.settings.get("episodes", [100]))
     meaning = f"A value is the mean return of {episodes} fresh episodes, after {steps} real steps."
-    return Summary(table, (meaning, *remarks))
+    compared = suite.compare(dict(suite.learners(results)))
+    return Summary(table, (meaning, *remarks), (suite.summarise(compared),) if compared else ())

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from scipy.stats import trim_mean
 
-from vemodels.experiments import Results
+from vemodels.experiments import Results, presets
+from vemodels.experiments.cli.report import print_summary
 from vemodels.experiments.commands.learn import suite
 from vemodels.experiments.results.interquartile import iqm
+from vemodels.experiments.sweeps.grid import read_config
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "sample_efficiency.py"))
 VECTORS = [task for task in suite.LEVELS if task not in suite.IMAGES]
@@ -75,6 +77,19 @@ def test_only_a_whole_half_is_scored():
     ]
     curve = suite.draw(compared).axes[0].lines[0].get_xydata()
     assert curve == pytest.approx(np.array([[5000, 0.45], [10_000, 0.9]]))
+
+
+def test_learn_reports_on_the_suite_only_when_its_rows_cover_a_half(capsys):
+    for tasks, is_covered in (suite.TUNING, True), (["inventory"], False):
+        results = made_up({"latent": 0.9}, tasks)
+        print_summary(results)
+        assert ("0.90 [0.90, 0.90]" in capsys.readouterr().out) == is_covered
+        assert ("suite" in results.figures()) == is_covered
+
+
+def test_the_presets_run_the_suites_tasks():
+    assert read_config(presets.find("suite"))[1]["env"] == list(suite.LEVELS)
+    assert read_config(presets.find("suite-neural"))[1]["env"] == VECTORS
 
 
 def test_a_seed_that_lacks_a_task_is_left_out():
