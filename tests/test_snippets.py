@@ -29,6 +29,7 @@ SAYS = {
     "discrepancy coins.csv": "leaves nothing to find is frames,count=3",
     "discrepancy gym:CartPole-v1": "Not Markov.* leaves little to find is frames,count=2",
     "discrepancy parity-check": r"parity-check 0 0 0\.0\d+ .* not Markov",
+    "evaluate careful.py": r"The policy is worth about 1[45]\.",
     "evaluate lean.py": "lean.py:lean 500 ",
     "evaluate policy.npz": r"policy.npz 1 0\.81 ",
     "figures": r"mle empirical model .* 84\.928 ",

@@ -85,7 +85,8 @@ class LogFlags:
                 )
             named[role] = names
         given = {each.name: getattr(self, each.name) for each in fields(LogFlags)}
-        return open_log(path, discount=discount, **given | {"columns": named})
+        given["columns"] = named
+        return open_log(path, discount=discount, **given)
 
 
 def check_writable(

@@ -10,14 +10,17 @@ import numpy as np
 
 from vemodels.errors import InputError, VemodelsWarning, check_type
 from vemodels.interfaces import Policy
+from vemodels.memories.kinds import Machine
 from vemodels.memories.logs import remember
 from vemodels.memories.recall import PolicyWithMemory
 from vemodels.planners.improvement.method import Reweighting
 from vemodels.planners.improvement.scoring import DISAGREEMENT, Scorer
 from vemodels.planners.improvement.supported_policy import SupportedPolicy
 from vemodels.policies.player import sampled_actions
+from vemodels.policies.restricted import unrestricted
 from vemodels.policies.table import TablePolicy
 from vemodels.records import columns
+from vemodels.records.pomdp import Memory
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
 
@@ -72,8 +75,10 @@ def evaluate_on_log(
     if isinstance(policy, Policy) and data.spaces.vectors:
         data = _as_seen_by(policy.spaces, data)
     if isinstance(policy, PolicyWithMemory):
-        machine = getattr(policy.recall.memory, "memory", policy.recall.memory)
-        data, policy = remember(data, machine, seed=seed)[0], policy.inner
+        memory: Any = policy.recall.memory
+        if isinstance(memory, Machine):  # This log may number its labels in another order.
+            memory = Memory(memory.memory.updates, labels=policy.recall.labels)
+        data, policy = remember(data, memory, seed=seed)[0], policy.inner
     scorer = Scorer(data, seed)
     data, method = scorer.data, scorer.method
     if not scorer.has_intervals:
@@ -125,7 +130,8 @@ def _probabilities(
         chosen = [_spelled(policy(observation)) for observation in _observations(data)]
         return np.eye(len(actions) + 1)[_places(chosen, actions, "action"), :-1]
     spaces = policy.spaces
-    if jax.tree.leaves(policy.init()) and getattr(policy, "memory_states", 0) != 1:
+    sizes = (getattr(unrestricted(policy), name, 0) for name in ("memory_states", "hold"))
+    if jax.tree.leaves(policy.init()) and 1 not in sizes:
         raise InputError("This policy keeps a state of its own, which a log cannot follow.")
     if spaces.bounds or spaces.vectors != data.spaces.vectors:
         spaces.check_same(data.spaces, "policy")

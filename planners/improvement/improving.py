@@ -81,8 +81,8 @@ def improve(
         agent, claim, changes = method.proposal(plan)
         candidate = replace(unchanged, model=model, min_visits=least)
         if changes:
-            found = estimate._asdict() | {"in_sample_value": value if claim is None else claim}
-            candidate = replace(candidate, **found, changes=changes, agent=agent)
+            own = replace(candidate, in_sample_value=value if claim is None else claim)
+            candidate = replace(own, **estimate._asdict(), changes=changes, agent=agent)
         candidates.append(candidate)
     if any(candidate.disagrees for candidate in candidates):
         warnings.warn(DISAGREEMENT, VemodelsWarning, stacklevel=2)

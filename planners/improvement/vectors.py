@@ -109,7 +109,7 @@ class Vectors:
             ridge = RidgeCV(_RIDGES).fit(inputs[took], errors[took], sample_weights[took])
             weights[:, action] = ridge.coef_
             weights[here.shape[1] :, action] += ridge.intercept_
-        plan = self._policy(*np.vsplit(weights, [here.shape[1]]), tree)
+        plan = self._policy(weights[: here.shape[1]], weights[here.shape[1] :], tree)
         return [replace(plan, min_visits=np.float64(least)) for least in min_visits]
 
     def reweighting(self, plan: SupportedPolicy) -> Reweighting:

@@ -53,7 +53,7 @@ class Coverage(NamedTuple):
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
         support = Support.unpack(stored["support"], spaces) if "support" in stored else None
-        return cls(**stored | {"support": support})
+        return cls(**stored)._replace(support=support)
 
     def value_bounds(self, discount: float) -> np.ndarray:
         """The lowest and highest value. Each value is a mix of going on for ever and ending."""

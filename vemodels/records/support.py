@@ -176,7 +176,7 @@ def _regression(x: np.ndarray, actions: np.ndarray, count: int) -> tuple[np.ndar
         if (loss := fit.coef_.size + spent + 5 - np.log(chances + 1e-12).sum()) < best:
             best, weights = loss, np.zeros_like(weights)
             columns = taken[-len(fit.coef_) :]  # Two actions share one set of weights.
-            weights[np.ix_([0, *used], columns)] = np.vstack([fit.intercept_, fit.coef_.T])
+            weights[np.ix_(np.append(0, used), columns)] = np.vstack([fit.intercept_, fit.coef_.T])
     return directions, weights
 
 

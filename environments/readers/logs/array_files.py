@@ -126,7 +126,7 @@ def _observations(node: Any, space: dict[str, Any], in_dict: bool = False) -> np
         return np.stack([np.asarray(Image.open(BytesIO(bytes(x)), formats=["JPEG"])) for x in node])
     values = _joined(_datasets(node))
     if in_dict and kind in ("Discrete", "MultiDiscrete"):
-        counts = np.ravel(space.get("n", space.get("nvec")))
+        counts = np.ravel(space["n" if kind == "Discrete" else "nvec"])
         values = values.reshape(len(values), -1) - np.ravel(space.get("start", 0))
         return np.hstack(
             [x[:, None] == np.arange(n) for x, n in zip(values.T, counts, strict=True)]

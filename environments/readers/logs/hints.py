@@ -93,7 +93,7 @@ def _of_order(data: Transitions, source: Source) -> Iterator[Hint]:
             could_pay = np.isin(data.states[firsts], data.states[data.rewards != 0]).all()
         else:
             has_filler = is_filled or not np.ptp(data.actions[lasts], axis=0).any()
-            could_pay = has_filler and np.ptp(data.states[firsts], axis=0).any()
+            could_pay = np.ptp(data.states[firsts], axis=0).any() & has_filler
         could_pay |= "isfirst" in map(roles.plain, source.names)
         is_late = not data.rewards[firsts].any() and (data.rewards[seconds] != 0).mean() > 0.25
         if is_late and could_pay and "next_state" not in source.roles:

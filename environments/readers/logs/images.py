@@ -44,7 +44,9 @@ def read_archive(path: Path, discount: float) -> Log:
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
     data.is_offline = True
-    roles = {role: (role,) for role in ("state", "action", "reward", "next_state")}
+    roles: dict[str, tuple[str, ...]] = {
+        role: (role,) for role in ("state", "action", "reward", "next_state")
+    }
     return Log(data, roles, (), "write_log stored them so", 0)
 
 

@@ -129,8 +129,13 @@ def as_vectors(steps: StepColumns, source: Source) -> dict[str, Any]:
         columns = tuple(c._replace(name=name) for c, name in zip(columns, names, strict=True))
     if any(c.origin or c.categories or c.name == STEP_COUNT for c in columns):
         names = [name for column in columns for name in column.coordinate_names()]
-    found = {"states": states, "next_states": next_states, "coordinate_names": names}
-    found["columns"] = _stated_columns(steps, source) or (columns if names else ())
+    kept = _stated_columns(steps, source) or (columns if names else ())
+    found = {
+        "states": states,
+        "next_states": next_states,
+        "coordinate_names": names,
+        "columns": kept,
+    }
     return found | _neural_actions(action, steps.kind_of_actions, source)
 
 

@@ -109,8 +109,8 @@ def assemble(source: Source, kind: spaces.StateKind | None, discount: float, tol
     steps = spaces.StepColumns(
         columns["state"], columns["action"], columns["next_state"], terminated, told.actions
     )
-    parts = convert(steps, source) | {"rewards": rewards, "propensities": _propensities(columns)}
-    parts["is_offline"] = True
+    parts = convert(steps, source)
+    parts |= {"rewards": rewards, "propensities": _propensities(columns), "is_offline": True}
     parts["episode_length"] = told.episode_length or source.stated.get("episode_length", 0)
     data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}

@@ -1,5 +1,7 @@
 """`evaluate_on_log`, against values that are known."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pytest
 from vemodels import InputError, Transitions
 from vemodels.environments import TabularEnv, collect, read_log
 from vemodels.memories import LastAction, remember
-from vemodels.planners import evaluate_on_log, improve, value_iteration
+from vemodels.planners import evaluate_on_log, fitted_q, improve, value_iteration
 from vemodels.policies.uniform import UniformPolicy
 
 
@@ -69,6 +71,15 @@ def test_the_policy_that_made_the_log_is_worth_the_logged_value():
     data = collect(gymnasium.make("CartPole-v1"), 2000)
     found = evaluate_on_log(data, UniformPolicy(spaces=data.spaces))
     assert found.low < found.logged_value < found.high < 1.5 * found.logged_value
+
+
+@pytest.mark.slow
+def test_a_q_network_is_scored_unless_it_holds_its_actions():
+    data = wards(0)
+    agent = fitted_q(data, updates=300)
+    assert evaluate_on_log(data, agent).gain_low > 0.3
+    with pytest.raises(InputError, match="keeps a state of its own"):
+        evaluate_on_log(data, replace(agent, hold=2))
 
 
 def test_a_policy_with_a_memory_is_scored_on_the_histories():

@@ -72,7 +72,7 @@ def fit(
     # A log with no next states repeats the last state, which would give each termination away.
     ended, kept = data.terminated, getattr(loss, "kept", None)
     is_filled = data.is_offline and np.array_equal(data.states[ended], data.next_states[ended])
-    if is_filled := is_filled and ended.any():
+    if is_filled := is_filled and bool(ended.any()):
         kept = np.zeros(data.spaces.observations, bool)
     outcomes, scales = OutcomeNetwork(data.spaces).fit(
         Log.of(framed),
