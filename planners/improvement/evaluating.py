@@ -72,6 +72,11 @@ def evaluate_on_log(
     """
     check_type("data", data, Transitions, "Transitions, from read_log or collect")
     check_type("policy", policy, Policy | Callable, "a Policy or a function of the state")
+    if (
+        isinstance(policy, Policy)
+        and (length := policy.spaces.episode_length) > data.episode_length
+    ):
+        raise InputError(f"The policy counts its steps. Give --episode-length {length}.")
     if isinstance(policy, Policy) and data.spaces.vectors:
         data = _as_seen_by(policy.spaces, data)
     if isinstance(policy, PolicyWithMemory):
@@ -106,13 +111,11 @@ def _as_seen_by(spaces: Spaces, data: Transitions) -> Transitions:
     if not (spaces.columns and data.columns) or spaces.columns == data.columns:
         return data
     own, wanted = ([name for name, *_ in each] for each in (data.columns, spaces.columns))
-    if missing := [name for name in wanted if name not in own]:
-        flag = "--episode-length" if missing[0] == columns.STEP_COUNT else "--columns state=NAMES"
+    if sorted(own) != sorted(wanted):
         raise InputError(
-            f"The policy reads {missing[0]}, which the log's state lacks. Give {flag}."
+            f"The policy reads {', '.join(wanted)}, but the log's state is {', '.join(own)}. Read "
+            "it with the options that the policy's own log had."
         )
-    if len(own) > len(wanted):
-        raise InputError(f"The policy reads {', '.join(wanted)} alone. Make those the state.")
 
     def encoded(states: np.ndarray) -> np.ndarray:
         cells = columns.from_vectors(states, data.columns)

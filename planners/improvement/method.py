@@ -46,7 +46,7 @@ class Change(NamedTuple):
     """A state in which the policy departs from the logging one.
 
     Attributes:
-        state: its label, or for vectors the centre of a region.
+        state: its label, or for vectors the most unusual coordinates of a region's centre.
         steps: how many of the log's steps are there.
         logged_action: the one that the log took most often.
         action: the one to which the policy moves probability.

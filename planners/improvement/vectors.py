@@ -26,7 +26,7 @@ MAX_WEIGHTS = 4_000
 MOST_STEPS = 200_000
 _MOST_REGIONS, _MOST_LEAVES, _MOST_TIMES, _MOST_CLUSTERED = 64, 16, 32, 10_000
 _STEPS_A_PAIR = 60
-_MOST_RESOLVED = 5
+_MOST_RESOLVED, _MOST_NAMED = 5, 6
 _RIDGES = 0.03, 0.3, 3, 30, 300
 _PLANNING_WIDTH = 4.0
 _SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least smoothing.
@@ -156,8 +156,9 @@ class Vectors:
         for region in np.unique(regions[np.abs(policy - self.logged).max(1) > 1e-9]):
             rows = regions == region
             before, after = self.logged[rows].mean(0), policy[rows].mean(0)
-            centre = zip(names, data.states[rows].mean(0), strict=True)
-            near = "near " + " ".join(f"{name}={x:.3g}" for name, x in centre)
+            centre, unusual = data.states[rows].mean(0), -np.abs(self._regions.centres[region])
+            shown = np.sort(np.argsort(unusual)[:_MOST_NAMED])
+            near = "near " + " ".join(f"{names[each]}={centre[each]:.3g}" for each in shown)
             usual, action = before.argmax(), (after - before).argmax()
             labels = str(actions[usual]), str(actions[action])
             changes.append(
@@ -215,7 +216,8 @@ class Vectors:
             bumps = len(regions.centres)
             here, following = (
                 np.hstack(
-                    [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more]
+                    [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more],
+                    dtype=np.float32,
                 )
                 for x, more in zip(both, sharp, strict=True)
             )
