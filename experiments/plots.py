@@ -83,6 +83,7 @@ def plot_panel(
     |---|---|
     | `run` | `values`, `curves`, `ve-minus-mle`, `other-goals`, `importances`, `errors` |
     | `learn`, `ppo` | `curves` |
+    | `assess` | `errors` (with any of the three as `y`) |
     | `improve` | `estimates` |
     | `discrepancy` | `gains`, `places`, `depths`, `discrepancy-by-observation` |
     | `memory` | `values`, `machine`, and from a log `gains` |

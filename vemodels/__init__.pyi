@@ -1,3 +1,5 @@
+from .assessment.assessing import Assessment, assess
+from .assessment.selection import Selection, select_model
 from .bases.learned_values import LearnedValues
 from .bases.random_networks import RandomNetworks
 from .bases.tabular import improvement_basis, kmeans_basis, polytope_basis
@@ -27,6 +29,7 @@ __version__: str
 __all__ = [
     "MDP",
     "POMDP",
+    "Assessment",
     "DivergedError",
     "Factors",
     "FitRecord",
@@ -47,6 +50,7 @@ __all__ = [
     "Prediction",
     "ProperVELoss",
     "RandomNetworks",
+    "Selection",
     "SelfPredictiveLoss",
     "SequenceLoss",
     "Spaces",
@@ -62,6 +66,7 @@ __all__ = [
     "Window",
     "World",
     "WorldModel",
+    "assess",
     "importances",
     "improvement_basis",
     "kmeans_basis",
@@ -69,4 +74,5 @@ __all__ = [
     "polytope_basis",
     "register_format",
     "save",
+    "select_model",
 ]

@@ -44,6 +44,12 @@ def check_count(name: str, value: object, *, least: int = 1) -> int:
     return int(value)
 
 
+def check_horizon(value: object) -> int:
+    if (steps := check_count("horizon", value)) > 100:
+        raise InputError(f"A horizon of {steps:,} steps is past the limit of 100.")
+    return steps
+
+
 def check_positive(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
         raise InputError(f"{name} must be a positive number, not {value!r}.")

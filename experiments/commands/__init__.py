@@ -31,6 +31,7 @@ EXPERIMENTS = {
 # Commands that are not grids of an experiment. Each record has `execute`.
 TOOLS = {
     "fit": ("fit.settings:Fit", "Fit a model to your own log of transitions, and save it."),
+    "assess": ("assess.settings:Assess", "Measure how value-equivalent a saved model is."),
     "improve": (
         "improve.settings:Improve",
         "Find a safer policy than your log's, and what it is worth.",
@@ -50,6 +51,7 @@ COMMANDS = EXPERIMENTS | TOOLS
 # How `vemodels --help` arranges them.
 QUESTIONS = {
     "Which loss suits my small model?": ["run"],
+    "How far ahead can I trust my model?": ["assess"],
     "How do I get a policy from this environment?": ["learn", "ppo", "evaluate"],
     "What should I do, given this log, and what is it worth?": ["improve", "fit", "plan"],
     "Is my state Markov?": ["discrepancy"],
@@ -58,7 +60,7 @@ QUESTIONS = {
 }
 
 # The commands whose records `summarise` and `draw` their stored rows.
-REPORTING = EXPERIMENTS | {"improve": TOOLS["improve"]}
+REPORTING = EXPERIMENTS | {name: TOOLS[name] for name in ("assess", "improve")}
 
 
 def find_experiment(command: str) -> type[Experiment]:

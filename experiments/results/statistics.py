@@ -69,3 +69,9 @@ def paired_difference(
         rows[rows[column] == value].groupby("seed")[measure].mean() for value in (first, second)
     )
     return interval(one - other)
+
+
+def rank_correlation(rows: pd.DataFrame, column: str) -> float:
+    """Spearman's ρ with the return, or NaN if either is constant. Rounding errors are ties."""
+    pair = rows[[column, "value"]].round(8)
+    return pair.corr("spearman").iloc[0, 1] if (pair.nunique() > 1).all() else np.nan

@@ -31,13 +31,12 @@ show_rewards = partial(
 )
 
 # The model.
-model = partial(
-    option,
-    None,
+MODEL_HELP = (
     "neural predicts observations, latent predicts rewards and values from a latent state, and "
     "none is latent's learner with no model. Or give your own as file.py:object. By default "
-    "neural, and a table where there are finitely many states.",
+    "neural, and a table where there are finitely many states."
 )
+model = partial(option, None, MODEL_HELP)
 basis_size = partial(
     option, None, "Value functions, clusters, or the networks' width.", check=check_count
 )
@@ -59,6 +58,12 @@ unmix = partial(
 )
 
 # The planner.
+episodes = partial(
+    option,
+    None,
+    "With vectors, the episodes that score a policy. By default 100.",
+    check=check_count,
+)
 hold = partial(
     option, None, "The steps for which dqn, fvi or search holds an action.", check=check_count
 )

@@ -1,7 +1,7 @@
 """`evaluate_on_log`: what a log says that the user's own policy is worth."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,8 @@ from vemodels.planners.improvement.supported_policy import SupportedPolicy
 from vemodels.policies.player import sampled_actions
 from vemodels.policies.restricted import unrestricted
 from vemodels.policies.table import TablePolicy
-from vemodels.records import columns
+from vemodels.records import columns, matching
 from vemodels.records.pomdp import Memory
-from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
 
 MOST_UNSUPPORTED = 0.1
@@ -78,7 +77,7 @@ def evaluate_on_log(
     ):
         raise InputError(f"The policy counts its steps. Give --episode-length {length}.")
     if isinstance(policy, Policy) and data.spaces.vectors:
-        data = _as_seen_by(policy.spaces, data)
+        data = matching.with_columns(policy.spaces, data, "policy")
     if isinstance(policy, PolicyWithMemory):
         memory: Any = policy.recall.memory
         if isinstance(memory, Machine):  # This log may number its labels in another order.
@@ -106,24 +105,6 @@ def evaluate_on_log(
     return LogEvaluation(scorer.logged_value, fields.pop("fell_back"), **fields)
 
 
-def _as_seen_by(spaces: Spaces, data: Transitions) -> Transitions:
-    """Two logs may order their columns, or encode their categories, differently."""
-    if not (spaces.columns and data.columns) or spaces.columns == data.columns:
-        return data
-    own, wanted = ([name for name, *_ in each] for each in (data.columns, spaces.columns))
-    if sorted(own) != sorted(wanted):
-        raise InputError(
-            f"The policy reads {', '.join(wanted)}, but the log's state is {', '.join(own)}. Read "
-            "it with the options that the policy's own log had."
-        )
-
-    def encoded(states: np.ndarray) -> np.ndarray:
-        cells = columns.from_vectors(states, data.columns)
-        return columns.to_vectors([cells[own.index(name)] for name in wanted], spaces.columns)
-
-    return data.with_states(encoded(data.states), encoded(data.next_states), columns=spaces.columns)
-
-
 def _probabilities(
     policy: Policy | Callable[[Any], Any], data: Transitions, seed: int
 ) -> np.ndarray:
@@ -131,7 +112,7 @@ def _probabilities(
     states, actions = data.labels or (range(data.num_states or 0), range(data.num_actions))
     if not isinstance(policy, Policy):
         chosen = [_spelled(policy(observation)) for observation in _observations(data)]
-        return np.eye(len(actions) + 1)[_places(chosen, actions, "action"), :-1]
+        return np.eye(len(actions) + 1)[matching.places(chosen, actions, "action", "policy"), :-1]
     spaces = policy.spaces
     sizes = (getattr(unrestricted(policy), name, 0) for name in ("memory_states", "hold"))
     if jax.tree.leaves(policy.init()) and 1 not in sizes:
@@ -142,26 +123,16 @@ def _probabilities(
     if isinstance(policy, TablePolicy):
         known, own = policy.labels or (range(spaces.observations), own)
         table = np.vstack([policy.probabilities, np.zeros(len(own))])
-        chances = table[_places(states, known, "state")][data.states]
+        chances = table[matching.places(states, known, "state", "policy")][data.states]
     else:
         spaces.check_same(data.spaces._replace(actions=spaces.actions), "policy")
         if isinstance(policy, SupportedPolicy):
             chances = policy.probabilities(data.states)
         else:
             chances = np.eye(len(own))[sampled_actions(policy, data.states, seed)]
-    return chances @ np.eye(len(actions) + 1)[_places(own, actions, "action"), :-1]
-
-
-def _places(labels: Sequence[object], known: Sequence[object], what: str) -> np.ndarray:
-    """The index of each label among those that are known, or −1."""
-    index = {columns.plain_label(label): place for place, label in enumerate(known)}
-    places = np.array([index.get(columns.plain_label(label), -1) for label in labels])
-    if places.max() < 0:
-        raise InputError(
-            f"The policy and the log have no {what} in common. One has {str(labels[0])!r}, and the "
-            f"other has {', '.join(map(str, known[:12]))}."
-        )
-    return places
+    return (
+        chances @ np.eye(len(actions) + 1)[matching.places(own, actions, "action", "policy"), :-1]
+    )
 
 
 def _spelled(action: object) -> str:

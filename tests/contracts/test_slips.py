@@ -40,6 +40,8 @@ CALLS = [
     (vemodels.polytope_basis, {"mdp": MAZE.mdp, "size": 2}),
     (vemodels.improvement_basis, {"mdp": MAZE.mdp}),
     (vemodels.kmeans_basis, {"coordinates": np.eye(3), "size": 2}),
+    (vemodels.assess, {"model": MODEL, "data": DATA, "values": "log", "horizons": [1]}),
+    (vemodels.select_model, {"candidates": [lambda _: MODEL], "data": DATA, "horizon": 1}),
     (vemodels.save, {"thing": MODEL, "path": "model"}),
     (vemodels.load, {"path": "model"}),
     (DATA.join, {"later": DATA}),

@@ -103,6 +103,11 @@ class ValueNetworks:
         shares = jax.nn.sigmoid(_logits(self.params, self.scales, states))
         return shares.swapaxes(0, 1).reshape(len(states), -1) / self.spreads
 
+    def of_the_log(self, states: np.ndarray) -> np.ndarray:
+        """The value at the log's own discount, in the units of reward, [B, 1]."""
+        with compiling.float32():
+            return np.asarray(_mean_values(self, states), float)[:, -1:]
+
     def slopes(self, states: jax.Array) -> jax.Array:
         """∂v/∂s, [B, N, D]."""
         return jax.vmap(jax.jacrev(lambda state: self(None, state[None])[0]))(states)
@@ -185,6 +190,11 @@ def _train(
         return fit + shrinkage * jnp.log1p(input_norms(params["layer0"]["w"]) / _SMALL_INPUT).sum()
 
     return adam.descend(loss, rates, batches)
+
+
+@compiling.jit
+def _mean_values(networks: ValueNetworks, states: jax.Array) -> jax.Array:
+    return networks.scales.head(_logits(networks.params, networks.scales, states)).mean(0)
 
 
 _values = jax.jit(lambda networks, states: networks(None, states))

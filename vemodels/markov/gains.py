@@ -4,6 +4,7 @@ Each function gives, step by step, the fall in held-out squared error and the va
 share of. Axes: T steps, K traces, J outcomes, D coordinates.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _MOST_SUCCESSORS = 32
 # On the hidden units, and on the rest. A nearly linear fit holds up best far from the data.
 _PENALTIES = (3000, 3), (10, 0.1), (0.01, 0.01)
 _STEPS_PER_UNIT, _MOST_UNITS = 80, 768
+_STEPS_PER_HEAD_UNIT, _MOST_HEAD_UNITS = 16, 256
 
 
 class Gain(NamedTuple):
@@ -116,9 +118,11 @@ def on_vectors(
     past: np.ndarray,
     folds: np.ndarray,
     rng: np.random.Generator,
+    more: Sequence[np.ndarray] = (),
 ) -> Explained:
     """For vectors: ridge regression on a random hidden layer over `present` [T, D′] and the
-    action, without and with `past` [K, T]. The outcomes are each coordinate's change, first."""
+    action, without and with `past` [K, T]. The outcomes are each coordinate's change, and then
+    any `more` that are already standardised."""
     units = min(len(data) // _STEPS_PER_UNIT + 8, _MOST_UNITS)
     seen, acted = _whitened(present), standardized(action_vectors(data))
     now, before = np.column_stack([seen, acted]), standardized(past.T)
@@ -129,7 +133,7 @@ def on_vectors(
     mixed = np.column_stack([now, news * (now.shape[1] / news.shape[1]) ** 0.5])
     features = np.hstack([*plain, before, _hidden_layer(mixed, units // 3, rng)], dtype=np.float32)
     others = standardized(np.column_stack([rounded_rewards(data), data.terminated]))
-    targets = np.column_stack([_changes(data), others])
+    targets = np.column_stack([_changes(data), *more, others])
 
     fit, size = CrossFit(features, targets, folds), sum(each.shape[1] for each in plain)
     is_hidden = np.zeros(features.shape[1], bool)
@@ -139,6 +143,26 @@ def on_vectors(
     saved = fit.errors(without) - fit.errors(without + fuller)
     saved[data.terminated, :-2] = 0
     return Explained(saved, np.square(targets), np.zeros(targets.shape[1]))
+
+
+def regress(
+    inputs: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    folds: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Held-out predictions of `targets` [T, J] by the mean over R draws of w f(x), where f is a
+    ridge regression on a random hidden layer, `inputs` x is [T, R, D] and `weights` w is [T, R]."""
+    units = min(len(targets) // _STEPS_PER_HEAD_UNIT + 8, _MOST_HEAD_UNITS)
+    rows = standardized(inputs.reshape(weights.size, -1))
+    layers = np.hstack([np.ones((len(rows), 1)), rows, _hidden_layer(rows, units, rng)], dtype="f")
+    features = np.einsum(
+        "tr,trp->tp", weights / weights.shape[1], layers.reshape(*weights.shape, -1)
+    )
+    is_hidden = np.arange(features.shape[1]) > rows.shape[1]
+    penalties = [np.where(is_hidden, hidden, rest) for hidden, rest in _PENALTIES]
+    return CrossFit(features, targets, folds).predictions(penalties)
 
 
 def _changes(data: Transitions) -> np.ndarray:

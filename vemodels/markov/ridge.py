@@ -18,15 +18,19 @@ class CrossFit:
         self._grams = [x.T @ x for x, _ in self._parts]
         self._moments = [x.T @ y for x, y in self._parts]
         self._range = targets.min(0), targets.max(0)
-        self._shape = targets.shape
+        self._targets = targets
 
     def errors(self, penalties: list[np.ndarray]) -> np.ndarray:
-        """The held-out squared errors, [T, J].
+        """The squared errors of the `predictions`, [T, J]."""
+        return np.square(self._targets - self.predictions(penalties))
+
+    def predictions(self, penalties: list[np.ndarray]) -> np.ndarray:
+        """Each step's targets as the other two folds predict them, [T, J].
 
         Each target takes the penalty that does best between the two folds that train it, and the
         first unless another is clearly better. A penalty of length p uses the first p features.
         """
-        squares = np.empty(self._shape)
+        predicted = np.empty(self._targets.shape)
         alone = [[self._fit([fold], each) for each in penalties] for fold in range(FOLDS)]
         for fold, (x, _) in enumerate(self._parts):
             one, other = (each for each in range(FOLDS) if each != fold)
@@ -36,14 +40,14 @@ class CrossFit:
                     for from_one, from_other in zip(alone[one], alone[other], strict=True)
                 ]
             )
-            losses[1:] *= 1 + 6 / len(squares)
+            losses[1:] *= 1 + 6 / len(predicted)
             best = losses.argmin(0)
             weights = np.zeros((x.shape[1], len(best)))
             for choice in np.unique(best):
                 fitted = self._fit([one, other], penalties[choice])
                 weights[: len(fitted), best == choice] = fitted[:, best == choice]
-            squares[self._rows[fold]] = self._squares(fold, weights)
-        return squares
+            predicted[self._rows[fold]] = self._predicted(fold, weights)
+        return predicted
 
     def _fit(self, folds: list[int], penalty: np.ndarray) -> np.ndarray:
         size = len(penalty)
@@ -51,6 +55,8 @@ class CrossFit:
         return dposv(gram, sum(self._moments[fold][:size] for fold in folds))[1]
 
     def _squares(self, fold: int, weights: np.ndarray) -> np.ndarray:
+        return np.square(self._parts[fold][1] - self._predicted(fold, weights))
+
+    def _predicted(self, fold: int, weights: np.ndarray) -> np.ndarray:
         """Clipped, or one episode unlike the others would outweigh them all."""
-        x, y = self._parts[fold]
-        return np.square(y - np.clip(x[:, : len(weights)] @ weights, *self._range))
+        return np.clip(self._parts[fold][0][:, : len(weights)] @ weights, *self._range)

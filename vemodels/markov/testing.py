@@ -1,6 +1,6 @@
 """Is it Markov? The test, the size of the effect, and where it lies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ _MOST_CELLS, _MOST_CELLS_BY_DEPTH = 2000, 100
 _MOST_STEPS = {"labels": (1_000_000, 200_000), "vectors": (25_000, 20_000)}
 _VISITS_EACH = 50
 _GLANCE = 5000
+_MOST_RAW_DIRECTIONS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +146,33 @@ def markov_test(
         compared=compared,
         size=size,
     )
+
+
+def encoder_gains(
+    data: Transitions, encoded: Sequence[np.ndarray], values: Sequence[np.ndarray], seed: int
+) -> tuple[Gain, Gain]:
+    """The history gain and the reward gain of an encoder's state, on a log of vectors.
+
+    An encoder that forgot everything would leave its own history nothing to predict. So the
+    competing predictor sees the raw observations, and the next values count among the outcomes.
+
+    Args:
+        encoded: the encoder's state before each step and after it, each [T, Z].
+        values: some value functions of the observation, likewise, each [T, N].
+    """
+    sample, rng = _Sample(data, encoded[0], len(data), seed), stream(seed, "encoder gain")
+    seen = traces.standardized(data.states)
+    seen = seen @ np.linalg.eigh(seen.T @ seen)[1][:, -_MOST_RAW_DIRECTIONS:]
+    past = [trace.run(data.follows) for trace in traces.vector_traces(data, rng)]
+    explained = gains.on_vectors(
+        data.with_states(*encoded),
+        encoded[0],
+        np.vstack([seen.T, values[0].T, past]),
+        sample.folds,
+        rng,
+        [traces.standardized(values[1]) * ~data.terminated[:, None]],
+    )
+    return explained.gain(slice(-2), sample.blocks), explained.gain(-2, sample.blocks)
 
 
 class _Sample:

@@ -12,6 +12,7 @@ from vemodels._support.arrays import distinct
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate, indices_as_labels
 from vemodels.memories.recall import Recall
+from vemodels.records import matching
 from vemodels.records.order import check_order
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Labels, Transitions
@@ -51,6 +52,21 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
     return remembered, Recall(
         candidate, data.spaces, data.labels if data.num_states else None, known
     )
+
+
+def remembered_as(recall: Recall, data: Transitions, seed: int) -> Transitions:
+    """Another log of the same task, with states like those that `recall` was first used for."""
+    memory, spaces = recall.memory, recall.spaces
+    if spaces.vectors and data.spaces.vectors:
+        data = matching.with_actions(spaces, matching.with_columns(spaces, data, "model"))
+    else:
+        data = matching.in_table((spaces.actions, spaces.observations), recall.labels, data)
+    spaces.check_same(data.spaces, "model")
+    if spaces.vectors or recall.known is not None:
+        return remember(data, memory, seed=seed)[0]
+    sizes = spaces.observations, *memory.sizes(spaces)
+    states = (np.ravel_multi_index(tuple(each.T), sizes) for each in contents(data, memory, seed))
+    return data.with_states(*states, num_states=int(np.prod(sizes)))
 
 
 def contents(data: Transitions, memory: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:

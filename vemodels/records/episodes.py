@@ -36,6 +36,11 @@ def steps_taken(data: Transitions) -> np.ndarray:
     return np.arange(len(data)) - first_steps(data)[data.episodes]
 
 
+def steps_left(data: Transitions) -> np.ndarray:
+    """How many steps of its episode remain at each step, with that one, [T]."""
+    return np.searchsorted(data.episodes, data.episodes, "right") - np.arange(len(data))
+
+
 def common_length(data: Transitions) -> int | None:
     """The number of steps after which every episode terminates, if they all do after as many."""
     taken = steps_taken(data)

@@ -7,9 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from vemodels.experiments.commands.compare import advising
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import about_seeds, groups
+from vemodels.experiments.results.statistics import about_seeds, groups, rank_correlation
 
 _OVER_RANK = {"value": "return", "memory_part": "memory's part", "model_part": "model's part"}
 _DISCREPANCIES = {
@@ -18,10 +19,14 @@ _DISCREPANCIES = {
     "reward_discrepancy": "reward discrepancy",
 }
 _LABELS = _OVER_RANK | _DISCREPANCIES | {"rank": "model rank"}
+_STEPPED = {"value": "return", "history_gain": "history gain", "value_error": "value error"}
+_OF_THE_MEMORY = {"color": "black", "marker": "o", "label": None}
 _MEMORY = ("objective", "memory_states", "memory")
 
 
 def draw(results: Results) -> dict[str, Figure]:
+    if advising.is_stepped(results):
+        return {"memories-and-models": _by_memory(results)}
     others = [name for name in results.varying() if name not in (*_MEMORY, "loss", "rank")]
     title = style.describe({"env": results.rows[0]["env"]}) + ": " if "env" not in others else ""
     return {
@@ -30,10 +35,26 @@ def draw(results: Results) -> dict[str, Figure]:
     }
 
 
-def rank_correlation(rows: pd.DataFrame, column: str) -> float:
-    """Spearman's ρ with the return, or NaN if either is constant. Rounding errors are ties."""
-    pair = rows[[column, "value"]].round(8)
-    return pair.corr("spearman").iloc[0, 1] if (pair.nunique() > 1).all() else np.nan
+def _by_memory(results: Results) -> Figure:
+    """For a task that was only stepped."""
+    table, slices = results.table, list(groups(results.table, ["env"]))[: style.MAX_PANELS // 3]
+    settings = advising.model_settings(results)
+    names = pd.Series([style.describe({n: row[n] for n in settings}) for row in results.rows])
+    looks, (figure, made) = style.looks(list(names.unique())), style.panels(3 * len(slices))
+    for line, (key, rows) in enumerate(slices):
+        series = [(own, looks[name]) for name, own in rows.groupby(names, sort=False)]
+        places = {memory: place for place, memory in enumerate(rows["memory"].unique())}
+        for axes, (y, label) in zip(made[3 * line :], _STEPPED.items(), strict=False):
+            axes.set_xticks(list(places.values()), [str(m).replace(",", "\n") for m in places])
+            axes.set(xlim=(-0.3, len(places) - 0.7), xlabel="memory", ylabel=label)
+            within = ranges.possible(rows, "return") if y == "value" else (0, inf)
+            shown = [(rows, _OF_THE_MEMORY)] if y == "history_gain" else series
+            panels.each_series(axes, shown, "memory", y, places, within)
+        panels.level(made[3 * line], rows, "uniform_value", ranges.UNBOUNDED, **style.RANDOM_POLICY)
+        trivial = [(rows, style.REFERENCE_LINE | {"label": "trivial model"})]
+        panels.each_series(axes, trivial, "memory", "trivial_value_error", places, within)
+        made[3 * line + 1].set_title(style.describe(key))
+    return style.finish(figure, about_seeds(table))
 
 
 def _over_rank(results: Results, by: list[str], title: str) -> Figure:

@@ -37,6 +37,9 @@ from vemodels.records.pomdp import POMDP, Memory
 
 def resolve(cell: Compare) -> Compare:
     pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards, cell.clusters)
+    cell = cell.without("model_width", "episodes", "horizon")
+    if cell.memory and memory_named(cell.memory) is None:
+        cell = replace(cell, memory=None, objective="none")
     if cell.memory is not None:
         if cell.polish:
             raise InputError("Polishing would change the memory that you gave. Leave --polish out.")

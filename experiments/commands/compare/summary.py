@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from vemodels.experiments.commands.compare import advising
 from vemodels.experiments.commands.memory import optimum
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
@@ -43,6 +44,8 @@ def advice(rows: pd.DataFrame) -> str:
 
 
 def summarise(results: Results) -> Summary:
+    if advising.is_stepped(results):
+        return advising.summarise(results)
     table = results.table
     by, measures = results.varying() or ["rank"], [name for name in _MEASURES if name in table]
     lines: list[dict[str, Any]] = [

@@ -3,50 +3,48 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from itertools import product
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from vemodels._support.progress import Progress
-from vemodels._support.seeds import stream
+from vemodels.assessment.selection import Selection, select_model
+from vemodels.bases.learned_values import LearnedValues
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
-from vemodels.experiments.commands.fit.neural import NeuralFitter, root_mean_square
 from vemodels.experiments.commands.fit.settings import Fit
 from vemodels.experiments.commands.run.summary import is_far_worse
 from vemodels.experiments.stages import memories, models, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.shared_fits import SharedFits
-from vemodels.models.low_rank.model import LowRankModel
+from vemodels.losses.mle_and_ve import VELoss
+from vemodels.losses.relevance import ValueRelevanceLoss, importances
+from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.tabular.dynamic_programming import value_iteration
-from vemodels.records import episodes
-from vemodels.records.transitions import Transitions
+from vemodels.records.transitions import Transitions, name_coordinates
 from vemodels.storage.saving import save
 
-_HELD_OUT_SHARE = 0.1
-_MOST_HELD_OUT = 200_000
 _MOST_COLUMNS_SHOWN = 40
 
+Row = dict[str, Any]
 
-class _Fitter(Protocol):
-    """The half of `fit` that depends on the kind of model."""
 
-    criterion: str
+class Fitter:
+    """Fits the cells that `resolved` gives. Tables of one log and seed share their basis."""
 
-    def fit(self, data: Transitions, rank: Any, seed: int, progress: Progress) -> Any: ...
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._tables: dict[tuple[int, int], SharedFits] = {}
 
-    def errors(self, model: Any, train: Transitions, held_out: Transitions) -> dict[str, Any]: ...
-
-    def assess(self, model: Any, data: Transitions) -> dict[str, Any]: ...
-
-    def importances(self, model: Any, data: Transitions) -> dict[str, float]: ...
-
-    def save_figures(self, chosen: dict[str, Any], model_file: Path) -> list[Path]: ...
+    def fit(self, cell: Fit, seed: int, data: Transitions) -> Any:
+        if data.spaces.vectors:
+            return models.Learner.of(cell).fit(data, seed, self._progress)
+        fits = self._tables.setdefault((id(data), seed), SharedFits(data, seed))
+        return fits.fit(cell, cell.rank, self._progress)
 
 
 def fit_and_report(settings: Fit) -> None:
@@ -55,14 +53,18 @@ def fit_and_report(settings: Fit) -> None:
         data, recall = memories.remembered_log(
             log.data, settings.memory, settings.first_seed, is_saved=bool(settings.save)
         )
-        settings = resolved(settings, data)
-        fitter = fitter_for(settings, data)
-        rows, best = _fit_all(settings, fitter, data, fits, steps)
-        importances = fitter.importances(best, data)
+        models.check_axes({"model": settings.model or ["neural"], "loss": [settings.loss]})
+        grid = product(settings.model or [None], settings.rank or [None])
+        cells = list(dict.fromkeys(resolved(settings, data, *each) for each in grid))
+        by = "value" if any(_is_value_aware(cell, data) for cell in cells) else "state"
+        rows, best, selection = _fit_all(cells, by, data, Fitter(steps), fits)
+        importances = _importances(best, data)
     if settings.save:
         save(memories.with_its_memory(best, recall), settings.save)
-        chosen = next(row for row in rows if row["chosen"])
-        for path in fitter.save_figures(chosen, settings.save)[:1]:
+        if isinstance(selection.model, NeuralModel) and selection.held_out:
+            from vemodels.experiments.commands.fit.figures import save_trajectories
+
+            path = save_trajectories(selection.model, selection.held_out, settings.save)[0]
             display.tell(f"Drew predicted against logged trajectories in {path}.")
     print(*log.describe(), sep="\n", file=sys.stderr if settings.json else sys.stdout)
     if settings.json:
@@ -75,7 +77,7 @@ def fit_and_report(settings: Fit) -> None:
     )
     if importances:
         _print_importances(importances)
-    print("", *_remarks(settings, rows), sep="\n")
+    print("", *_remarks(cells[0], rows, by), sep="\n")
 
 
 def _print_importances(importances: dict[str, float]) -> None:
@@ -86,112 +88,79 @@ def _print_importances(importances: dict[str, float]) -> None:
         print(f"The other {len(rest):,} have at most {rest[0]:.4f}. --json gives them all.")
 
 
-def resolved(settings: Fit, data: Transitions) -> Fit:
+def resolved(settings: Fit, data: Transitions, model: Any, rank: Any) -> Fit:
+    """A cell: the settings with one model and one rank, and with every default filled in."""
+    cell = replace(settings, model=model, rank=rank if data.spaces.vectors else rank or 10)  # type: ignore[arg-type]
     if data.spaces.vectors:
-        models.check_axes({"model": [settings.model], "loss": [settings.loss]})
-        first = models.settled(replace(settings, rank=settings.rank[0] if settings.rank else None))  # type: ignore[arg-type]
-        return replace(first, rank=settings.rank or (first.rank,))  # type: ignore[arg-type]
-    if settings.model:
+        return models.settled(cell)
+    if model:
         raise InputError(
             "This log's states are labels, so its model is a table. Leave out --model, or give "
             "--states vectors."
         )
-    settings = replace(settings, loss=settings.loss or "ve", basis=settings.basis or "improvement")
-    return parts.settle(parts.settle(settings, "loss", "tabular"), "basis", "tabular")
+    cell = replace(cell, loss=cell.loss or "ve", basis=cell.basis or "improvement")
+    return parts.settle(parts.settle(cell, "loss", "tabular"), "basis", "tabular")
 
 
-def fitter_for(settings: Fit, data: Transitions) -> _Fitter:
-    return NeuralFitter(settings) if data.spaces.vectors else _Tabular(settings)
+def _is_value_aware(cell: Fit, data: Transitions) -> bool:
+    """Only a neural model whose loss ignores values is judged by the state that it predicts."""
+    if not data.spaces.vectors or models.kind_of(cell) != "neural":
+        return True
+    loss = models.Learner.of(cell).built_loss(cell.first_seed)
+    return isinstance(loss, VELoss | ValueRelevanceLoss) or hasattr(loss, "value_error")
 
 
 def _fit_all(
-    settings: Fit, fitter: _Fitter, data: Transitions, fits: Progress, steps: Progress
-) -> tuple[list[dict[str, Any]], Any]:
-    count = min(int(_HELD_OUT_SHARE * len(data)), _MOST_HELD_OUT)
-    is_held_out = episodes.held_out(data, count, stream(settings.first_seed, "held out"))
-    split = (data[~is_held_out], data[is_held_out]) if is_held_out.any() else None
+    cells: list[Fit], by: Any, data: Transitions, fitter: Fitter, progress: Progress
+) -> tuple[list[Row], Any, Selection]:
+    """Each cell and seed is fitted twice: for the held-out errors, and then on every row."""
+    first = cells[0]
+    grid = list(product(range(first.first_seed, first.first_seed + first.seeds), cells))
+    done = iter(range(2 * len(grid)))
 
-    def held_out_error(row: dict[str, Any]) -> float:
-        return np.inf if row.get(fitter.criterion) is None else row[fitter.criterion]
+    def fit(seed: int, cell: Fit, steps: Transitions) -> Any:
+        progress(next(done), 2 * len(grid))
+        return fitter.fit(cell, seed, steps)
 
-    seeds = range(settings.first_seed, settings.first_seed + settings.seeds)
-    grid = list(product(seeds, dict.fromkeys(settings.rank or (10,))))
-    rows: list[dict[str, Any]] = []
-    for seed, rank in grid:
-        fits(len(rows), len(grid))
-        errors = fitter.errors(fitter.fit(split[0], rank, seed, steps), *split) if split else {}
-        model = fitter.fit(data, rank, seed, steps)
-        row: dict[str, Any] = {"model": settings.model} if settings.model else {}
-        row |= {"loss": settings.loss, "rank": rank, "seed": seed}
+    candidates = [partial(fit, *each) for each in grid]
+    selection = select_model(candidates, data, by=by, horizon=first.horizon, seed=first.first_seed)
+    optimal = None if data.spaces.vectors else value_iteration(data.empirical).values
+    rows: list[Row] = []
+    for (seed, cell), errors in zip(grid, selection.errors, strict=True):
+        model = fit(seed, cell, data)
+        row: Row = {"model": cell.model} if cell.model else {}
+        row |= {"loss": cell.loss, "rank": cell.rank, "seed": seed}
         if record := getattr(model, "record", None):
             row |= {"train_loss": record.loss, "converged": record.converged}
-        row |= errors | fitter.assess(model, data)
-        rows.append(row)
-        chosen = min(rows, key=held_out_error)
-        if chosen is row:
+        row |= errors
+        if optimal is not None:
+            planned = data.empirical.evaluate(value_iteration(model).policy)
+            row |= {"plan_value": float(planned.mean()), "empirical_value": float(optimal.mean())}
+        rows.append(row | {"chosen": len(rows) == selection.best})
+        if rows[-1]["chosen"]:
             best = model
-    for row in rows:
-        row["chosen"] = row is chosen
-    named = {"loss": settings.loss, "seed": chosen["seed"]}
-    kind = models.kind_of(settings) if settings.model else "tabular"
-    if parts.choose("loss", settings, kind).asks_for("basis"):
-        named |= {"basis": settings.basis, "basis_size": settings.basis_size}
-    if hasattr(best, "record"):
-        best.record.settings.update(named, log=settings.log.name)
-    return rows, best
+            if record:
+                record.settings.update(_provenance(cell), seed=seed)
+    return rows, best, selection
 
 
-class _Tabular:
-    criterion = "held_out_value_error"
+def _provenance(cell: Fit) -> Row:
+    named = {"loss": cell.loss, "log": cell.log.name}
+    kind = models.kind_of(cell) if cell.model else "tabular"
+    has_basis = parts.choose("loss", cell, kind).asks_for("basis")
+    return named | ({"basis": cell.basis, "basis_size": cell.basis_size} if has_basis else {})
 
-    def __init__(self, settings: Fit) -> None:
-        self._settings = settings
-        self._fits: dict[tuple[int, int], SharedFits] = {}
-        self._optimal: dict[int, np.ndarray] = {}
 
-    def fit(self, data: Transitions, rank: Any, seed: int, progress: Progress) -> LowRankModel:
-        fits = self._fits.setdefault((id(data), seed), SharedFits(data, seed))
-        return fits.fit(self._settings, rank, progress)
-
-    def errors(
-        self, model: LowRankModel, train: Transitions, held_out: Transitions
-    ) -> dict[str, Any]:
-        """Over the held-out rows of pairs that training saw. v is the training rows' optimum."""
-        pairs = held_out.actions, held_out.states
-        known = model.allowed[pairs]
-        went_on = known & (model.continuation[pairs] > 0) & ~held_out.terminated
-        values = self._optimal_values(train)
-        value_errors = model.expect(values)[pairs] - values[held_out.next_states]
-        chances = model.mdp.probability(*pairs, held_out.next_states)[went_on]
-        return {
-            "held_out_value_error": _summary(root_mean_square, value_errors[went_on]),
-            "held_out_reward_error": _summary(
-                root_mean_square, (model.rewards[pairs] - held_out.rewards)[known]
-            ),
-            # The empirical model gives an unseen next state no chance, and so has no figure.
-            "held_out_nll": _summary(np.mean, -np.log(chances)) if chances.all() else None,
-        }
-
-    def assess(self, model: LowRankModel, data: Transitions) -> dict[str, Any]:
-        """The mean value over states of the model's plan and of the best one, in the log's MDP."""
-        planned = data.empirical.evaluate(value_iteration(model).policy)
-        best = self._optimal_values(data)
-        return {"plan_value": float(planned.mean()), "empirical_value": float(best.mean())}
-
-    def importances(self, model: LowRankModel, data: Transitions) -> dict[str, float]:
+def _importances(model: Any, data: Transitions) -> dict[str, float]:
+    """By the log's own names, the largest first. A loss may have learned them already."""
+    if not isinstance(model, NeuralModel):
         return {}
-
-    def save_figures(self, chosen: dict[str, Any], model_file: Path) -> list[Path]:
-        return []
-
-    def _optimal_values(self, data: Transitions) -> np.ndarray:
-        if id(data) not in self._optimal:
-            self._optimal[id(data)] = value_iteration(data.empirical).values
-        return self._optimal[id(data)]
-
-
-def _summary(function: Callable[[np.ndarray], Any], errors: np.ndarray) -> float | None:
-    return float(function(errors)) + 0.0 if errors.size else None
+    settings, updates = model.record.settings, min(model.max_steps, LearnedValues().updates)
+    found = settings.get("importances") or importances(
+        data, values=LearnedValues(updates=updates), seed=settings["seed"]
+    )
+    names = name_coordinates(data)
+    return {names[d]: float(found[d]) for d in np.argsort(np.negative(found), kind="stable")}
 
 
 def _coverage(data: Transitions) -> dict[str, int]:
@@ -207,7 +176,7 @@ def _coverage(data: Transitions) -> dict[str, int]:
     }
 
 
-def _remarks(settings: Fit, rows: list[dict[str, Any]]) -> list[str]:
+def _remarks(settings: Fit, rows: list[Row], by: str) -> list[str]:
     chosen = next(row for row in rows if row["chosen"])
     remarks = []
     if "held_out_reward_error" not in chosen:
@@ -216,7 +185,10 @@ def _remarks(settings: Fit, rows: list[dict[str, Any]]) -> list[str]:
         remarks.append(IN_SAMPLE)
     if "horizon" in chosen:
         remarks.append(
-            f"State errors are in spreads. The rollout error is after {chosen['horizon']} steps."
+            "The errors in value and state are in standard deviations. The value and rollout "
+            f"errors are after {chosen['horizon']} steps."
+            + f" The row with the lowest held_out_{by}_error is chosen."
+            * (len(rows) > 1)
         )
     if not chosen.get("converged", True):
         remarks.append("The loss was still falling. Raise --max-steps.")
@@ -229,8 +201,11 @@ def _remarks(settings: Fit, rows: list[dict[str, Any]]) -> list[str]:
         )
     if settings.save is None:
         return [*remarks, "Nothing was saved. Give --save MODEL to keep the chosen model."]
-    if settings.model == "neural" and settings.kept_states != 0:
+    if chosen.get("model") == "neural" and settings.kept_states != 0:
         remarks.append(
             "The file holds logged states to plan from. --kept-states 0 leaves them out."
         )
-    return [*remarks, f"Saved rank {chosen['rank']}, fitted on every row, to {settings.save}."]
+    saved = [f"rank {chosen['rank']}"] if chosen["rank"] else []
+    if chosen.get("model", "neural") != "neural":
+        saved.append(f"--model {chosen['model']}")
+    return [*remarks, f"Saved {' of '.join(saved)}, fitted on every row, to {settings.save}."]

@@ -15,7 +15,8 @@ from vemodels.experiments.stages.parts import LOSS_HELP
 @dataclass(frozen=True, kw_only=True)
 class Fit(LogFlags):
     """Fit a model to all of a log, and save it. A second fit, without a tenth of the episodes,
-    gives the errors on those. Of several ranks or seeds, the lowest held-out error is saved."""
+    gives the errors on those. Of several models, ranks or seeds, the one with the lowest held-out
+    value error is saved. For a neural model whose loss ignores values, the state error decides."""
 
     usual_flags = "columns model loss rank discount memory save"
 
@@ -23,7 +24,7 @@ class Fit(LogFlags):
     memory: str | None = option(None, f"{MEMORY_HELP} What is saved carries it.")
     out: Path | None = option(None, "The same as --save.")
     save: Path | None = option(None, "A file for the model. Without it, nothing is saved.")
-    model: str | None = options.model()
+    model: tuple[str, ...] = option((), options.MODEL_HELP)
     loss: str | None = option(
         None,
         f"{LOSS_HELP} By default ve for a table, mle for neural, and self-predictive for latent.",
@@ -43,7 +44,7 @@ class Fit(LogFlags):
     kept_states: int | None = option(
         None, "The most logged states that a neural model's file keeps to plan from; 0 keeps none."
     )
-    horizon: int = option(10, "The steps of a neural model's held-out rollouts.", check=check_count)
+    horizon: int = option(10, "The steps of held-out rollouts, with vectors.", check=check_count)
     seeds: int = option(1, "How many seeds to run.", check=check_count)
     first_seed: int = options.first_seed()
     json: bool = options.json()

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from vemodels.experiments.commands.run import policies, predictors
 from vemodels.experiments.commands.run.summary import either_beats_random
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
@@ -57,6 +58,10 @@ def draw(results: Results) -> dict[str, Figure]:
         figures["what-was-kept"] = _coordinates(results)
     if "other_goals_value" in table:
         figures["other-goals"] = _other_goals_by_loss(results)
+    if predictors.errors_of(table):
+        figures["error-vs-return"] = predictors.draw(results)
+    if len(policies.counts(table).dropna().unique()) > 1:
+        figures["rank-and-policies"] = policies.draw(results)
     return figures
 
 

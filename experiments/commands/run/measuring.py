@@ -8,7 +8,7 @@ from typing import Any
 from vemodels._support.progress import Progress
 from vemodels.environments.catalog import canonical
 from vemodels.environments.interfaces.task import Task
-from vemodels.errors import InputError
+from vemodels.errors import InputError, check_horizon
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.sweeps import sharing
@@ -25,6 +25,9 @@ def resolve(cell: Run) -> Run:
     for name in ("discrepancies", "other_goals"):
         if getattr(cell, name) and not task.mdp:
             raise InputError(f"{cell.env} has no exact table{under}, so leave out {name}.")
+    if cell.assess or cell.horizon:
+        cell = cell.with_defaults(assess=True, horizon=5)
+        check_horizon(cell.horizon)
     cell = cell.with_defaults(**task.defaults_for("run", cell.protocol))
     return _pipeline(task).resolve(cell, task)
 

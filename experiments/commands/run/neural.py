@@ -9,6 +9,7 @@ from vemodels.environments.collecting.evaluation import Evaluation, evaluate
 from vemodels.environments.collecting.walks import can_spread
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
+from vemodels.experiments.commands.run.assessed import assessed_columns
 from vemodels.experiments.commands.run.coordinates import of_each_coordinate
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
@@ -43,7 +44,7 @@ def resolve(cell: Run, task: Task) -> Run:
 
 
 def measure(cell: Run, progress: Progress) -> Outcome:
-    task, seed = cell.task(), cell.seed
+    task, seed, episodes = cell.task(), cell.seed, cell.episodes or 100
     fits = _fits(task, cell.transitions, cell.starts, cell.random_hold, seed)
     learner = models.Learner.of(cell, task)
     planner = parts.choose("planner", cell, models.kind_of(cell), task)
@@ -53,19 +54,19 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         planned = plan_with(planner.found, model, progress=progress, **given)  # type: ignore[arg-type]
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
-        played = score(task, planned.agent, seed=seed, progress=progress)
+        played = score(task, planned.agent, episodes, seed=seed, progress=progress)
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
     def without_a_model() -> float:
         policy = fitted_q(fits.data, seed=seed, progress=progress)
-        return evaluate(task, policy, seed=seed, progress=progress).mean_return
+        return evaluate(task, policy, episodes, seed=seed, progress=progress).mean_return
 
     key = learner.model, learner.loss, learner.loss.asks_for("basis") and learner.basis
     model = fits.once(key, lambda: learner.fit(fits.data, seed, progress))
     planned, played = scored(model)
     once = (fits if planner.asks_for("data") else _without_data(task)).once
-    truth = once((planner, seed), lambda: scored(None)[0])
+    truth = once((planner, seed, episodes), lambda: scored(None)[0])
     uniform = _without_data(task).once(
         seed, lambda: evaluate(task, UniformPolicy(spaces=task.spaces), seed=seed)
     )
@@ -74,9 +75,12 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         "value": planned.value,
         "true_model_value": truth.value,
         "uniform_value": uniform.mean_return,
-        **({"fitted_q_value": fits.once("fitted Q", without_a_model)} if cell.fitted_q else {}),
+        **(
+            {"fitted_q_value": fits.once(("Q", episodes), without_a_model)} if cell.fitted_q else {}
+        ),
         "discounted_value": played and played.discounted_value,
         "train_loss": model.record.loss if hasattr(model, "record") else None,
+        **assessed_columns(cell, model, fits),
     }
     curves = {"returns": planned.curve, "true_returns": truth.curve}
     details = (curves if planned.curve else {}) | of_each_coordinate(model, fits.data)

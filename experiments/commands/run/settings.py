@@ -87,6 +87,11 @@ class Run(InRememberedTask):
     dqn_round_steps: int | None = option(None, "Steps between bouts of updates.", check=check_count)
     dqn_copies: int | None = option(None, "Copies of the task that share them.", check=check_count)
 
+    episodes: int | None = options.episodes()
+    assess: bool | None = option(None, "Add the columns of `assess`, from fresh transitions.")
+    horizon: int | None = option(
+        None, "The steps after which --assess measures. By default 5.", check=check_count
+    )
     discrepancies: bool = option(False, "Add the model's reward and successor discrepancies.")
     fitted_q: bool | None = option(None, "With vectors, add model-free fitted Q on the same log.")
     other_goals: int | None = option(

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from vemodels.experiments.commands.run import predictors
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import groups, interval, paired_difference
@@ -61,6 +62,7 @@ def summarise(results: Results) -> Summary:
         remarks.append(
             f"{unfinished} of {len(table)} fits were still improving at max_steps; see `converged`."
         )
+    remarks += predictors.remarks(results)
     shown = pd.DataFrame(lines)
     if len(losses) > _MOST_LOSSES_WITH_DIFFERENCES:
         shown = shown[[name for name in shown if " − " not in name]]

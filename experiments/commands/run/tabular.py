@@ -15,6 +15,7 @@ from vemodels.environments.collecting.walks import MAX_STEPS
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import VemodelsWarning
+from vemodels.experiments.commands.run.assessed import assessed_columns
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import parts
@@ -49,7 +50,7 @@ def default_axes(task: Task) -> Mapping[str, Any]:
 def resolve(cell: Run, task: Task) -> Run:
     is_paper = cell.protocol == "paper"
     enough = max(1_000_000, _VISITS_A_PAIR * task.mdp.rewards.size) if task.mdp else 100_000
-    cell = cell.without("random_hold", "fitted_q", *_FOR_NETWORKS).with_defaults(
+    cell = cell.without("random_hold", "fitted_q", "episodes", *_FOR_NETWORKS).with_defaults(
         loss="ve",
         rank=10,
         transitions=1_000_000 if is_paper else min(enough, MAX_STEPS),
@@ -134,6 +135,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
             "converged": model.record.converged,
             **(discrepancies_at_gamma(task.mdp, model) if cell.discrepancies else {}),
             **(on_other_goals() if cell.other_goals else {}),
+            **assessed_columns(cell, model, fits),
         },
         policy=agent,
         model=model,

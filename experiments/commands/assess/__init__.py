@@ -1,0 +1,1 @@
+"""`vemodels assess`."""

@@ -1,0 +1,88 @@
+"""`assess`: a saved model, on a log or on random steps of a task."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from vemodels._support import user_code
+from vemodels._support.seeds import stream
+from vemodels.assessment.assessing import assess
+from vemodels.assessment.rollouts import world_of
+from vemodels.environments import catalog
+from vemodels.environments.collecting.collection import collect
+from vemodels.environments.interfaces.tabular_env import TabularEnv
+from vemodels.environments.interfaces.task import USUAL_DISCOUNT
+from vemodels.errors import InputError
+from vemodels.experiments.cli import display, report
+from vemodels.experiments.commands.assess.settings import Assess
+from vemodels.experiments.results.folder import Results, check_folder
+from vemodels.experiments.stages.log_or_task import is_log
+from vemodels.experiments.stages.shared_sources import with_hidden, with_vectors
+from vemodels.experiments.sweeps.inputs import package_versions
+from vemodels.memories.recall import ModelWithMemory
+from vemodels.records.transitions import Transitions
+from vemodels.storage.saving import load
+
+_REACTS_TO_NOISE = (
+    "If the logging policy reacts to noise, its later actions give that noise away. Beyond one "
+    "step, even the true model need not then score best."
+)
+_IN_SAMPLE = (
+    "This model was fitted to a log of the same name. If it is this one, the errors are too low."
+)
+
+
+def assess_and_report(settings: Assess) -> None:
+    if settings.out:
+        check_folder(settings.out, "assess")
+    with redirect_stdout(sys.stderr):
+        user_code.run(settings.code)
+        model = (
+            user_code.load(settings.model)
+            if user_code.is_users(settings.model)
+            else load(settings.model)
+        )
+        model = user_code.call(model, {}) if callable(model) else model
+        is_own = user_code.is_users(settings.values)
+        values: Any = user_code.load(settings.values) if is_own else settings.values
+        data, notes = _steps(settings, model)
+        horizons = range(1, settings.horizon + 1)
+        found = assess(model, data, values=values, horizons=horizons, seed=settings.first_seed)
+    used = {name: getattr(settings, name) for name in ("model", "env", "values")}
+    used |= {"discount": data.discount, "seed": settings.first_seed}
+    rows, axes = [row | used for row in found.rows], {name: [used[name]] for name in used}
+    results = Results("assess", rows, [{}] * len(rows), axes, package_versions())
+    if settings.json:
+        display.print_json(rows)
+    else:
+        report.print_summary(results)
+    for note in notes:
+        display.tell(note)
+    if settings.out:
+        results.save(settings.out)
+        display.tell(f"The rows and their figure are in {settings.out}.")
+
+
+def _steps(settings: Assess, model: Any) -> tuple[Transitions, list[str]]:
+    """The held-out steps, and what a reader should know about them."""
+    recall, model = model if isinstance(model, ModelWithMemory) else (None, model)
+    world = world_of(model)
+    discount = getattr(world, "discount", None) if settings.discount is None else settings.discount
+    if is_log(settings.env):
+        if settings.hide:
+            raise InputError("--hide is for a task. For a log, name the state with --columns.")
+        log = settings.open_log(settings.env, USUAL_DISCOUNT if discount is None else discount)
+        fitted_to = model.record.settings.get("log") if hasattr(model, "record") else None
+        doubts = [_REACTS_TO_NOISE] * (settings.horizon > 1)
+        doubts += [_IN_SAMPLE] * (fitted_to == Path(settings.env).name)
+        return log.data, [*log.describe(), *(f"Note: {doubt}" for doubt in doubts)]
+    settings.refuse_log_flags(settings.env)
+    task: Any = with_hidden(catalog.open_named(settings.env, discount), settings.hide)
+    if not (recall or hasattr(world, "expect")):
+        task = with_vectors(task)
+    elif not recall and task.build_pomdp and world.rewards.shape == task.mdp.rewards.shape:
+        task = TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
+    # With the seed itself, these would be the very steps that `run` fitted the model to.
+    seed = int(stream(settings.first_seed, "held out").integers(2**31))
+    return collect(task, settings.transitions, seed=seed), []

@@ -1,0 +1,90 @@
+"""What `compare` tells a person about a task that was only stepped: which part to enlarge."""
+
+import pandas as pd
+
+from vemodels.assessment.findings import has_forgotten
+from vemodels.errors import InputError
+from vemodels.experiments.experiment import Summary
+from vemodels.experiments.results import style
+from vemodels.experiments.results.folder import Results
+from vemodels.experiments.results.statistics import groups, interval
+
+MEMORY, MODEL, NEITHER = "enlarge the memory", "enlarge the model", "enlarge neither"
+_SHOWN = "value", "history_gain", "reward_gain", "value_error", "trivial_value_error"
+_NEGLIGIBLE = 0.1  # Of the way from the random policy's return to the best one.
+_SLIGHT_ERROR = 0.05
+
+
+def is_stepped(results: Results) -> bool:
+    kinds = {bool(row.get("stepped")) for row in results.rows}
+    if len(kinds) > 1:
+        raise InputError("Exact and stepped tasks have no summary in common. Compare them apart.")
+    return kinds.pop()
+
+
+def model_settings(results: Results) -> list[str]:
+    """Those that tell the models apart."""
+    varying = results.varying(beyond=("env", "hide", "memory"))
+    return varying or ["model" if "model" in results.table else "rank"]
+
+
+def advice(pairs: pd.DataFrame) -> list[str]:
+    """For each row of `pairs`, which holds the means of one memory and one model in one task.
+
+    Returns decide where they can, since what is forgotten or wrong need not matter. A difference
+    counts if it is more than a tenth of what the best pair gains on random play.
+    """
+    best = pairs.loc[pairs["value"].idxmax()]
+    little = max(_NEGLIGIBLE * abs(best["value"] - best["uniform_value"]), 1e-9)
+    forgets = pairs.apply(has_forgotten, axis=1)
+    found = []
+    for index, own in pairs.iterrows():
+        by_memory = pairs["value"][pairs["model"] == own["model"]].max() - own["value"]
+        by_model = pairs["value"][pairs["memory"] == own["memory"]].max() - own["value"]
+        is_short = best["value"] - own["value"] > little
+        is_wrong = own["trusted"] < 0.5 and own["value_error"] > _SLIGHT_ERROR
+        if by_memory > max(by_model, little):
+            found.append(MEMORY if forgets[index] else "change the memory")
+        elif by_model > little:
+            found.append(MODEL)
+        elif forgets[index] and (is_short or is_wrong or forgets.all()):
+            found.append(MEMORY)
+        elif is_short or is_wrong:
+            found.append("collect more data" if own["is_full_table"] else MODEL)
+        else:
+            found.append(NEITHER)
+    return found
+
+
+def _is_full_table(row: pd.Series) -> bool:
+    return row.get("rank") == "full" and not isinstance(row.get("model"), str)
+
+
+def summarise(results: Results) -> Summary:
+    settings, lines = model_settings(results), []
+    remarks = [
+        f"Each figure is a mean over {results.table['seed'].nunique()} seed(s), with its 95% "
+        "interval. value is the return in the real task.",
+        "The gains are the shares of the next observation's and the reward's variance that history "
+        "explains beyond the memory. value_error is the model's, in standard deviations.",
+    ]
+    tasks = [name for name in ("env", "hide") if len(results.settings.get(name, ())) > 1]
+    for task, table in groups(results.table, tasks):
+        cells = list(groups(table, ["memory", *settings]))
+        pairs = pd.DataFrame(
+            rows.mean(numeric_only=True).to_dict()
+            | {"memory": key["memory"], "is_full_table": _is_full_table(rows.iloc[0])}
+            | {"model": style.describe({name: key[name] for name in settings})}
+            for key, rows in cells
+        )
+        pairs["advice"] = advice(pairs)
+        lines += [
+            task | key | {name: interval(rows[name]) for name in _SHOWN} | {"advice": said}
+            for (key, rows), said in zip(cells, pairs["advice"], strict=True)
+        ]
+        best = pairs.loc[pairs["value"].idxmax()]
+        remarks.append(
+            f"Advice{f' for {style.describe(task)}' * bool(task)}: {best['advice']}. The highest "
+            f"return is {best['value']:.4g}, with the memory {best['memory']} and {best['model']}."
+        )
+    return Summary(pd.DataFrame(lines), tuple(remarks))

@@ -1,0 +1,30 @@
+"""`run --assess`: the columns of `assess`, from fresh transitions of the same task."""
+
+from typing import Any
+
+from vemodels._support.seeds import stream
+from vemodels.environments.collecting.collection import collect
+from vemodels.experiments.commands.run.settings import Run
+from vemodels.experiments.stages.shared_fits import SharedFits
+
+_HELD_OUT_STEPS = 5000
+
+
+def assessed_columns(cell: Run, model: Any, fits: SharedFits) -> dict[str, Any]:
+    """Every model of one log is tested on the same steps, and on that log's own values."""
+    if not cell.horizon:
+        return {}
+    from vemodels.assessment import assessing, values  # They load JAX.
+
+    seed, hold = int(stream(cell.seed, "held out").integers(2**31)), cell.random_hold or 1
+    held_out = fits.once(
+        "held out",
+        lambda: collect(fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold),
+    )
+    seen = assessing.as_seen_by(model, held_out)
+    learned = fits.once(
+        ("values", seen.spaces),
+        lambda: values.learn_values(assessing.as_seen_by(model, fits.data), seed=cell.seed),
+    )
+    (row,) = assessing.measure(model, seen, learned, [cell.horizon], cell.seed).rows
+    return row

@@ -1,0 +1,182 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from vemodels import LowRankModel, MLELoss, load, save
+from vemodels.environments import CartPole, FourRooms, PixelCatch, collect, write_log
+from vemodels.experiments import Results, plot_panel
+from vemodels.experiments.commands.compare import advising
+from vemodels.experiments.commands.run import predictors
+
+pytestmark = pytest.mark.slow
+
+MACHINE = Path(__file__).parents[3] / "examples" / "machine.csv"
+COLUMNS = {"horizon", "value_error", "reward_error", "state_error", "history_gain", "reward_gain"}
+OWN = """
+from dataclasses import dataclass
+import jax.numpy as jnp
+import numpy as np
+from vemodels import Prediction, World, register_format
+
+@register_format("linear, for assess")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Linear(World):
+    weights: np.ndarray
+
+    def step(self, key, states, actions):
+        outputs = jnp.column_stack([states, actions, jnp.ones(len(states))]) @ self.weights
+        return Prediction(outputs[:, 1:], outputs[:, 0], jnp.ones(len(states)))
+
+class Model:
+    def __init__(self, rank=2):
+        self.rank = rank
+
+    def fit(self, data, loss):
+        inputs = np.column_stack([data.states, data.actions, np.ones(len(data))])
+        weights = np.linalg.lstsq(inputs, np.column_stack([data.rewards, data.next_states]))[0]
+        weights[:, 1 + self.rank :] = 0
+        world = Linear(spaces=data.spaces, discount=data.discount, weights=np.float32(weights))
+        return world.covering(data)
+
+def second(states):
+    return states[:, 1]
+"""
+# A coin is shown in the second coordinate. A step later it is in the first, and calling it pays.
+COINS = """
+import gymnasium
+import numpy as np
+
+class Coins(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
+    action_space = gymnasium.spaces.Discrete(2)
+    discount = 0.5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.coins, self.steps = self.np_random.uniform(-1, 1, 3).astype(np.float32), 0
+        return self.coins, {}
+
+    def step(self, action):
+        reward, self.steps = float(self.coins[0] * (2 * action - 1)), self.steps + 1
+        self.coins = np.float32([*self.coins[1:], self.np_random.uniform(-1, 1)])
+        return self.coins, reward, False, self.steps == 20, {}
+"""
+
+
+def test_a_table_in_its_task_with_its_figure(cli):
+    data = collect(FourRooms(), 50_000)
+    for rank in 1, "full":
+        save(LowRankModel(rank).fit(data, MLELoss()), f"{rank}.npz")
+    assert "Do not trust" in cli("assess 1.npz four-rooms --horizon 3").out
+    assert "trusted at least 3 steps" in cli("assess full.npz four-rooms --horizon 3 --out out").out
+    results = Results.load("out")
+    assert [row["horizon"] for row in results.rows] == [1, 2, 3]
+    assert results.rows[0].keys() >= COLUMNS
+    assert Path("out/errors-vs-horizon.png").is_file()
+    drawn = plot_panel(results, "errors", y="state_error").lines[0].get_ydata()
+    assert list(drawn) == [row["state_error"] for row in results.rows]
+    assert "The model is for 68 observations" in cli("assess 1.npz catch").refusal
+    assert "is for a log" in cli("assess 1.npz four-rooms --states labels").refusal
+
+
+@pytest.mark.parametrize("memory", ["none", "last-action"])
+def test_a_log_gets_its_warnings(cli, memory):
+    cli(f"fit --rank full --discount 0.9 --memory {memory} --save model.npz", MACHINE)
+    ended = cli("assess model.npz --json", MACHINE)
+    assert ended.rows[0]["value_error"] < ended.rows[0]["trivial_value_error"]
+    assert "reacts to noise" in ended.err
+    assert "the errors are too low" in ended.err
+
+
+def test_fit_compares_kinds_of_model_and_assess_takes_the_users_own(cli):
+    Path("own.py").write_text(OWN)
+    write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
+    line = "fit log.npz --model own.py:Model none neural --rank 4 --max-steps 25 --save model.npz"
+    own, control, neural = cli(f"{line} --json").rows
+    assert own["chosen"]
+    assert own["held_out_state_error"] < neural["held_out_state_error"]
+    assert own["held_out_value_error"] < min(control["held_out_value_error"], 1)
+    assert (control["loss"], control["held_out_reward_error"]) == ("none", None)
+    line = "assess model.npz log.npz --code own.py --values own.py:second --horizon 2 --json"
+    assert [row["state_error"] < 0.3 for row in cli(line).rows] == [True, True]
+
+
+@pytest.mark.parametrize(("loss", "by"), [("mle", "state"), ("ve", "value")])
+def test_fit_chooses_by_value_error_under_a_value_aware_loss(cli, monkeypatch, loss, by):
+    def opposed(model, *_):
+        return {"held_out_value_error": model.rank, "held_out_state_error": 1 / model.rank}
+
+    monkeypatch.setattr("vemodels.assessment.selection._of_vectors", opposed)
+    write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
+    rows = cli(f"fit log.npz --loss {loss} --rank 1 4 --max-steps 25 --json").rows
+    assert [row["chosen"] for row in rows] == [by == "value", by == "state"]
+
+
+def test_a_latent_model_of_images_is_fitted_and_assessed(cli):
+    write_log(collect(PixelCatch(), 1000), "log.npz")
+    (row,) = cli("fit log.npz --model latent --max-steps 100 --save model.npz --json").rows
+    assert (row["horizon"], load("model.npz").rank) == (9, row["rank"])
+    first, _ = cli("assess model.npz catch,pixels=True --transitions 2000 --horizon 2 --json").rows
+    assert first["state_error"] is None
+    assert 0 < first["value_error_low"] < first["value_error"] < 1
+
+
+def test_run_adds_the_columns_and_says_which_error_predicts_the_return(cli):
+    line = "run four-rooms --loss mle ve --rank 1 5 full --transitions 20000 --seeds 1 --assess"
+    assert "a low value_error has a rank correlation of 0." in cli(f"{line} --out out").out
+    table = Results.load("out").table
+    assert set(table) >= COLUMNS
+    errors = table[table["loss"] == "mle"]["value_error"]
+    assert errors.is_monotonic_decreasing
+    assert Path("out/error-vs-return.png").is_file()
+
+
+def test_the_return_lost_by_picking_is_within_each_seed():
+    rows = pd.DataFrame({"seed": [0, 0, 1, 1], "value": [1, 5, 9, 7], "error": [1, 2, 3, 4]})
+    assert predictors.lost_by_picking(rows, "error").tolist() == [4, 0]
+    assert predictors.correlation(rows, "error") == pytest.approx(-0.8)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("--hide 0 --memory none frames,count=2 --rank full", ["memory", "neither"]),
+        ("--memory none --model own.py:Model --rank 8", ["model"]),
+    ],
+)
+def test_compare_enlarges_the_part_that_the_task_needs(cli, no_figures, line, advice):
+    """Without the first coordinate the agent must remember, and no linear model has this reward."""
+    Path("own.py").write_text(OWN + COINS)
+    small = "--transitions 3000 --episodes 20 --seeds 1 --planner fvi,backups=1,hold=1"
+    ended = cli(f"compare own.py:Coins {line} {small} --max-steps 500 --horizon 1 --out out")
+    results = Results.load("out")
+    assert results.rows[0].keys() >= {"memory", "model", "value", "value_error", "history_gain"}
+    said = advising.summarise(results).table["advice"]
+    assert [each.split()[-1] for each in said] == advice, ended.out
+    is_good = np.array([row["value"] > 8 for row in results.rows])
+    assert is_good.tolist() == [each == "neither" for each in advice]
+
+
+def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli):
+    line = "compare t-maze --memory none frames,count=2 --transitions 5000 --seeds 1 --out out"
+    assert "Advice: enlarge the memory." in cli(line).out
+    assert Path("out/memories-and-models.png").is_file()
+    assert "need the task's table" in cli("compare four-rooms --stepped --clusters 4").refusal
+
+
+@pytest.mark.parametrize(
+    ("values", "gains", "advice"),
+    [
+        ([0, 0, 0, 9], [0.5, 0], ["memory", "memory", "model", "neither"]),
+        ([0, 9, 0, 9], [0.5, 0], ["model", "neither", "model", "neither"]),
+        ([0, 0, 9, 9], [0.5, 0.3], ["memory"] * 4),
+    ],
+    ids=["both are needed", "what is forgotten does not matter", "every memory forgets"],
+)
+def test_returns_decide_the_advice_where_they_can(values, gains, advice):
+    pairs = pd.DataFrame({"memory": list("aabb"), "model": list("xyxy"), "value": values})
+    pairs = pairs.assign(history_gain_low=np.repeat(gains, 2), reward_gain_low=0, uniform_value=0)
+    pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False)
+    assert [each.split()[-1] for each in advising.advice(pairs)] == advice

@@ -1,0 +1,162 @@
+"""Choosing among models by their errors on held-out episodes."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from vemodels._support.seeds import stream
+from vemodels.assessment.errors import at_most, errors_at
+from vemodels.assessment.rollouts import Simulator, world_of
+from vemodels.assessment.values import Values, learn_values
+from vemodels.errors import InputError, check_count, check_type, unknown
+from vemodels.models.neural.model import NeuralModel
+from vemodels.records import bellman, episodes
+from vemodels.records.transitions import Transitions
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 200_000
+_MOST_ROLLOUTS = 2000
+
+HeldOutErrors = dict[str, float | None]
+
+
+class Selection(NamedTuple):
+    """What `select_model` found.
+
+    Attributes:
+        best: the index of the candidate with the lowest error.
+        errors: for each candidate, the `held_out_…` columns of `vemodels fit`.
+        model: the best one, as it was fitted without the held-out steps.
+        held_out: those steps. If the log is too short to spare any, this and `model` are None.
+    """
+
+    best: int
+    errors: list[HeldOutErrors]
+    model: Any
+    held_out: Transitions | None
+
+
+def select_model(
+    candidates: Sequence[Callable[[Transitions], Any]],
+    data: Transitions,
+    *,
+    by: Literal["value", "state"] = "value",
+    horizon: int = 10,
+    seed: int = 0,
+) -> Selection:
+    """Fit each candidate without a tenth of the episodes, and measure its errors on those.
+
+    Args:
+        candidates: functions from a log to a fitted model, such as
+            `partial(NeuralModel(4).fit, loss=MLELoss())`.
+        data: the whole log.
+        by: the error that decides. The value error is that of `assess`, or for a table the error
+            in the next state's optimal value. The state error is for models of vector observations.
+        horizon: the steps of a rollout, for vectors and images.
+        seed: of the held-out episodes and the values.
+
+    Returns:
+        The best candidate, and the errors of them all.
+    """
+    check_type("data", data, Transitions, "Transitions, from collect or read_log")
+    check_count("horizon", horizon)
+    if by not in ("value", "state"):
+        raise unknown("by", by, ["value", "state"])
+    if not (isinstance(candidates, Sequence) and candidates and all(map(callable, candidates))):
+        raise InputError("candidates must be a list of functions from a log to a fitted model.")
+    count = min(int(_HELD_OUT_SHARE * len(data)), _MOST_HELD_OUT)
+    is_held_out = episodes.held_out(data, count, stream(seed, "held out"))
+    if not is_held_out.any():
+        return Selection(0, [{} for _ in candidates], None, None)
+    train, held_out = data[~is_held_out], data[is_held_out]
+    optimal = cache(lambda: bellman.solve(train.empirical)[1])
+
+    @cache
+    def as_seen(has_images: bool) -> tuple[Transitions, Transitions, Values]:
+        logs = (train, held_out) if has_images else (train.flattened(), held_out.flattened())
+        return *logs, learn_values(logs[0], seed=seed)
+
+    errors, scores = [], []
+    for fit in candidates:
+        model = fit(train)
+        if data.spaces.vectors:
+            spaces = getattr(world_of(model), "spaces", None)
+            errors.append(
+                _of_vectors(model, *as_seen(bool(spaces and spaces.has_images)), horizon, seed)
+            )
+        else:
+            errors.append(_of_table(model, held_out, optimal()))
+        if f"held_out_{by}_error" not in errors[-1]:
+            raise InputError(f'A {type(model).__name__} has no state error. Use by="value".')
+        score = errors[-1][f"held_out_{by}_error"]
+        scores.append(np.inf if score is None else score)
+        if np.argmin(scores) == len(scores) - 1:
+            best = model
+    return Selection(int(np.argmin(scores)), errors, best, held_out)
+
+
+def _of_table(model: Any, held_out: Transitions, values: np.ndarray) -> HeldOutErrors:
+    """Over the held-out rows of pairs that training saw."""
+    pairs = held_out.actions, held_out.states
+    known = model.allowed[pairs]
+    went_on = known & (model.continuation[pairs] > 0) & ~held_out.terminated
+    value_errors = model.expect(values)[pairs] - values[held_out.next_states]
+    chances = getattr(model, "mdp", model).probability(*pairs, held_out.next_states)[went_on]
+    # The empirical model gives an unseen next state no chance, and so has no figure.
+    has_nll = chances.size and chances.all()
+    return {
+        "held_out_value_error": _root_mean_square(value_errors[went_on]),
+        "held_out_reward_error": _root_mean_square(
+            (model.rewards[pairs] - held_out.rewards)[known]
+        ),
+        "held_out_nll": float(-np.log(chances).mean()) + 0.0 if has_nll else None,
+    }
+
+
+def _of_vectors(
+    model: Any, train: Transitions, held_out: Transitions, values: Values, horizon: int, seed: int
+) -> HeldOutErrors:
+    measured = at_most(held_out, seed)
+    simulator = Simulator(model, measured, seed)
+    found = list(errors_at([1, horizon], simulator, measured, values, seed))
+    first, last = found[0], found[-1]
+    errors: HeldOutErrors = {"held_out_value_error": last.value.error}
+    if isinstance(model, NeuralModel):
+        return errors | _of_neural(model, train, held_out, horizon)
+    errors["held_out_reward_error"] = first.reward and first.reward.error
+    if not simulator.is_latent:
+        errors["held_out_state_error"] = first.state and first.state.error
+        errors["held_out_rollout_error"] = last.state and last.state.error
+    return errors | {"horizon": last.horizon}
+
+
+def _of_neural(
+    model: NeuralModel, train: Transitions, held_out: Transitions, horizon: int
+) -> HeldOutErrors:
+    """State errors are in standard deviations of the training log, and leave out constant
+    coordinates. A rollout follows the logged actions, as far as an episode goes."""
+    states, rewards = model.predict(held_out.states, held_out.actions)
+    varies = np.ptp(train.states, axis=0) > 0
+    counted = varies if varies.any() else ~varies
+    unit = np.where(varies, train.states.std(0, dtype=float), 1)
+
+    def standardised(errors: np.ndarray) -> float | None:
+        return _root_mean_square((errors / unit)[:, counted])
+
+    left = episodes.steps_left(held_out)
+    horizon = int(min(horizon, left.max()))
+    firsts = np.flatnonzero(left >= horizon)
+    firsts = firsts[:: -(-len(firsts) // _MOST_ROLLOUTS)]
+    rows = firsts + np.arange(horizon)[:, None]
+    ends = model.rollout(held_out.states[firsts], held_out.actions[rows]).next_states[-1]
+    return {
+        "held_out_state_error": standardised(states - held_out.next_states),
+        "held_out_reward_error": _root_mean_square(rewards - held_out.rewards),
+        "held_out_rollout_error": standardised(ends - held_out.next_states[rows[-1]]),
+        "horizon": horizon,
+    }
+
+
+def _root_mean_square(errors: np.ndarray) -> float | None:
+    return float(np.sqrt(np.square(errors, dtype=float).mean())) if errors.size else None

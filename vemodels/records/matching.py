@@ -1,0 +1,94 @@
+"""A log in the terms of a model or a policy that was made from another log.
+
+Two logs of one task may order their labels and columns, or encode their categories, differently.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from vemodels.errors import InputError, VemodelsWarning
+from vemodels.records import columns
+from vemodels.records.spaces import Spaces
+from vemodels.records.transitions import Labels, Transitions
+
+
+def with_columns(spaces: Spaces, data: Transitions, owner: str) -> Transitions:
+    """The log with the coordinates of `spaces`. `owner` is "policy" or "model"."""
+    if not (spaces.columns and data.columns) or spaces.columns == data.columns:
+        return data
+    own, wanted = ([name for name, *_ in each] for each in (data.columns, spaces.columns))
+    if sorted(own) != sorted(wanted):
+        raise InputError(
+            f"The {owner} reads {', '.join(wanted)}, but the log's state is {', '.join(own)}. Read "
+            f"it with the options that the {owner}'s own log had."
+        )
+
+    def encoded(states: np.ndarray) -> np.ndarray:
+        cells = columns.from_vectors(states, data.columns)
+        return columns.to_vectors([cells[own.index(name)] for name in wanted], spaces.columns)
+
+    return data.with_states(encoded(data.states), encoded(data.next_states), columns=spaces.columns)
+
+
+def places(labels: Sequence[object], known: Sequence[object], what: str, owner: str) -> np.ndarray:
+    """The index of each label among those that are known, or −1."""
+    index = {columns.plain_label(label): place for place, label in enumerate(known)}
+    found = np.array([index.get(columns.plain_label(label), -1) for label in labels])
+    if found.max() < 0:
+        raise InputError(
+            f"The {owner} and the log have no {what} in common. One has {str(labels[0])!r}, and "
+            f"the other has {', '.join(map(str, known[:12]))}."
+        )
+    return found
+
+
+def with_actions(spaces: Spaces, data: Transitions) -> Transitions:
+    """A log of vectors with a model's indices for its named actions."""
+    own, wanted = data.spaces.action_labels, spaces.action_labels
+    if not own or own == wanted or spaces.bounds or data.spaces.has_images:
+        return data
+    names = wanted or range(spaces.first_action, spaces.first_action + spaces.actions)
+    actions = places(own, names, "action", "model")[data.actions]
+    return _known_steps(data, data.states, actions, data.next_states, None, spaces.actions, None)
+
+
+def in_table(shape: tuple[int, ...], labels: Labels | None, data: Transitions) -> Transitions:
+    """The log with the indices of a tabular model of `shape` (A, S). An index is its own label."""
+    actions, states = shape
+    if data.num_states is None or not (labels or data.labels):
+        Spaces(states, actions, vectors=False).check_same(data.spaces, "model")
+    if data.labels == labels:
+        return data
+    own = data.labels or (range(data.spaces.observations), range(data.num_actions))
+    wanted = labels or (range(states), range(actions))
+    seen, acted = map(places, own, wanted, ("state", "action"), ("model",) * 2)
+    steps = seen[data.states], acted[data.actions], seen[data.next_states]
+    return _known_steps(data, *steps, states, actions, labels)
+
+
+def _known_steps(
+    data: Transitions,
+    states: np.ndarray,
+    actions: np.ndarray,
+    next_states: np.ndarray,
+    num_states: int | None,
+    num_actions: int,
+    labels: Labels | None,
+) -> Transitions:
+    """Without the steps that have an index of −1."""
+    is_known = actions >= 0
+    if num_states:
+        is_known &= (states >= 0) & ((next_states >= 0) | data.terminated)
+        next_states = np.maximum(next_states, 0)
+    if not is_known.all():
+        message = (
+            f"{np.sum(~is_known):,} of {len(data):,} steps have a state or an action that the "
+            "model's own log lacked. They are left out."
+        )
+        warnings.warn(message, VemodelsWarning, stacklevel=1)
+    kept = data[is_known]
+    steps = states[is_known], actions[is_known], kept.rewards, next_states[is_known]
+    sizes = {"num_states": num_states, "num_actions": num_actions, "discount": data.discount}
+    return Transitions(*steps, kept.terminated, kept.truncated, labels=labels, **sizes)  # type: ignore[arg-type]
