@@ -52,7 +52,7 @@ class Coverage(NamedTuple):
 
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
-        support = Support.unpack(stored["support"], spaces) if "support" in stored else None
+        support = Support.unpack(stored["support"], spaces) if stored.get("support") else None
         return cls(**stored)._replace(support=support)
 
     def value_bounds(self, discount: float) -> np.ndarray:

@@ -60,7 +60,7 @@ def _pack(world: World) -> Contents:
         )
 
     own = {each.name: getattr(world, each.name) for each in fields(world)}
-    own |= {"spaces": None, "coverage": world.coverage and world.coverage._asdict()}
+    own |= {"spaces": None, "coverage": world.coverage and world.coverage.pack()}
     return Contents({"fields": describe(own), "spaces": world.spaces._asdict()}, arrays)
 
 
@@ -75,5 +75,6 @@ def _unpack(world: type[World], contents: Contents) -> World:
         return {key: rebuild(each) for key, each in value["dict"].items()}
 
     own = rebuild(contents.header["fields"])
-    coverage = own["coverage"] and Coverage(**own["coverage"])
-    return world(**own | {"spaces": Spaces(**contents.header["spaces"]), "coverage": coverage})
+    spaces = Spaces(**contents.header["spaces"])
+    coverage = own["coverage"] and Coverage.unpack(own["coverage"], spaces)
+    return world(**own | {"spaces": spaces, "coverage": coverage})
