@@ -93,7 +93,7 @@ def test_a_log_gets_its_warnings(cli, memory):
 def test_fit_compares_kinds_of_model_and_assess_takes_the_users_own(cli):
     Path("own.py").write_text(OWN)
     write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
-    line = "fit log.npz --model own.py:Model none neural --rank 4 --max-steps 25 --save model.npz"
+    line = "fit log.npz --model own.py:Model none neural --rank 5 --max-steps 25 --save model.npz"
     own, control, neural = cli(f"{line} --json").rows
     assert own["chosen"]
     assert own["held_out_state_error"] < neural["held_out_state_error"]
