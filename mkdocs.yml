@@ -36,11 +36,14 @@ nav:
   - Tutorials:
       - Catch and Four Rooms: tutorial-tabular.md
       - Cart-pole: tutorial-cart-pole.md
+      - From pixels to a policy: tutorial-pixels.md
       - A POMDP: tutorial-pomdp.md
   - Which loss for my small model?:
       - losses.md
       - value-equivalence.md
       - neural-models.md
+      - latent-models.md
+      - your-model.md
       - your-parts.md
   - Can I have a policy?:
       - policies.md

@@ -107,8 +107,9 @@ class Experiment:
     makes_policy: ClassVar[bool] = False
     """Whether its `Outcome` has a policy, so that it takes `--keep`."""
     save_help: ClassVar[str | None] = None
-    """With it the command takes `--save PATH`. That saves the policy with the highest `value`, or
-    in a command that makes none it calls `check_saves` and then `save`."""
+    """With it the command takes `--save PATH`, which calls `check_saves` and then `save`."""
+    saves_policy: ClassVar[bool] = False
+    """Whether `--save` writes the policy with the highest `value` instead."""
 
     env: str = field(
         kw_only=False,

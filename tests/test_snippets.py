@@ -30,13 +30,17 @@ SAYS = {
     "discrepancy gym:CartPole-v1": "Not Markov.* leaves little to find is frames,count=2",
     "discrepancy parity-check": r"parity-check 0 0 0\.0\d+ .* not Markov",
     "evaluate careful.py": r"The policy is worth about 1[45]\.",
+    "evaluate encoded.npz": r"encoded.npz [1-5]\d\d ",
+    "evaluate catch.npz": r"catch.npz [\d.]+ .*uniformly random 0\.[12]",
     "evaluate lean.py": "lean.py:lean 500 ",
     "evaluate policy.npz": r"policy.npz 1 0\.81 ",
     "figures": r"mle empirical model .* 84\.928 ",
     "fit": "Saved rank (2|full), fitted on every row",
     "improve coins.csv": r"worth about 0\.98",
     "improve examples": "supports a change.* worn 69 run repair",
-    "learn": r"mle random full -\d+.* after 1,000 real steps",
+    "learn catch": r"self-predictive .*after 1,000 real steps",
+    "learn gym:CartPole-v1": r"mle random 4 [1-5]\d\d.* after 2,000 real steps",
+    "learn gym:Pendulum-v1": r"mle random full -\d+.* after 1,000 real steps",
     "memory coins.csv": "none .* history matters 2 states .* nothing found",
     "memory t-maze": r"belief-optimal 2 2\.12",
     "plan": "new run .* worn repair",
@@ -44,7 +48,7 @@ SAYS = {
     "ppo": r"return memoryless \d+",
     "run four-rooms --loss": r"mine.py:AbsoluteVE − ve .* 84\.928 ",
     "run four-rooms --rank": r"above 0 in (\d) of \1 rows",
-    "run gym:CartPole-v1": r"mle random full \d+",
+    "run gym:CartPole-v1": r"mle random (full|4) \d+",
     "run gym:FrozenLake-v1": r"full 0\.396\d* 0\.396",
     "run river.py": r"true model .* 7\.1319 ",
     "solve gym:FrozenLake-v1": r"optimal_start_value 0\.254186",  # 0.9¹³
@@ -56,9 +60,10 @@ SAYS = {
 
 def one_small_cell(experiment, options):
     if experiment is find_experiment("learn"):
-        options = options | {"rounds": 1, "planner": "fvi,backups=1"}
+        quick = {"max_steps": 25} if "model" in options else {"planner": "fvi,backups=1"}
+        options = options | {"rounds": 1} | quick
     cell = expand(experiment, options)[0]
-    if getattr(cell, "planner", None) == "search":
+    if getattr(cell, "planner", None) == "search" and cell.model == "neural":
         cell = replace(cell, planner="fvi,backups=1")
     return [replace(cell, **{k: v for k, v in SMALL.items() if getattr(cell, k, None)})]
 

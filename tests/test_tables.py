@@ -134,9 +134,6 @@ def policies():
         for (env, steps, planner), case in rows(preset).groupby(["env", "transitions", "planner"]):
             scores = by_seed(case), by_seed(case, "uniform_value")
             yield env, f"{steps:,} random steps, `{planner}`", len(case), *scores
-    for name in "cartpole", "acrobot", "pendulum", "inverted-pendulum", "mujoco":
-        for (env, steps), case in rows(f"learn-{name}").groupby(["env", "steps"]):
-            yield env, f"{steps:,} online", len(case), by_seed(case), by_seed(case, "uniform_value")
 
 
 @table
@@ -197,8 +194,6 @@ def ppo_trial():
 
 def in_sentences():
     yield mle_and_ve("cart-pole")[2]
-    ours, mle = (by_seed("learn-distractors", loss=loss) for loss in ("value-relevance", "mle"))
-    yield ours - mle
     yield by_seed("losses-rank-four")
     yield by_seed("losses-neural", "fitted_q_value")
     yield from (by_seed(case) for _, case in rows("losses-learned-values").groupby("loss"))

@@ -26,7 +26,7 @@ def run_and_report(
 ) -> int:
     save = output.save if isinstance(output, SavingOutput) else None
     experiment = find_experiment(command)
-    if save and experiment.makes_policy:
+    if save and experiment.saves_policy:
         check_writable("--save", save, Path(options.get("data", command)), "log", made=output.out)
     elif save:
         experiment.check_saves(options, save, output.out)
@@ -42,7 +42,7 @@ def run_and_report(
             cells,
             stop_on_bad_input=stop_on_bad_input,
             keep=output.keep,
-            best_policy=save if experiment.makes_policy else None,
+            best_policy=save if experiment.saves_policy else None,
         )
     if output.json:
         display.print_json(results.rows)
@@ -50,7 +50,7 @@ def run_and_report(
         print_summary(results)
     if save and results.rows:
         best = f"Saved the policy with the highest value to {save}."
-        display.tell(best if experiment.makes_policy else experiment.save(results, save))
+        display.tell(best if experiment.saves_policy else experiment.save(results, save))
     return report_ending(results, output.out)
 
 

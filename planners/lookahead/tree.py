@@ -17,6 +17,10 @@ from vemodels.interfaces import World, static
 from vemodels.planners.lookahead.world_policy import WorldPolicy, format_of
 
 _MOST_CONSIDERED = 16
+_FORBIDDEN = -1e9  # The logit of a forbidden action, since mctx needs a finite one.
+_LEAST_LOGIT = -2  # A prior that is surer than this would stop the search from finding its errors.
+# This is gentler than mctx's default, so that the tree also grows below a poor first reward.
+_SCALED_VALUES = partial(mctx.qtransform_completed_by_mix_value, value_scale=0.02)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,16 +42,33 @@ class TreePolicy(WorldPolicy):
             self.simulations,
             invalid_actions=logits <= _FORBIDDEN,
             max_num_considered_actions=min(_MOST_CONSIDERED, self.spaces.actions),
+            qtransform=_SCALED_VALUES,
             gumbel_scale=0.0,
         )
-        if not world.has("action_values"):
-            return carry, found.action[0]
-        summary = found.search_tree.summary()
-        scores = summary.qvalues[0] + world.action_values(state)[0]
-        return carry, jnp.where(summary.visit_counts[0] > 0, scores, -np.inf).argmax()
+        scores = _best_returns(jax.tree.map(lambda x: x[0], found.search_tree))
+        if world.has("action_values"):  # The mean of two estimates is steadier than either.
+            scores += world.action_values(state)[0]
+        return carry, scores.argmax()
 
 
-_FORBIDDEN = -1e9
+def _best_returns(tree: mctx.Tree) -> jax.Array:
+    """The best return [A] that the tree holds after each first action, or −∞ for an untried one.
+
+    The search's own values are means that include its exploration, so they are never exact.
+    """
+    is_tried, is_allowed = tree.children_index >= 0, tree.children_prior_logits > _FORBIDDEN
+
+    def returns(values: jax.Array, node: Any) -> jax.Array:
+        onward = tree.children_discounts[node] * values[tree.children_index[node]]
+        return jnp.where(is_tried[node], tree.children_rewards[node] + onward, -np.inf)
+
+    def back_up(values: jax.Array, node: jax.Array) -> tuple[jax.Array, None]:
+        untried = jnp.where((is_allowed & ~is_tried)[node].any(), tree.raw_values[node], -np.inf)
+        return values.at[node].set(jnp.maximum(returns(values, node).max(), untried)), None
+
+    # A child always has a higher number than its parent.
+    nodes = jnp.arange(len(is_tried))
+    return returns(jax.lax.scan(back_up, tree.raw_values, nodes, reverse=True)[0], 0)
 
 
 def _node(world: World, states: Any, alive: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
@@ -56,9 +77,8 @@ def _node(world: World, states: Any, alive: jax.Array) -> tuple[jax.Array, jax.A
     logits = jnp.zeros((1, world.spaces.actions))
     if world.has("prior"):
         logits = world.prior(states)[:1]
-        # A prior that is too sure of itself would stop the search from finding its mistakes.
         centred = logits - logits.max()
-        logits = jnp.where(logits > -np.inf, jnp.maximum(centred, -2), _FORBIDDEN)
+        logits = jnp.where(logits > -np.inf, jnp.maximum(centred, _LEAST_LOGIT), _FORBIDDEN)
     return logits, value[None], jax.tree.map(lambda x: x[None], (states, alive))
 
 

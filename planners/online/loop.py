@@ -103,7 +103,7 @@ def learn_online(
             f"model must be an object with a fit, such as LatentModel(), not {model!r}."
         )
     schedule = getattr(model, "refits", partial(after_each_round, model))
-    refits = schedule(steps, check_count("rounds", rounds), len(data) if data else 0)
+    refits = schedule(task.spaces, steps, check_count("rounds", rounds), len(data) if data else 0)
     seeds = stream(seed, "rounds").integers(2**31, size=len(refits)).tolist()
     path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
     latest, saved_at = load_latest(path) if path else Latest(), time.monotonic()

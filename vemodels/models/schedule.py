@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vemodels.records.spaces import Spaces
+
 
 class Refit(NamedTuple):
-    """One fit in online learning. A model may list its own in `refits(steps, rounds, logged)`.
+    """One fit in online learning. A model may list its own in a method `refits`.
 
     Attributes:
         step: the real steps that have been taken by then.
@@ -27,6 +29,8 @@ def round_ends(steps: int, rounds: int) -> list[int]:
     return np.linspace(0, steps, min(rounds, steps) + 1).astype(int)[1:].tolist()
 
 
-def after_each_round(model: Any, steps: int, rounds: int, logged: int) -> list[Refit]:
+def after_each_round(
+    model: Any, spaces: Spaces, steps: int, rounds: int, logged: int
+) -> list[Refit]:
     """The usual schedule. If there is a log to begin with, it is fitted before the first step."""
     return [Refit(step, model) for step in [0] * (logged > 0) + round_ends(steps, rounds)]

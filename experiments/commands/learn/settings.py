@@ -21,9 +21,9 @@ class Learn(LogFlags, InRememberedTask):
     again. It begins with random actions. With --out, every step is stored as it is taken, and the
     same command continues from there."""
 
-    usual_flags = "model steps loss rank planner data seeds save out keep"
+    usual_flags = "model steps loss data seeds save out"
     save_help = "A file for the policy. Of several seeds or settings, the best is saved."
-    makes_policy = True
+    makes_policy = saves_policy = True
     protocol: ClassVar[str] = "online"
     """A planner takes a smaller budget from this, since it goes on from the round before."""
 

@@ -17,7 +17,7 @@ class Run(InRememberedTask):
     """Collect transitions with a random policy, fit a small model by each loss, plan in it, and
     score the policy in the real task. A setting that is not given follows the task and protocol."""
 
-    usual_flags = "model loss rank planner transitions seeds out keep"
+    usual_flags = "model loss rank planner transitions seeds out"
     makes_policy = True
 
     protocol: Literal["fast", "paper"] = options.protocol()
@@ -26,7 +26,9 @@ class Run(InRememberedTask):
         None, "Collect from starts spread over the states, or from the task's own."
     )
     random_hold: int | Literal["varied"] | None = option(
-        None, "With vectors, the steps for which each random action is held.", check=check_count
+        None,
+        "With vectors, the steps for which each random action is held. With latent it is 1.",
+        check=check_count,
     )
 
     model: str | None = options.model(axis=True)
@@ -102,5 +104,5 @@ class Run(InRememberedTask):
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         if own := models.own_defaults(given["axes"]):
-            return {**own, "seeds": 3}
+            return {**own, "random_hold": 1, "seeds": 3}
         return cls._beside("measuring").default_axes(given["env"], given["discount"])

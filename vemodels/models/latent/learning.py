@@ -22,23 +22,20 @@ from vemodels.records.windows import Window
 from vemodels.training.loop import Adam
 from vemodels.training.networks import action_inputs
 
-_STEP_WEIGHT = 0.7
-_SCALE_RATE = 0.01
+_STEP_WEIGHT = 0.7  # Each unrolled step counts this much less than the one before.
+_AVERAGING_RATE = 0.04
+_TARGET_NOISE, _LARGEST_TARGET_NOISE = 0.1, 0.3
 _SATURATION_COST = 1e-3
 _BEHAVIOUR_WEIGHT = 0.1
+_LARGEST_SURPRISE = 20
 
 
 class Learner(NamedTuple):
-    """All that training changes.
-
-    Attributes:
-        target: a running average of the weights. It gives the targets, and it is what acts.
-        errors: running means of the squared errors of rewards and of values.
-    """
+    """All that training changes. `target` is a running average of the weights. It gives the
+    targets, and it is also what acts, because it is steadier than the latest weights."""
 
     adam: Adam
     target: LatentWorld
-    errors: Any
 
 
 class Batch(NamedTuple):
@@ -52,90 +49,80 @@ class Batch(NamedTuple):
 def advance(
     learner: Learner,
     loss: Callable[[], LatentLoss],
+    trace: float,
     batches: Batch,
-    rates: Any,
+    rates: jax.Array,
     count: int,
-    knobs: Any,
 ) -> tuple[Learner, jax.Array]:
     """Make an update for each of the first `count` batches [U, ...], and give their mean loss."""
 
     def update(index: jax.Array, now: tuple[Learner, jax.Array]) -> tuple[Learner, jax.Array]:
-        (adam, target, errors), total = now
+        (adam, target), total = now
         batch = jax.tree.map(lambda column: column[index], batches)
-        (value, squares), gradient = jax.value_and_grad(_loss, has_aux=True)(
-            adam.params, now[0], loss(), batch, knobs
-        )
+        value, gradient = jax.value_and_grad(_loss)(adam.params, target, loss(), trace, batch)
         adam = adam.step(gradient, rates[index])
-        averaged = optax.incremental_update(adam.params, target.params, knobs["tau"])
-        errors = errors + _SCALE_RATE * (squares - errors)
-        return Learner(adam, replace(target, params=averaged), errors), total + value
+        averaged = optax.incremental_update(adam.params, target.params, _AVERAGING_RATE)
+        return Learner(adam, replace(target, params=averaged)), total + value
 
     learner, total = jax.lax.fori_loop(0, count, update, (learner, np.float32(0)))
     return learner, total / count
 
 
 def lambda_returns(
-    rewards: jax.Array, discounts: jax.Array, values: jax.Array, taken: jax.Array, traces: jax.Array
+    rewards: jax.Array, discounts: jax.Array, values: jax.Array, baselines: jax.Array, traces: Any
 ) -> jax.Array:
-    """G_k = r_k + γ_k (V_{k+1} + λ_{k+1} (G_{k+1} − Q_{k+1})), of Harutyunyan et al. (2016).
+    """G_k = r_k + γ_k (V_k + λ_k (G_{k+1} − b_k)), where V_k is the value after step k.
 
-    Each argument is [K, ...]. `values` holds V after each step, `taken` holds Q of the action that
-    was logged there, and `traces` holds λ, which is 0 where the window does not continue.
+    With V as the baseline b this is Peng's Q(λ), which leans towards the logging policy's values.
+    With the value of the next logged action it is the unbiased Q(λ) of Harutyunyan et al. (2016).
+    The first three arguments are [K, ...], and the last two [K − 1, ...].
     """
     returns = [rewards[-1] + discounts[-1] * values[-1]]
     for k in reversed(range(len(rewards) - 1)):
-        onward = values[k] + traces[k] * (returns[0] - taken[k])
+        onward = values[k] + traces[k] * (returns[0] - baselines[k])
         returns.insert(0, rewards[k] + discounts[k] * onward)
     return jnp.stack(returns)
 
 
 def _loss(
-    params: hk.Params, learner: Learner, loss: LatentLoss, batch: Batch, knobs: Any
-) -> tuple[jax.Array, jax.Array]:
-    """The loss, and the mean squared errors of the rewards and the values."""
-    world, window = replace(learner.target, params=params), batch.window
+    params: hk.Params, averaged: LatentWorld, loss: LatentLoss, trace: float, batch: Batch
+) -> jax.Array:
+    world, window = replace(averaged, params=params), batch.window
     actions = action_inputs(world.spaces, window.actions)
-    target = _targets(learner.target, batch, actions, knobs)
+    target = _targets(averaged, world, batch, actions, trace)
     states, predicted = _unroll(world, window, actions, target)
-    weights = window.mask * _STEP_WEIGHT ** np.arange(len(actions), dtype=np.float32)[:, None]
-    weights /= weights.sum()
-
-    # Dividing each squared error by its usual size keeps the terms in balance as the values grow.
-    reward_scale, value_scale = jnp.maximum(learner.errors, knobs["floor"]) ** -0.25
-    value_scale *= knobs["vw"] ** 0.5
-    if "huber" in knobs:
-
-        def hw(a: Any, b: Any) -> Any:
-            return stop_gradient(jnp.minimum(1, knobs["huber"] / (jnp.abs(a - b) + 1e-9)) ** 0.5)
-
-        reward_scale, value_scale = (
-            hw(predicted.rewards, target.rewards),
-            knobs["vw"] ** 0.5 * hw(predicted.values, target.values),
-        )
-    scaled = (
-        step._replace(rewards=reward_scale * step.rewards, values=value_scale * step.values)
-        for step in (predicted, target)
-    )
-    total = (weights * loss.unroll_error(*scaled)).sum()
-    # Each window gives the policy one of its states, so that it also learns the unrolled ones.
-    chosen = np.arange(states.shape[1]) % len(states), np.arange(states.shape[1])
-    if world.spaces.bounds:
-        total += _actor_loss(world, stop_gradient(states[chosen]))
+    log_sizes = _over_steps(world.run, world.networks.error_sizes, stop_gradient(states), actions)
+    errors = loss.unroll_error(*(_scaled(step, log_sizes) for step in (predicted, target)))
+    errors += _error_size_loss(log_sizes, predicted, target)
     if world.networks.has_support:
-        total += _BEHAVIOUR_WEIGHT * (weights * _behaviour_loss(world, states, actions)).sum()
-    if "imagine" in knobs:
-        z = stop_gradient(states[0])
-        if world.spaces.bounds:
-            a = jnp.clip(learner.target.best_action(z) + knobs["inoise"] * batch.noise[-1], -1, 1)
-        else:
-            a = jax.nn.one_hot(batch.noise[-1].argmax(-1), world.spaces.actions)
-        t = learner.target
-        z2, r, c = t.run(t.networks.dynamics, z, a)
-        y = r + world.discount * jax.nn.sigmoid(c) * t.value(z2) / t.units.reward_unit
-        total += knobs["imagine"] * optax.huber_loss(_values_of(world, z, a) - y[:, None]).mean()
-    squares = jnp.square(predicted.rewards - target.rewards)
-    value_squares = jnp.square(predicted.values - target.values).mean(-1)
-    return total, jnp.stack([(weights * squares).sum(), (weights * value_squares).sum()])
+        errors += _BEHAVIOUR_WEIGHT * _behaviour_loss(world, states, actions)
+    weights = window.mask * _STEP_WEIGHT ** np.arange(len(actions), dtype=np.float32)[:, None]
+    total = (weights * errors).sum() / weights.sum()
+    if world.spaces.bounds:
+        # Each window gives the actor one of its states, so that it also learns the unrolled ones.
+        windows = np.arange(states.shape[1])
+        total += _actor_loss(world, stop_gradient(states[windows % len(states), windows]))
+    return total
+
+
+def _scaled(step: LatentStep, log_sizes: jax.Array) -> LatentStep:
+    """Scale rewards and values so that each squared error is divided by its predicted size.
+
+    As under the Huber loss, a few huge errors then cannot drown the rest. Unlike Huber's weight,
+    this one depends only on the state and the action, so the best prediction is still the mean.
+    """
+    scales = stop_gradient(jnp.exp(-jnp.maximum(log_sizes, 0) / 2))
+    return step._replace(
+        rewards=scales[..., 0] * step.rewards, values=scales[..., 1:] * step.values
+    )
+
+
+def _error_size_loss(log_sizes: jax.Array, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    """It is always 0, but its gradient is that of a Laplace likelihood of the errors, [K, B]."""
+    of_values = jnp.abs(predicted.values - target.values).mean(-1)
+    sizes = jnp.stack([jnp.abs(predicted.rewards - target.rewards), of_values], -1) + 0.01
+    surprises = stop_gradient(jnp.minimum(sizes * jnp.exp(-log_sizes), _LARGEST_SURPRISE))
+    return ((1 - surprises) * (log_sizes - stop_gradient(log_sizes))).sum(-1)
 
 
 def _unroll(
@@ -160,45 +147,35 @@ def _unroll(
     return states, LatentStep(rewards, log_odds, values, next_states, decoded)
 
 
-def _targets(target: LatentWorld, batch: Batch, actions: jax.Array, knobs: Any) -> LatentStep:
+def _targets(
+    target: LatentWorld, online: LatentWorld, batch: Batch, actions: jax.Array, trace: float
+) -> LatentStep:
     """They come from the real rewards and observations, and never from the model's predictions."""
     window, networks = batch.window, target.networks
     following = _steps(window.observations, slice(1, None))
     next_states = _over_steps(target.encode, following)
-    if target.spaces.bounds:
-        radius = _over_steps(target.supported_range, next_states)[1]
-        noise = radius * jnp.clip(knobs["smooth"] * batch.noise, -0.3, 0.3)
+    if target.spaces.bounds:  # The lower of two critics at a smoothed action, as in TD3.
+        noise = jnp.clip(_TARGET_NOISE * batch.noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE)
+        noise *= _over_steps(target.supported_range, next_states)[1]
         best = jnp.clip(_over_steps(target.best_action, next_states) + noise, -1, 1)
-        both = _values_of(target, next_states, best)
-        values = both.mean(-1, keepdims=True) - knobs["pess"] * both.std(-1, keepdims=True)
-        taken = values[:-1]
-        if "exact" in knobs:
-            taken = _values_of(target, next_states[:-1], actions[1:]).mean(-1, keepdims=True)
+        values = _values_of(target, next_states, best).min(-1, keepdims=True).repeat(2, -1)
     else:
         each = _over_steps(target.run, networks.action_values, next_states)
-        values = _over_steps(target.only_supported, next_states, each[:, :, 0]).max(-1)[..., None]
-        if networks.policies:
-            flat = _over_steps(target.flat, following)
-            chances = _over_steps(target.run, networks.random_policies, flat)
-            values = jnp.concatenate([values, (chances * each[:, :, 1:]).sum(-1)], -1)
-        taken = (each[:-1] * actions[1:, :, None]).sum(-1)
-    if "exact" not in knobs:
-        taken = values[:-1]
+        # Double Q-learning: the latest weights choose the action, and the averaged ones value it.
+        latest = _over_steps(online.run, networks.action_values, next_states)[:, :, 0]
+        best = _over_steps(target.only_supported, next_states, latest).argmax(-1)
+        values = jnp.take_along_axis(each[:, :, 0], best[..., None], -1)
+    baselines = values[:-1]
+    if networks.policies:  # Their values are learned by expected SARSA, with no bias.
+        flat, heads = _over_steps(target.flat, following), each[:, :, 1:]
+        chances = _over_steps(target.run, networks.random_policies, flat)
+        values = jnp.concatenate([values, (chances * heads).sum(-1)], -1)
+        baselines = jnp.concatenate([baselines, (heads[:-1] * actions[1:, :, None]).sum(-1)], -1)
     rewards = window.rewards / target.units.reward_unit
-    discounts = target.discount * window.continuation
-    traces = knobs["lam"] * window.mask[1:]
-    paid = rewards
-    if "denoise" in knobs:
-        before = jnp.concatenate(
-            [target.encode(_steps(window.observations, 0))[None], next_states[:-1]]
-        )
-        paid += knobs["denoise"] * (
-            _over_steps(target.run, networks.dynamics, before, actions)[1] - rewards
-        )
+    discounts, traces = target.discount * window.continuation, trace * window.mask[1:]
     returns = lambda_returns(
-        paid[..., None], discounts[..., None], values, taken, traces[..., None]
+        rewards[..., None], discounts[..., None], values, baselines, traces[..., None]
     )
-    returns = returns.repeat(networks.n, -1) if target.spaces.bounds else returns
     seen = None
     if networks.has_decoder:
         seen = _over_steps(target.flat, _steps(window.observations, slice(-1)))
@@ -207,8 +184,6 @@ def _targets(target: LatentWorld, batch: Batch, actions: jax.Array, knobs: Any) 
 
 def _values_of(world: LatentWorld, states: jax.Array, actions: jax.Array) -> jax.Array:
     """Each head's value of `actions`, [K, B, N]."""
-    if states.ndim == 2:
-        return _values_of(world, states[None], actions[None])[0]
     if world.spaces.bounds:
         return _over_steps(world.run, world.networks.critics, states, actions)
     each = _over_steps(world.run, world.networks.action_values, states)

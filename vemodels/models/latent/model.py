@@ -14,7 +14,7 @@ import numpy as np
 
 from vemodels._support import compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import InputError, check_count, check_positive, check_type
+from vemodels.errors import InputError, check_chance, check_count, check_positive, check_type
 from vemodels.interfaces import World
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.latent import LatentLoss, MuZeroLoss, ReconstructionLoss, SelfPredictiveLoss
@@ -31,14 +31,10 @@ from vemodels.records.transitions import Transitions
 from vemodels.records.windows import Window
 from vemodels.training.loop import Adam, train
 
-KNOBS = dict(  # noqa: C408
-    tau=0.02, floor=1.0, vw=1.0, smooth=0.1, pess=1.0, lam=0.7
-)
-HOST = dict(  # noqa: C408
-    n=2, noise=0.3, noise_end=0.1, eps=1.0, eps_end=0.2, ratio=1.0, hold=0.5
-)
-_CHUNK = 25
-_MOST_FIRST_UPDATES = 10_000
+_CHUNK, _OFFLINE_UPDATES, _LONGEST_UNROLL = 25, 10_000, 32
+_MOST_RANDOM_STEPS = 1000
+_STEADY_SHARE = 0.75  # Of training, before the learning rate and the exploration begin to fade.
+_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they fade.
 
 
 class LatentFit(NamedTuple):
@@ -59,13 +55,16 @@ class LatentModel:
 
     Attributes:
         rank: the size of the latent state.
-        width: the units of each hidden layer.
+        width: the units of each hidden layer. By default 64 for up to 20,000 steps of up to 64
+            coordinates, and otherwise 128.
         unroll: the steps for which the dynamics are unrolled in training.
+        trace: λ of the value targets. Above 0 they lean towards the logging policy's values, which
+            makes a policy careful near dangers. At 0 they are unbiased, but they learn more slowly.
         batch_size: the windows of a minibatch.
         learning_rate: Adam's.
         max_steps: the updates that `fit` makes. Online, it is the total, and by default it grows
             with the square root of the real steps. Offline the default is 10,000.
-        anneal: lower the learning rate to 0 over the second half of training.
+        anneal: lower the learning rate to 0 over the last quarter of training.
         supported: keep the policy to the actions that the log shows in similar states. Online
             learning turns this off, since it can try the other actions.
         kept_states: the most latent states of the log to keep, for `fvi` and `dqn` to start from.
@@ -73,8 +72,9 @@ class LatentModel:
 
     rank: int = 32
     _: KW_ONLY
-    width: int = 128
+    width: int | None = None
     unroll: int = 3
+    trace: float = 0.7
     batch_size: int = 64
     learning_rate: float = 1e-3
     max_steps: int | None = None
@@ -85,12 +85,14 @@ class LatentModel:
     _has_dynamics: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("rank", "width", "unroll", "batch_size"):
+        for name in ("rank", "unroll", "batch_size"):
             check_count(name, getattr(self, name))
-        if self.unroll > 32:
-            raise InputError(f"unroll must be at most 32, not {self.unroll:,}.")
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps)
+        if self.unroll > _LONGEST_UNROLL:
+            raise InputError(f"unroll must be at most {_LONGEST_UNROLL}, not {self.unroll:,}.")
+        for name in ("width", "max_steps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        check_chance("trace", self.trace)
         check_count("kept_states", self.kept_states, least=0)
         check_positive("learning_rate", self.learning_rate)
 
@@ -113,20 +115,18 @@ class LatentModel:
             start: a fitted model of the same shape, whose weights and units are kept.
         """
         began, loss = time.perf_counter(), self._checked_loss(loss)
-        networks, steps = self._networks(data, loss), self.max_steps or 10_000
+        networks, steps = self._networks(data, loss, start), self.max_steps or _OFFLINE_UPDATES
         rng, rates = seeds.stream(seed, "minibatches"), np.full(steps, self.learning_rate, "f")
-        rates *= _annealing(np.arange(steps) / steps) if self.anneal else 1
+        rates *= _fading(np.arange(steps) / steps) if self.anneal else 1
         argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
 
         def updates(learner: Learner, chunk: range) -> tuple[Learner, jax.Array]:
             window = Window.draw(data, rng, self.unroll, _CHUNK, self.batch_size)
-            noise = (
-                rng.standard_normal((*shape, data.num_actions), "f")
-                if data.bounds or "imagine" in KNOBS
-                else None
-            )
+            noise = rng.standard_normal((*shape, data.num_actions), "f") if data.bounds else None
             chunk_rates = np.resize(rates[chunk.start : chunk.stop], _CHUNK)
-            return advance(learner, argument, Batch(window, noise), chunk_rates, len(chunk), KNOBS)
+            return advance(
+                learner, argument, float(self.trace), Batch(window, noise), chunk_rates, len(chunk)
+            )
 
         with compiling.float32():
             learner, losses = train(
@@ -176,38 +176,30 @@ class LatentModel:
         """The data's γ."""
         return self.world.discount
 
-    def refits(self, steps: int, rounds: int, logged: int) -> list[Refit]:
+    def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
         """Online it acts at random for a tenth of the steps, or for at most 1,000. After that it
         makes a few updates every few steps, and its exploration fades with its learning rate."""
-        total = self.max_steps or int(HOST["ratio"] * 100 * steps**0.5)
-        random_steps = max(min(steps // 10, 1000) - logged, 0 if logged else 1)
+        total = self.max_steps or _online_updates(spaces, steps)
+        first = max(min(steps // 10, _MOST_RANDOM_STEPS) - logged, 0 if logged else 1)
         between = int(np.clip(2 * _CHUNK * steps / total, 1, max(steps // 20, 1)))
-        ends = sorted({*range(random_steps, steps, between), *round_ends(steps, rounds)})
-        counts = np.diff(np.array(ends) * total // steps, prepend=0)
-        counts[0] += min(logged, _MOST_FIRST_UPDATES)
+        ends = sorted({*range(first, steps, between), *round_ends(steps, rounds)})
+        counts = np.maximum(np.diff(np.array(ends) * total // steps, prepend=0), 1)
+        counts[0] += min(logged, _OFFLINE_UPDATES)
         refits = []
         for step, count in zip(ends, counts.tolist(), strict=True):
-            fading = float(_annealing(step / (steps + between)))
+            left = float(_fading(step / (steps + between)))
             model = replace(
                 self,
-                max_steps=max(count, 1),
-                learning_rate=self.learning_rate * (fading if self.anneal else 1),
+                width=self.width or _usual_width(spaces, steps + logged),
+                max_steps=count,
+                learning_rate=self.learning_rate * (left if self.anneal else 1),
                 anneal=False,
                 supported=False,
-                kept_states=self.kept_states,
+                kept_states=self.kept_states if step == steps else 0,
             )
-            refits.append(
-                Refit(
-                    step,
-                    model,
-                    HOST["eps_end"] + (HOST["eps"] - HOST["eps_end"]) * fading,
-                    HOST["noise_end"] + (HOST["noise"] - HOST["noise_end"]) * fading,
-                )
-            )
-        return [
-            r if r.step == steps else r._replace(model=replace(r.model, kept_states=0))
-            for r in refits
-        ]
+            shares = (float(np.interp(left, (0, 1), each)) for each in (_EXPLORATION, _NOISE))
+            refits.append(Refit(step, model, *shares))
+        return refits
 
     def _checked_loss(self, loss: Any) -> LatentLoss:
         if loss is None or isinstance(loss, MLELoss):
@@ -215,20 +207,24 @@ class LatentModel:
         check_fits(loss, "latent")
         return loss
 
-    def _networks(self, data: Transitions, loss: LatentLoss) -> Networks:
+    def _networks(self, data: Transitions, loss: LatentLoss, start: LatentModel | None) -> Networks:
         check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
         if data.num_states is not None:
             raise InputError("These states are indices, so they need a LowRankModel.")
+        check_type("start", start, LatentModel | None, "a fitted LatentModel")
         check_bounded(data.spaces)
         policies, reconstructs = getattr(loss, "policies", 0), getattr(loss, "reconstructs", False)
         if policies and data.bounds:
             raise InputError("Random policies need discrete actions. Leave out policies.")
         outputs = (1 + policies) * data.num_actions + data.spaces.observations
-        units = 10 * self.width + 5 * self.rank + outputs
+        width = self.width or (
+            fit_of(start).world.networks.width if start else _usual_width(data.spaces, len(data))
+        )
+        units = 10 * width + 5 * self.rank + outputs
         drawn = self.batch_size * (self.unroll + 1)
-        footprint.check_network(self.width * units, drawn * (units + 2 * data.spaces.observations))
+        footprint.check_network(width * units, drawn * (units + 2 * data.spaces.observations))
         switches = self._has_dynamics, reconstructs, self.supported
-        return Networks(data.spaces, self.rank, self.width, *switches, policies, int(HOST["n"]))
+        return Networks(data.spaces, self.rank, width, *switches, policies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,8 +240,18 @@ class ModelFree(LatentModel):
         return MuZeroLoss()
 
 
-def _annealing(progress: Any) -> Any:
-    return np.minimum(1, (1 - progress) / (1 - HOST["hold"]))
+def _fading(progress: Any) -> Any:
+    return np.minimum(1, (1 - progress) / (1 - _STEADY_SHARE))
+
+
+def _usual_width(spaces: Spaces, steps: int) -> int:
+    """Narrow networks are twice as fast, and they fit less of the noise in a short log."""
+    return 64 if spaces.observations <= 64 and steps <= 20_000 and not spaces.has_images else 128
+
+
+def _online_updates(spaces: Spaces, steps: int) -> int:
+    """Short runs get more updates for each step, and so do actions with many coordinates."""
+    return int(100 * (steps * (spaces.actions if spaces.bounds else 1)) ** 0.5)
 
 
 def _first_learner(
@@ -257,7 +263,6 @@ def _first_learner(
             blank, seeds.key(seed, "initialisation"), data.observed(np.zeros(1, int))
         )
     else:
-        check_type("start", start, LatentModel, "a fitted LatentModel")
         learner = fit_of(start).learner
         if learner.target.networks != networks:
             raise InputError("start must have this model's rank, width, loss, support and task.")
@@ -268,4 +273,4 @@ def _first_learner(
 @compiling.jit
 def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> Learner:
     params = blank.networks.init(key, *blank.standardised(observation))
-    return Learner(Adam.of(params), replace(blank, params=params), np.ones(2, np.float32))
+    return Learner(Adam.of(params), replace(blank, params=params))

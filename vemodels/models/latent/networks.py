@@ -17,6 +17,7 @@ from vemodels.training.networks import mlp, normalised_relu
 
 _CHANNELS = 16
 _LARGEST_MAP = 10  # Images are reduced until their longer side is about this long.
+_LEVEL_GAIN = 50.0  # The level learns this many times faster than a weight.
 _USUAL_LOG_ODDS = 5.0  # Of continuing, so that a new model expects long episodes.
 
 _call = hk.transform(lambda method, *inputs: method(*inputs))
@@ -40,7 +41,6 @@ class Networks:
     has_decoder: bool
     has_support: bool
     policies: int
-    n: int = 2
 
     def apply(self, params: hk.Params, method: Callable[..., Any], *inputs: Any) -> Any:
         return _call.apply(params, None, method, *inputs)
@@ -51,6 +51,7 @@ class Networks:
             actions = jnp.zeros((len(states), self.spaces.actions))
             for is_used, method, *inputs in (
                 (self.has_dynamics, self.dynamics, states, actions),
+                (True, self.error_sizes, states, actions),
                 (self.has_decoder, self.decode, states),
                 (self.has_support, self.behaviour, states),
                 (self.spaces.bounds, self.actor, states),
@@ -67,6 +68,8 @@ class Networks:
         """The latent states [B, Z] of standardised images [B, H, W, C] and a vector [B, V]."""
         features = [_convolve(image, f"encoder_image{i}") for i, image in enumerate(images)]
         features += [] if vector is None else [vector]
+        # Without a constant input, the normalisation would at first hide the size of a vector.
+        features += [jnp.full((len(features[0]), 1), 3.0)]
         return _normalised(_mlp(jnp.concatenate(features, -1), [self.width, self.rank], "encoder"))
 
     def dynamics(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, ...]:
@@ -82,12 +85,14 @@ class Networks:
             *states.shape[:-1], *shape
         )
         # What the actions share is learned from all of them at once.
-        return outputs[..., :1] + outputs[..., 1:]
+        return outputs[..., :1] + outputs[..., 1:] + _level(shape[0])[:, None]
 
     def critics(self, states: jax.Array, actions: jax.Array) -> jax.Array:
         """Two estimates of Q [2] for a continuous action."""
         inputs = jnp.concatenate([states, actions], -1)
-        return jnp.concatenate([self._head(inputs, 1, f"critic{i}_") for i in range(self.n)], -1)
+        return jnp.concatenate(
+            [self._head(inputs, 1, f"critic{i}_") for i in range(2)], -1
+        ) + _level(2)
 
     def actor(self, states: jax.Array) -> jax.Array:
         """A continuous action [A], before the tanh that bounds it."""
@@ -97,6 +102,10 @@ class Networks:
         """The logging policy: logits [A], or a mean and a log standard deviation [2 A]."""
         size = self.spaces.actions * (2 if self.spaces.bounds else 1)
         return _mlp(states, [self.width, size], "behaviour", zero_last=True)
+
+    def error_sizes(self, states: jax.Array, actions: jax.Array) -> jax.Array:
+        """The logarithms [2] of the mean absolute errors of the reward and the value."""
+        return _mlp(jnp.concatenate([states, actions], -1), [64, 2], "errors", zero_last=True)
 
     def decode(self, states: jax.Array) -> jax.Array:
         """The standardised observation, as one vector [D]."""
@@ -110,6 +119,12 @@ class Networks:
 
     def _head(self, inputs: jax.Array, size: int, name: str) -> jax.Array:
         return _mlp(inputs, [self.width, self.width, size], name, zero_last=True)
+
+
+def _level(heads: int) -> jax.Array:
+    """The part of each head's value that all states share. It can be a hundred rewards, and a
+    network that had to build it from its features would make the small differences noisy."""
+    return _LEVEL_GAIN * hk.get_parameter("level", [heads], init=jnp.zeros)
 
 
 def _mlp(inputs: jax.Array, sizes: list[int], name: str, zero_last: bool = False) -> jax.Array:

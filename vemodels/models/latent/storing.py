@@ -47,9 +47,9 @@ def _unpack_world(contents: Contents) -> LatentWorld:
 
 
 def _pack(model: LatentModel) -> Contents:
-    (adam, _, errors), world, _ = fit_of(model)
+    (adam, _), world, _ = fit_of(model)
     header, stored = _pack_world(world)
-    training = {"weights": adam.params, "adam": adam.moments._asdict(), "errors": errors}
+    training = {"weights": adam.params, "adam": adam.moments._asdict()}
     logged = world.coverage and world.coverage.pack()
     return Contents(header_of(model) | header, stored | {"training": training, "logged": logged})
 
@@ -62,7 +62,7 @@ def _unpack(contents: Contents) -> LatentModel:
     logged = contents.nested("logged")
     coverage = Coverage.unpack(logged, world.spaces) if logged else None
     fit = LatentFit(
-        Learner(adam, world, training["errors"]),
+        Learner(adam, world),
         replace(world, coverage=coverage),
         FitRecord(**header["record"]),
     )

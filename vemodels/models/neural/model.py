@@ -151,9 +151,9 @@ class NeuralModel:
         with compiling.float32():
             return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
 
-    def refits(self, steps: int, rounds: int, logged: int) -> list[Refit]:
+    def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
         """Online it is refitted after each round. The last fit is 4 times as long."""
-        *earlier, last = after_each_round(self, steps, rounds, logged)
+        *earlier, last = after_each_round(self, spaces, steps, rounds, logged)
         return [*earlier, last._replace(model=replace(self, max_steps=4 * self.max_steps))]
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,190 @@
+"""The latent learner on probe tasks whose values are known."""
+
+from dataclasses import replace
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import vemodels
+from vemodels import (
+    InputError,
+    LatentModel,
+    MLELoss,
+    ModelFree,
+    MuZeroLoss,
+    SelfPredictiveLoss,
+    Transitions,
+    losses,
+)
+from vemodels.environments import collect, evaluate
+from vemodels.models.latent.learning import lambda_returns
+from vemodels.planners import greedy, search, tree_search
+from vemodels.records.windows import Window
+from vemodels.training.networks import normalised_relu
+
+SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3}
+STATES = np.eye(4)
+# At γ = 0.8: a reward of 1 for ever, cut by a time limit; a reward of 10 one time in ten, for ever;
+# a reward of 1 that ends one time in four; and a choice between the first and the last reward.
+VALUES = [5, 5, 1 / (1 - 0.8 * 0.75), 4]
+
+
+def probes():
+    rng, count = np.random.default_rng(0), 40_000
+    state, action = np.arange(count) // 5 % 4, rng.integers(2, size=count)
+    reward = np.choose(state, [1, 10 * (rng.random(count) < 0.1), 1, action])
+    terminated = np.choose(state, [0, 0, rng.random(count) < 0.25, action])
+    following = np.where(state == 3, 0, state)
+    steps = STATES[state], action, reward, STATES[following], terminated, np.arange(count) % 5 == 4
+    return Transitions(*steps, num_actions=2, discount=0.8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [
+        (LatentModel, SelfPredictiveLoss()),
+        pytest.param(LatentModel, MuZeroLoss(), marks=pytest.mark.slow),
+        pytest.param(LatentModel, MLELoss(), marks=pytest.mark.slow),
+        (ModelFree, None),
+    ],
+)
+def test_values_are_means_under_random_rewards_terminations_and_truncation(kind, loss, tmp_path):
+    model = kind(4, **SMALL).fit(probes(), loss)
+    np.testing.assert_allclose(model.values(STATES), VALUES, rtol=0.08)
+    assert greedy(model).agent.player()(STATES[3]) == 0
+    if kind is LatentModel:
+        _, rewards, continuation = model.world.step(None, model.encode(STATES), np.ones(4, int))
+        np.testing.assert_allclose(rewards, 1, atol=0.12)
+        np.testing.assert_allclose(continuation, [1, 1, 0.75, 0], atol=0.04)
+    vemodels.save(model, tmp_path / "model")
+    loaded = vemodels.load(tmp_path / "model")
+    assert type(loaded) is kind
+    more = [replace(model, max_steps=5).fit(probes(), loss, start=each) for each in (model, loaded)]
+    np.testing.assert_array_equal(*(each.values(STATES) for each in more))
+
+
+def test_going_on_from_a_fit_keeps_its_function_on_a_wider_log():
+    data = probes()
+    first = LatentModel(4, **SMALL | {"max_steps": 100}).fit(data)
+    wider = Transitions(
+        9 * data.states, data.actions, 9 * data.rewards, data.states, num_actions=2, discount=0.8
+    )
+    # Only the running average of the weights moves, by a twenty-fifth of its lag.
+    again = replace(first, max_steps=1, learning_rate=1e-12).fit(wider, start=first)
+    np.testing.assert_allclose(again.values(STATES), first.values(STATES), rtol=0.02)
+    with pytest.raises(InputError, match="start must have"):
+        replace(first, rank=5).fit(data, start=first)
+
+
+@pytest.mark.slow
+def test_offline_a_policy_never_takes_a_discrete_action_that_the_log_lacks_there():
+    """Every logged step costs, so an untried action with its first value of 0 looks best."""
+    rng = np.random.default_rng(0)
+    state = rng.integers(2, size=2000)
+    action = np.where(state == 0, 0, rng.integers(2, size=2000))
+    steps = STATES[state], action, action / 2 - 1, STATES[state]
+    model = LatentModel(4, **SMALL, trace=0).fit(Transitions(*steps, num_actions=3, discount=0.8))
+    np.testing.assert_allclose(model.values(STATES[:2]), [-5, -2.5], rtol=0.05)
+    for planner in greedy, search, tree_search:
+        assert list(map(planner(model).agent.player(), STATES[:2])) == [0, 1]
+
+
+@pytest.mark.slow
+def test_continuous_actions_find_the_optimum_but_stay_near_a_narrow_log():
+    """The best action is 4 in both states, and in the second the log has only those near 2."""
+    rng = np.random.default_rng(0)
+    state = rng.integers(2, size=4000)
+    action = np.where(state == 0, rng.uniform(1, 5, 4000), rng.normal(2, 0.1, 4000))
+    steps = STATES[state], action[:, None], -np.square(action - 4), STATES[state], np.ones(4000)
+    data = Transitions(*steps, num_actions=1, discount=0.8, bounds=[(1, 5)])
+    model = LatentModel(4, **SMALL).fit(data)
+    for planner in greedy, search:
+        wide, narrow = map(planner(model).agent.player(), STATES[:2])
+        assert wide == pytest.approx([4], abs=0.25)
+        assert 2 < narrow[0] < 2.5
+    with pytest.raises(InputError, match="planner search"):
+        tree_search(model)
+
+
+class Signals(gymnasium.Env):
+    """It pays for naming the lit row of an image, and for repeating a discrete part."""
+
+    observation_space = spaces.Dict(
+        lamp=spaces.Box(0, 255, (24, 24, 3), np.uint8), word=spaces.Discrete(2)
+    )
+    action_space = spaces.MultiDiscrete([3, 2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.answer, lamp = self.np_random.integers([3, 2]), np.zeros((24, 24, 3), np.uint8)
+        lamp[11 * self.answer[0] + 1] = 255
+        self.shown = {"lamp": lamp, "word": self.answer[1]}
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, float((action == self.answer).sum()), True, False, {}
+
+
+@pytest.mark.slow
+def test_images_and_discrete_parts_reach_a_saved_policy_with_compound_actions(tmp_path):
+    env = Signals()
+    model = LatentModel(8, **SMALL | {"max_steps": 300}, unroll=1).fit(collect(env, 500))
+    vemodels.save(search(model).agent, tmp_path / "policy")
+    policy = vemodels.load(tmp_path / "policy")
+    assert evaluate(env, policy, 20).mean_return == 2
+    np.testing.assert_array_equal(policy.player()(env.reset(seed=3)[0]), env.answer)
+
+
+def test_windows_stop_at_the_end_of_their_episode():
+    steps = np.arange(5.0)[:, None], [0, 1, 0, 1, 0], np.arange(5), np.arange(1.0, 6)[:, None]
+    data = Transitions(*steps, [0, 1, 0, 0, 0], num_actions=2, discount=0.5)
+    window = Window.starting_at(data, np.array([0, 2]), 3)
+    assert window.observations[..., 0].T.tolist() == [[0, 1, 2, 2], [2, 3, 4, 5]]
+    assert window.mask.T.tolist() == [[1, 1, 0], [1, 1, 1]]
+    assert window.continuation[1].tolist() == [0, 1]
+
+
+def test_lambda_returns_are_those_of_rlax():
+    rlax = pytest.importorskip("rlax")
+    rewards, discounts, values = np.random.default_rng(0).random((3, 5))
+    expected = rlax.lambda_returns(rewards, discounts, values, 0.7)
+    found = lambda_returns(rewards, discounts, values, values[:-1], np.full(4, 0.7))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_the_written_gradient_of_the_normalised_relu_is_the_automatic_one():
+    x, outer = np.random.default_rng(0).normal(size=(2, 3, 7)).astype(np.float32)
+
+    def plain(x):
+        return jax.nn.relu(x / jax.numpy.sqrt((x**2).mean(-1, keepdims=True) + 1e-5))
+
+    ours, theirs = (jax.vjp(each, x)[1](outer)[0] for each in (normalised_relu, plain))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_pure_losses_add_one_term_each():
+    predicted = losses.LatentStep(
+        *map(np.array, (1.0, np.float32(0), [1.0, 3], [2.0, 0], [0.0, 0, 3]))
+    )
+    target = losses.LatentStep(
+        *map(np.array, (3.0, np.float32(1), [0.0, 0], [0.0, 0], [0.0, 0, 0]))
+    )
+    plain = 4 + np.log(2) + 5
+    assert losses.muzero_error(predicted, target) == pytest.approx(plain)
+    assert losses.self_predictive_error(predicted, target, 10) == pytest.approx(plain + 20)
+    assert losses.reconstruction_error(predicted, target, 10) == pytest.approx(plain + 50)
+
+
+def test_slips_are_refused():
+    data = probes()
+    with pytest.raises(InputError, match="no loss for a latent model"):
+        LatentModel().fit(data, vemodels.GaussianLoss())
+    with pytest.raises(InputError, match="takes no loss"):
+        ModelFree().fit(data, MuZeroLoss())
+    with pytest.raises(InputError, match="Lower its width"):
+        LatentModel(width=10**6).fit(data)
+    with pytest.raises(InputError, match="not fitted"):
+        search(LatentModel())
