@@ -97,7 +97,7 @@ def honesty(kinds, seeds, store):
             if key not in done:
                 done[key] = outcome(kind, seed)
                 if store:
-                    store.write_text(json.dumps(done))
+                    store.write_text(json.dumps(done, default=float))
         rows = [done[f"{kind} {seed}"] for seed in seeds]
         if kind == kinds[0]:
             print_header("kind", "logs", *rows[0])
