@@ -125,7 +125,7 @@ def sepsis():
 
 
 def scale():
-    rng = np.random.default_rng(0)
+    rng, improve = np.random.default_rng(0), planners.improve  # Its import is not timed.
     print_header("log", "CPU time", "peak memory")
     for name, log in {
         "20,000 rows of 1,000 states": known.scattered_rows(20_000, 1_000, rng),
@@ -133,7 +133,7 @@ def scale():
         "50,000 rows of 50 coordinates": known.thermostat(rng, 50, "slanted", 0.5).log(2500, rng),
     }.items():
         began = time.process_time()
-        planners.improve(log)
+        improve(log)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print_row(name, f"{time.process_time() - began:.1f} s", f"{peak:.2f} GB")
 
