@@ -18,16 +18,25 @@ STORED = sorted((ROOT / "docs" / "results").iterdir())
 
 @pytest.mark.slow
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
-def test_a_stored_result_is_its_preset_as_it_resolves_today(folder):
+def test_a_stored_result_is_its_preset_as_it_resolves_today(folder, monkeypatch):
     results = Results.load(folder)
-    command, options = read_config(presets.find(folder.name))
+    # A grid whose task needs a package that vemodels does not depend on is with the benchmarks.
+    own = ROOT / "benchmarks" / f"{folder.name}.toml"
+    if own.exists():
+        pytest.importorskip("minatar" if "minatar" in own.read_text() else "Box2D")
+        monkeypatch.chdir(ROOT)
+    command, options = read_config(own if own.exists() else presets.find(folder.name))
     experiment = find_experiment(command)
     cells = expand(experiment, options)
     assert (results.command, len(results.rows)) == (command, len(cells))
     for setting in fields(experiment):
         taken = {getattr(cell, setting.name) for cell in cells}
         # A setting that is younger than the rows must be at its default, which changes nothing.
-        assert taken == set(results.settings.get(setting.name, [setting.default])), setting.name
+        stored = set(results.settings.get(setting.name, [setting.default]))
+        unnamed = {"model": "neural", "unmix": False}.get(setting.name)  # Rows of 0.2 have None.
+        assert taken in (stored, {unnamed if each is None else each for each in stored}), (
+            setting.name
+        )
     if shown := {path.stem for path in folder.glob("*.png")}:
         assert shown <= set(experiment.draw(results))
 

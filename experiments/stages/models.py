@@ -56,6 +56,10 @@ def settled(cell: _Cell, task: Task | None = None) -> _Cell:
     kind = kind_of(cell)
     if kind in ("latent", "none") and cell.rank == "full":
         cell = replace(cell, rank=None)
+    if kind == "neural" and task:
+        from vemodels.records.spaces import check_flattenable  # It loads NumPy.
+
+        check_flattenable(task.spaces)
     if kind == "none":  # In a grid of several models, the loss is for the others.
         cell = replace(cell, loss="none")
     for part in "model", "loss", "basis":

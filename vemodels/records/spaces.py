@@ -210,7 +210,7 @@ def check_flattenable(spaces: Spaces) -> None:
         raise InputError(
             f"These observations are images of {spaces.observations:,} numbers, and a method for "
             f"vectors takes at most {MAX_COORDINATES:,}. Use --model latent (LatentModel), which "
-            "is the model for images. In Python, data.observed(rows) gives the images of a log."
+            "is the model for images."
         )
 
 

@@ -17,7 +17,7 @@ from vemodels.records.columns import Columns
 from vemodels.records.frames import FrameStore, checked
 from vemodels.records.layout import Observation, check_image_size, layout_of, leaves_of, nest
 from vemodels.records.mdp import MDP
-from vemodels.records.spaces import Spaces, check_flattenable
+from vemodels.records.spaces import Spaces
 
 MAX_PAIRS = 20_000_000
 Rows = slice | np.ndarray | Sequence[int] | int
@@ -155,14 +155,14 @@ class Transitions:
 
     @cached_property
     def states(self) -> np.ndarray:
-        """Indices [T], or float32 vectors [T, D]. Small images are flattened when asked for."""
-        check_flattenable(self.spaces)
+        """Indices [T], or float32 vectors [T, D]. Images are flattened when asked for."""
+        footprint.check_transitions(len(self), self.spaces.observations)
         return self.spaces.flatten(self.observed())
 
     @cached_property
     def next_states(self) -> np.ndarray:
         """What each step led to, in the form of `states`."""
-        check_flattenable(self.spaces)
+        footprint.check_transitions(len(self), self.spaces.observations)
         return self.spaces.flatten(self.observed_next())
 
     def observed(self, rows: Rows = _ALL) -> Observation:
@@ -336,8 +336,7 @@ def assemble(
 
 
 def flatten_with_note(data: Transitions) -> Transitions:
-    """The log for a model that predicts observations. Images get a note, or if large a refusal."""
-    check_flattenable(data.spaces)
+    """The log for a model that predicts observations. Images get a note."""
     if data.spaces.has_images:
         message = (
             "These observations are images, and this model predicts each of their numbers. "

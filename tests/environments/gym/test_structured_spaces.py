@@ -113,10 +113,9 @@ def test_images_keep_their_dtype_and_each_frame_is_held_once():
     assert pack_transitions(data)[1]["frames_0"].shape == (9 + 3, 4, 4, 7)
 
 
-def test_small_images_still_have_flat_states_and_large_ones_say_what_to_use():
+def test_images_of_any_size_have_flat_states_as_a_log_of_them_always_had():
     assert collect(Sampler(SPACES["rgb"]), 2).states.shape == (2, 90)
-    with pytest.raises(InputError, match="--model latent"):
-        _ = collect(Sampler(SPACES["large"]), 2).states
+    assert collect(Sampler(SPACES["large"]), 2).states.shape == (2, gym.flatdim(SPACES["large"]))
 
 
 @pytest.mark.parametrize(
@@ -329,7 +328,7 @@ def test_a_model_of_observations_names_the_model_for_images():
         fitted = model.fit(data := collect(Sampler(SPACES["rgb"]), 8), MLELoss())
     assert fitted.predict(data.states, data.actions)[0].shape == (8, 90)
     with pytest.raises(InputError, match="--model latent"):
-        model.fit(collect(Sampler(SPACES["large"]), 8), MLELoss())
+        sweep("run", env=Sampler(SPACES["large"]))
 
 
 def test_a_fit_may_start_from_a_model_that_never_knew_the_structure():
