@@ -39,6 +39,9 @@ def _of(thing):
         return {"rewards": thing.rewards, "moves": moves, "values": plan.values}
     if isinstance(thing, vemodels.NeuralModel):
         return _predictions(thing)
+    if type(thing).__name__ in ("LatentModel", "ModelFree"):
+        observations = np.random.default_rng(0).normal(0, 0.3, (4, thing.spaces.observations))
+        return {"states": thing.encode(observations), "values": thing.values(observations)}
     if isinstance(thing, vemodels.Policy):
         return {"actions": _actions(thing)}
     recall, model = thing

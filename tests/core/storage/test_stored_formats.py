@@ -2,16 +2,20 @@
 
 import json
 import runpy
+import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
-from vemodels import load
+from vemodels import ModelFree, load
 from vemodels.environments import evaluate
 from vemodels.environments import load as load_task
 from vemodels.experiments import Results
 from vemodels.experiments.commands import find_reporting
+from vemodels.planners import greedy, learn_online
+from vemodels.planners.online.checkpoints import load_latest
 from vemodels.planners.ppo import checkpoints
 from vemodels.storage import saving
 
@@ -33,7 +37,11 @@ def test_a_stored_file_predicts_and_acts_as_it_did_in_its_release(name):
 
 def test_every_stored_file_has_its_behaviour_recorded():
     files = [*STORED.rglob("*.npz"), *STORED.glob("*.parquet")]
-    names = {str(path.relative_to(STORED)) for path in files if not path.name.startswith("ppo-")}
+    names = {
+        str(path.relative_to(STORED))
+        for path in files
+        if not path.name.startswith(("ppo-", "online-"))
+    }
     assert names == set(RECORDED)
 
 
@@ -45,6 +53,20 @@ def test_every_kind_of_archive_is_stored_at_its_present_version():
     present = {(kind, saving._format(kind).version) for kind in saving.KINDS}
     present.add(("PPO checkpoint", checkpoints.FORMAT_VERSION))
     assert present - {(header.get("kind"), header.get("version")) for header in headers} == set()
+
+
+def test_a_stored_run_of_online_learning_continues(tmp_path):
+    for name in "online-v1.npz", "online-v1.steps":
+        shutil.copy(STORED / name, tmp_path)
+    env, model = gymnasium.make("CartPole-v1"), ModelFree(2, width=4, max_steps=30)
+    last = learn_online(
+        env, model, None, greedy, 60, rounds=3, checkpoint=tmp_path / "online-v1.npz"
+    )
+    first = load_latest(STORED / "online-v1.npz")
+    assert (first.step, last.steps, len(last.agents)) == (20, 60, 3)
+    np.testing.assert_allclose(
+        last.data.states[0], [0.00689, 0.035859, -0.033534, -0.01697], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
