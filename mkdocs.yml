@@ -45,6 +45,7 @@ nav:
       - latent-models.md
       - your-model.md
       - your-parts.md
+  - How far can I trust my model?: assess.md
   - Can I have a policy?:
       - policies.md
       - your-environment.md

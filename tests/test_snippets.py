@@ -25,6 +25,8 @@ PAGES = [
 SMALL = {"transitions": 2000, "max_steps": 25, "dqn_steps": 4096, "steps": 1000, "restarts": 1}
 # How each command begins, and a pattern that its output must hold.
 SAYS = {
+    "assess model.npz": "can be trusted at least 3 steps ahead",
+    "compare gym:CartPole-v1": "none .* enlarge the memory",
     "compare t-maze": r"none 1\.03.* improve the memory gvd 2\.12.* near optimal",
     "discrepancy coins.csv": "leaves nothing to find is frames,count=3",
     "discrepancy gym:CartPole-v1": "Not Markov.* leaves little to find is frames,count=2",

@@ -51,7 +51,7 @@ COMMANDS = EXPERIMENTS | TOOLS
 # How `vemodels --help` arranges them.
 QUESTIONS = {
     "Which loss suits my small model?": ["run"],
-    "How far ahead can I trust my model?": ["assess"],
+    "How far can I trust my model?": ["assess"],
     "How do I get a policy from this environment?": ["learn", "ppo", "evaluate"],
     "What should I do, given this log, and what is it worth?": ["improve", "fit", "plan"],
     "Is my state Markov?": ["discrepancy"],

@@ -46,7 +46,7 @@ def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
     origin, unit = 0.0, 1.0
     if kind == "random":
         origin, unit = origin_and_unit(values(data.states[:_MOST_ROWS]))
-        unit = unit * (1 - data.discount**2) ** 0.5 / (data.rewards.std() or 1)
+        unit = unit * (1 - min(data.discount, 0.99) ** 2) ** 0.5 / (data.rewards.std() or 1)
     return lambda seen: (values(as_vectors(spaces, seen)) - origin) / unit
 
 

@@ -37,6 +37,8 @@ from vemodels.records.pomdp import POMDP, Memory
 
 def resolve(cell: Compare) -> Compare:
     pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards, cell.clusters)
+    if cell.hide or cell.model:
+        raise InputError("With --hide or --model the task is stepped. Leave out --no-stepped.")
     cell = cell.without("model_width", "episodes", "horizon")
     if cell.memory and memory_named(cell.memory) is None:
         cell = replace(cell, memory=None, objective="none")

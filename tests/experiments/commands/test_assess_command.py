@@ -164,6 +164,7 @@ def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli):
     assert "Advice: enlarge the memory." in cli(line).out
     assert Path("out/memories-and-models.png").is_file()
     assert "need the task's table" in cli("compare four-rooms --stepped --clusters 4").refusal
+    assert "is stepped" in cli("compare four-rooms --no-stepped --hide 1").refusal
 
 
 @pytest.mark.parametrize(
