@@ -29,6 +29,12 @@ hide = partial(option, None, "Coordinates of the observation to hide, from 0.", 
 show_rewards = partial(
     option, False, "Show each reward in the next observation, which makes another task."
 )
+random_hold = partial(
+    option,
+    None,
+    "With vectors, the steps for which each random action is held. With latent it is 1.",
+    check=check_count,
+)
 
 # The model.
 MODEL_HELP = (

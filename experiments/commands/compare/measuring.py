@@ -39,7 +39,7 @@ def resolve(cell: Compare) -> Compare:
     pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards, cell.clusters)
     if cell.hide or cell.model:
         raise InputError("With --hide or --model the task is stepped. Leave out --no-stepped.")
-    cell = cell.without("model_width", "episodes", "horizon")
+    cell = cell.without("random_hold", "model_width", "episodes", "horizon")
     if cell.memory and memory_named(cell.memory) is None:
         cell = replace(cell, memory=None, objective="none")
     if cell.memory is not None:

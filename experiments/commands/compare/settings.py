@@ -41,6 +41,7 @@ class Compare(MemorySearch):
     transitions: int = option(
         1_000_000, "How many to collect. 20,000 if the task is stepped.", check=check_count
     )
+    random_hold: int | Literal["varied"] | None = options.random_hold()
     model: str | None = options.model(axis=True)
     loss: str | None = option("ve", f"{parts.LOSS_HELP} By default mle and ve.", axis=True)
     rank: int | Literal["full"] | None = option(

@@ -28,11 +28,14 @@ _TESTED_STEPS = 10_000
 
 
 def default_axes(given: Mapping[str, Any], opened: Task) -> Mapping[str, Any]:
+    axes: dict[str, Any]
     axes = {"stepped": True, "transitions": 20_000, "seeds": 3, "loss": None, "basis": None}
+    axes |= {"memory": ["none", "frames,count=2"], "rank": "full"}
     if opened.spaces.has_images:
-        return axes | {"memory": "none", "model": "latent", "rank": None}
-    rank = None if own_defaults(given) else "full"
-    return axes | {"memory": ["none", "frames,count=2"], "rank": rank}
+        axes |= {"memory": "none", "model": "latent"}
+    if own_defaults(given) or opened.spaces.has_images:
+        axes |= {"rank": None, "random_hold": 1}
+    return axes
 
 
 def resolve(cell: Compare) -> Compare:

@@ -25,11 +25,7 @@ class Run(InRememberedTask):
     starts: Literal["spread", "task"] | None = option(
         None, "Collect from starts spread over the states, or from the task's own."
     )
-    random_hold: int | Literal["varied"] | None = option(
-        None,
-        "With vectors, the steps for which each random action is held. With latent it is 1.",
-        check=check_count,
-    )
+    random_hold: int | Literal["varied"] | None = options.random_hold()
 
     model: str | None = options.model(axis=True)
     loss: str | None = option(
