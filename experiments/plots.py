@@ -87,7 +87,7 @@ def plot_panel(
     | `improve` | `estimates` |
     | `discrepancy` | `gains`, `places`, `depths`, `discrepancy-by-observation` |
     | `memory` | `values`, `machine`, and from a log `gains` |
-    | `compare` | `values`, `discrepancy-vs-return` (with any discrepancy as `x`) |
+    | `compare` | `values`, and in a table `discrepancy-vs-return` (with any discrepancy as `x`) |
     """
     check_type("results", results, Results, "Results, from sweep or Results.load")
     known = find_reporting(results.command).panels(results) if results.command in REPORTING else {}

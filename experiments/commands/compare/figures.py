@@ -37,24 +37,31 @@ def draw(results: Results) -> dict[str, Figure]:
 
 def _by_memory(results: Results) -> Figure:
     """For a task that was only stepped."""
-    table, slices = results.table, list(groups(results.table, ["env"]))[: style.MAX_PANELS // 3]
+    slices = list(groups(results.table, ["env"]))[: style.MAX_PANELS // 3]
+    figure, made = style.panels(3 * len(slices))
+    for line, (key, rows) in enumerate(slices):
+        for axes, y in zip(made[3 * line :], _STEPPED, strict=False):
+            _against_memory(axes, results, rows, "memory", y)
+        made[3 * line + 1].set_title(style.describe(key))
+    return style.finish(figure, about_seeds(results.table))
+
+
+def _against_memory(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) -> None:
     settings = advising.model_settings(results)
     names = pd.Series([style.describe({n: row[n] for n in settings}) for row in results.rows])
-    looks, (figure, made) = style.looks(list(names.unique())), style.panels(3 * len(slices))
-    for line, (key, rows) in enumerate(slices):
-        series = [(own, looks[name]) for name, own in rows.groupby(names, sort=False)]
-        places = {memory: place for place, memory in enumerate(rows["memory"].unique())}
-        for axes, (y, label) in zip(made[3 * line :], _STEPPED.items(), strict=False):
-            axes.set_xticks(list(places.values()), [str(m).replace(",", "\n") for m in places])
-            axes.set(xlim=(-0.3, len(places) - 0.7), xlabel="memory", ylabel=label)
-            within = ranges.possible(rows, "return") if y == "value" else (0, inf)
-            shown = [(rows, _OF_THE_MEMORY)] if y == "history_gain" else series
-            panels.each_series(axes, shown, "memory", y, places, within)
-        panels.level(made[3 * line], rows, "uniform_value", ranges.UNBOUNDED, **style.RANDOM_POLICY)
-        trivial = [(rows, style.REFERENCE_LINE | {"label": "trivial model"})]
-        panels.each_series(axes, trivial, "memory", "trivial_value_error", places, within)
-        made[3 * line + 1].set_title(style.describe(key))
-    return style.finish(figure, about_seeds(table))
+    looks = style.looks(list(names.unique()))
+    series = [(own, looks[name]) for name, own in rows.groupby(names, sort=False)]
+    places = {value: place for place, value in enumerate(rows[x].unique())}
+    axes.set_xticks(list(places.values()), [str(value).replace(",", "\n") for value in places])
+    axes.set(xlim=(-0.3, len(places) - 0.7), xlabel=x, ylabel=_STEPPED.get(y, _label(y)))
+    if y == "value_error":
+        trivial = rows.assign(value_error=rows["trivial_value_error"])
+        series.append((trivial, style.REFERENCE_LINE | {"label": "trivial model"}))
+    within = ranges.possible(rows, "return") if y == "value" else (0, inf)
+    shown = [(rows, _OF_THE_MEMORY)] if y == "history_gain" else series
+    panels.each_series(axes, shown, x, y, places, within)
+    if y == "value":
+        panels.level(axes, rows, "uniform_value", within, **style.RANDOM_POLICY)
 
 
 def _over_rank(results: Results, by: list[str], title: str) -> Figure:
@@ -128,4 +135,9 @@ PANELS = {
     "discrepancy-vs-return": panels.Panel(
         _scatter, (*_MEMORY, "loss", "rank"), {"x": "total_discrepancy"}
     ),
+}
+STEPPED_PANELS = {
+    "values": panels.Panel(
+        _against_memory, ("model", "loss", "rank"), {"x": "memory", "y": "value"}
+    )
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from vemodels._support.progress import Progress
 from vemodels.errors import check_count
@@ -12,6 +12,10 @@ from vemodels.experiments.commands.memory.settings import MemorySearch
 from vemodels.experiments.experiment import Experiment, Outcome, option
 from vemodels.experiments.stages import options, parts
 from vemodels.experiments.stages.memories import MEMORY_HELP, memory_named
+
+if TYPE_CHECKING:
+    from vemodels.experiments.results.folder import Results
+    from vemodels.experiments.results.panels import Panel
 
 _ONLY_STEPPED = "hide", "model", "stepped"
 
@@ -85,6 +89,11 @@ class Compare(MemorySearch):
 
     def measure(self, progress: Progress) -> Outcome:
         return self._beside("stepped" if self.stepped else "measuring").measure(self, progress)
+
+    @classmethod
+    def panels(cls, results: Results) -> Mapping[str, Panel]:
+        figures = cls._beside("figures")
+        return figures.STEPPED_PANELS if results.rows[0].get("stepped") else figures.PANELS
 
     def shared_work(self) -> Hashable:
         return Experiment.shared_work(self), self.clusters

@@ -163,6 +163,9 @@ def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli):
     line = "compare t-maze --memory none frames,count=2 --transitions 5000 --seeds 1 --out out"
     assert "Advice: enlarge the memory." in cli(line).out
     assert Path("out/memories-and-models.png").is_file()
+    results = Results.load("out")
+    drawn = plot_panel(results, "values", y="reward_gain").lines[0].get_ydata()
+    assert list(drawn) == [row["reward_gain"] for row in results.rows]
     assert "need the task's table" in cli("compare four-rooms --stepped --clusters 4").refusal
     assert "is stepped" in cli("compare four-rooms --no-stepped --hide 1").refusal
 
