@@ -61,6 +61,7 @@ nav:
       - ppo.md
   - Evidence:
       - results.md
+      - suite.md
       - memory-results.md
       - benchmarks.md
   - Reference:

@@ -171,7 +171,9 @@ def at_equal_time(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def report() -> None:
     learners = stored_learners()
-    for make in [at_equal_steps, by_task, at_equal_time][: 3 if "latent" in learners else 2]:
+    if "latent" not in learners:
+        sys.exit(f"Run `vemodels figures suite`, and copy its rows to {STORED / 'suite'}.")
+    for make in at_equal_steps, at_equal_time, by_task:
         print(make(learners).to_string(index=False), end="\n\n")
     with style.plot_style():
         suite.draw(suite.compare(learners)).savefig(DOCS / "images" / "suite.png", dpi=150)

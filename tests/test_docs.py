@@ -13,7 +13,8 @@ from vemodels.experiments.sweeps.grid import expand, read_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-STORED = sorted((ROOT / "docs" / "results").iterdir())
+PEERS = "suite-sb3"  # A benchmark wrote these rows, and no preset.
+STORED = sorted(path for path in (ROOT / "docs" / "results").iterdir() if path.name != PEERS)
 
 
 @pytest.mark.slow

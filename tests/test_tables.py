@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from vemodels.experiments import Results
+from vemodels.experiments.commands.learn import suite
 from vemodels.experiments.results.statistics import interval
 
 ROOT = Path(__file__).parent.parent
@@ -134,6 +135,14 @@ def policies():
         for (env, steps, planner), case in rows(preset).groupby(["env", "transitions", "planner"]):
             scores = by_seed(case), by_seed(case, "uniform_value")
             yield env, f"{steps:,} random steps, `{planner}`", len(case), *scores
+
+
+@table
+def suite_levels():
+    yield "task", "half", "random return", "reference return"
+    for half, levels in suite.HALVES.items():
+        for task, ends in levels.items():
+            yield f"`{task}`", half, *(f"{end:,g}".replace("-", "−") for end in ends)
 
 
 @table
