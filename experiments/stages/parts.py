@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 CATALOGS = {"loss": LOSSES, "basis": BASES, "planner": PLANNERS}
 _EVERY_CATALOG = CATALOGS | {"model": MODELS}
 LOSS_HELP = f"{', '.join(LOSSES)}, or your own."
-_USERS_BASIS_SIZES = {"tabular": 40, "neural": 64, "latent": 64, "none": 64, "own": 64}
 
 _Cell = TypeVar("_Cell", bound=Any)
 
@@ -133,13 +132,22 @@ def _users_own(kind: str, name: str) -> Any:
     raise unknown(kind, name, _EVERY_CATALOG[kind], also=also + user_code.HINT)
 
 
+def part_of_model(model: Any) -> Part:
+    """The catalog's entry for a model object or class that is, or inherits from, one of ours."""
+    by_home = {part.home: part for part in MODELS.values()}
+    kinds = (model if isinstance(model, type) else type(model)).__mro__
+    homes = (f"{kind.__module__}:{kind.__name__}" for kind in kinds)
+    own = Part("", ("own",), implies={"loss": "mle"})
+    return next((by_home[home] for home in homes if home in by_home), own)
+
+
 def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
     """What a catalog would say of the user's own, as its signature and methods tell."""
     plain = getattr(found, "func", found)
     if kind == "model" or models is None:
         taken = MODEL_FLAGS.items() if callable(found) else ()
         flags = {key: flag for key, flag in taken if user_code.asks_for(found, key)}
-        return Part("", ("own",), flags=flags, implies={"loss": "mle"})
+        return replace(part_of_model(plain), flags=flags, defaults=lambda *_: {})
     if kind == "loss" and models == "own":
         return Part("")
     if kind == "loss":
@@ -153,7 +161,7 @@ def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
             raise InputError(f"A planner must be a function, not a {type(found).__name__}.")
         return Part("", ("tabular",))
     if kind == "basis" and user_code.asks_for(found, "size"):
-        size = {"size": _USERS_BASIS_SIZES[models]}
+        size = {"size": 40 if models == "tabular" else 64}
         return Part("", defaults=lambda *_: size, flags={"size": "basis_size"})
     return Part("", ("tabular", "neural", "latent"))
 

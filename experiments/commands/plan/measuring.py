@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from vemodels._support import user_code
-from vemodels._support.parts import ModelKind
 from vemodels.environments import catalog
 from vemodels.environments.wrappers.remembering import with_memory
 from vemodels.errors import InputError
@@ -33,11 +32,6 @@ from vemodels.storage.saving import load, save
 
 _STATES_COUNTED = 128
 _Rows = list[dict[str, Any]]
-_KINDS: dict[str, ModelKind] = {
-    "NeuralModel": "neural",
-    "LatentModel": "latent",
-    "ModelFree": "none",
-}
 
 
 def plan_and_report(settings: Plan) -> None:
@@ -120,7 +114,7 @@ def _by_seed(
             recall.spaces.check_same(task.spaces, "model")
             task = catalog.open_task(with_memory(task, recall.memory)[0])
         model.spaces.check_same(task.spaces, "model")
-    kind = _KINDS.get(type(model).__name__, "own")
+    kind = parts.part_of_model(model).models[0]
     suits_dqn = task and kind == "neural" and not model.spaces.bounds
     usual = "dqn" if suits_dqn or parts.has_flags_of(settings, "planner", "dqn") else "search"
     usual = "greedy" if kind == "none" else usual

@@ -1,3 +1,4 @@
+import inspect
 from pathlib import Path
 
 import gymnasium
@@ -7,7 +8,10 @@ import pytest
 
 import vemodels
 from vemodels import Spaces
+from vemodels.environments import collect, write_log
 from vemodels.experiments import learn, sweep
+from vemodels.experiments.commands.learn.settings import Learn
+from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners.online.exploring import Explorer
 
 QUICK = {"rounds": 3, "max_steps": 500, "model_width": 16, "discount": 0.5}
@@ -82,3 +86,43 @@ def test_exploring_holds_random_actions_for_a_heavy_tailed_time():
     lengths = np.diff(firsts, append=len(actions))[actions[firsts] > 0]
     assert len(lengths) / (len(lengths) + (actions == 0).sum()) == pytest.approx(0.1, abs=0.01)
     assert [(lengths >= n).mean() for n in (2, 10)] == pytest.approx([0.5, 0.1], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("model", "loss", "planner"),
+    [
+        (vemodels.LatentModel(8), "self-predictive", "search"),
+        (vemodels.ModelFree(8), "none", "greedy"),
+        (vemodels.NeuralModel(8), "mle", "search"),
+    ],
+)
+def test_a_model_object_gets_the_loss_and_planner_of_its_name(model, loss, planner):
+    (cell,) = expand(Learn, {"env": "gym:CartPole-v1", "model": model, "seeds": 1})
+    assert (cell.loss, cell.planner) == (loss, planner)
+
+
+def test_several_models_make_an_axis_and_what_suits_none_of_them_is_refused(cli):
+    grid = {"env": "gym:CartPole-v1", "model": ["latent", "none"], "loss": ["muzero", "mle"]}
+    cells = expand(Learn, grid | {"planner": "tree", "seeds": 1})
+    assert [(cell.model, cell.loss, cell.planner) for cell in cells] == [
+        ("latent", "muzero", "tree"),
+        ("latent", "mle", "tree"),
+        ("none", "none", "greedy"),
+    ]
+    for flags, said in {
+        "--model none --planner search": "only the planner greedy",
+        "--model latent --loss gaussian": "muzero, self-predictive",
+        "--model latent --planner tree": "needs discrete actions",
+        "--planner greedy": "does not fit a neural model",
+        "--model latnet": "Did you mean 'latent'",
+    }.items():
+        assert said in cli(f"learn gym:Pendulum-v1 {flags}").refusal
+
+
+@pytest.mark.slow
+def test_a_latent_model_is_fitted_planned_in_and_scored_by_the_commands(cli):
+    write_log(collect(Dial(), 1000), "log.parquet")
+    Path("dial.py").write_text(f"import gymnasium\nimport numpy as np\n{inspect.getsource(Dial)}")
+    assert cli("fit log.parquet --model latent --max-steps 1000 --save model --json").rows
+    assert cli("plan model --save policy --json").rows[0]["planner"] == "search"
+    assert cli("evaluate policy dial.py:Dial --json").rows[0]["mean_return"] > -0.15
