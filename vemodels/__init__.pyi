@@ -10,7 +10,7 @@ from .losses.gaussian import GaussianLoss
 from .losses.latent import LatentLoss, MuZeroLoss, SelfPredictiveLoss
 from .losses.mle_and_ve import MLELoss, VELoss
 from .losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, TabularLoss, ValueAwareLoss
-from .losses.relevance import ValueRelevanceLoss, importances
+from .losses.relevance import LinearScreenLoss, ValueRelevanceLoss, importances
 from .models.fit_record import FitRecord
 from .models.latent.model import LatentModel, ModelFree
 from .models.low_rank.factors import Factors
@@ -39,6 +39,7 @@ __all__ = [
     "LatentLoss",
     "LatentModel",
     "LearnedValues",
+    "LinearScreenLoss",
     "LowRankModel",
     "MLELoss",
     "Memory",

@@ -26,7 +26,7 @@ _Rows = TypeVar("_Rows")
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "os^DvPX"
 _USUAL_LOOK = {"ve": 0, "mle": 1, "iterated-ve": 2, "proper-ve": 3, "value-gradient": 4}
-_USUAL_LOOK |= {"gaussian": 3, "value-relevance": 6, "gvd": 0, "ld": 1}
+_USUAL_LOOK |= {"gaussian": 3, "value-relevance": 6, "linear-screen": 5, "gvd": 0, "ld": 1}
 _ACRONYM = re.compile(r"^(mle|gvd|ld|lstd|vi|fvi|dqn)$|(?:^|(?<=-))ve(?=,|$)")
 
 REFERENCE_LINE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}

@@ -10,6 +10,7 @@ LOSSES = {
     "proper-ve": Part("vemodels.losses.basis_free:ProperVELoss", ("tabular",)),
     "value-gradient": Part("vemodels.losses.basis_free:ValueGradientLoss", ("neural",)),
     "value-relevance": Part("vemodels.losses.relevance:ValueRelevanceLoss", ("neural",)),
+    "linear-screen": Part("vemodels.losses.relevance:LinearScreenLoss", ("neural",)),
     "muzero": Part("vemodels.losses.latent:MuZeroLoss", ("latent",)),
     "self-predictive": Part("vemodels.losses.latent:SelfPredictiveLoss", ("latent",)),
     "none": Part("vemodels.losses.latent:no_loss", ("none",)),

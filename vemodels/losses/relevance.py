@@ -1,4 +1,4 @@
-"""Fit the coordinates that a log's values depend on, and let the others go.
+"""Losses that fit the coordinates that matter, and give the others almost no weight.
 
 Axes: B transitions, D state coordinates.
 """
@@ -11,12 +11,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.errors import check_positive, check_type
 from vemodels.losses.functions import difference
+from vemodels.records.regression import LinearEffects
 from vemodels.records.transitions import Transitions
 from vemodels.training.networks import origin_and_unit
 
@@ -95,6 +97,9 @@ class ValueRelevanceLoss:
     matters, not how much. Rewards and endings are then read from no other coordinate of the next
     state. The fitted model's `record.settings` holds the importances.
 
+    Noisy rewards give irrelevant coordinates importances above the default `threshold`. On such a
+    task, use `LinearScreenLoss` or a `LatentModel`.
+
     Attributes:
         threshold: the importance that gets half the weight.
         values: how the values are learned.
@@ -109,10 +114,31 @@ class ValueRelevanceLoss:
 
     def for_data(self, data: Transitions, seed: int) -> _WeightedError:
         found = importances(data, values=self.values, seed=seed)
-        weights = np.maximum(relevance_weights(found, self.threshold), _LEAST_WEIGHT)
-        _, changes = origin_and_unit(data.next_states - data.states)
-        scaled = (weights / changes**2).astype(np.float32)
-        return _WeightedError(scaled, found.astype(np.float32), found >= self.threshold)
+        weights = _per_change(relevance_weights(found, self.threshold), data)
+        return _WeightedError(weights, found.astype(np.float32), found >= self.threshold)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class LinearScreenLoss:
+    """Squared error on the coordinates that one linear regression picks. It learns no values, so
+    it is the simplest baseline for `ValueRelevanceLoss`.
+
+    It keeps the coordinates that the action moves, and those that predict the reward or the
+    termination. It also keeps every coordinate whose change is linearly linked to a kept one.
+    """
+
+    def for_data(self, data: Transitions, seed: int) -> _WeightedError:
+        effects = LinearEffects.of(data)
+        matters = (effects.of_actions[:-2] > 0) | effects.of_states[:, -2:].any(1)
+        _, groups = connected_components(effects.of_states[:, :-2] != 0, directed=False)
+        kept = np.isin(groups, groups[matters]) | ~matters.any()
+        return _WeightedError(_per_change(kept, data), None, kept)
+
+
+def _per_change(weights: np.ndarray, data: Transitions) -> np.ndarray:
+    _, changes = origin_and_unit(data.next_states - data.states)
+    return (np.maximum(weights, _LEAST_WEIGHT) / changes**2).astype(np.float32)
 
 
 @jax.tree_util.register_dataclass
