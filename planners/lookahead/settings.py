@@ -33,7 +33,8 @@ class FVISettings:
 
     Attributes:
         hold: the model steps for which a backup holds its action. By default ⌈√(0.5 / e)⌉, up to
-            8, where the choice of action moves the state by e spreads in one step. A continuous
+            8, where the choice of action moves a coordinate by e standard deviations in one
+            step. e is measured in the planner's `data`, or without data in the model. A continuous
             action is held for at least 2.
         backups: each gives new targets to 1,024 states, and makes 16 updates towards them.
         width: the units of each of the value network's two hidden layers.

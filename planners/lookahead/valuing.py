@@ -16,6 +16,7 @@ from vemodels.planners.lookahead.settings import FVISettings
 from vemodels.planners.worlds import as_world, with_logged_states
 from vemodels.policies.restricted import unrestricted
 from vemodels.records.coverage import Coverage
+from vemodels.records.regression import LinearEffects
 from vemodels.records.transitions import Transitions
 from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
 from vemodels.training.rescaling import rescale_value
@@ -41,6 +42,9 @@ def with_learned_value(
     origin, unit = origin_and_unit(coverage.states)
     with compiling.float32():
         effect, is_random = _probe(world, coverage, unit, seed)
+        if data is not None and not data.spaces.has_images:
+            # Every model of one log then gets the same hold, so losses are compared alike.
+            effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE
         # Holding a gentler push loses little, and one-step backups are the least steady.
         hold = max(_hold_for(effect), 2 if world.spaces.bounds else 1)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
