@@ -133,12 +133,14 @@ def _train_dynamics(
         advance, first, total, chunk=_CHUNK, name="The model", advice=advice, progress=progress
     )
     final, misfit = on_all_the_data(state)
+    params, first_params = jax.device_get((state.adam.params, first.adam.params))
     if not trainer.world.params:
         # Adam and tanh can keep a diverged network finite, but far worse than it began.
         _, at_first = on_all_the_data(state._replace(adam=first.adam))
         if not misfit <= at_first + 9 * abs(at_first):
             raise DivergedError(f"The model diverged: its loss is {misfit:.3g}. {advice}")
-    return jax.device_get(state.adam.params), final, history
+        params = trainer.world.network.freeze_untrained(params, first_params, trainer.world.units)
+    return params, final, history
 
 
 def _check_room(model: NeuralModel, network: FactoredNetwork, steps: int) -> None:

@@ -20,6 +20,7 @@ from vemodels.training.networks import Scale, action_inputs, mlp, origin_and_uni
 from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 
 _LOG_VARIANCES = -12, 6  # Their soft bounds, in the units of the outputs.
+_UNTRAINED = 1e-3  # Of the distance that the most trained output's weights have moved.
 _FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
 
 
@@ -156,6 +157,21 @@ class FactoredNetwork:
             moved["layer0_K"] = {"w": K["w"]}
             moved["layer0_D"] = {"w": D["w"], "b": D["b"] + (K["b"][:, None] @ D["w"])[:, 0]}
         return moved | {last: rescale_outputs(params[last], old.outputs, new.outputs)}
+
+    def freeze_untrained(self, params: hk.Params, first: hk.Params, units: Units) -> hk.Params:
+        """Make each coordinate that the loss ignored stay where it is, or at its mean.
+
+        Its random first weights would otherwise carry it out of the log's range, and a planner
+        would avoid every plan. `first` holds the weights before training.
+        """
+        name, size = f"layer{self.depth}_D", self.spaces.observations
+        w, b = np.array(params[name]["w"]), np.array(params[name]["b"])
+        moved = np.abs(w - first[name]["w"]).max((0, 1))[:size]
+        ignored = np.flatnonzero(moved < _UNTRAINED * moved.max())
+        still = 0 if self.predict_change else units.state_origin[ignored]
+        w[..., ignored] = 0
+        b[..., ignored] = (still - units.output_origin[ignored]) / units.output_unit[ignored]
+        return {**params, name: {"w": w, "b": b}}
 
     def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         rank, suffix = (None, "_D") if self.rank == "full" else (self.rank, "")
