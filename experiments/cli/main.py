@@ -2,21 +2,16 @@
 
 import io
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import vemodels
 from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
-from vemodels.errors import InputError, plain, unknown
+from vemodels.errors import InputError, unknown
 from vemodels.experiments.commands import COMMANDS, QUESTIONS, TOOLS, find_experiment, find_tool
-from vemodels.experiments.sweeps.cell import show_our_warnings, use_one_thread
-
-MAX_CACHE_BYTES = 300_000_000
-_CACHE_FOLDER = "JAX_COMPILATION_CACHE_DIR"
+from vemodels.experiments.sweeps.cell import route_warnings, use_one_thread
+from vemodels.experiments.sweeps.compiled_code import keep_compiled_code
 
 
 def main() -> None:
@@ -31,10 +26,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status: 1 for a failure, 2 for bad input."""
     try:
         with warnings.catch_warnings():
-            show_our_warnings("default")
-            warnings.showwarning = lambda message, *_: print(
-                f"Note: {plain(message)}", file=sys.stderr
-            )
+            route_warnings("default", lambda note: print(f"Note: {note}", file=sys.stderr))
             status = _dispatch(arguments)
         sys.stdout.flush()
         return status
@@ -84,29 +76,3 @@ def _help() -> str:
     for question, names in QUESTIONS.items():
         lines += ["", question, *(f"  {name:<13}{COMMANDS[name][1]}" for name in names)]
     return "\n".join([*lines, "", "Try `vemodels run four-rooms`, or `vemodels COMMAND --help`."])
-
-
-def keep_compiled_code() -> None:
-    """Point JAX and our workers at the user's cache folder, unless the user has chosen one.
-
-    Commands then share compiled code. The library never does this by itself.
-    """
-    if _CACHE_FOLDER in os.environ:
-        return
-    with suppress(OSError, RuntimeError):  # With no home or no room, everything compiles as before.
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        # Machines that share a home folder may not share a processor.
-        folder = home / "vemodels" / f"compiled-{platform.node()}"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        _drop_oldest(folder)
-        os.environ[_CACHE_FOLDER] = str(folder)
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-def _drop_oldest(folder: Path) -> None:
-    files = [(path.stat(), path) for path in folder.iterdir()]
-    total = 0
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += status.st_size
-        if total > MAX_CACHE_BYTES:
-            path.unlink()

@@ -6,7 +6,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from io import BytesIO
 from math import isfinite
@@ -17,6 +17,7 @@ from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import CheckpointError, DivergedError, InputError, VemodelsWarning, plain
 from vemodels.experiments.experiment import Experiment, Outcome
+from vemodels.experiments.sweeps.compiled_code import handled_cache_error
 
 
 class Finished(NamedTuple):
@@ -49,10 +50,16 @@ def use_one_thread() -> None:
     os.environ.update(worker_variables())
 
 
-def show_our_warnings(how: Literal["always", "default"]) -> None:
+def route_warnings(how: Literal["always", "default"], to: Callable[[str], object]) -> None:
+    """Pass the text of each warning to `to`. Call this inside `warnings.catch_warnings`."""
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if not handled_cache_error(message):
+            to(plain(message))
+
     warnings.simplefilter(how, VemodelsWarning)
-    # Code that cannot be stored or read back is only compiled again.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    warnings.filterwarnings("always", "Error reading persistent compilation cache")
+    warnings.showwarning = show
 
 
 def run_cell(
@@ -63,10 +70,11 @@ def run_cell(
     keep: bool = False,
 ) -> Finished | Failed:
     began = time.perf_counter()
+    notes: list[str] = []
     try:
         # Standard output belongs to --json, whatever a user's own code prints.
-        with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):
-            show_our_warnings("always")
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+            route_warnings("always", notes.append)
             outcome = _measure(cell, checkpoint, progress)
             files = _files(outcome) if keep else {}
         seconds = round(time.perf_counter() - began, 3)
@@ -74,8 +82,7 @@ def run_cell(
         for name, value in measures.items():
             if isinstance(value, float) and not isfinite(value):
                 raise DivergedError(f"{name} came out as {value}. Lower the learning rate.")
-        notes = dict.fromkeys(plain(warning.message) for warning in caught)
-        return Finished(measures, _as_json(outcome.details), list(notes), files)
+        return Finished(measures, _as_json(outcome.details), list(dict.fromkeys(notes)), files)
     except InputError as error:
         return Failed(_with_notes(error))
     except Exception as error:

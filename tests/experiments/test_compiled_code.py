@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from vemodels.experiments.cli import main
+from vemodels.experiments.sweeps import compiled_code
 
 LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
 
 
 @pytest.mark.slow
-def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_harmless(cli, monkeypatch):
+def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_replaced(cli, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
@@ -29,20 +29,23 @@ def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_harmless(cli, monk
     for path in Path("vemodels").glob("*/*"):
         path.write_bytes(path.read_bytes()[:100])
     assert run() == (loss, compiled)
+    assert run() == (loss, 0)
 
 
-def test_the_cache_is_bounded_and_needs_no_home(tmp_path, monkeypatch):
+def test_the_cache_is_bounded_over_all_hosts_and_needs_no_home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    monkeypatch.setattr(main, "MAX_CACHE_BYTES", 25)
-    main.keep_compiled_code()
+    monkeypatch.setattr(compiled_code, "MAX_BYTES", 25)
+    compiled_code.keep_compiled_code()
     folder = Path(os.environ.pop("JAX_COMPILATION_CACHE_DIR"))
-    for age in range(4):
-        (folder / str(age)).write_bytes(bytes(10))
-        os.utime(folder / str(age), (0, 1000 - age))
-    main.keep_compiled_code()
-    assert sorted(path.name for path in folder.iterdir()) == ["0", "1"]
+    other = folder.with_name("compiled-on-another-host")
+    other.mkdir()
+    for age, place in enumerate([folder, other, other, folder]):
+        (place / str(age)).write_bytes(bytes(10))
+        os.utime(place / str(age), (0, 1000 - age))
+    compiled_code.keep_compiled_code()
+    assert sorted(path.name for path in folder.parent.glob("*/*")) == ["0", "1"]
 
     os.environ.clear()
     os.environ["XDG_CACHE_HOME"] = str(folder / "0")  # A file, so nothing can be made in it.
-    main.keep_compiled_code()
+    compiled_code.keep_compiled_code()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
