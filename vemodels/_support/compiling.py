@@ -4,7 +4,8 @@ Every high-level call runs its JAX inside `float32()` or `float64()`, outside an
 """
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,15 @@ def float64() -> AbstractContextManager[Any]:
 
 def _enter(*, x64: bool) -> AbstractContextManager[Any]:
     _make_room_once_in(time.monotonic() // _SECONDS_BETWEEN_COUNTS)
-    return jax.enable_x64(x64)
+    return jax.enable_x64(x64) if jax.default_backend() == "cpu" else _on_accelerator(x64)
+
+
+@contextmanager
+def _on_accelerator(x64: bool) -> Iterator[None]:
+    """By default a GPU rounds the inputs of a float32 product to 11 bits (TF32). Planning can
+    multiply that error by 1 / (1 − γ)."""
+    with jax.default_matmul_precision("highest"), jax.enable_x64(x64):
+        yield
 
 
 @lru_cache(1)

@@ -35,26 +35,26 @@ def check_images(steps: int, frame_bytes: int) -> None:
 
 def check_replay(steps: int, coordinates: int) -> None:
     what = f"A replay of {steps:,} transitions"
-    _check(steps * (36 + 24 * coordinates), what, "Lower the replay size.")
+    _check_compiled(steps * (36 + 24 * coordinates), what, "Lower the replay size.")
 
 
 def check_factors(rank: int, pairs: int) -> None:
     what = f"Rank {rank:,} with {pairs:,} state-action pairs"
-    _check(72 * rank * pairs, what, "Lower the rank, or use rank full.")
+    _check_compiled(72 * rank * pairs, what, "Lower the rank, or use rank full.")
 
 
 def check_basis(size: int, pairs: int) -> None:
-    _check(24 * size * pairs, f"A basis of {size:,} functions", "Lower the basis size.")
+    _check_compiled(24 * size * pairs, f"A basis of {size:,} functions", "Lower the basis size.")
 
 
 def check_dense_pomdp(entries: int) -> None:
-    _check(48 * entries, f"A dense POMDP of {entries:,} entries", "Use a smaller task.")
+    _check_compiled(48 * entries, f"A dense POMDP of {entries:,} entries", "Use a smaller task.")
 
 
 def check_network(weights: int, activations: int) -> None:
     """`activations` counts a whole minibatch's. Adam keeps two more copies of the weights."""
     what = f"Training a network of {weights:,} weights"
-    _check(32 * weights + 16 * activations, what, "Lower its width or its batch size.")
+    _check_compiled(32 * weights + 16 * activations, what, "Lower its width or its batch size.")
 
 
 def ran_out(error: Exception) -> bool:
@@ -62,12 +62,26 @@ def ran_out(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
-def _check(needed: int, what: str, mend: str) -> None:
-    if needed > _ALWAYS_FITS and needed > (free := _free()):
+def _check(needed: int, what: str, advice: str, on_device: bool = False) -> None:
+    if needed > _ALWAYS_FITS and needed > (free := _free_on_device() if on_device else _free()):
+        memory = "the accelerator's memory" if on_device else "memory"
         raise InputError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
-            f"free. {mend}"
+            f"{what} needs about {needed / 1e9:,.1f} GB of {memory}, and {free / 1e9:,.1f} GB is "
+            f"free. {advice}"
         )
+
+
+def _check_compiled(needed: int, what: str, advice: str) -> None:
+    """For arrays that compiled code holds, which must also fit on any accelerator."""
+    _check(needed, what, advice)
+    _check(needed, what, advice, on_device=True)
+
+
+def _free_on_device() -> float:
+    import jax
+
+    memory = jax.local_devices()[0].memory_stats() or {}  # A CPU reports nothing.
+    return memory.get("bytes_limit", float("inf")) - memory.get("bytes_in_use", 0)
 
 
 def _free() -> int:
