@@ -3,7 +3,8 @@
     python benchmarks/sample_efficiency.py run [tuning] [held-out]
     python benchmarks/sample_efficiency.py report
 
-`run` adds the runs that docs/results/suite-sb3/ lacks, and needs: pip install ".[bench,mujoco]"
+`run` adds the runs that docs/results/suite-sb3/ lacks. It takes the latent learner's times from
+docs/results/suite/, so use the same machine. It needs: pip install ".[bench,mujoco]"
 `report` reads them beside the presets `suite` and `suite-neural`, and draws docs/images/suite.png.
 """
 
@@ -23,8 +24,7 @@ from vemodels.experiments.results import style
 
 DOCS = Path(__file__).parents[1] / "docs"
 STORED, PEER_ROWS = DOCS / "results", Path("suite-sb3", "rows.jsonl")
-STEPS, SEEDS, CURVE_EVERY, COPIES = 10_000, 3, 1000, 10
-CHECKPOINTS, LEAST_SECONDS = (10, 15, 20, 25, 30, 40, 50, 60), 30
+STEPS, SEEDS, CURVE_EVERY, COPIES, EPISODES = 10_000, 3, 1000, 10, 50
 ENDLESS = 10**7  # The budget that SB3 is told, since the callback ends each run.
 
 
@@ -62,17 +62,14 @@ def make_agent(task: str, seed: int) -> tuple[Any, Any]:
     return method("MlpPolicy", env, seed=seed, device="cpu", **ZOO.get(task, others)), copies
 
 
-def train(task: str, seed: int) -> dict[str, Any]:
-    """One row. The clock stops while a policy is scored."""
+def train(task: str, seed: int, allowed: float) -> dict[str, Any]:
+    """One row. It is also scored after `allowed` CPU-seconds. The clock stops during scoring."""
     from stable_baselines3 import __version__
     from stable_baselines3.common.evaluation import evaluate_policy
 
     agent, copies = make_agent(task, seed)
     row = {"env": task, "seed": seed, "model": type(agent).__name__, "version": __version__}
     curve: dict[str, list[float]] = {"steps": [], "returns": []}
-    timed: list[dict[str, float]] = []
-    due = list(CHECKPOINTS) if task in suite.HELD_OUT else []
-    timed_episodes = 20 if task.startswith("gym:") else 100
     began = time.process_time()
 
     def score(episodes: int) -> float:
@@ -82,35 +79,34 @@ def train(task: str, seed: int) -> dict[str, Any]:
         began += time.process_time() - paused
         return float(mean)
 
-    def goes_on(*_: object) -> bool:
+    def continues(*_: object) -> bool:
         steps, seconds = agent.num_timesteps, time.process_time() - began
         if steps <= STEPS and steps % CURVE_EVERY == 0:
             curve["steps"].append(steps)
-            curve["returns"].append(score(100 if steps == STEPS else COPIES))
+            curve["returns"].append(score(EPISODES if steps == STEPS else COPIES))
         if steps == STEPS:
             row.update(steps=steps, value=curve["returns"][-1], cpu_seconds=seconds)
-        if due and seconds >= due[0]:
-            timed.append(
-                {"cpu_seconds": due.pop(0), "steps": steps, "value": score(timed_episodes)}
-            )
-        return steps < STEPS or bool(due and due[0] <= LEAST_SECONDS)
+        if seconds >= allowed and "timed" not in row:
+            row["timed"] = {"cpu_seconds": seconds, "steps": steps, "value": score(EPISODES)}
+        return steps < STEPS or "timed" not in row
 
-    agent.learn(ENDLESS, callback=goes_on)
-    return row | {"curve": curve, "checkpoints": timed}
+    agent.learn(ENDLESS, callback=continues)
+    return row | {"curve": curve}
 
 
 def run(*halves: str) -> None:
     import torch
 
     torch.set_num_threads(1)
-    path = STORED / PEER_ROWS
+    ours = dict(suite.learners(Results.load(STORED / "suite")))["latent"]
+    allowed, path = ours.groupby("env")["cpu_seconds"].mean(), STORED / PEER_ROWS
     path.parent.mkdir(exist_ok=True)
     path.touch()
     done = {(row["env"], row["seed"]) for row in map(json.loads, path.read_text().splitlines())}
     for half in halves or reversed(suite.HALVES):
         for seed in range(SEEDS):
             for task in (task for task in suite.HALVES[half] if (task, seed) not in done):
-                row = train(task, seed)
+                row = train(task, seed, allowed[task])
                 with path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(f"{task}, seed {seed}: {row['value']:.4g} in {row['cpu_seconds']:.0f} s")
@@ -147,22 +143,9 @@ def by_task(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def at_equal_time(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """On the held-out half, SB3 has at least the latent learner's mean time on each task."""
-    allowed = learners["latent"].groupby("env")["cpu_seconds"].mean()
-
-    def stopped(row: Any) -> dict[str, Any]:
-        last = {"cpu_seconds": row.cpu_seconds, "steps": row.steps, "value": row.value}
-        later = [at for at in [*row.checkpoints, last] if at["cpu_seconds"] >= allowed[row.env]]
-        if not later:
-            sys.exit(
-                f"SB3 ran for under {allowed[row.env]:.0f} s on {row.env}. Raise LEAST_SECONDS, "
-                f"delete that task's lines from {PEER_ROWS}, and run it again."
-            )
-        at = min(later, key=lambda at: at["cpu_seconds"])
-        return at | {"env": row.env, "seed": row.seed}
-
+    """On the held-out half, SB3 has the latent learner's mean CPU time on each task."""
     ours, peer = (learners[x][learners[x]["env"].isin(suite.HELD_OUT)] for x in ("latent", "SB3"))
-    peer = pd.DataFrame(map(stopped, peer.itertuples()))
+    peer = peer.assign(**pd.DataFrame(list(peer["timed"]), peer.index))
     peer["curve"] = [{"steps": [0], "returns": [value]} for value in peer["value"]]
     shown = at_equal_steps({"latent": ours, "SB3": peer}).drop(columns="tasks")
     shown["real steps"] = [f"{rows['steps'].mean():,.0f}" for rows in (ours, peer)]
@@ -171,8 +154,6 @@ def at_equal_time(learners: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 def report() -> None:
     learners = stored_learners()
-    if "latent" not in learners:
-        sys.exit(f"Run `vemodels figures suite`, and copy its rows to {STORED / 'suite'}.")
     for make in at_equal_steps, at_equal_time, by_task:
         print(make(learners).to_string(index=False), end="\n\n")
     with style.plot_style():
