@@ -1,7 +1,7 @@
 """Value-equivalent models and general value discrepancies.
 
 "The paper" is Grimm et al. (2020), The Value Equivalence Principle for Model-Based Reinforcement
-Learning, except where the subject is memory: `vemodels.gvd` names that one.
+Learning. Code about memory follows another paper, which `vemodels.gvd` cites.
 
 Axes: A actions, S states, k the rank, N functions of the state, T transitions, B a batch.
 """

@@ -1,4 +1,4 @@
-"""How vemodels refuses: one message that names the cause and the mend."""
+"""The errors and input checks of vemodels. Each message names the cause and how to fix it."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class DivergedError(InputError):
 
 
 class CheckpointError(InputError):
-    """A run cannot go on from its checkpoint."""
+    """A run cannot continue from its checkpoint."""
 
 
 class UnregisteredError(InputError):
@@ -26,7 +26,7 @@ class UnregisteredError(InputError):
 
 
 class VemodelsWarning(UserWarning):
-    """The result stands, but the user should know something about it."""
+    """The result is valid, but the user should know something about it."""
 
 
 def unknown(kind: str, name: object, choices: Iterable[str], *, also: str = "") -> InputError:
@@ -75,7 +75,7 @@ def check_discount(value: object) -> float:
 
 
 def check_type(name: str, value: object, kind: Any, what: str) -> None:
-    """Refuse a slip, such as a model passed where data belongs, before it fails far from here."""
+    """Refuse a value of the wrong type, such as a model in place of data, before it is used."""
     if not isinstance(value, kind):
         given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise InputError(f"{name} must be {what}, not {given}.")

@@ -33,7 +33,7 @@ class Prediction(NamedTuple):
     Attributes:
         next_states: [B, D], or whatever else the model uses as its states.
         rewards: [B].
-        continuation: the probability that the episode goes on, [B].
+        continuation: the probability that the episode continues, [B].
     """
 
     next_states: Any
@@ -59,7 +59,7 @@ def static(**options: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class _Record:
-    """A frozen dataclass that is a pytree, so its arrays are arguments of compiled code."""
+    """A frozen dataclass that is a pytree, so that compiled code takes its arrays as arguments."""
 
     spaces: Spaces = static()
 
@@ -89,9 +89,9 @@ class World(_Record, ABC):
 
     Attributes:
         spaces: the observations and actions of its task.
-        discount: γ.
-        coverage: where its log has been, as `covering` records it. A planner that learns a value
-            starts from there, unless it is given the log itself.
+        discount: the discount factor γ.
+        coverage: the states, actions and rewards of its training log, as `covering` records them. A
+            planner that learns a value starts from those states, unless it is given the log.
     """
 
     discount: float = static(default=0.99)
@@ -128,7 +128,7 @@ class World(_Record, ABC):
         return 1
 
     def covering(self, data: Transitions, *, states: int = 10_000, seed: int = 0) -> Self:
-        """A copy whose `coverage` describes `data`, with up to that many encoded `states`."""
+        """A copy whose `coverage` describes `data`, with at most `states` encoded states."""
         coverage = Coverage.of(self._as_seen(data), states, stream(seed, "kept states"))
         if self.has("encode"):
             coverage = coverage._replace(states=self._of_observations("encode", coverage.states))
@@ -139,7 +139,7 @@ class World(_Record, ABC):
         return data if self.spaces.has_images else data.flattened()
 
     def _of_observations(self, method: str, observations: Any) -> Any:
-        """The states of a batch of observations or of a log's steps, or a method of them."""
+        """Encode a batch of observations, or a log's steps, and call `method` on the states."""
         if isinstance(observations, Transitions):
             log, rows = self._as_seen(observations), np.arange(len(observations))
             batches = map(log.observed, np.array_split(rows, 1 + len(rows) // 4096))
@@ -165,7 +165,7 @@ class Policy(_Record, ABC):
     share compiled code. To act in a loop of your own, take a `player`.
 
     Attributes:
-        spaces: what it sees and does.
+        spaces: the observations that it takes and the actions that it gives.
     """
 
     sees_images: ClassVar[bool] = False
@@ -177,7 +177,7 @@ class Policy(_Record, ABC):
         return self.spaces if self.sees_images else self.spaces.flattened()
 
     def init(self) -> Any:
-        """The carry with which an episode begins: any pytree, and by default nothing."""
+        """The carry (recurrent state) at the start of an episode: any pytree, by default empty."""
         return ()
 
     @abstractmethod
@@ -188,12 +188,12 @@ class Policy(_Record, ABC):
         """A function from each observation in turn to an action, with `reset()` for a new episode.
 
         Args:
-            seed: of the policy's random choices.
+            seed: the seed of the policy's random choices.
         """
         return Player(self, seed)
 
     def suited_to(self, spaces: Spaces) -> Self:
-        """This policy as it acts in a task with these spaces. Another task is refused."""
+        """This policy, adapted to a task with these spaces. An incompatible task is refused."""
         check_suited(self.seen_spaces, spaces)
         return self
 

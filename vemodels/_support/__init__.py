@@ -1,1 +1,1 @@
-"""Plumbing that the other folders share."""
+"""Utilities that the other folders share."""

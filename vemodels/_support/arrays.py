@@ -97,7 +97,7 @@ def basis(name: str, value: ArrayLike, num_states: int | None = None) -> np.ndar
 
 
 def distinct(*columns: np.ndarray) -> np.ndarray:
-    """A number from 0 for each distinct row of whole numbers [T] or [T, N], side by side."""
+    """Number the distinct rows from 0. Each of `columns` holds whole numbers, [T] or [T, N]."""
     found = np.zeros(len(columns[0]), np.intp)
     for column in np.column_stack(columns).T:
         column = np.subtract(column, column.min(), dtype=np.intp)

@@ -43,7 +43,7 @@ def _on_accelerator(x64: bool) -> Iterator[None]:
 
 @lru_cache(1)
 def _make_room_once_in(period: float) -> None:
-    """Counting the regions can take as long as a small fit."""
+    """Check once in each period, since counting the regions can take as long as a small fit."""
     make_room_for_code()
 
 
@@ -62,8 +62,8 @@ if jax.__version_info__[:2] == (0, 10):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
 jit: Any = partial(jax.jit, compiler_options=_OPTIONS)
-"""For code that runs briefly or has only small kernels. Large matrix products run slower with it,
-and it cannot be called from other compiled code."""
+"""`jax.jit` for code that runs briefly or has only small kernels. Large matrix products run slower
+with it, and it cannot be called from other compiled code."""
 
 # The newer code generator also vectorises the kernels that write over their own input.
 jit_for_long_runs: Any = partial(

@@ -58,7 +58,7 @@ def check_network(weights: int, activations: int) -> None:
 
 
 def ran_out(error: Exception) -> bool:
-    """For a job that the estimates let through."""
+    """Whether `error` means that memory ran out, in a job that passed the estimates above."""
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
@@ -72,7 +72,7 @@ def _check(needed: int, what: str, advice: str, on_device: bool = False) -> None
 
 
 def _check_compiled(needed: int, what: str, advice: str) -> None:
-    """For arrays that compiled code holds, which must also fit on any accelerator."""
+    """Check arrays that compiled code holds, which must also fit on any accelerator."""
     _check(needed, what, advice)
     _check(needed, what, advice, on_device=True)
 

@@ -13,14 +13,15 @@ ModelKind = Literal["tabular", "neural", "latent", "none", "own"]
 
 @dataclass(frozen=True)
 class Part:
-    """All that a command knows of a part. `NAME,key=value` sets one key, and changes no other.
+    """What a command needs to use a part. `NAME,key=value` sets one key, and changes no other.
 
     Attributes:
         home: the function or class, as `module:object`. Its keys are its keyword arguments.
         models: the kinds of model that it serves, or the kind of model that it is.
         settings: a record, as `module:object`, whose fields are the keys instead. The part is
             given it as `settings`.
-        defaults: (the keys given, the protocol, the `Task` or None) → values for other keys.
+        defaults: a function of the keys given, the protocol and the `Task` (or None). It returns
+            values for the other keys.
         flags: the keys that are also flags and columns of a command, and their names there.
         implies: defaults for the command's other settings.
     """

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 Progress = Callable[[int, int], None]
-"""Called now and then with the steps done and the most that there can be."""
+"""A callback that is given the steps done and the largest possible total."""
 
 
 def silent(done: int, total: int) -> None:

@@ -26,11 +26,11 @@ _BEFORE_KEYWORD = re.compile(r"\s*,\s*(?=\w+\s*=)")
 
 
 class Given(str):
-    """A name that carries a Python object, so that the object goes wherever a name does."""
+    """A string that also carries a Python object, so that the object can be passed as a name."""
 
     thing: Any
     token: str
-    """Unique, since nothing tells whether two objects behave alike."""
+    """A unique identifier, since no comparison shows whether two objects behave the same."""
 
     @classmethod
     def of(cls, thing: Any, taken: Container[str]) -> "Given":
@@ -54,7 +54,7 @@ class Given(str):
 
 
 def without_keywords(text: str) -> tuple[str, dict[str, Any]]:
-    """`NAME,key=value,...` as the name and its arguments. A value is a literal, or else text."""
+    """Split `NAME,key=value,...` into a name and arguments. A value is a literal, or else text."""
     name, *arguments = _BEFORE_KEYWORD.split(text.strip())
     pairs = (argument.partition("=") for argument in arguments)
     return name, {key.strip(): _literal(value.strip()) for key, _, value in pairs}
@@ -95,7 +95,7 @@ def split(reference: str) -> tuple[str, str] | None:
 
 
 def is_users(name: str) -> bool:
-    """Whether `load` takes it."""
+    """Whether `name` refers to a user's own object, which `load` can find."""
     return isinstance(name, Given) or split(name) is not None
 
 
@@ -165,7 +165,7 @@ def _run_file(path: Path) -> ModuleType:
 
 
 def asks_for(function: Callable[..., Any], argument: str) -> bool:
-    """Whether `function` names `argument`, and its own name has not already given it."""
+    """Whether `function` has a parameter `argument` that is not already bound by keyword."""
     given = getattr(function, "keywords", ())
     return argument in inspect.signature(function).parameters and argument not in given
 

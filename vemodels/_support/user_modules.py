@@ -1,4 +1,4 @@
-"""The modules beside a user's file: which ones it imports, and that it gets those and no others."""
+"""Tracking the modules that a user's file imports, so that it gets its own, current versions."""
 
 import ast
 import sys
@@ -62,7 +62,7 @@ def _possible_imports(path: Path, source: bytes, folder: Path) -> Iterator[Path]
 
 
 def _file_of(name: str) -> str | None:
-    # Not getattr, which would wake a module that loads lazily.
+    # getattr would trigger the import of a module that loads lazily.
     return getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
 
 

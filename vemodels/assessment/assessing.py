@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vemodels._support.seeds import stream
-from vemodels.assessment.errors import Error, at_most, errors_at
+from vemodels.assessment.errors import Error, errors_at, subsample
 from vemodels.assessment.findings import ERRORS, in_words
 from vemodels.assessment.rollouts import Simulator, raveled, world_of
 from vemodels.assessment.values import (
@@ -38,10 +38,10 @@ class Assessment:
     interval, the error of a `trivial` model, and whether the model `is_better` than that one.
 
     Attributes:
-        value_error: of the discounted rewards plus the value at the end, in standard deviations of
-            that sum. Multiply it by the entry's `unit` for the units of reward.
-        reward_error: of the last reward, in the units of reward.
-        state_error: in standard deviations of the state. It is empty for a latent model.
+        value_error: the error in the discounted rewards plus the final value, in standard
+            deviations of that sum. Multiply it by the entry's `unit` for the units of reward.
+        reward_error: the error in the last reward, in the units of reward.
+        state_error: the error in the state, in standard deviations. It is empty for a latent model.
         history_gain: the share of the variance of the model's next state that history explains
             beyond its present state. It is None if the steps are not in order.
         reward_gain: the same for the reward.
@@ -96,16 +96,20 @@ def assess(
     Args:
         model: a fitted model of any kind, an `MDP`, a `World`, or any `WorldModel`.
         data: held-out steps, of which at most 20,000 are measured. Random actions are best: if a
-            policy reacts to noise, its later actions give that noise away.
+            policy reacts to noise, its later actions reveal that noise to the model.
         values: "log" is the logging policy's value, and "random" is eight random general value
             functions. Both are learned on half of the episodes, and the rest are measured. Or give
             a function from a batch of observations, in their real units, to values [B] or [B, N].
-            For a table, an array [S] or [S, N] also serves.
-        horizons: each k, up to 100. One that few episodes reach is shortened.
-        seed: of the values, the halves and the model's draws.
+            For a table, you may also give an array [S] or [S, N].
+        horizons: the values of k, up to 100. A horizon that few episodes reach is shortened.
+        seed: the random seed of the values, the split into halves and the model's samples.
 
-    Returns:
-        The errors at each horizon, and what the model's state has forgotten.
+    Example:
+        >>> from vemodels import assess
+        >>> from vemodels.environments import FourRooms, collect
+        >>> env = FourRooms()  # Its true MDP beats the trivial model at every horizon.
+        >>> assess(env.mdp, collect(env, 20_000), values="random", horizons=[1, 3]).trusted
+        [1, 3]
     """
     check_type("data", data, Transitions, "Transitions, from collect or read_log")
     check_type("horizons", horizons, Sequence, "a list of whole numbers, such as [1, 5]")
@@ -129,7 +133,7 @@ def measure(
     model: Any, data: Transitions, values: Values, horizons: Sequence[int], seed: int
 ) -> Assessment:
     """`data` is as the model sees it, and `values` come from other steps."""
-    data = at_most(data, seed)
+    data = subsample(data, seed)
     simulator = Simulator(model, data, seed)
     found = list(errors_at(horizons, simulator, data, values, seed))
     gains: Sequence[Gain | None] = None, None

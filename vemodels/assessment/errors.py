@@ -1,7 +1,7 @@
 """A model's errors after k logged actions.
 
 The real sum is G = Σ_{i<k} γ^i r_i + γ^k v(o_k), which stops where the episode terminates. The
-model's sum weighs each of its terms by the model's chance of continuing that far.
+model's sum weighs each of its terms by the model's probability of continuing that far.
 
 Axes: B windows, H halves and R draws (see `rollouts.py`), N value functions, J outcomes.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from vemodels._support.seeds import stream
-from vemodels.assessment.rollouts import Simulator, Step, raveled
+from vemodels.assessment.rollouts import RolloutStep, Simulator, raveled
 from vemodels.assessment.values import Values, before_and_after
 from vemodels.errors import DivergedError
 from vemodels.markov.gains import regress
@@ -32,10 +32,10 @@ class Error(NamedTuple):
     """A root-mean-square error with its 95% interval, beside that of a trivial model.
 
     The trivial model knows neither the actions nor the dynamics. It predicts a value or a
-    coordinate by the best straight line from its present one, and a reward by the mean.
+    coordinate by linear regression on its present one, and a reward by the mean.
 
     Attributes:
-        is_better: whether the model's error is lower, by a paired 95% interval.
+        is_better: whether the model beats the trivial one, by a paired 95% interval.
         unit: one unit of the error in the task's own units, as a mean over what was measured.
     """
 
@@ -50,15 +50,15 @@ class Error(NamedTuple):
         return "{:.3g} ({:.3g} to {:.3g})".format(*self)
 
 
-class Errors(NamedTuple):
+class HorizonErrors(NamedTuple):
     horizon: int
     value: Error
     reward: Error | None
     state: Error | None
 
 
-def at_most(data: Transitions, seed: int) -> Transitions:
-    """Random whole episodes of a long log."""
+def subsample(data: Transitions, seed: int) -> Transitions:
+    """The log, or random whole episodes of it if it is longer than `MOST_STEPS`."""
     if len(data) <= MOST_STEPS:
         return data
     kept = np.flatnonzero(episodes.held_out(data, MOST_STEPS, stream(seed, "assessed")))
@@ -67,8 +67,8 @@ def at_most(data: Transitions, seed: int) -> Transitions:
 
 def errors_at(
     horizons: Sequence[int], model: Simulator, data: Transitions, values: Values, seed: int
-) -> Iterator[Errors]:
-    """A horizon that too few episodes reach is replaced by the longest that enough do."""
+) -> Iterator[HorizonErrors]:
+    """The errors at each horizon, shortened where necessary so that enough episodes reach it."""
     rng, blocks, left = stream(seed, "errors"), episodes.blocks(data), episodes.steps_left(data)
     reaches = np.sort(np.maximum.reduceat(left, np.unique(blocks, return_index=True)[1]))
     wanted = {min(horizon, int(reaches[-_FEWEST_BLOCKS:][0])) for horizon in horizons}
@@ -100,7 +100,7 @@ def errors_at(
         real_tails = data.discount**horizon * is_alive[:, None] * following[rows]
         if model.is_latent:
             targets = real_tails if model.has_dynamics else real_tails + real_sums
-            tails = _fitted_head(step, targets, is_known, folds, stream(seed, "head"))
+            tails = _fitted_head(step, targets, is_known, folds, seed)
         else:
             tails = data.discount**horizon * _weighted(step, values(step.states))
         measure = partial(_error, blocks, is_known)
@@ -108,16 +108,16 @@ def errors_at(
         reward = measure(real_rewards, model_rewards, 0 * real_rewards, 1.0)
         state = None
         if coordinates and (is_known & is_alive).any():
-            chances = np.maximum(step.chances.mean(2)[..., None], 1e-30)
+            survival = np.maximum(step.survival.mean(2)[..., None], 1e-30)
             state = _error(
                 blocks,
                 is_known & is_alive,
                 coordinates(data.next_states[rows]),
-                _weighted(step, coordinates(step.states)) / chances,
+                _weighted(step, coordinates(step.states)) / survival,
                 coordinates(data.states[firsts]),
                 1.0,
             )
-        yield Errors(horizon, value, reward if model.has_dynamics else None, state)
+        yield HorizonErrors(horizon, value, reward if model.has_dynamics else None, state)
 
 
 def _room(data: Transitions, left: np.ndarray) -> np.ndarray:
@@ -130,30 +130,35 @@ def _room(data: Transitions, left: np.ndarray) -> np.ndarray:
     return np.where(terminates, taken.max() + 1 - taken if has_limit else np.inf, left)
 
 
-def _weighted(step: Step, outcomes: np.ndarray) -> np.ndarray:
-    """The mean over draws of `outcomes` [B · H · R, J] times the chance of lasting, [B, H, J]."""
-    return (step.chances[..., None] * outcomes.reshape(*step.chances.shape, -1)).mean(2)
+def _weighted(step: RolloutStep, outcomes: np.ndarray) -> np.ndarray:
+    """The mean over draws of `outcomes` [B · H · R, J] times their `survival`, [B, H, J]."""
+    return (step.survival[..., None] * outcomes.reshape(*step.survival.shape, -1)).mean(2)
 
 
 def _fitted_head(
-    step: Step, targets: np.ndarray, used: np.ndarray, folds: np.ndarray, rng: np.random.Generator
+    step: RolloutStep, targets: np.ndarray, used: np.ndarray, folds: np.ndarray, seed: int
 ) -> np.ndarray:
     """`targets` [B, N] as predicted from the unrolled states, by a fit to other episodes."""
-    chances = step.chances.reshape(len(targets), -1)
-    states = step.states.reshape(*chances.shape, -1)
-    predicted = np.zeros_like(targets)
-    predicted[used] = regress(states[used], chances[used], targets[used], folds[used], rng)
+    survival = step.survival.reshape(len(targets), -1)
+    states = step.states.reshape(*survival.shape, -1)
+    predicted, rng = np.zeros_like(targets), stream(seed, "head")
+    predicted[used] = regress(states[used], survival[used], targets[used], folds[used], rng)
     return predicted[:, None]
 
 
+def standardiser(states: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that divides by the standard deviations of `states`, and drops constants."""
+    varies = np.ptp(states, axis=0) > 0
+    counted = varies if varies.any() else ~varies
+    unit = np.where(varies, states.std(0, dtype=float), 1)
+    return lambda vectors: (vectors / unit)[:, counted]
+
+
 def _coordinates(data: Transitions, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-    """States in standard deviations, without constant coordinates. An index is one-hot, or in a
-    large table a random vector, which keeps the distances between one-hot ones on average."""
+    """A function from states to standardised vectors. An index is one-hot, or in a large table a
+    random vector, which keeps the distances between one-hot ones on average."""
     if not (count := data.num_states):
-        unit = data.states.std(0, float)
-        varies = np.ptp(data.states, axis=0) > 0
-        counted, unit = varies if varies.any() else ~varies, np.where(varies, unit, 1)
-        return lambda states: (states / unit)[:, counted]
+        return standardiser(data.states)
     is_small = count <= _TABLE_COORDINATES
     table = np.eye(count) if is_small else rng.standard_normal((count, _TABLE_COORDINATES))
     table /= table[data.states].var(0).mean() ** 0.5 or 1
@@ -168,8 +173,8 @@ def _error(
     present: np.ndarray,
     unit: float | None,
 ) -> Error:
-    """Of `predicted` [B, H, J] against `real` [B, J]. With no `unit`, each outcome's error is
-    divided by its standard deviation, if it has one."""
+    """The error of `predicted` [B, H, J] against `real` [B, J]. With no `unit`, each outcome's
+    error is divided by its standard deviation, unless the outcome is constant."""
     blocks = np.unique(blocks[used], return_inverse=True)[1]
     misses = real[used, None] - predicted[used]
     centred, inputs = (each[used] - each[used].mean(0) for each in (real, present))

@@ -1,4 +1,4 @@
-"""Any model, run along given actions.
+"""Rolling out any kind of model along given actions.
 
 Axes: B rollouts, H halves, R draws in each half. A random model has two independent halves, since
 the product of their errors estimates the squared error of its mean without bias.
@@ -23,22 +23,22 @@ from vemodels.training.networks import action_inputs
 _DRAWS = 4
 
 
-class Step(NamedTuple):
+class RolloutStep(NamedTuple):
     """What the model predicts for one step of each rollout.
 
     Attributes:
-        rewards: each is weighted by the chance that the episode has lasted until then, [B, H, R].
-        chances: that it lasts beyond this step, [B, H, R].
+        rewards: the rewards, each times the probability that the episode has lasted, [B, H, R].
+        survival: the probability that the episode lasts beyond this step, [B, H, R].
         states: the indices [B · H · R] or the vectors [B · H · R, Z] after the step.
     """
 
     rewards: np.ndarray
-    chances: np.ndarray
+    survival: np.ndarray
     states: np.ndarray
 
 
 class Simulator:
-    """A tabular model, a `World`, or any object with a `step` on observations, from a log's states.
+    """Rolls out a tabular model, a `World` or a `WorldModel` from the states of a log.
 
     Attributes:
         states: the model's own state at each step of the log, as any pytree.
@@ -67,16 +67,16 @@ class Simulator:
         is_random = not data.spaces.vectors or self._is_random(data.actions)
         self.draws = (2, members * -(-_DRAWS // members)) if is_random else (1, members)
 
-    def roll_out(self, firsts: np.ndarray, actions: Iterable[np.ndarray]) -> Iterator[Step]:
-        """From the log's rows `firsts` [B], with a batch of actions [B, ...] for each step."""
+    def roll_out(self, firsts: np.ndarray, actions: Iterable[np.ndarray]) -> Iterator[RolloutStep]:
+        """Start at the log's rows `firsts` [B], and take a batch of actions [B, ...] per step."""
         shape, copies = (len(firsts), *self.draws), int(np.prod(self.draws))
         states = jax.tree.map(lambda column: column[firsts.repeat(copies)], self.states)
-        chances = np.ones(shape)
+        survival = np.ones(shape)
         for batch in actions:
             states, rewards, continuation = self._step(states, batch.repeat(copies, 0))
-            rewards = chances * rewards.reshape(shape)
-            chances = chances * continuation.reshape(shape)
-            yield Step(rewards, chances, raveled(states) if self.is_latent else states)
+            rewards = survival * rewards.reshape(shape)
+            survival = survival * continuation.reshape(shape)
+            yield RolloutStep(rewards, survival, raveled(states) if self.is_latent else states)
 
     def _is_random(self, actions: np.ndarray) -> bool:
         twice = (jax.tree.leaves(self._step(self.states, actions)) for _ in range(2))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.assessment.errors import at_most, errors_at
+from vemodels.assessment.errors import errors_at, standardiser, subsample
 from vemodels.assessment.rollouts import Simulator, world_of
 from vemodels.assessment.values import Values, learn_values
 from vemodels.errors import InputError, check_count, check_type, unknown
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     Attributes:
         best: the index of the candidate with the lowest error.
         errors: for each candidate, the `held_out_…` columns of `vemodels fit`.
-        model: the best one, as it was fitted without the held-out steps.
+        model: the best model, as it was fitted without the held-out steps.
         held_out: those steps. If the log is too short to spare any, this and `model` are None.
     """
 
@@ -53,11 +53,8 @@ def select_model(
         data: the whole log.
         by: the error that decides. The value error is that of `assess`, or for a table the error
             in the next state's optimal value. The state error is for models of vector observations.
-        horizon: the steps of a rollout, for vectors and images.
-        seed: of the held-out episodes and the values.
-
-    Returns:
-        The best candidate, and the errors of them all.
+        horizon: the length of a rollout, for vectors and images.
+        seed: the random seed of the held-out episodes and the values.
     """
     check_type("data", data, Transitions, "Transitions, from collect or read_log")
     check_count("horizon", horizon)
@@ -97,27 +94,27 @@ def select_model(
 
 
 def _of_table(model: Any, held_out: Transitions, values: np.ndarray) -> HeldOutErrors:
-    """Over the held-out rows of pairs that training saw."""
+    """The errors on the held-out rows whose state-action pair occurred in training."""
     pairs = held_out.actions, held_out.states
     known = model.allowed[pairs]
-    went_on = known & (model.continuation[pairs] > 0) & ~held_out.terminated
+    continued = known & (model.continuation[pairs] > 0) & ~held_out.terminated
     value_errors = model.expect(values)[pairs] - values[held_out.next_states]
-    chances = getattr(model, "mdp", model).probability(*pairs, held_out.next_states)[went_on]
-    # The empirical model gives an unseen next state no chance, and so has no figure.
-    has_nll = chances.size and chances.all()
+    probs = getattr(model, "mdp", model).probability(*pairs, held_out.next_states)[continued]
+    # The empirical model gives an unseen next state probability 0, so its NLL is infinite.
+    has_nll = probs.size and probs.all()
     return {
-        "held_out_value_error": _root_mean_square(value_errors[went_on]),
+        "held_out_value_error": _root_mean_square(value_errors[continued]),
         "held_out_reward_error": _root_mean_square(
             (model.rewards[pairs] - held_out.rewards)[known]
         ),
-        "held_out_nll": float(-np.log(chances).mean()) + 0.0 if has_nll else None,
+        "held_out_nll": float(-np.log(probs).mean()) + 0.0 if has_nll else None,
     }
 
 
 def _of_vectors(
     model: Any, train: Transitions, held_out: Transitions, values: Values, horizon: int, seed: int
 ) -> HeldOutErrors:
-    measured = at_most(held_out, seed)
+    measured = subsample(held_out, seed)
     simulator = Simulator(model, measured, seed)
     found = list(errors_at([1, horizon], simulator, measured, values, seed))
     first, last = found[0], found[-1]
@@ -137,13 +134,7 @@ def _of_neural(
     """State errors are in standard deviations of the training log, and leave out constant
     coordinates. A rollout follows the logged actions, as far as an episode goes."""
     states, rewards = model.predict(held_out.states, held_out.actions)
-    varies = np.ptp(train.states, axis=0) > 0
-    counted = varies if varies.any() else ~varies
-    unit = np.where(varies, train.states.std(0, dtype=float), 1)
-
-    def standardised(errors: np.ndarray) -> float | None:
-        return _root_mean_square((errors / unit)[:, counted])
-
+    scaled = standardiser(train.states)
     left = episodes.steps_left(held_out)
     horizon = int(min(horizon, left.max()))
     firsts = np.flatnonzero(left >= horizon)
@@ -151,9 +142,9 @@ def _of_neural(
     rows = firsts + np.arange(horizon)[:, None]
     ends = model.rollout(held_out.states[firsts], held_out.actions[rows]).next_states[-1]
     return {
-        "held_out_state_error": standardised(states - held_out.next_states),
+        "held_out_state_error": _root_mean_square(scaled(states - held_out.next_states)),
         "held_out_reward_error": _root_mean_square(rewards - held_out.rewards),
-        "held_out_rollout_error": standardised(ends - held_out.next_states[rows[-1]]),
+        "held_out_rollout_error": _root_mean_square(scaled(ends - held_out.next_states[rows[-1]])),
         "horizon": horizon,
     }
 

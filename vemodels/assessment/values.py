@@ -19,7 +19,7 @@ from vemodels.records.transitions import Transitions
 from vemodels.training.networks import origin_and_unit
 
 Values = Callable[[Observation], np.ndarray]
-"""A batch of observations to their values, [B, N]."""
+"""A function from a batch of observations to their values, [B, N]."""
 
 _MOST_ROWS = 20_000
 _FEWEST_UPDATES, _MOST_UPDATES = 250, 4000
@@ -28,7 +28,7 @@ _UNITS, _CHUNK = 128, 2048
 
 
 def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
-    """The value of the policy that wrote `data`, or eight random general value functions of it.
+    """The value of the policy that collected `data`, or eight random general value functions of it.
 
     The random ones have no units of their own. They get mean 0, and the standard deviation that
     the return would have if the log's rewards were independent.

@@ -1,4 +1,4 @@
-"""The values of the policy that wrote a log, learned by TD from its real next states.
+"""The values of the policy that collected a log, learned by TD from its real next states.
 
 Axes: K networks, G discounts, N = K · G values, U updates, B transitions, D state coordinates.
 """
@@ -24,7 +24,7 @@ from vemodels.training.batches import Log
 from vemodels.training.loop import Adam, annealed, train
 from vemodels.training.networks import BoundedValue, Scale, input_norms, mlp, origin_and_unit
 
-_SHORTENINGS = np.array([20, 5, 1])  # Of the log's horizon: at γ = 0.99, also 0.8 and 0.95.
+_SHORTENINGS = np.array([20, 5, 1])  # They divide the horizon: γ = 0.99 also gives 0.8 and 0.95.
 _BATCH, _CHUNK, _SAMPLE = 128, 250, 4096
 _RATE, _SMALL_INPUT = 1e-2, 0.1
 
@@ -32,16 +32,16 @@ _RATE, _SMALL_INPUT = 1e-2, 0.1
 @jax.tree_util.register_static
 @dataclass(frozen=True, kw_only=True)
 class LearnedValues:
-    """A basis for `VELoss` of the values that a log itself shows, at its own horizon and at a
-    fifth and a twentieth of it. Value equivalence is from
+    """A basis for `VELoss`: the logging policy's values, learned by TD at the log's own horizon and
+    at a fifth and a twentieth of it. Value equivalence is from
     [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     `NeuralModel.fit` learns them before the model. They have no rank limit.
 
     Attributes:
-        width: the units of each of a network's two hidden layers.
-        count: the networks. One alone now and then drops a coordinate that matters.
-        updates: of each network.
+        width: the number of units in each of a network's two hidden layers.
+        count: the number of networks. A single one sometimes drops a coordinate that matters.
+        updates: the number of updates of each network.
         shrinkage: the penalty on each input, which drops those that no value needs.
     """
 
@@ -56,7 +56,7 @@ class LearnedValues:
         check_not_negative("shrinkage", self.shrinkage)
 
     def fit(self, data: Transitions, *, seed: int = 0) -> ValueNetworks:
-        """The learned functions, which are a basis of the log's states as they stand."""
+        """Learn the value functions. They take states in the same units as `data`."""
         check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
         if not data.spaces.vectors:
             raise InputError("These states are indices. Learned values need vectors.")
@@ -64,7 +64,7 @@ class LearnedValues:
         footprint.check_network(self.width * per_row, _SAMPLE * per_row)
         rng, log = seeds.stream(seed, "learned values"), Log.of(data)
         sample = log.draw(rng, _SAMPLE)
-        scales, probabilities = _Scales.of(data, rng), _row_probabilities(data)
+        scales, probabilities = _ValueScales.of(data, rng), _row_probabilities(data)
         keys = jax.random.split(seeds.key(seed, "learned values"), self.count)
         rates = annealed(_RATE, self.updates)
 
@@ -78,12 +78,12 @@ class LearnedValues:
             adam = _init(keys, sample.states[:1], self.width)
             adam, _ = train(advance, adam, self.updates, chunk=_CHUNK, name="The value network")
             values = ValueNetworks(jax.device_get(adam.params), scales, np.float32(1))
-            spreads = np.asarray(_values(values, sample.states)).std(0)
+            stds = np.asarray(_values(values, sample.states)).std(0)
         if not np.ptp(data.rewards) and not (data.rewards[0] and data.terminated.any()):
             message = "Every state of this log has the same value, so none shows what matters."
             warnings.warn(message, VemodelsWarning, stacklevel=2)
-            spreads = 0 * spreads
-        return replace(values, spreads=np.where(spreads > 0, spreads, np.inf))
+            stds = 0 * stds
+        return replace(values, stds=np.where(stds > 0, stds, np.inf))
 
 
 USUAL_VALUES = LearnedValues()
@@ -95,13 +95,13 @@ class ValueNetworks:
     """N values, each with variance 1 on the log, so that the units of reward do not matter."""
 
     params: hk.Params
-    scales: _Scales
-    spreads: Any
+    scales: _ValueScales
+    stds: Any
 
     def __call__(self, key: jax.Array | None, states: jax.Array) -> jax.Array:
         """The values [B, N] of `states` [B, D]."""
         shares = jax.nn.sigmoid(_logits(self.params, self.scales, states))
-        return shares.swapaxes(0, 1).reshape(len(states), -1) / self.spreads
+        return shares.swapaxes(0, 1).reshape(len(states), -1) / self.stds
 
     def of_the_log(self, states: np.ndarray) -> np.ndarray:
         """The value at the log's own discount, in the units of reward, [B, 1]."""
@@ -113,7 +113,7 @@ class ValueNetworks:
         return jax.vmap(jax.jacrev(lambda state: self(None, state[None])[0]))(states)
 
 
-class _Scales(NamedTuple):
+class _ValueScales(NamedTuple):
     """The states' scale. For each discount [G], the value's head, and a typical value's logit."""
 
     states: Scale
@@ -122,7 +122,7 @@ class _Scales(NamedTuple):
     typical: Any
 
     @classmethod
-    def of(cls, data: Transitions, rng: np.random.Generator) -> _Scales:
+    def of(cls, data: Transitions, rng: np.random.Generator) -> _ValueScales:
         discounts = np.maximum(0, 1 - (1 - data.discount) * _SHORTENINGS)
         coverage = Coverage.of(data, 0, rng)
         low, high = np.array([coverage.value_bounds(each) for each in discounts]).T
@@ -139,7 +139,7 @@ def _constant_value(data: Transitions, discounts: Any) -> Any:
 
 
 def _row_probabilities(data: Transitions) -> np.ndarray:
-    """A quarter of the draws go by TD error, since a log may pay once in 1,000 steps."""
+    """A quarter of the draws are prioritised by TD error, since rewards may be very sparse."""
     value = _constant_value(data, data.discount)
     surprises = np.abs(data.rewards + data.discount * ~data.terminated * value - value) + 1e-30
     return 0.75 / len(data) + 0.25 * surprises / surprises.sum()
@@ -150,7 +150,7 @@ def _network(width: int) -> hk.Transformed:
     return hk.without_apply_rng(hk.transform(layers))
 
 
-def _logits(params: hk.Params, scales: _Scales, states: jax.Array) -> jax.Array:
+def _logits(params: hk.Params, scales: _ValueScales, states: jax.Array) -> jax.Array:
     """[K, B, G]. A loop over the networks is faster than their batched products."""
     count, width = params["layer0"]["b"].shape
     inputs = scales.states.standard(states)
@@ -158,7 +158,7 @@ def _logits(params: hk.Params, scales: _Scales, states: jax.Array) -> jax.Array:
     return scales.typical + jnp.stack([_network(width).apply(own, inputs) for own in each])
 
 
-def _targets(params: hk.Params, scales: _Scales, batch: Log) -> jax.Array:
+def _targets(params: hk.Params, scales: _ValueScales, batch: Log) -> jax.Array:
     """r + γ v(s′), as a share of the way between the bounds, [K, B, G]."""
     following = scales.head(_logits(params, scales, batch.next_states))
     returns = batch.rewards[:, None] + ~batch.terminated[:, None] * scales.discounts * following
@@ -172,10 +172,10 @@ def _init(keys: jax.Array, row: jax.Array, width: int) -> Adam:
 
 @jax.jit
 def _train(
-    adam: Adam, scales: _Scales, shrinkage: float, sample: Log, rates: Any, batches: Any
+    adam: Adam, scales: _ValueScales, shrinkage: float, sample: Log, rates: Any, batches: Any
 ) -> Adam:
-    # Each log loss counts against all that there is to explain. One huge reward squeezes the rest
-    # together, and the shrinkage would otherwise outweigh them.
+    # Each log loss is divided by the variance that there is to explain. One huge reward squeezes
+    # the other values together, and the shrinkage would otherwise outweigh them.
     shares = _targets(adam.params, scales, sample)
     stakes = shares.var(1) / (shares.mean(1) * (1 - shares.mean(1)) + 1e-9) + 1e-6
     # A long horizon's values begin nearly flat, and their noise would be blown up.

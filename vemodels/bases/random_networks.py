@@ -19,8 +19,8 @@ class RandomNetworks:
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Attributes:
-        width: the hidden units of each network.
-        count: N.
+        width: the number of hidden units in each network.
+        count: the number N of networks.
         scale: multiplies W. Small scales make the networks linear, and the loss a multiple of
             the squared error.
     """

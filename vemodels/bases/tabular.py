@@ -26,7 +26,7 @@ def check_basis_size(size: int, num_states: int) -> None:
 
 
 def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
-    """The values of `size` random deterministic policies, [S, size].
+    """A basis for `VELoss`: the values of `size` random deterministic policies, [S, size].
 
     On the true MDP, as in the paper, this is knowledge that maximum likelihood does not get.
     Pass `data.empirical` to use the data alone. A smaller size gives the first columns of a
@@ -35,12 +35,15 @@ def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Args:
-        mdp: where the policies are evaluated.
-        size: how many policies.
-        seed: of the policies.
+        mdp: the MDP in which the policies are evaluated.
+        size: the number of policies.
+        seed: the random seed of the policies.
 
-    Returns:
-        The functions, as columns.
+    Example:
+        >>> from vemodels import MDP, polytope_basis
+        >>> mdp = MDP([[[1]], [[1]]], rewards=[[0], [1]], discount=0.9)  # One state, two actions.
+        >>> sorted(set(polytope_basis(mdp, 20)[0].round(6).tolist()))
+        [0.0, 10.0]
     """
     bellman.check_model(mdp, "mdp")
     check_basis_size(size, mdp.num_states)
@@ -50,19 +53,17 @@ def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
 
 
 def improvement_basis(mdp: MDP, size: int = 3) -> np.ndarray:
-    """The last `size` values that policy iteration passes through, [S, size], the optimal last.
+    """A basis for `VELoss`: the last `size` value functions of policy iteration, [S, size].
 
-    It starts greedy on the rewards, and a shorter path gives fewer columns. This needs the task
-    solved first and serves one reward: it compresses a model, and is no shortcut to a policy.
+    The last column is the optimal value. Iteration starts greedy on the rewards, and a shorter path
+    gives fewer columns. This basis requires solving the task first and serves only one reward, so
+    it compresses a model but is not a faster way to a policy.
 
     After Dabney et al. (2021), https://arxiv.org/abs/2006.02243.
 
     Args:
         mdp: the true task, or `data.empirical`.
-        size: the most columns.
-
-    Returns:
-        The functions, as columns.
+        size: the largest number of columns.
     """
     bellman.check_model(mdp, "mdp")
     check_basis_size(size, mdp.num_states)
@@ -87,13 +88,10 @@ def kmeans_basis(
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Args:
-        coordinates: where each state lies, [S, D].
-        size: how many clusters.
+        coordinates: the position of each state, [S, D].
+        size: the number of clusters.
         weights: how often the data visits each state, [S]. Equal by default.
-        seed: of the first centres.
-
-    Returns:
-        The features, as columns.
+        seed: the random seed of the initial centres.
     """
     from sklearn.cluster import KMeans  # It takes a second to import.
 

@@ -1,7 +1,7 @@
 """General value discrepancies in closed form, and learning a memory from them.
 
-`ClosedLoop` and `learn_memory` take NumPy records, check them and answer in float64. Beneath them
-lie pure JAX functions to differentiate: `induce` a chain from a `Process`, then measure it.
+`ClosedLoop` and `learn_memory` take NumPy records, check them and compute in float64. They are
+built on pure, differentiable JAX functions: `induce` a chain from a `Process`, then measure it.
 
 "The paper" is Koepernik et al. (2025), General Value Discrepancies Mitigate Partial Observability
 in Reinforcement Learning.

@@ -25,19 +25,19 @@ class Process(NamedTuple):
     """The arrays of a POMDP, as a pytree."""
 
     transitions: Array
-    """T, [A, S, S], with zero rows in terminal states."""
+    """The transition probabilities T, [A, S, S], with zero rows in terminal states."""
     emissions: Array
-    """Φ, [S, O]."""
+    """The observation probabilities Φ, [S, O]."""
     rewards: Array
     """The expected reward, [A, S]."""
     start: Array
-    """p₀, [S]."""
+    """The start distribution p₀, [S]."""
     discount: Array
-    """γ, a scalar."""
+    """The discount factor γ, a scalar."""
 
     @classmethod
     def of(cls, pomdp: POMDP, dtype: jax.typing.DTypeLike = float) -> Process:
-        """By default in float64 inside `jax.enable_x64()`, and in float32 outside."""
+        """Convert a POMDP. The default dtype is float64 in `jax.enable_x64()`, else float32."""
         fields = pomdp.transitions, pomdp.emissions, pomdp.expected_rewards, pomdp.start
         return cls(*(jnp.asarray(field, dtype) for field in (*fields, pomdp.discount)))
 
@@ -59,20 +59,17 @@ class Chain(NamedTuple):
 def induce(
     process: Process, policy: Array, memory: Array, *, occupancy_discount: float | None = None
 ) -> Chain:
-    """Solve for the visits d, and from them n and W.
+    """The Markov chain over (state, memory) under a policy, which the other functions take.
+
+    It solves for the visits d, and from them for the occupancy n and the beliefs W:
 
         d = (I − K_βᵀ)⁻¹ (p₀ ⊗ e₀)    n(z) = Σ_s d(s, m) Φ(s, o)    W(s|z) = d(s, m) Φ(s, o) / n(z)
 
-    β is `occupancy_discount`, a static number, or γ by default. β = 1 needs episodes that end.
-
     Args:
         process: the task's arrays.
-        policy: probabilities [Z, A].
+        policy: the action probabilities, [Z, A].
         memory: the updates μ, [A, O, M, M].
-        occupancy_discount: β.
-
-    Returns:
-        The chain over (state, memory), which the other functions take.
+        occupancy_discount: β, a static number, or γ by default. β = 1 needs episodes that end.
     """
     _, observations, states, _ = memory.shape
     policy = policy.reshape(observations, states, -1)
@@ -92,15 +89,14 @@ def induce(
 
 
 def start_value(process: Process, policy: Array, memory: Array) -> Array:
-    """The expected discounted return from the start: (p₀ ⊗ e₀)ᵀ (I − K_γ)⁻¹ r.
+    """The expected discounted return from the start, (p₀ ⊗ e₀)ᵀ (I − K_γ)⁻¹ r, as a scalar.
+
+    It is differentiable in the policy and the memory.
 
     Args:
         process: the task's arrays.
-        policy: probabilities [Z, A].
+        policy: the action probabilities, [Z, A].
         memory: the updates μ, [A, O, M, M].
-
-    Returns:
-        A scalar, differentiable in the policy and the memory.
     """
     _, observations, states, _ = memory.shape
     policy = policy.reshape(observations, states, -1)

@@ -1,4 +1,4 @@
-"""Exact answers about one agent in one POMDP: NumPy in, checked, and float64 out."""
+"""Exact float64 values and discrepancies for one agent in one POMDP, with checked inputs."""
 
 from functools import cached_property
 
@@ -41,8 +41,15 @@ class ClosedLoop:
         pomdp: the task.
         policy: probabilities [Z, A], or [O, A] to ignore the memory, or actions [Z]. The action
             −1, which planners give to a state that has none, stands for a uniform choice.
-        memory: none by default.
-        occupancy_discount: β, which weighs time steps in W and n. γ by default.
+        memory: the agent's memory. By default it has none.
+        occupancy_discount: β, which weighs time steps in the beliefs and occupancy. γ by default.
+
+    Example:
+        >>> from vemodels.environments import TMaze
+        >>> from vemodels.gvd import ClosedLoop, random_policy
+        >>> pomdp = TMaze().pomdp  # The corridor hides the goal, so observations are not Markov.
+        >>> ClosedLoop(pomdp, random_policy(pomdp)).discrepancy("one-hot") > 0.01
+        True
     """
 
     def __init__(
@@ -77,7 +84,7 @@ class ClosedLoop:
         return np.asarray(self._chain.occupancy)
 
     def weights(self, weighting: Weighting = "occupancy") -> np.ndarray:
-        """w(z), [Z]: by default n(z)/Σn."""
+        """The weight w(z) of each z in a discrepancy, [Z]. The default is n(z)/Σn."""
         with compiling.float64():
             return np.asarray(_weights(self._chain, Norm(weighting=weighting).weighting))
 
@@ -91,7 +98,7 @@ class ClosedLoop:
     ) -> np.ndarray:
         """The general value function of TD(λ): V [Z, K], or Q [A, Z, K].
 
-        λ = 1 is the truth in the POMDP, and λ = 0 the value in the effective MDP.
+        λ = 1 is the true value in the POMDP, and λ = 0 is the value in the effective MDP.
         """
         rows = self._discounts(discounts)
         if len(rows) > 1:
@@ -108,9 +115,11 @@ class ClosedLoop:
         *,
         norm: Norm = DEFAULT_NORM,
     ) -> float:
-        """√(Σ_z w(z) ‖V_λ₁(z) − V_λ₀(z)‖²): LD for the reward, and SR-GVD for "one-hot".
+        """The discrepancy √(Σ_z w(z) ‖V_λ₁(z) − V_λ₀(z)‖²).
 
-        With several discount vectors, [N, O], it is the root mean square over them.
+        For the reward it is the λ-discrepancy (LD). For "one-hot" it is the general value
+        discrepancy of the successor representation (SR-GVD). With several discount vectors, [N, O],
+        it is the root mean square over them.
         """
         return float(np.sqrt(self.contributions(cumulants, discounts, norm=norm).sum()))
 
@@ -130,7 +139,7 @@ class ClosedLoop:
         """The MDP over z that forgets the hidden state at every step: P = B_a E.
 
         A z that is terminal or cannot occur has no action. An action that the policy never takes
-        in z may lead to a z that cannot occur, which is then worth 0.
+        in z may lead to a z that cannot occur, which then has value 0.
         """
         pomdp, states = self.pomdp, self.memory.num_states
         beliefs = np.asarray(self._chain.beliefs)
@@ -139,13 +148,13 @@ class ClosedLoop:
         moves = moves.reshape(pomdp.num_actions, len(self.policy), -1)
         totals = moves.sum(-1)
         # Exactly 1 unless a terminal state may lie behind z, whatever the rounding.
-        ending = (beliefs @ pomdp.terminal).ravel()
+        terminates = (beliefs @ pomdp.terminal).ravel()
         return MDP(
             moves / np.where(totals > 0, totals, 1)[..., None],
             pomdp.expected_rewards @ beliefs.reshape(len(self.policy), -1).T,
             pomdp.discount,
             start=np.kron(pomdp.start @ pomdp.emissions, np.eye(states)[0]),
-            continuation=np.clip(1 - ending, 0, 1) * (totals > 0),
+            continuation=np.clip(1 - terminates, 0, 1) * (totals > 0),
             allowed=totals > 0,
         )
 
@@ -164,7 +173,7 @@ class ClosedLoop:
         return (_reward_cumulant if cumulants == "reward" else _feature_cumulant)(self._chain)
 
     def _discounts(self, discounts: ArrayLike | None) -> np.ndarray:
-        """[N, O]."""
+        """The discount vectors, [N, O]."""
         given = self.pomdp.discount if discounts is None else discounts
         return discount_rows(given, self.pomdp.num_observations)
 
@@ -185,22 +194,19 @@ class ClosedLoop:
 
 
 def draw_discounts(pomdp: POMDP, count: int = 5, *, seed: int = 0) -> np.ndarray:
-    """Discount vectors for GVD, [count, O], uniform on [0.8, 0.99].
+    """Random discount vectors for GVD, one in each row, [count, O], uniform on [0.8, 0.99].
 
     Args:
         pomdp: the task.
-        count: how many vectors.
-        seed: of the random draws.
-
-    Returns:
-        One vector a row.
+        count: the number of vectors.
+        seed: the random seed.
     """
     check_pomdp(pomdp)
     return stream(seed, "discounts").uniform(*DISCOUNT_RANGE, (count, pomdp.num_observations))
 
 
 def discount_rows(discounts: ArrayLike, observations: int) -> np.ndarray:
-    """[N, O], from a number, a vector [O] or several."""
+    """Discount vectors [N, O], from a number, a vector [O] or several vectors."""
     shape = (None, observations)[2 - min(np.asarray(discounts, dtype=object).ndim, 2) :]
     rows = _fractions("discounts", discounts, shape)
     if not rows.size or rows.max() == 1:
@@ -209,14 +215,11 @@ def discount_rows(discounts: ArrayLike, observations: int) -> np.ndarray:
 
 
 def random_policy(pomdp: POMDP, *, seed: int = 0) -> np.ndarray:
-    """A memoryless Dirichlet(1) policy, [O, A]. Unlike the uniform one, it has no symmetry.
+    """A random memoryless policy [O, A], from Dirichlet(1). It lacks the uniform one's symmetry.
 
     Args:
         pomdp: the task.
-        seed: of the random draws.
-
-    Returns:
-        The probabilities.
+        seed: the random seed.
     """
     check_pomdp(pomdp)
     return stream(seed, "policy").dirichlet(np.ones(pomdp.num_actions), pomdp.num_observations)

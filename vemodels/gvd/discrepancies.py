@@ -1,4 +1,4 @@
-"""How far two general value functions lie apart: 0 if z is Markov. Axes: `chains`."""
+"""The distance between two general value functions, which is 0 if z is Markov. Axes: `chains`."""
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +14,13 @@ DEFAULT_NORM = Norm()
 
 
 def lambda_discrepancy(chain: Chain, *, norm: Norm = DEFAULT_NORM) -> Array:
-    """LD: the cumulant is the reward, and the discount is γ.
+    """The λ-discrepancy (LD): the `discrepancy` with the reward as cumulant and γ as discount.
 
     After Allen et al. (2024), https://arxiv.org/abs/2407.07333.
 
     Args:
         chain: the closed loop, from `induce`.
         norm: which two λ to compare, and how to weigh observations.
-
-    Returns:
-        A scalar.
     """
     return discrepancy(chain, values.reward_cumulant(chain), chain.process.discount, norm=norm)
 
@@ -31,17 +28,14 @@ def lambda_discrepancy(chain: Chain, *, norm: Norm = DEFAULT_NORM) -> Array:
 def successor_discrepancy(
     chain: Chain, features: Array | None = None, *, norm: Norm = DEFAULT_NORM
 ) -> Array:
-    """SF-GVD of `features` [Z, K] at the discount γ. Without features, SR-GVD.
+    """The discrepancy of the successor features (SF-GVD) at the discount γ, as a scalar.
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
         chain: the closed loop, from `induce`.
-        features: f(z).
+        features: f(z), [Z, K]. The default is one-hot, for the successor representation (SR-GVD).
         norm: which two λ to compare, and how to weigh observations.
-
-    Returns:
-        A scalar.
     """
     cumulant = values.feature_cumulant(chain, features)
     return discrepancy(chain, cumulant, chain.process.discount, norm=norm)
@@ -50,21 +44,18 @@ def successor_discrepancy(
 def discrepancy(
     chain: Chain, cumulant: Cumulant, discounts: ArrayLike, *, norm: Norm = DEFAULT_NORM
 ) -> Array:
-    """GVD = √(Σ_z w(z) ‖V_λ₁(z) − V_λ₀(z)‖²). Its gradient is 0, not NaN, where it is 0.
+    """The general value discrepancy (GVD), √(Σ_z w(z) ‖V_λ₁(z) − V_λ₀(z)‖²), as a scalar.
 
-    `discounts` is a scalar, one for each observation [O], or several such vectors [N, O], over
-    which the square is averaged.
+    Where it is 0, its gradient is 0 and not NaN.
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
         chain: the closed loop, from `induce`.
         cumulant: what is summed over time, from `reward_cumulant` or `feature_cumulant`.
-        discounts: g.
+        discounts: a scalar, one discount for each observation [O], or several such vectors [N, O],
+            over which the square is averaged.
         norm: which two λ to compare, and how to weigh observations.
-
-    Returns:
-        A scalar.
     """
     square = contributions(chain, cumulant, discounts, norm=norm).sum()
     return jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0)
@@ -95,5 +86,5 @@ def weights(chain: Chain, weighting: Weighting = "occupancy") -> Array:
         return chain.occupancy / chain.occupancy.sum()
     if weighting == "sum":
         return (chain.occupancy > 0).astype(chain.occupancy.dtype)
-    goes_on = (chain.beliefs @ chain.process.transitions[0].sum(-1) > 0).ravel()
-    return goes_on.astype(chain.occupancy.dtype) / jnp.maximum(goes_on.sum(), 1)
+    continues = (chain.beliefs @ chain.process.transitions[0].sum(-1) > 0).ravel()
+    return continues.astype(chain.occupancy.dtype) / jnp.maximum(continues.sum(), 1)

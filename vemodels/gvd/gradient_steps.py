@@ -18,7 +18,7 @@ CHUNK = 200
 
 
 class MemoryLoss(NamedTuple):
-    """The discrepancy that a memory descends, as a function of its logits."""
+    """The discrepancy that memory learning minimises, as a function of the memory's logits."""
 
     general: bool
     """GVD of one-hot z and the reward if true; LD if false, which ignores `discounts`."""
@@ -44,8 +44,8 @@ class Adam(NamedTuple):
     beta2: float
 
 
-class Descent(NamedTuple):
-    """Logits on their way down, with Adam's moments."""
+class DescentState(NamedTuple):
+    """The logits that are being optimised, with Adam's moments."""
 
     logits: Any
     """An array, or those of a policy and a memory as a pair."""
@@ -53,22 +53,22 @@ class Descent(NamedTuple):
 
 
 @jax.jit
-def begin(logits: Any) -> Descent:
+def begin(logits: Any) -> DescentState:
     """The state before the first step."""
-    return Descent(logits, optax.scale_by_adam().init(logits))
+    return DescentState(logits, optax.scale_by_adam().init(logits))
 
 
 @partial(jax.jit, static_argnames="loss")
 def memory_steps(
     loss: MemoryLoss,
-    state: Descent,
+    state: DescentState,
     count: int,
     adam: Adam,
     process: Process,
     policy: Array,
     discounts: Array,
     reward_scale: Array,
-) -> Descent:
+) -> DescentState:
     """`count` steps down `loss`. Step i uses `discounts[i]`, of shape [N, O]."""
 
     def discrepancy(logits: Array, step: Array) -> Array:
@@ -79,8 +79,8 @@ def memory_steps(
 
 @jax.jit
 def policy_steps(
-    adam: Adam, process: Process, memory: Array, state: Descent, count: int
-) -> Descent:
+    adam: Adam, process: Process, memory: Array, state: DescentState, count: int
+) -> DescentState:
     """`count` steps up the return, in the logits of a policy [Z, A]."""
 
     def loss(logits: Array, _: Array) -> Array:
@@ -90,7 +90,7 @@ def policy_steps(
 
 
 @jax.jit
-def joint_steps(adam: Adam, process: Process, state: Descent, count: int) -> Descent:
+def joint_steps(adam: Adam, process: Process, state: DescentState, count: int) -> DescentState:
     """`count` steps up the return, in the logits of a policy and a memory together."""
 
     def loss(logits: tuple[Array, Array], _: Array) -> Array:
@@ -113,11 +113,11 @@ def rank_policies(
 
 
 def _descend(
-    loss: Callable[[Any, Array], Array], state: Descent, count: int, adam: Adam
-) -> Descent:
-    def step(index: Array, state: Descent) -> Descent:
+    loss: Callable[[Any, Array], Array], state: DescentState, count: int, adam: Adam
+) -> DescentState:
+    def step(index: Array, state: DescentState) -> DescentState:
         gradient = jax.grad(loss)(state.logits, index)
         direction, moments = optax.scale_by_adam(b2=adam.beta2).update(gradient, state.moments)
-        return Descent(optax.tree.add_scale(state.logits, -adam.rate, direction), moments)
+        return DescentState(optax.tree.add_scale(state.logits, -adam.rate, direction), moments)
 
     return jax.lax.fori_loop(0, count, step, state)

@@ -17,7 +17,7 @@ from vemodels.errors import check_count, check_type, unknown
 from vemodels.gvd import gradient_steps
 from vemodels.gvd.chains import Process
 from vemodels.gvd.closed_loop import check_pairs, start_value
-from vemodels.gvd.gradient_steps import CHUNK, Adam, Descent, MemoryLoss
+from vemodels.gvd.gradient_steps import CHUNK, Adam, DescentState, MemoryLoss
 from vemodels.gvd.options import MemorySettings, Objective
 from vemodels.interfaces import Policy
 from vemodels.policies.table import TablePolicy
@@ -36,7 +36,7 @@ _softmax = partial(softmax, axis=-1)
 
 @dataclass(frozen=True)
 class Agent:
-    """A memory, the policy that was learned with it, and what they earn."""
+    """A memory, the policy that was learned with it, and their return."""
 
     memory: Memory
     policy: np.ndarray
@@ -61,27 +61,33 @@ def learn_memory(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Agent:
-    """Learn a memory with `states` states and a policy that uses it, in float64.
+    """Learn a memory and a policy that uses it, in float64, and return the best pair found.
 
-    A round freezes a policy and descends the objective in the memory's logits, then freezes the
-    memory and ascends the return from a fresh policy. The return never reaches the memory's
-    gradient: it only picks the best of the rounds and restarts. `settings.polish` adds that
-    gradient afterwards.
+    Each round freezes a policy and minimises the objective over the memory's logits. It then
+    freezes the memory and maximises the return, starting from a new policy. The memory gets no
+    gradient from the return, which only picks the best of the rounds and restarts.
+    `settings.polish` adds that gradient afterwards.
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
         pomdp: the task.
-        states: the memory's size.
-        objective: "gvd" or "ld"; "random" draws a new memory for each round; "none" has one
-            memory state, whatever `states` is. These get the same policy search. "return" spends
-            each round's steps on ascending the return in a new memory and policy together.
-        settings: the search's budget and rates.
-        seed: of the random draws.
+        states: the number of memory states.
+        objective: "gvd" or "ld" minimises that discrepancy. "random" draws a new memory for each
+            round, and "none" has one memory state, whatever `states` is. These four get the same
+            policy search. "return" spends each round's steps on maximising the return over a new
+            memory and policy together.
+        settings: the search's budget and learning rates.
+        seed: the random seed.
         progress: called with the steps done and their total.
 
-    Returns:
-        The best memory, its policy and their exact return.
+    Example:
+        >>> from vemodels.environments import TMaze
+        >>> from vemodels.gvd import MemorySettings, learn_memory
+        >>> pomdp, short = TMaze().pomdp, MemorySettings(restarts=2)
+        >>> memoryless = learn_memory(pomdp, objective="none", settings=short)
+        >>> learn_memory(pomdp, states=2, settings=short).value > memoryless.value + 0.1
+        True
     """
     check_type("settings", settings, MemorySettings | None, "MemorySettings")
     if objective not in get_args(Objective):
@@ -162,12 +168,12 @@ class _Search:
             logits = settings.carry_over * logits
 
     def random_logits(self) -> np.ndarray:
-        """Those of a new memory, [A, O, M, M]."""
+        """The logits of a new memory, [A, O, M, M]."""
         shape = self.actions, self.observations, self.states, self.states
         return self.memory_rng.normal(0, _INITIAL_SCALE, shape)
 
     def policy_logits(self, states: int) -> np.ndarray:
-        """Those of a new policy, [O·M, A]."""
+        """The logits of a new policy, [O·M, A]."""
         return self.policy_rng.normal(0, _INITIAL_SCALE, (self.observations * states, self.actions))
 
     def first_policy(self, logits: np.ndarray) -> np.ndarray:
@@ -189,7 +195,7 @@ class _Search:
         adam = Adam(settings.memory_learning_rate, settings.adam_beta2)
         fixed = self.discount_rng.uniform(*settings.discount_range, shape)
 
-        def advance(state: Descent, count: int) -> Descent:
+        def advance(state: DescentState, count: int) -> DescentState:
             discounts = np.broadcast_to(fixed, (CHUNK, *shape))
             if settings.redraw_discounts:
                 discounts = self.discount_rng.uniform(*settings.discount_range, discounts.shape)
@@ -215,10 +221,10 @@ class _Search:
         return self.scored(*map(_softmax, logits))
 
     def polish(self, agent: Agent) -> Agent:
-        """Mixing in a uniform choice first gives a saturated softmax its gradient back."""
+        """Ascend the return from `agent`, softened first so that no softmax is saturated."""
         policy, memory = (
-            np.log((1 - _SOFTENING) * chances + _SOFTENING / chances.shape[-1])
-            for chances in (agent.policy, agent.memory.updates)
+            np.log((1 - _SOFTENING) * probs + _SOFTENING / probs.shape[-1])
+            for probs in (agent.policy, agent.memory.updates)
         )
         return self.fit_both(policy, memory, self.settings.polish_steps)
 
@@ -226,17 +232,15 @@ class _Search:
         value = start_value(self.process, policy, updates)
         return Agent(Memory(updates), policy, float(value))
 
-    def run(
-        self, advance: Callable[[Descent, int], Descent], logits: Any, steps: int, rate_name: str
-    ) -> Any:
-        """The logits after `steps` of Adam from these."""
+    def run(self, advance: Callable[..., DescentState], logits: Any, steps: int, rate: str) -> Any:
+        """The logits after `steps` of Adam. `rate` names the setting to lower if they diverge."""
 
-        def chunk(state: Descent, numbers: range) -> tuple[Descent, Any]:
+        def chunk(state: DescentState, numbers: range) -> tuple[DescentState, Any]:
             state = advance(state, len(numbers))
             self.done += len(numbers)
             self.progress(self.done, self.total)
             return state, jax.tree.map(np.sum, jax.device_get(state.logits))
 
-        first, advice = gradient_steps.begin(logits), f"Lower {rate_name}."
+        first, advice = gradient_steps.begin(logits), f"Lower {rate}."
         state, _ = train(chunk, first, steps, chunk=CHUNK, name="Learning", advice=advice)
         return jax.device_get(state.logits)

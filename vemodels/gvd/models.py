@@ -1,4 +1,4 @@
-"""Models and memories on one scale: how far a model's general values lie from the truth."""
+"""The errors of a model and of a memory on one scale: the distance from the true general values."""
 
 from typing import NamedTuple
 
@@ -18,11 +18,11 @@ class ModelDiscrepancy(NamedTuple):
     """Three distances between general value functions ψ. total ≤ memory_part + model_part."""
 
     total: float
-    """From the environment to the model."""
+    """The distance from the environment to the model."""
     memory_part: float
-    """From the environment to the effective MDP. This is the GVD, and 0 in an MDP."""
+    """The distance from the environment to the effective MDP. It is the GVD, and 0 in an MDP."""
     model_part: float
-    """From the effective MDP to the model."""
+    """The distance from the effective MDP to the model."""
 
 
 def model_discrepancy(
@@ -34,22 +34,30 @@ def model_discrepancy(
     cumulants: str | ArrayLike = "one-hot",
     discounts: ArrayLike | None = None,
 ) -> ModelDiscrepancy:
-    """√(Σ_z w(z) ‖ψ(z) − ψ̃(z)‖²), where ψ̃ = f + G P̃_π ψ̃ and w is the discounted occupancy.
+    """How far a model's general values ψ̃ are from the true ones: √(Σ_z w(z) ‖ψ(z) − ψ̃(z)‖²).
 
-    A pair that the model does not allow pays nothing and ends the episode.
+    Here ψ̃ = f + G P̃_π ψ̃, and w is the discounted occupancy. A state-action pair that the model
+    does not allow gives no reward and ends the episode.
 
     Args:
         task: the true MDP or POMDP.
         model: any tabular model over z = (o, m), or over the states of an MDP.
-        memory: what the agent carries. None by default.
+        memory: the agent's memory. By default it has none.
         policy: probabilities [Z, A], or actions [Z]. Uniform by default.
-        cumulants: f: "one-hot" for the successor error that MLE favours, "reward" for the value
-            error that VE aims at, or features [Z, K].
+        cumulants: the signal f. Give "one-hot" for the successor error that MLE favours, "reward"
+            for the value error that VE aims at, or features [Z, K].
         discounts: a number, g(o) [O], or several such vectors [N, O], over which the squares are
             averaged. γ by default.
 
-    Returns:
-        The total, and the parts of the memory and the model.
+    Example:
+        >>> from vemodels import MDP
+        >>> from vemodels.gvd import model_discrepancy
+        >>> task = MDP([[[0, 1], [1, 0]]], [[1, 1]], 0.9)  # Two states alternate, and both pay 1.
+        >>> model = MDP([[[1, 0], [0, 1]]], [[1, 1]], 0.9)  # The dynamics are wrong.
+        >>> model_discrepancy(task, model).total > 1
+        True
+        >>> model_discrepancy(task, model, cumulants="reward").total < 1e-9  # The values are right.
+        True
     """
     check_type("task", task, MDP | POMDP, "an MDP or a POMDP, such as env.mdp")
     observations = check_sizes(task, model, memory)

@@ -33,7 +33,8 @@ class Norm:
     lambdas: tuple[float, float] = (0.0, 1.0)
     """The two λ of TD(λ)."""
     weighting: Weighting = "occupancy"
-    """w(z): n(z)/Σn; equal over reachable non-terminal z; or 1 on every reachable z."""
+    """The weights w(z). "occupancy" is n(z)/Σn, "uniform" is equal over the reachable non-terminal
+    z, and "sum" is 1 on every reachable z."""
     action_values: bool = False
     """Compare Q, weighted by π(a|z), instead of V."""
 
@@ -50,33 +51,33 @@ class MemorySettings:
     """How `learn_memory` searches."""
 
     restarts: int = 4
-    """Independent attempts. The memory with the highest return is kept."""
+    """The number of independent attempts. The memory with the highest return is kept."""
     rounds: int = 4
-    """Alternations of memory and policy within an attempt."""
+    """How many times an attempt alternates between learning the memory and the policy."""
     exploration: float = 0.3
-    """The share of the attempt's first policy in the one that later rounds learn under."""
+    """The weight of an attempt's first policy in the mixture that later rounds learn under."""
     carry_over: float = 0.3
     """The memory's logits are multiplied by this between rounds, so that it can change again."""
     first_policy: FirstPolicy = "discrepancy"
     """Learn under the random candidate with the largest discrepancy, or under the memoryless
     policy that ascends the return."""
     candidates: int = 30
-    """Dirichlet(1) policies to choose the first policy from."""
+    """The number of Dirichlet(1) policies from which the first policy is chosen."""
     memory_steps: int = 150
     """Adam steps on the memory, in each round."""
     memory_learning_rate: float = 0.3
-    """The memory's."""
+    """Adam's learning rate for the memory."""
     policy_steps: int = 100
     """Adam steps on the policy, in each round."""
     policy_learning_rate: float = 0.5
-    """The policy's."""
+    """Adam's learning rate for the policy."""
     adam_beta2: float = 0.9
-    """Gradients shrink as a softmax saturates. A short memory of their size keeps Adam moving."""
+    """Adam's β₂. Gradients shrink as a softmax saturates, and a low β₂ keeps Adam moving."""
     squared: bool = False
     """Descend the squared discrepancy instead of its root."""
     norm: Norm = field(default_factory=Norm)
     reward_weight: float = 1.0
-    """GVD's cumulants are one-hot z, and the reward scaled to have this largest size."""
+    """The reward's largest magnitude as a cumulant of GVD. The other cumulants are one-hot z."""
     discount_range: tuple[float, float] = (0.3, 0.99)
     """GVD draws each observation's discount uniformly from this range."""
     discount_count: int = 1
@@ -86,9 +87,9 @@ class MemorySettings:
     polish: bool = False
     """After each round, ascend the exact return in a copy of its memory and policy together."""
     polish_steps: int = 400
-    """Adam steps of that ascent."""
+    """The number of Adam steps in each polish."""
     polish_learning_rate: float = 0.1
-    """Its rate, which the objective "return" also takes."""
+    """Adam's learning rate for the polish, and for the objective "return"."""
 
     def __post_init__(self) -> None:
         steps = "memory_steps", "policy_steps", "polish_steps"

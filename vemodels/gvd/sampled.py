@@ -1,8 +1,8 @@
 """The general value discrepancy from samples: pure functions to add to any agent.
 
-Each is written for one trajectory, so `vmap` it over copies. Two heads predict the discounted sum
-of the same cumulants. Each regresses on its own λ-return, and what still lies between them is what
-the agent's memory misses.
+Each is written for one trajectory, so `vmap` it over a batch. Two heads predict the discounted sum
+of the same cumulants. Each regresses on its own λ-return, and the difference that remains between
+them measures what the agent's memory misses.
 
 Axes: T steps, N heads, K cumulants, D observation coordinates.
 """
@@ -18,7 +18,9 @@ from vemodels.gvd.options import DISCOUNT_RANGE
 def lambda_returns(
     cumulants: Array, discounts: ArrayLike, next_values: Array, lambdas: ArrayLike
 ) -> Array:
-    """G_t = c_t + g_t ((1 − λ_t) v_{t+1} + λ_t G_{t+1}), and the last step bootstraps in full.
+    """The λ-returns G_t = c_t + g_t ((1 − λ_t) v_{t+1} + λ_t G_{t+1}), shaped like `cumulants`.
+
+    The last step bootstraps in full.
 
     Args:
         cumulants: c, [T] or [T, K]. Rewards give the ordinary λ-return.
@@ -27,8 +29,11 @@ def lambda_returns(
             was truncated it belongs to that episode's last observation, not the next one's first.
         lambdas: λ, [T] or a scalar. Give 0 where the episode was truncated.
 
-    Returns:
-        G, in the shape of `cumulants`.
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from vemodels.gvd import lambda_returns
+        >>> lambda_returns(jnp.ones(3), 0.5, jnp.zeros(3), 1.0).tolist()
+        [1.75, 1.5, 1.0]
     """
 
     def back(following: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -45,41 +50,33 @@ def lambda_returns(
 
 
 def successor_loss(values: Array, returns: Array) -> Array:
-    """Equation 8: the mean over steps of Σ_heads ‖v − G‖². Both are [T, N, K].
-
-    No gradient flows into the returns.
+    """The paper's equation 8: the mean over steps of Σ_heads ‖v − G‖².
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
-        values: v, each head's predictions.
-        returns: G, from `lambda_returns`.
-
-    Returns:
-        A scalar.
+        values: each head's predictions v, [T, N, K].
+        returns: their targets G from `lambda_returns`, [T, N, K]. No gradient flows into them.
     """
     return jnp.square(values - jax.lax.stop_gradient(returns)).sum((-2, -1)).mean()
 
 
 def discrepancy_loss(values: Array) -> Array:
-    """Equation 9: the mean over steps of ‖v₀ − v₁‖², for `values` [T, 2, K].
+    """The paper's equation 9: the mean over steps of ‖v₀ − v₁‖².
 
     Gradients flow into both heads, and so into the memory beneath them.
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
-        values: the two heads' predictions.
-
-    Returns:
-        A scalar.
+        values: the two heads' predictions, [T, 2, K].
     """
     first, second = jnp.unstack(values, axis=-2)
     return jnp.square(first - second).sum(-1).mean()
 
 
 def sparse_projection(key: Array, inputs: int, features: int) -> Array:
-    """Achlioptas's random matrix [D, K]: ±√(3/K) with chance 1/6 each, and otherwise 0.
+    """Achlioptas's random matrix [D, K]: ±√(3/K) with probability 1/6 each, and otherwise 0.
 
     It keeps squared lengths on average. The cumulants of a step are `(next_observation −
     observation) @ projection`. The paper's equation 17 has D for K, which does not keep lengths.
@@ -87,12 +84,9 @@ def sparse_projection(key: Array, inputs: int, features: int) -> Array:
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
-        key: a JAX key.
-        inputs: D.
-        features: K.
-
-    Returns:
-        The matrix.
+        key: a JAX random key.
+        inputs: the number D of observation coordinates.
+        features: the number K of cumulants.
     """
     die = jax.random.randint(key, (inputs, features), 0, 6)
     return (3 / features) ** 0.5 * ((die == 0).astype(float) - (die == 1))
@@ -101,7 +95,7 @@ def sparse_projection(key: Array, inputs: int, features: int) -> Array:
 def observation_discounts(
     observations: Array, direction: Array, discount_range: tuple[float, float] = DISCOUNT_RANGE
 ) -> Array:
-    """A discount g(o) for each of `observations` [T, D], from a fixed `direction` [D].
+    """A discount g(o) for each observation, [T], from its projection on a fixed direction.
 
     With a standard normal direction, every nonzero observation's discount is uniform in the range,
     and those of one-hot observations are independent, as in the closed form.
@@ -109,12 +103,9 @@ def observation_discounts(
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
-        observations: what the agent saw.
-        direction: drawn once for a run.
-        discount_range: the least and the greatest discount.
-
-    Returns:
-        The discounts, [T].
+        observations: the agent's observations, [T, D].
+        direction: a vector [D] that is drawn once for a run.
+        discount_range: the lowest and the highest discount.
     """
     low, high = discount_range
     lengths = jnp.linalg.norm(observations, axis=-1)

@@ -1,4 +1,4 @@
-"""POMDPs made from POMDPs."""
+"""Transformations of a POMDP: adding a memory, or making the rewards observable."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from vemodels.records.pomdp import POMDP, Memory, check_pomdp, check_size
 
 
 def augment(pomdp: POMDP, memory: Memory) -> POMDP:
-    """The POMDP in which the memory is part of the world, and z = o·M + m is the observation.
+    """The POMDP in which the memory is part of the state, and z = o·M + m is the observation.
 
     The memory must update on the very observation that the agent acted on, so a state is
     (s, o, m), for each o that s can emit. Without noisy observations, that is s·M + m.
@@ -15,10 +15,7 @@ def augment(pomdp: POMDP, memory: Memory) -> POMDP:
 
     Args:
         pomdp: the task.
-        memory: the machine to fold in.
-
-    Returns:
-        The larger POMDP.
+        memory: the memory to make part of the task.
     """
     check_pomdp(pomdp, memory)
     memory.check_fits(pomdp)
@@ -26,8 +23,8 @@ def augment(pomdp: POMDP, memory: Memory) -> POMDP:
     actions, slots = pomdp.num_actions, memory.num_states
     size, observations = len(states) * slots, pomdp.num_observations * slots
     check_size(actions, size, observations)
-    chance = pomdp.emissions[states, seen]
-    onward = pomdp.transitions[:, states][:, :, states] * chance
+    probs = pomdp.emissions[states, seen]
+    onward = pomdp.transitions[:, states][:, :, states] * probs
     transitions = np.einsum("aij,aimn->aimjn", onward, memory.updates[:, seen])
     hidden = np.repeat(states, slots)
     return POMDP(
@@ -35,7 +32,7 @@ def augment(pomdp: POMDP, memory: Memory) -> POMDP:
         np.kron(np.eye(pomdp.num_observations)[seen], np.eye(slots)),
         pomdp.rewards[:, hidden][:, :, hidden],
         pomdp.discount,
-        start=np.kron(pomdp.start[states] * chance, np.eye(slots)[0]),
+        start=np.kron(pomdp.start[states] * probs, np.eye(slots)[0]),
         terminal=pomdp.terminal[hidden],
         observation_names=[
             f"{name}, memory {slot}" for name in pomdp.observation_names for slot in range(slots)
@@ -48,13 +45,7 @@ def show_rewards(pomdp: POMDP) -> POMDP:
     """The POMDP whose observation is (o, the reward just paid); the first shows a reward of 0.
 
     A state is (s, the reward paid on entering it). Only pairs that can occur are kept. This is
-    another task: an agent that sees rewards may earn more.
-
-    Args:
-        pomdp: the task.
-
-    Returns:
-        The larger POMDP.
+    a different task: an agent that sees rewards may earn more.
     """
     check_pomdp(pomdp)
     entered = np.nonzero(pomdp.transitions)

@@ -22,14 +22,11 @@ class Cumulant(NamedTuple):
 
 
 def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
-    """The reward times `scale`, with K = 1. The agent need not observe it.
+    """The reward as a cumulant with K = 1, for `general_values` and `discrepancy`.
 
     Args:
         chain: the closed loop, from `induce`.
-        scale: multiplies the reward.
-
-    Returns:
-        The cumulant, for `general_values` and `discrepancy`.
+        scale: multiplies the reward, which the agent need not observe.
     """
     by_action = jnp.einsum("oms,as->oma", chain.beliefs, chain.process.rewards) * scale
     return Cumulant(
@@ -40,14 +37,11 @@ def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
 
 
 def feature_cumulant(chain: Chain, features: Array | None = None) -> Cumulant:
-    """Features f(z), [Z, K]. By default one-hot, which gives the successor representation.
+    """Features of z as a cumulant, for `general_values` and `discrepancy`.
 
     Args:
         chain: the closed loop, from `induce`.
-        features: f.
-
-    Returns:
-        The cumulant, for `general_values` and `discrepancy`.
+        features: f(z), [Z, K]. The default is one-hot, which gives the successor representation.
     """
     if features is None:
         features = jnp.eye(len(chain.occupancy), dtype=chain.occupancy.dtype)
@@ -62,23 +56,17 @@ def join(*cumulants: Cumulant) -> Cumulant:
 
 
 def general_values(chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float) -> Array:
-    """V_λ = c_z + G B Y, [Z, K], where G = diag g and
+    """The fixed point of TD(λ): V_λ = c_z + G B Y, [Z, K], where G = diag g and
 
         Y = λ (c_x + K_g Y) + (1 − λ) E (c_z + G B Y).
-
-    `discounts` is g, [O] or a scalar: step t is weighted by g(o₀) ⋯ g(o_{t−1}). λ is static.
-    λ = 1 gives the Monte Carlo value, and λ = 0 the value in the effective MDP.
 
     After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
         chain: the closed loop, from `induce`.
-        cumulant: c, from `reward_cumulant` or `feature_cumulant`.
-        discounts: g.
-        lambda_: λ.
-
-    Returns:
-        The values, [Z, K].
+        cumulant: the signal c, from `reward_cumulant` or `feature_cumulant`.
+        discounts: g, [O] or a scalar. Step t is weighted by g(o₀) ⋯ g(o_{t−1}).
+        lambda_: a static λ. 1 gives the Monte Carlo value, and 0 the value in the effective MDP.
     """
     onward = _by_row(chain, discounts) * chains.mean_successors(chain)
     if lambda_ == 0:

@@ -1,6 +1,7 @@
 """The losses as pure functions of arrays, for a training loop of your own.
 
-The objects that `fit` takes, such as `VELoss`, are in `vemodels` itself.
+An error function reduces the last axis and keeps any others, so it takes one transition or a batch.
+The loss objects that `fit` takes, such as `VELoss`, are in `vemodels` itself.
 """
 
 import lazy_loader

@@ -1,9 +1,7 @@
 """Value-aware losses that need no basis. Each takes its values from the data alone.
 
-P is the empirical kernel, P̃ the model's, and T_π v = r_π + γ · c · P_π v.
+P is the empirical transition kernel, P̃ is the model's, and T_π v = r_π + γ · c · P_π v.
 """
-
-from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
@@ -34,7 +32,7 @@ class IteratedVELoss:
 
     A tabular fit is solved exactly. From rank 2 up, every backup then equals the empirical
     model's, so the result stores that model's answer for this one reward. In a neural model the
-    loss is the mean of (v(s̃′) − v(s′))², with v learned beside the model.
+    loss is the mean of (v(s̃′) − v(s′))², and v is learned at the same time as the model.
 
     After Farahmand (2018), https://papers.nips.cc/paper/8121-iterative-value-aware-model-learning.
 
@@ -49,7 +47,7 @@ class IteratedVELoss:
         check_type("stochastic", self.stochastic, bool, "true or false")
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
-        """The loss where the backups end: at the model's own optimal values. It has no gradient."""
+        """The loss at the model's own optimal values, where the backups end. It has no gradient."""
 
         def at_the_fixed_point(model: Any) -> Any:
             _, values, _, _ = bellman.solve(model)
@@ -59,7 +57,7 @@ class IteratedVELoss:
         return at_the_fixed_point
 
     def minimiser(self, empirical: EmpiricalMDP, rank: int) -> tuple[np.ndarray, np.ndarray]:
-        """D and K after the last backup. Latent states past the second have no use."""
+        """D and K after the last backup. Only the first two latent states are used."""
         actions, states = empirical.rewards.shape
         D, K = np.zeros((actions, states, rank)), np.full((actions, rank, states), 1 / states)
         if rank == 1:
@@ -93,9 +91,9 @@ class ValueGradientLoss:
     After Voelcker et al. (2022), https://arxiv.org/abs/2204.01464.
 
     Attributes:
-        critic: "log" averages over `LearnedValues`, which come from the real next states. With
-            "model", v is learned beside the model, by Q-learning on the model's own next states.
-        values: how the log's values are learned.
+        critic: the source of v. "log" averages over `LearnedValues`, which come from the real next
+            states. "model" learns v during the fit, by Q-learning on the model's next states.
+        values: the settings for learning the log's values.
     """
 
     critic: Literal["log", "model"] = "log"
@@ -109,7 +107,7 @@ class ValueGradientLoss:
     def for_data(self, data: Transitions, seed: int) -> NeuralLoss | ValueAwareLoss:
         if self.critic == "model":
             return self
-        return _OnValues(self, self.values.fit(data, seed=seed))
+        return _FixedValuesLoss(self, self.values.fit(data, seed=seed))
 
     def value_error(
         self, value: StateValue, predicted: jax.Array, observed: jax.Array
@@ -120,7 +118,7 @@ class ValueGradientLoss:
 
 @register_dataclass
 @dataclass(frozen=True, eq=False)
-class _OnValues:
+class _FixedValuesLoss:
     """The mean of a value-aware loss over fixed values."""
 
     loss: ValueAwareLoss
@@ -134,7 +132,7 @@ class _OnValues:
                 lambda state: self.values(key, state[None])[0, index], predicted, observed
             )
 
-        return jax.vmap(error)(jnp.arange(len(self.values.spreads))).mean()
+        return jax.vmap(error)(jnp.arange(len(self.values.stds))).mean()
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +144,11 @@ class ProperVELoss:
     Attributes:
         policies: how many deterministic policies to draw, or your own, each as actions [S] or
             probabilities [S, A].
-        order: with k, the loss is E ‖T_π^k v − T̃_π^k v‖², where each policy has its own v,
-            uniform in [−1, 1]. The default is its limit in k.
-        greedy_share: each drawn policy takes the empirical optimum's action in a share of the
-            states, uniform up to this, and a random action in the others.
-        seed: of the policies.
+        order: with an order k, the loss is E ‖T_π^k v − T̃_π^k v‖², where each policy has its own
+            v, uniform in [−1, 1]. The default is the limit as k grows.
+        greedy_share: each drawn policy acts optimally for the data in a fraction of the states, and
+            randomly in the others. That fraction is uniform between 0 and this number.
+        seed: the random seed of the policies.
     """
 
     policies: int | ArrayLike = 100
@@ -181,7 +179,7 @@ class ProperVELoss:
             values = rng.uniform(-1, 1, backup.rewards.shape)
             targets = backup.repeat(empirical, values, self.order)
         arrays = jax.device_put((backup, values, targets))
-        return Partial(_backup_error, _Times(self.order or 1), *arrays)
+        return Partial(_backup_error, _StaticInt(self.order or 1), *arrays)
 
     def _policies(self, empirical: EmpiricalMDP, rng: np.random.Generator) -> list[np.ndarray]:
         if not isinstance(self.policies, int | np.integer):
@@ -198,7 +196,7 @@ class ProperVELoss:
 
 
 class _Backup(NamedTuple):
-    """T_π for N policies, less the kernel: r_π [S, N], and γ · c · π [A, S, N]."""
+    """T_π for N policies, apart from the kernel: r_π [S, N], and γ · c · π [A, S, N]."""
 
     rewards: Any
     onward: Any
@@ -210,7 +208,7 @@ class _Backup(NamedTuple):
 
 
 @register_static
-class _Times(int):
+class _StaticInt(int):
     """A count that shapes compiled code, and so is not traced."""
 
 

@@ -12,20 +12,17 @@ from vemodels.errors import InputError
 
 
 def squared_error(predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
-    """‖s̃′ − s′‖², which is maximum likelihood for a Gaussian of fixed variance.
+    """The squared error ‖s̃′ − s′‖², which is maximum likelihood for a Gaussian of fixed variance.
 
     Args:
         predicted: the model's next state, [..., D].
-        observed: the real one, [..., D].
-
-    Returns:
-        The error, [...].
+        observed: the real next state, [..., D].
     """
     return jnp.square(difference(predicted, observed)).sum(-1)
 
 
 def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> jax.Array:
-    """Σ_v (v(s̃′) − v(s′))², the value equivalence of
+    """The value-equivalence error Σ_v (v(s̃′) − v(s′))² of
     [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     With the current value as the only v, it is the iterated loss of Farahmand (2018).
@@ -33,10 +30,14 @@ def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> jax.
     Args:
         predicted_values: each function at the model's next state, or its exact mean under the
             model, [..., N]. For a next state that is drawn, use `calibrated_value_error`.
-        observed_values: each at the real next state, [..., N].
+        observed_values: each function at the real next state, [..., N].
 
-    Returns:
-        The error, [...].
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from vemodels.losses import value_error
+        >>> predicted, observed = jnp.array([[1.0, 5.0], [3.0, 0.0]]), jnp.array([[1.0, 0.0]] * 2)
+        >>> value_error(predicted[:, :1], observed[:, :1]).tolist()  # v is the first coordinate.
+        [0.0, 4.0]
     """
     return squared_error(predicted_values, observed_values)
 
@@ -45,14 +46,19 @@ def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) 
     """An unbiased estimate of Σ_v (E v(s̃′) − v(s′))², from draws of a stochastic model
     ([Voelcker et al., 2025](https://arxiv.org/abs/2505.22772)).
 
-    The plain error of a draw also charges for the model's variance, and so drives that to 0.
+    The plain error of a draw also penalises the model's variance, and so drives it to 0. This
+    estimate does not, but it may be negative.
 
     Args:
         drawn_values: each function at K ≥ 2 independent draws of the next state, [K, ..., N].
-        observed_values: each at the real next state, [..., N].
+        observed_values: each function at the real next state, [..., N].
 
-    Returns:
-        The estimate, [...], which may be negative.
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from vemodels.losses import calibrated_value_error
+        >>> draws = jnp.array([[1.0], [3.0]])  # Their mean is 2, and its estimated variance is 1.
+        >>> float(calibrated_value_error(draws, jnp.array([0.0])))
+        3.0
     """
     drawn = jnp.asarray(drawn_values)
     if len(drawn) < 2:
@@ -61,28 +67,30 @@ def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) 
 
 
 def value_gradient_error(slopes: ArrayLike, predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
-    """Σ_d (∂v/∂s_d × (s̃′ − s′)_d)², of [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464).
+    """The squared error weighted by the value's gradient, Σ_d (∂v/∂s_d × (s̃′ − s′)_d)², of
+    [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464).
 
     Args:
         slopes: the value's gradient at the real next state, [..., D].
         predicted: the model's next state, or its mean, [..., D].
-        observed: the real one, [..., D].
+        observed: the real next state, [..., D].
 
-    Returns:
-        The error, [...].
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from vemodels.losses import value_gradient_error
+        >>> slopes = jnp.array([2.0, 0.0])  # The value ignores the second coordinate.
+        >>> float(value_gradient_error(slopes, jnp.array([1.0, 100.0]), jnp.zeros(2)))
+        4.0
     """
     return jnp.square(slopes * difference(predicted, observed)).sum(-1)
 
 
 def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> jax.Array:
-    """−Σ_s′ P(s′) log P̃(s′), which is maximum likelihood for a table.
+    """The cross-entropy −Σ_s′ P(s′) log P̃(s′), which is maximum likelihood for a table.
 
     Args:
-        probabilities: the model's, of each next state, [..., S].
-        frequencies: the data's, or one next state as one-hot, [..., S].
-
-    Returns:
-        The error, [...].
+        probabilities: the model's probability of each next state, [..., S].
+        frequencies: the data's frequency of each, or one next state as one-hot, [..., S].
     """
     difference(probabilities, frequencies)
     # Where nothing was seen, a probability of 0 must give no NaN, in the gradient either.
@@ -93,16 +101,13 @@ def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> jax.Arr
 def expected_value_error(
     probabilities: ArrayLike, frequencies: ArrayLike, basis: ArrayLike
 ) -> jax.Array:
-    """Σ_v ((P̃ − P) v)², the value equivalence of
-    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506) for a table.
+    """The value-equivalence error Σ_v ((P̃ − P) v)² of
+    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506), for a table.
 
     Args:
-        probabilities: the model's, of each next state, [..., S].
-        frequencies: the data's, or one next state as one-hot, [..., S].
+        probabilities: the model's probability of each next state, [..., S].
+        frequencies: the data's frequency of each, or one next state as one-hot, [..., S].
         basis: a function of the state in each column, [S, N].
-
-    Returns:
-        The error, [...].
     """
     return jnp.square(difference(probabilities, frequencies) @ basis).sum(-1)
 
@@ -110,24 +115,21 @@ def expected_value_error(
 def proper_value_error(
     transitions: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, values: ArrayLike
 ) -> jax.Array:
-    """‖v_π − T̃_π v_π‖², the proper value equivalence of
-    [Grimm et al. (2021)](https://arxiv.org/abs/2106.10316) for one policy of a table.
+    """The proper value-equivalence error ‖v_π − T̃_π v_π‖² of
+    [Grimm et al. (2021)](https://arxiv.org/abs/2106.10316), for one policy of a table.
 
     Args:
         transitions: the model's chain under the policy, [..., S, S].
         rewards: the policy's mean reward in each state, [..., S].
-        discounts: γ, or γ times each state's chance of going on, [..., S].
+        discounts: γ, or γ times each state's probability of continuing, [..., S].
         values: the policy's true values, [..., S].
-
-    Returns:
-        The error, [...].
     """
     onward = jnp.einsum("...st,...t->...s", transitions, values)
     return squared_error(rewards + discounts * onward, values)
 
 
 def difference(predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
-    """Broadcasting [B, 1] against [B] would give a wrong loss with no error."""
+    """Subtract arrays of one shape. Broadcasting [B, 1] against [B] would give a wrong loss."""
     if jnp.shape(predicted) != jnp.shape(observed) or not jnp.shape(observed):
         raise InputError(
             f"The prediction has shape {list(jnp.shape(predicted))} and its target "

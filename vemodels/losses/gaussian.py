@@ -12,17 +12,14 @@ from vemodels.errors import InputError, check_not_negative
 def gaussian_nll(
     means: jax.Array, log_variances: jax.Array, observed: jax.Array, beta: float = 0.0
 ) -> jax.Array:
-    """−log N(observed; means, diag(variances)) as in
+    """The negative log-likelihood −log N(observed; means, diag(variances)), as in
     [Chua et al. (2018)](https://arxiv.org/abs/1805.12114).
 
     Args:
-        means: of the next state, [..., D].
-        log_variances: of each coordinate, [..., D].
+        means: the predicted mean of the next state, [..., D].
+        log_variances: the predicted log-variance of each coordinate, [..., D].
         observed: the real next state, [..., D].
         beta: changes only the gradient, in which each coordinate's term is weighted by σ^2β.
-
-    Returns:
-        The error, [...].
     """
     squares = jnp.square(means - observed) * jnp.exp(-log_variances)
     terms = (squares + log_variances + log(2 * pi)) / 2
@@ -36,7 +33,7 @@ class GaussianLoss:
     """The negative log-likelihood of a Gaussian with a learned variance for each coordinate, as in
     [Chua et al. (2018)](https://arxiv.org/abs/1805.12114).
 
-    The model can give up on a coordinate by calling it noise, and its `step` draws next states.
+    The model can treat a coordinate as noise instead of predicting it. Its `step` samples.
 
     Attributes:
         beta: β of [Seitzer et al. (2022)](https://arxiv.org/abs/2203.09168). At 0 this is the plain

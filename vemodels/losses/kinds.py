@@ -1,4 +1,4 @@
-"""What kind of loss an object is. Only this module asks, and asking loads no JAX."""
+"""Telling the kinds of loss apart. Only this module inspects a loss, and it loads no JAX."""
 
 from typing import Any, NamedTuple
 
@@ -21,11 +21,11 @@ MAX_STEPS = 100
 
 
 class LossKind(NamedTuple):
-    """How a neural model trains by a loss.
+    """How a neural model is trained with a loss.
 
     Attributes:
         method: the name of the method that gives the error.
-        needs_data: it learns from the log first, and `for_data` then gives the loss to train by.
+        needs_data: it learns from the log first, and `for_data` then gives the training loss.
         stochastic: its model predicts variances, and draws its next states.
         real_units: it sees states as the task gives them, and not standardised.
         steps: the length of its windows, or 0 if it sees single transitions.
@@ -57,6 +57,6 @@ def fits(loss: object, kind: ModelKind) -> bool:
 def check_fits(loss: object, kind: ModelKind) -> None:
     if isinstance(loss, type) or not fits(loss, kind):
         raise InputError(
-            f"{loss!r} is no loss for a {kind} model. Give {_OURS[kind]}, or an object with the "
+            f"{loss!r} is not a loss for a {kind} model. Give {_OURS[kind]}, or an object with the "
             f"method {' or '.join(_METHODS[kind])}."
         )

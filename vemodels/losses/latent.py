@@ -21,7 +21,7 @@ class LatentStep(NamedTuple):
     """What a latent model predicts for a step, or the targets of those predictions.
 
     Attributes:
-        rewards: [...].
+        rewards: the reward of the step, [...].
         continuation: in a prediction, the log-odds that the episode continues. In a target, 0 if
             it terminated and otherwise 1, [...].
         values: the value of the step's action under each of N heads, [..., N].
@@ -46,9 +46,6 @@ def muzero_error(predicted: LatentStep, target: LatentStep) -> jax.Array:
     Args:
         predicted: the model's predictions.
         target: what really happened, with value targets such as λ-returns.
-
-    Returns:
-        The error, [...].
     """
     rewards = (jnp.asarray(step.rewards)[..., None] for step in (predicted, target))
     return (
@@ -64,11 +61,8 @@ def self_predictive_error(predicted: LatentStep, target: LatentStep, weight: flo
 
     Args:
         predicted: the model's predictions.
-        target: its `next_states` should come from a target encoder, with no gradient.
-        weight: of the latent state's error.
-
-    Returns:
-        The error, [...].
+        target: the targets, whose `next_states` come from a target encoder with no gradient.
+        weight: the weight of the latent state's error.
     """
     latent = _mean_square(predicted.next_states, target.next_states)
     return muzero_error(predicted, target) + weight * latent
@@ -81,11 +75,8 @@ def reconstruction_error(predicted: LatentStep, target: LatentStep, weight: floa
     Args:
         predicted: the model's predictions. For maximum likelihood alone, compute its `values` from
             latent states whose gradient is stopped.
-        target: as for `self_predictive_error`, with the real `observations`.
-        weight: of the latent state's error and of the observation's.
-
-    Returns:
-        The error, [...].
+        target: the targets, as for `self_predictive_error`, with the real `observations`.
+        weight: the weight of the errors in the latent state and in the observation.
     """
     decoded = _mean_square(predicted.observations, target.observations)
     return self_predictive_error(predicted, target, weight) + weight * decoded
@@ -128,7 +119,7 @@ class SelfPredictiveLoss:
     """`MuZeroLoss`, and the model must also predict the encoding of the next observation.
 
     Attributes:
-        weight: of the error in the next latent state.
+        weight: the weight of the error in the next latent state.
     """
 
     weight: float = 10.0
@@ -147,7 +138,7 @@ class ReconstructionLoss:
     and values do not train its encoder or its dynamics.
 
     Attributes:
-        weight: of the errors in the observation and in the next latent state.
+        weight: the weight of the errors in the observation and in the next latent state.
     """
 
     weight: float = 10.0
@@ -161,4 +152,4 @@ class ReconstructionLoss:
 
 
 def no_loss() -> None:
-    """What the commands give to `ModelFree`."""
+    """The placeholder loss that the commands give to `ModelFree`."""

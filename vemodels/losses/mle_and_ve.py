@@ -25,15 +25,15 @@ from vemodels.records.transitions import EmpiricalMDP, Transitions
 _NARROWEST = 10
 
 
-class Batch(NamedTuple):
-    """Logged transitions that went on, as indices, each [B]."""
+class IndexBatch(NamedTuple):
+    """Logged transitions that did not terminate, as indices, each [B]."""
 
     actions: jax.Array
     states: jax.Array
     next_states: jax.Array
 
 
-BatchObjective = Callable[[Factors, Batch], jax.Array]
+BatchObjective = Callable[[Factors, IndexBatch], jax.Array]
 
 
 @jax.tree_util.register_static
@@ -51,7 +51,8 @@ class MLELoss:
         # weight, up to a round size, lets them share compiled code.
         grain = 1 << max(counts.nnz.bit_length() - 4, 9)
         size = -(-counts.nnz // grain) * grain
-        seen = Batch(*jax.device_put([np.resize(x, size) for x in (actions, states, counts.col)]))
+        padded = [np.resize(column, size) for column in (actions, states, counts.col)]
+        seen = IndexBatch(*jax.device_put(padded))
         weights = np.pad(counts.data / counts.data.sum(), (0, size - counts.nnz))
         return Partial(_negative_log_likelihood, batch=seen, weights=jax.device_put(weights))
 
@@ -65,16 +66,17 @@ class MLELoss:
 
 
 def _negative_log_likelihood(
-    model: Factors, batch: Batch, weights: jax.Array | None = None
+    model: Factors, batch: IndexBatch, weights: jax.Array | None = None
 ) -> jax.Array:
     log_likelihood = jnp.log(model.probability(*batch))
     return -log_likelihood.mean() if weights is None else -(weights * log_likelihood).sum()
 
 
 class VELoss:
-    """Value equivalence: Σ_{a,s,v} ((P − P̃) v)², or the mean of Σ_v (v(s̃′) − v(s′))².
+    """Value equivalence: the model must predict the expected next value of each basis function.
 
-    The first sum covers the pairs from which the data goes on.
+    For a table the loss is Σ_{a,s,v} ((P − P̃) v)², over the state-action pairs that do not always
+    terminate in the data. For a neural model it is the mean of Σ_v (v(s̃′) − v(s′))².
 
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
@@ -82,11 +84,19 @@ class VELoss:
         basis: for a tabular model, a function of the state in each column, [S, N]. For a neural
             model, a callable such as `RandomNetworks`, or `LearnedValues`.
         stochastic: a neural model draws its next states, and the loss is Σ_v (E v(s̃′) − v(s′))².
-        closed_form: a tabular fit with no minibatches skips training where it can build a model
-            whose loss is negligible. That is so from 1,000 states, for up to 8 functions whose
-            values have a hull that `rank` corners cover, as an improvement basis tends to.
+        closed_form: a tabular fit with no minibatches skips training if it can construct a model
+            whose loss is negligible. This needs 1,000 states or more, and up to 8 functions whose
+            values have a convex hull of at most `rank` corners, as an improvement basis often does.
         real_units: a neural basis is given states as the task gives them. By default they are
             standardised, with mean 0 and variance 1 on the data.
+
+    Example:
+        >>> from vemodels import LowRankModel, VELoss, polytope_basis
+        >>> from vemodels.environments import Catch, collect
+        >>> data = collect(Catch(), 5000)
+        >>> model = LowRankModel(rank=5).fit(data, VELoss(polytope_basis(data.empirical, 2)))
+        >>> model.record.loss < model.record.history[0][1] / 100  # The loss before training.
+        True
     """
 
     def __init__(
@@ -177,7 +187,7 @@ def _value_error(
 
 
 def _batch_value_error(
-    values: jax.Array, targets: jax.Array, model: Factors, batch: Batch
+    values: jax.Array, targets: jax.Array, model: Factors, batch: IndexBatch
 ) -> jax.Array:
     latent_values = (model.from_latent @ values)[batch.actions]
     leaving = model.to_latent[batch.actions, :, batch.states]

@@ -1,4 +1,4 @@
-"""What a loss of your own must offer. `kinds.py` tells these apart.
+"""The interfaces for a loss of your own. `kinds.py` tells them apart.
 
 Axes: B transitions or windows, D state coordinates, N value functions.
 """
@@ -15,9 +15,9 @@ from vemodels.records.windows import Window
 
 Objective = Callable[[Factors], jax.Array]
 StateFunctions = Callable[[jax.Array, jax.Array], jax.Array]
-"""(key, states [B, D]) to the values of N functions, [B, N]."""
+"""A function from (key, states [B, D]) to the values of N functions, [B, N]."""
 StateValue = Callable[[jax.Array], jax.Array]
-"""One state [D] to its value."""
+"""A function from one state [D] to its value."""
 
 
 class TabularLoss(Protocol):
@@ -30,7 +30,7 @@ class TabularLoss(Protocol):
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         """Return a differentiable JAX function from the model to the loss on all the data.
 
-        A closure is compiled for each fit. A `jax.tree_util.Partial` is compiled once a shape.
+        A closure is compiled for each fit. A `jax.tree_util.Partial` is compiled once per shape.
         """
 
 
@@ -40,8 +40,8 @@ class NeuralLoss(Protocol):
     It sees standardised states, unless it has the attribute `real_units = True`.
 
     Any neural loss may have `for_data(data, seed)`. `fit` calls it first, with the log in the
-    units that the loss will see, and trains by the loss that it returns. If that has `kept`, a
-    mask [D], rewards and terminations are read from no other coordinate of the next state.
+    units that the loss will see, and trains with the loss that it returns. If that loss has a mask
+    `kept` [D], the reward network ignores the other coordinates of the next state.
     """
 
     def next_state_error(
@@ -51,7 +51,7 @@ class NeuralLoss(Protocol):
 
 
 class ValueAwareLoss(Protocol):
-    """A loss for `NeuralModel` that sees a value network, which `fit` learns beside the model."""
+    """A loss for `NeuralModel` that uses a value network, which `fit` learns with the model."""
 
     def value_error(
         self, value: StateValue, predicted: jax.Array, observed: jax.Array
@@ -77,7 +77,7 @@ class SequenceLoss(Protocol):
 
     @property
     def steps(self) -> int:
-        """The length K of each window. A plain attribute serves."""
+        """The length K of each window. It may be a plain attribute."""
 
     def window_error(self, world: World, window: Window, key: jax.Array) -> jax.Array:
         """The mean loss of a minibatch of windows. `key` is new at each update.

@@ -29,25 +29,22 @@ _LEAST_WEIGHT = 1e-5  # Spare rank still goes to the coordinates that do not mat
 def importances(
     data: Transitions, *, values: LearnedValues = USUAL_VALUES, seed: int = 0
 ) -> np.ndarray:
-    """How much the logging policy's values depend on each coordinate of the state.
+    """How much the logging policy's values depend on each state coordinate, [D]. The largest is 1.
 
-    It is the mean of (∂v/∂s_d)², with s_d in units of its spread, over the log and the values. Of
-    two coordinates that say the same, one may get it all. Where no value varies, all get 1.
+    It is the mean of (∂v/∂s_d)² over the log and the values, with s_d in standard deviations. Of
+    two redundant coordinates, one may get all of the importance. If no value varies, all get 1.
 
     Args:
         data: a log of vectors.
-        values: how the values are learned.
-        seed: of their networks.
-
-    Returns:
-        The importances [D], of which the largest is 1.
+        values: the settings for learning the values.
+        seed: the random seed of the value networks.
     """
     check_type("values", values, LearnedValues, "LearnedValues")
     networks = values.fit(data, seed=seed)
     states = stream(seed, "importances").choice(data.states, _SAMPLE)
     with compiling.float32():
         squares = np.asarray(_mean_squared_slopes(networks, states), float)
-    # A constant column's slope is that of its first weights, and means nothing.
+    # A constant column's slope is that of its initial weights, and means nothing.
     squares = squares * data.states.var(0, dtype=float)
     totals = squares.sum(1, keepdims=True)
     found = (squares / np.where(totals > 0, totals, 1)).mean(0)
@@ -60,29 +57,24 @@ def _mean_squared_slopes(networks: ValueNetworks, states: jax.Array) -> jax.Arra
 
 
 def relevance_weights(importances: Any, threshold: float) -> Any:
-    """I² / (I² + threshold²), [D]. It is near 1 for every coordinate that matters at all, since a
-    small error in a slow one adds up over a rollout.
+    """The weights I² / (I² + threshold²) for `weighted_error`, [D]. They are near 1 for every
+    coordinate that matters at all, since a small error in a slow one adds up over a rollout.
 
     Args:
         importances: I, as `vemodels.importances` gives them, [D].
         threshold: the importance that gets half the weight, such as 0.01.
-
-    Returns:
-        The weights for `weighted_error`.
     """
     return importances**2 / (importances**2 + threshold**2)
 
 
 def weighted_error(predicted: jax.Array, observed: jax.Array, weights: jax.Array) -> jax.Array:
-    """Σ_d weights_d (s̃′ − s′)_d².
+    """The weighted squared error Σ_d weights_d (s̃′ − s′)_d².
 
     Args:
         predicted: the model's next state, [..., D].
-        observed: the real one, [..., D].
-        weights: [D]. `value-relevance` divides `relevance_weights` by each change's variance.
-
-    Returns:
-        The error, [...].
+        observed: the real next state, [..., D].
+        weights: the weight of each coordinate, [D]. `value-relevance` uses `relevance_weights`
+            divided by the variance of each coordinate's change.
     """
     return jnp.square(difference(predicted, observed)) @ weights
 
@@ -94,15 +86,15 @@ class ValueRelevanceLoss:
 
     This loss is vemodels' own. It starts from the value gradients of
     [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464), and asks only whether a coordinate
-    matters, not how much. Rewards and endings are then read from no other coordinate of the next
-    state. The fitted model's `record.settings` holds the importances.
+    matters, not how much. The reward network ignores the other coordinates of the next state. The
+    fitted model's `record.settings` holds the importances.
 
     Noisy rewards give irrelevant coordinates importances above the default `threshold`. On such a
     task, use `LinearScreenLoss` or a `LatentModel`.
 
     Attributes:
         threshold: the importance that gets half the weight.
-        values: how the values are learned.
+        values: the settings for learning the values.
     """
 
     threshold: float = 0.01

@@ -18,7 +18,7 @@ from vemodels.records.transitions import Transitions
 FEWEST_VISITS = 15
 _MOST_VISITS = 20_000
 _MOST_SUCCESSORS = 32
-# On the hidden units, and on the rest. A nearly linear fit holds up best far from the data.
+# Each pair penalises the hidden units, then the rest. A nearly linear fit extrapolates best.
 _PENALTIES = (3000, 3), (10, 0.1), (0.01, 0.01)
 _STEPS_PER_UNIT, _MOST_UNITS = 80, 768
 _STEPS_PER_HEAD_UNIT, _MOST_HEAD_UNITS = 16, 256
@@ -39,7 +39,7 @@ class Gain(NamedTuple):
 
 
 class Explained(NamedTuple):
-    """Of J outcomes, the last two of which are the reward and termination.
+    """What history explains of J outcomes. The last two are the reward and termination.
 
     Attributes:
         saved: the fall in held-out squared error, [T, J].
@@ -72,8 +72,8 @@ def in_cells(
 ) -> Explained:
     """For discrete observations: a regression on `past` [K, T] within each `chosen` cell."""
     others = standardized(np.column_stack([rounded_rewards(data), data.terminated]))
-    chances = np.bincount(data.next_states) / len(data)
-    one_hot_variance = 1 - 2 * chances[data.next_states] + chances @ chances
+    probs = np.bincount(data.next_states) / len(data)
+    one_hot_variance = 1 - 2 * probs[data.next_states] + probs @ probs
     saved = np.zeros((len(data), 3))
     by_cell, ends = np.argsort(cells, kind="stable"), np.append(0, np.cumsum(np.bincount(cells)))
     for cell in chosen:
@@ -166,18 +166,19 @@ def regress(
 
 
 def _changes(data: Transitions) -> np.ndarray:
-    """Standardised. What follows the end of an episode is often a filler, so it counts as 0."""
+    """The standardised changes of state. After a termination the next state is often a placeholder,
+    so that change counts as 0."""
     live = ~data.terminated
     changes = np.zeros(data.states.shape)
     moves = np.subtract(data.next_states[live], data.states[live], dtype=float)
-    # A clock's steps differ by float32's rounding, and are constant for all that.
+    # A clock's steps differ only by float32's rounding, so they count as constant.
     varies = moves.std(0) > 2e-7 * np.abs(data.states).max(0)
     changes[live] = standardized(moves) * varies
     return changes
 
 
 def _whitened(inputs: np.ndarray) -> np.ndarray:
-    """Two frames differ by little, and that little is the velocity."""
+    """Whitening exposes the small difference between two frames, which is the velocity."""
     inputs = standardized(inputs)
     variances, axes = np.linalg.eigh(inputs.T @ inputs / len(inputs))
     kept = np.flatnonzero(variances > 1e-9)
@@ -189,7 +190,7 @@ def _least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _hidden_layer(inputs: np.ndarray, units: int, rng: np.random.Generator) -> np.ndarray:
-    """Each unit reads a few inputs or many, and bends at a step of the log."""
+    """Random tanh units. Each reads a few inputs or many, and is centred on a logged step."""
     size = max(inputs.shape[1], 1)
     reads = rng.random((inputs.shape[1], units)) < rng.choice([1.5, 3, 6], units) / size
     weights = rng.standard_normal(reads.shape) * reads / np.sqrt(np.maximum(reads.sum(0), 1))

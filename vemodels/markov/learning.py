@@ -35,15 +35,15 @@ _HELD_OUT = 0.3
 _FEWEST_STEPS, _MOST_STEPS = 100, 100_000
 _LANE, _CHUNK = 256, 25
 _NEXT_FEATURES = 16
-_PRIOR_VISITS = 5.0  # A state that is seldom visited must not be paid for fitting noise.
+_PRIOR_VISITS = 5.0  # A state that is seldom visited must not gain from fitting noise.
 
 
 class LearnedMemory(NamedTuple):
-    """A machine, and the tests of episodes that it was not learned from.
+    """A learned memory, with Markov tests on episodes that it was not learned from.
 
     Attributes:
-        memory: deterministic, with the log's labels.
-        remembered: the held-out test with it.
+        memory: the deterministic memory, with the log's labels.
+        remembered: the test of the held-out episodes with the memory.
         memoryless: the test of the same episodes without it.
     """
 
@@ -62,22 +62,28 @@ def learn_memory_from_log(
     seed: int = 0,
     progress: Progress = silent,
 ) -> LearnedMemory:
-    """Descend the sampled discrepancy on 70% of a log's episodes, and test on the others.
+    """Learn a memory from the sampled discrepancy on 70% of a log's episodes, and test the rest.
 
     After Koepernik et al. (2025), General Value Discrepancies Mitigate Partial Observability in
     Reinforcement Learning, whose closed form needs the hidden process.
 
     Args:
         data: discrete steps, in the order in which they happened.
-        states: the machine's size.
-        steps: Adam's updates.
-        learning_rate: Adam's.
-        restarts: machines that descend side by side. The one with the least discrepancy is kept.
-        seed: of the split and the first machines.
+        states: the number of memory states.
+        steps: the number of Adam updates.
+        learning_rate: Adam's learning rate.
+        restarts: the number of memories to train. The one with the lowest discrepancy is kept.
+        seed: the random seed of the split and the initial memories.
         progress: called with the updates done and their total.
 
-    Returns:
-        The machine, with its held-out test and that of no memory.
+    Example:
+        >>> from vemodels import Transitions
+        >>> from vemodels.markov import learn_memory_from_log
+        >>> same, rewards = [0] * 1000, [0, 1] * 500  # Only the step's parity tells the reward.
+        >>> data = Transitions(same, same, rewards, same, num_states=1, num_actions=1, discount=0)
+        >>> found = learn_memory_from_log(data, states=2)
+        >>> found.memoryless.verdict, found.remembered.verdict
+        ('history matters', 'nothing found')
     """
     check_learnable(data, states, restarts)
     rng = stream(seed, "memory from a log")
@@ -183,17 +189,17 @@ def _explained(updates: jax.Array, ends: jax.Array, lanes: _Lanes) -> tuple[jax.
     """
     first = jnp.zeros_like(ends[0]).at[0].set(1)
 
-    def step(chances: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
+    def step(probs: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
         moves, follows = row
-        chances = jnp.where(follows[:, None, None], chances, first)
-        return (chances[:, :, None] * moves).sum(1), chances
+        probs = jnp.where(follows[:, None, None], probs, first)
+        return (probs[:, :, None] * moves).sum(1), probs
 
-    ends, chances = jax.lax.scan(step, jnp.roll(ends, 1, 0), (updates[lanes.pairs], lanes.follows))
+    ends, probs = jax.lax.scan(step, jnp.roll(ends, 1, 0), (updates[lanes.pairs], lanes.follows))
     by_pair = partial(
         jax.ops.segment_sum, segment_ids=lanes.pair_of_kind, num_segments=len(updates)
     )
     weights = jax.ops.segment_sum(
-        chances.reshape(-1, *first.shape), lanes.kinds.ravel(), len(lanes.outcomes)
+        probs.reshape(-1, *first.shape), lanes.kinds.ravel(), len(lanes.outcomes)
     )
     totals = by_pair(weights[..., None] * lanes.outcomes[:, None, None])
     return (jnp.square(totals).sum(-1) / (by_pair(weights) + _PRIOR_VISITS)).sum((0, 1)), ends

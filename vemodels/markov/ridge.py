@@ -58,5 +58,5 @@ class CrossFit:
         return np.square(self._parts[fold][1] - self._predicted(fold, weights))
 
     def _predicted(self, fold: int, weights: np.ndarray) -> np.ndarray:
-        """Clipped, or one episode unlike the others would outweigh them all."""
+        """Predictions are clipped, or one unusual episode would outweigh all the others."""
         return np.clip(self._parts[fold][0][:, : len(weights)] @ weights, *self._range)

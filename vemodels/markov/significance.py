@@ -35,7 +35,7 @@ def p_value(
         return np.pad(signed, (0, -len(data) % blocks)).reshape(-1, blocks)
 
     centred = [visits.beyond_later(outcome) for outcome in _outcomes(data, rng)]
-    spreads = np.array([visits.squares(outcome) / visits.counts for outcome in centred])
+    cell_variances = np.array([visits.squares(outcome) / visits.counts for outcome in centred])
     outcomes = np.array([in_blocks(outcome) for outcome in centred])
 
     def scaled_products(trace: Trace) -> np.ndarray:
@@ -43,7 +43,7 @@ def p_value(
         products = np.einsum("tb,jtb->jb", in_blocks(past), outcomes)
         # Two rare things seldom meet, and until they do their small products all lean one way.
         # The variance that an MDP would give keeps such a pair from raising a false alarm.
-        variances = np.maximum(np.square(products).sum(1), spreads @ visits.squares(past))
+        variances = np.maximum(np.square(products).sum(1), cell_variances @ visits.squares(past))
         return products / np.sqrt(np.where(variances > 0, variances, 1))[:, None]
 
     products = np.concatenate(list(map(scaled_products, traces)), dtype=np.float32)
@@ -59,7 +59,7 @@ def comparable(cells: np.ndarray) -> int:
 
 
 def rounded_rewards(data: Transitions) -> np.ndarray:
-    """Rounding error can depend on the past, and a test that is free of scale would see it."""
+    """The rewards without rounding error. It can depend on the past, which the test would see."""
     return np.round(data.rewards / (np.abs(data.rewards).max() or 1), 10)
 
 
@@ -89,7 +89,7 @@ class _Visits:
         return self._centred(values[self._rows][self._mirror])[self._mirror]
 
     def squares(self, centred: np.ndarray) -> np.ndarray:
-        """Their sum in each cell."""
+        """The sum of squares in each cell."""
         return np.add.reduceat(np.square(centred), np.cumsum(self.counts) - self.counts)
 
     def _centred(self, values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Is it Markov? The test, the size of the effect, and where it lies."""
+"""The Markov test: a p-value, the size of the effect, and where in the task it occurs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from vemodels.records.transitions import Labels, Transitions, name_coordinates
 
 LEVEL = 0.05
 LITTLE = 0.05
-"""A share of the variance below which history is not worth a memory."""
+"""The share of the variance below which history does not justify a memory."""
 
 Verdict = Literal["history matters", "little is left", "nothing found", "too little data"]
 
@@ -32,11 +32,11 @@ _MOST_RAW_DIRECTIONS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class MarkovTest:
-    """What `markov_test` found. A pass is no proof: weigh it by `compared`.
+    """What `markov_test` found. Passing is not a proof, and means less if `compared` is small.
 
     Attributes:
-        p_value: the chance of so strong a sign of history in an MDP, and at least 0.001. None
-            for vectors, unless they take so few values that they are tested as labels.
+        p_value: the probability that an MDP would show this much dependence on history, at least
+            0.001. It is None for vectors, unless they take few enough values to test as labels.
         history_gain: the share of the next observation's variance that history explains beyond
             the observation, memory and action. For vectors, the mean over the coordinates' changes.
         reward_gain: the same for the reward.
@@ -44,11 +44,11 @@ class MarkovTest:
             fit misses the sharp edge at which episodes end, and history would get the credit.
         places: each observation's part in those three shares; for vectors, the share of each
             coordinate's change.
-        by_depth: the part of the whole gain that the last 1, 2, 4, … steps give. It is empty
-            where there is no gain to share out.
-        transitions: the steps of the log.
-        episodes: its episodes.
-        compared: the steps that could be compared with others like them.
+        by_depth: the fraction of the whole gain that the last 1, 2, 4, … steps give. It is empty if
+            there is no gain.
+        transitions: the number of steps in the log.
+        episodes: the number of episodes in the log.
+        compared: the number of steps that could be compared with similar ones.
         size: how many states the observation and memory make in the log, or for vectors how
             many coordinates.
     """
@@ -71,7 +71,7 @@ class MarkovTest:
 
     @property
     def has_failed(self) -> bool:
-        """Whether the state is shown not to be Markov, by much or by little."""
+        """Whether the state is shown not to be Markov, however small the effect."""
         return self.verdict == "history matters" or (self.p_value or 1) <= LEVEL
 
     @property
@@ -93,7 +93,7 @@ class MarkovTest:
 def markov_test(
     data: Transitions, memory: Any = None, *, by_depth: bool = True, seed: int = 0
 ) -> MarkovTest:
-    """Test whether the past tells anything of what comes next, given the observation and action.
+    """Test whether history helps to predict what comes next, given the observation and action.
 
     It needs no model and no knowledge of the policy that acted. It runs the general value
     functions of Koepernik et al. (2025), General Value Discrepancies Mitigate Partial
@@ -103,11 +103,14 @@ def markov_test(
         data: steps in the order in which they happened, from `collect` or `read_log`.
         memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`, to test the
             observation together with what it keeps.
-        by_depth: also find how far back history matters, which can take as long again.
-        seed: of the random traces, the signs and the held-out episodes.
+        by_depth: also find how far back history matters, which can double the time.
+        seed: the random seed of the traces, the signs and the held-out episodes.
 
-    Returns:
-        The p-value, the gains with their intervals, and where and how far back history matters.
+    Example:
+        >>> from vemodels.environments import TMaze, collect
+        >>> from vemodels.markov import markov_test
+        >>> markov_test(collect(TMaze(), 5000), by_depth=False).verdict
+        'history matters'
     """
     check_order(data)
     present = data.states
@@ -158,7 +161,7 @@ def encoder_gains(
 
     Args:
         encoded: the encoder's state before each step and after it, each [T, Z].
-        values: some value functions of the observation, likewise, each [T, N].
+        values: value functions of the observations before and after each step, each [T, N].
     """
     sample, rng = _Sample(data, encoded[0], len(data), seed), stream(seed, "encoder gain")
     seen = traces.standardized(data.states)
@@ -232,7 +235,7 @@ class _Sample:
         }
 
     def by_depth(self, matter: np.ndarray) -> dict[int, float]:
-        """For those of the next observation, the reward and termination that `matter`."""
+        """The gain by depth, for the outcomes (observation, reward, termination) that `matter`."""
 
         def by_step(explained: Explained) -> np.ndarray:
             saved, variance = (

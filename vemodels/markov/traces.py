@@ -82,8 +82,8 @@ def cue_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace]:
     """Discounts of 0 and 1, which hold the episode's first observation, or the last of a few."""
     seen = np.unique(data.states, return_inverse=True)[1]
     size = seen.max() + 1
-    for chance in (0, 0, 0.1, 0.1, 0.2, 0.2, 0.3, 0.3, 0.4, 0.4, 0.5, 0.5):
-        is_cue = (rng.random(size) < chance)[seen] | ~data.follows
+    for prob in (0, 0, 0.1, 0.1, 0.2, 0.2, 0.3, 0.3, 0.4, 0.4, 0.5, 0.5):
+        is_cue = (rng.random(size) < prob)[seen] | ~data.follows
         yield Trace(rng.standard_normal(size, np.float32)[seen] * is_cue, ~is_cue)
 
 
@@ -115,5 +115,5 @@ def action_vectors(data: Transitions) -> np.ndarray:
 def standardized(values: np.ndarray) -> np.ndarray:
     """Each column with mean 0 and variance 1, or all 0 if it varies by rounding alone."""
     centred = values - values.mean(0, dtype=float)
-    spread = centred.std(0)
-    return centred / np.where(spread > 1e-9 * np.abs(values, dtype=float).max(0), spread, np.inf)
+    std = centred.std(0)
+    return centred / np.where(std > 1e-9 * np.abs(values, dtype=float).max(0), std, np.inf)

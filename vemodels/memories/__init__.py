@@ -1,4 +1,4 @@
-"""Candidate memories. One object runs over a log, wraps a task, and rides in a saved policy."""
+"""Candidate memories. The same object runs over a log, wraps a task, and is saved in a policy."""
 
 import lazy_loader
 

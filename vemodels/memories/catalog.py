@@ -1,4 +1,4 @@
-"""The candidate memories by name. `none` is no part: it stands for the observation alone."""
+"""The candidate memories by name. `none`, the observation alone, has no entry."""
 
 from vemodels._support.parts import Part
 

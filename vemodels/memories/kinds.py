@@ -19,10 +19,10 @@ MAX_FRAMES = 64
 
 
 class CandidateMemory(ABC):
-    """What to keep beside the observation: one array [N], by two pure JAX functions.
+    """A memory that keeps one array [N] beside the observation, using two pure JAX functions.
 
     It holds whole numbers from 0 where observations are discrete, and any numbers where they are
-    vectors. The same object runs over a log, wraps a task, and rides in a policy.
+    vectors. The same object runs over a log, wraps a task, and is part of a policy.
     """
 
     @abstractmethod
@@ -36,14 +36,14 @@ class CandidateMemory(ABC):
         """What is kept after `action` was taken on `observation`."""
 
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
-        """How many values each entry takes. Only a task with discrete observations asks."""
+        """The number of values that each entry can take. Only discrete observations need it."""
         raise InputError(
             f"To wrap a task with discrete observations, {type(self).__name__} needs a method "
             "sizes(spaces), which gives the number of values of each entry that it keeps."
         )
 
     def describe(self, kept: list[int], labels: Labels) -> str:
-        """Whole numbers that were kept, in words that follow an observation's label."""
+        """Describe discrete contents in words. The text follows an observation's label."""
         return f"with {' '.join(map(str, kept))}"
 
     def first(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
@@ -54,7 +54,7 @@ class CandidateMemory(ABC):
     def next(
         self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
     ) -> jax.Array:
-        """`update`, likewise."""
+        """`update`, as a flat array of the observation's type."""
         after = self._traced(self.update, spaces, kept, observation, action, key)
         if after.shape != kept.shape:
             raise InputError(
@@ -91,7 +91,7 @@ class Nothing(CandidateMemory):
 
 @dataclass(frozen=True)
 class LastAction(CandidateMemory):
-    """Keeps the action before. As an episode begins there is none."""
+    """Keeps the previous action. At the start of an episode there is none."""
 
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
         return (spaces.actions + 1,)
@@ -117,7 +117,7 @@ class Frames(CandidateMemory):
     Before an episode's start a discrete frame is blank, and a vector repeats the first.
 
     Args:
-        count: how many frames, with the present one.
+        count: the number of frames, including the present one.
         actions: also keep the actions between them.
     """
 
@@ -157,7 +157,7 @@ class Frames(CandidateMemory):
 
 @dataclass(frozen=True)
 class Machine(CandidateMemory):
-    """A `Memory`, which keeps its state."""
+    """A `Memory` as a candidate. It keeps the machine's current state."""
 
     memory: Memory
 
@@ -194,7 +194,7 @@ class Static:
 
 
 def as_candidate(memory: Any, spaces: Spaces, labels: Labels | None = None) -> CandidateMemory:
-    """`memory` as it serves a task or log with these spaces and labels."""
+    """`memory` as a `CandidateMemory` for a task or log with these spaces and labels."""
     if isinstance(memory, CandidateMemory):
         return memory
     if not isinstance(memory, Memory):
@@ -215,8 +215,8 @@ def indices_as_labels(spaces: Spaces) -> Labels:
 
 
 def _aligned(memory: Memory, spaces: Spaces, labels: Labels | None) -> Memory:
-    """Labels are matched by name, and where there are none, an index is its own name. What the
-    machine never met leaves it as it is."""
+    """Match the memory's labels to the task's by name. Without labels, an index is its own name. An
+    observation or action that the memory has never seen leaves its state unchanged."""
     made_for = Spaces(memory.num_observations, memory.num_actions, vectors=False)
     own, wanted = memory.labels or indices_as_labels(made_for), labels or indices_as_labels(spaces)
     places = ({name: index for index, name in enumerate(names)} for names in own)

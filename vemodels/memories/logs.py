@@ -24,11 +24,20 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
     Args:
         data: steps in the order in which they happened.
         memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
-        seed: of a memory that is random.
+        seed: the random seed, for a stochastic memory.
 
     Returns:
         The new log, and the `Recall` whose `attach` makes a policy for that log act on the raw
         observations. Discrete states are the histories that occur, the commonest first.
+
+    Example:
+        >>> from vemodels import Transitions
+        >>> from vemodels.memories import LastAction, remember
+        >>> steps = [0, 0], [1, 0], [0.0, 0.0], [0, 0]  # One observation, and the actions 1 and 0.
+        >>> data = Transitions(*steps, num_states=1, num_actions=2, discount=0.9)
+        >>> remembered, recall = remember(data, LastAction())
+        >>> [remembered.labels.states[index] for index in remembered.states]
+        ['0 at first', '0 after 1']
     """
     check_order(data)
     states, next_states = contents(data, memory, seed)

@@ -37,7 +37,7 @@ class Recall:
     """A memory as it was used on one log or task. `remember` and `with_memory` make it.
 
     Attributes:
-        spaces: of the raw observations.
+        spaces: the spaces of the raw observations and actions.
         labels: the log's names for them.
         known: the histories [Z, N] that a discrete log acted from, in the order of its states.
     """
@@ -48,16 +48,13 @@ class Recall:
     known: np.ndarray | None = None
 
     def attach(self, policy: Policy) -> Policy:
-        """A policy for the remembered states, as one that acts on raw observations.
+        """Convert a policy for the remembered states into one that acts on raw observations.
 
-        After a history that its log never held, it acts as after the commonest one that ends
-        most like it.
+        After a history that its log never held, it acts as it would after the most common history
+        with the most similar recent steps. The result keeps the memory itself, and can be saved.
 
         Args:
-            policy: such as the `agent` of a planner's result.
-
-        Returns:
-            A `Policy` that keeps the memory itself, and that `save` stores with it.
+            policy: a policy for the remembered states, such as the `agent` of a planner's result.
         """
         check_type("policy", policy, Policy, "a Policy, such as a plan's agent")
         if policy.spaces.vectors != self.spaces.vectors:
@@ -67,7 +64,7 @@ class Recall:
         return PolicyWithMemory(spaces=spaces, inner=policy, recall=self)
 
     def state(self, observation: jax.Array, kept: jax.Array) -> jax.Array:
-        """A vector, or an index. It is −1 for an observation that the log never acted on."""
+        """The remembered state: a vector, or an index that is −1 for an unseen observation."""
         row = jnp.hstack([observation, kept])
         if self.spaces.vectors:
             return row
@@ -92,7 +89,7 @@ class PolicyWithMemory(Policy):
     Attributes:
         inner: acts on the remembered states.
         observations: in a task, the log's index for each of its observations, or −1.
-        actions: likewise, the task's index for each of the log's actions.
+        actions: in a task, the task's index for each of the log's actions.
     """
 
     inner: Policy
@@ -141,7 +138,7 @@ class PolicyWithMemory(Policy):
         return replace(self, spaces=spaces, observations=own, actions=np.array(actions))
 
     def exact_value(self, task: MDP | POMDP) -> float | None:
-        """A table with a machine has one."""
+        """The exact return, if the policy is a table and the memory is a `Memory`."""
         machine, inner, own = self.recall.memory, self.inner, self.recall.spaces
         if not (isinstance(machine, Machine) and isinstance(inner, TablePolicy)):
             return None

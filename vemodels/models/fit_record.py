@@ -6,15 +6,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class FitRecord:
-    """How a model's training went.
+    """A summary of a model's training.
 
     Attributes:
         loss: the training loss of the fitted model, on all the data.
-        steps: the updates made.
+        steps: the number of updates.
         converged: whether the loss had stopped falling when training ended.
-        seconds: wall-clock time, with any compiling.
+        seconds: the wall-clock time, including compilation.
         history: (step, loss) at each check.
-        settings: how it was trained, as JSON values.
+        settings: the training settings, as JSON values.
     """
 
     loss: float

@@ -10,7 +10,7 @@ _Model = TypeVar("_Model")
 
 
 def with_fit(model: _Model, fit: object) -> _Model:
-    """A copy of `model` that holds what was learned. `dataclasses.replace` drops that again."""
+    """A copy of `model` that holds `fit`. `dataclasses.replace` gives an unfitted model again."""
     fitted = copy(model)
     object.__setattr__(fitted, "_fit", fit)
     return fitted
@@ -29,7 +29,7 @@ def settings_of(model: Any) -> dict[str, Any]:
 
 
 def header_of(model: Any) -> dict[str, Any]:
-    """What the archive of every model says of it."""
+    """The header fields that every model's archive holds."""
     return {
         "settings": settings_of(model),
         "discount": model.discount,

@@ -13,7 +13,7 @@ class Refit(NamedTuple):
     Attributes:
         step: the real steps that have been taken by then.
         model: the unfitted model, whose `fit` is given the previous fit as its `start`.
-        exploration: multiplies the chance of a random action in the steps that follow.
+        exploration: multiplies the probability of a random action in the steps that follow.
         noise: the standard deviation that is added to continuous actions in those steps, as a share
             of half their range.
     """
@@ -25,7 +25,7 @@ class Refit(NamedTuple):
 
 
 def round_ends(steps: int, rounds: int) -> list[int]:
-    """The last step of each of some equal rounds."""
+    """The last step of each round, when `steps` are split into equal rounds."""
     return np.linspace(0, steps, min(rounds, steps) + 1).astype(int)[1:].tolist()
 
 

@@ -12,10 +12,10 @@ from vemodels.records.transitions import Labels
 
 
 class LabelledPlayer(Player):
-    """Speaks in the user's labels, and never makes up an action.
+    """A player that takes and returns the user's labels. It refuses a state that has no action.
 
     Args:
-        has_action: of an observation's index and the carry.
+        has_action: takes an observation's index and the carry, and says if an action exists.
     """
 
     def __init__(
@@ -41,12 +41,12 @@ class LabelledPlayer(Player):
         action = self.choose(index)
         if labels is None:
             return spaces.decode(action)
-        # Whoever gives a number, as an environment does, takes a number.
+        # A caller that gives a number, as an environment does, gets a number back.
         label = labels.actions[action]
         return label if isinstance(observation, str) else columns.from_label(label)
 
     def _index(self, observation: Any) -> int | None:
-        """A row of cells, by position or by name, is as good as the label that they make."""
+        """The index of an observation, given as its label or as the row of cells that makes it."""
         label = str(observation)
         if self._spaces.episode_length or label not in self._indices:
             is_cells = self._spaces.episode_length or not isinstance(observation, str)

@@ -1,4 +1,4 @@
-"""A policy in a Python loop."""
+"""Running a policy one step at a time, from a Python loop."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ class Player:
         self._carry, self._steps_taken = self._first, 0
 
     def __call__(self, observation: Any) -> Any:
-        """The action for an observation, both as the task has them."""
+        """The action for an observation. Both are in the task's own format."""
         spaces = self._spaces
         if spaces.columns:
             cells = [[cell] for cell in self._cells(observation)]
@@ -64,7 +64,7 @@ class Player:
         return np.asarray(action)
 
     def _cells(self, row: Any) -> list[Any]:
-        """Those of the log's state columns. The player counts the steps itself."""
+        """The cells of the log's state columns. The player supplies the step count itself."""
         names, length = [name for name, *_ in self._spaces.columns], self._spaces.episode_length
         if not length:
             return columns.cells_of(row, names)
@@ -95,7 +95,7 @@ def _act(kind: Any, leaves: Any, carry: Any, observation: Any, key: jax.Array) -
 
 @jax.jit
 def _split(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The key to go on from, and the raw keys of the next steps."""
+    """The key to continue from, and the raw keys of the next steps."""
 
     def split(key: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         key, now = jax.random.split(key)

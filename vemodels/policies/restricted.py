@@ -15,7 +15,7 @@ from vemodels.storage.archive import Contents, Format
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RestrictedPolicy(Policy):
-    """Where `inner` chooses an action that lacks support, it takes the log's usual one."""
+    """Acts as `inner` does, but replaces an unsupported action with the log's usual one."""
 
     inner: Any
     support: Support

@@ -21,11 +21,11 @@ from vemodels.storage.archive import Contents, Format
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TablePolicy(Policy):
-    """π(a | o, m). The carry is the memory's state.
+    """A table of probabilities π(a | o, m). The carry is the memory's state.
 
     Attributes:
-        probabilities: [O·M, A], with a row of zeros where it has no action. In a task it then
-            acts uniformly, and its `player` says so instead.
+        probabilities: [O·M, A], with a row of zeros where it has no action. There it acts uniformly
+            in a task, and its `player` raises an error.
         updates: the memory, μ [A, O, M, M], if there is one.
         labels: the user's names for the observations and actions.
     """
@@ -44,7 +44,7 @@ class TablePolicy(Policy):
         labels: Labels | None = None,
         spaces: Spaces | None = None,
     ) -> Self:
-        """From actions [O·M], where −1 is no action, or from probabilities [O·M, A]."""
+        """Build one from actions [O·M], where −1 is no action, or from probabilities [O·M, A]."""
         if policy.ndim == 1:
             policy = (policy[:, None] == np.arange(num_actions)).astype(float)
         states = memory.num_states if memory else 1
@@ -63,8 +63,8 @@ class TablePolicy(Policy):
         row = jnp.asarray(self.probabilities)[observation * self.memory_states + carry]
         action = jax.random.categorical(for_action, jnp.log(row + ~row.any()))
         if self.updates is not None:
-            chances = jnp.asarray(self.updates)[action, observation, carry]
-            carry = jax.random.categorical(for_memory, jnp.log(chances))
+            probs = jnp.asarray(self.updates)[action, observation, carry]
+            carry = jax.random.categorical(for_memory, jnp.log(probs))
         return carry, action
 
     @property

@@ -1,4 +1,4 @@
-"""The uniformly random policy: the floor under every score."""
+"""The uniformly random policy, which is the baseline for every score."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from vemodels.records.pomdp import POMDP
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class UniformPolicy(Policy):
-    """Every action is as likely as any other, whatever it sees."""
+    """Chooses every action with equal probability, whatever it observes."""
 
     sees_images = True
 

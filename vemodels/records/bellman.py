@@ -5,43 +5,42 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from vemodels._support import arrays
 from vemodels.errors import InputError, check_type
 from vemodels.records import wavefront
 
 NO_ACTION = -1
-"""A plan's entry for a state in which its model allows no action, and which it values at 0.
+"""A plan's entry for a state in which the model allows no action. Such a state has value 0.
 
-Where the real task does allow some, as in a state that the data missed, it acts uniformly.
+If the real task allows actions there, as in a state that the data missed, the plan acts uniformly.
 """
 
 _TIE = 1e-11
 
 
 class TabularModel(Protocol):
-    """What a planner needs. A backup is q = r + γ · c · (P v).
+    """What a tabular planner needs from a model. A backup is q = r + γ · c · (P v).
 
-    Termination stays outside P: c[a, s] is the probability that the episode goes on, and
+    Termination stays outside P: c[a, s] is the probability that the episode continues, and
     P[a, s] is the distribution of the next state given that it does.
     """
 
     @property
     def rewards(self) -> np.ndarray:
-        """r, [A, S]."""
+        """The expected rewards r, [A, S]."""
 
     @property
     def continuation(self) -> np.ndarray:
-        """c, [A, S]."""
+        """The probabilities c that the episode continues, [A, S]."""
 
     @property
     def allowed(self) -> np.ndarray:
-        """Which pairs a policy may choose, [A, S]."""
+        """Which state-action pairs a policy may choose, [A, S]."""
 
     @property
     def discount(self) -> float:
-        """γ."""
+        """The discount factor γ."""
 
     def expect(self, values: np.ndarray) -> np.ndarray:
         """P v: [S] to [A, S], or [S, N] to [A, S, N]."""
@@ -60,13 +59,8 @@ class _Expects(Protocol):
     def expect(self, values: np.ndarray) -> np.ndarray: ...
 
 
-@runtime_checkable
-class _Sparse(Protocol):
-    transitions: sparse.csr_array
-
-
 def check_model(model: object, name: str = "model") -> None:
-    """For public entry points. Not every planner needs all of the protocol."""
+    """Refuse what is not a tabular model. Only `expect` is needed by every planner."""
     check_type(name, model, _Expects, "an MDP, such as env.mdp, or a fitted LowRankModel")
 
 
@@ -83,7 +77,7 @@ def best_values(q: np.ndarray) -> np.ndarray:
 
 
 def greedy(q: np.ndarray) -> np.ndarray:
-    """The first action within rounding error of the best, [S], so that ties break alike."""
+    """The first action within rounding error of the best, [S], so that ties break reliably."""
     best = best_values(q)
     near_best = q >= best - _TIE * np.abs(best)
     return np.where(near_best.any(0), near_best.argmax(0), NO_ACTION)
@@ -157,11 +151,9 @@ def solve(
     discounts = model.discount * model.continuation * model.allowed
     ends = bool((floor == 0).any() or (model.continuation[model.allowed] < 1).any())
 
-    guess = (
-        wavefront.guess_values(model.transitions, discounts, rewards)
-        if isinstance(model, _Sparse)
-        else None
-    )
+    guess = None
+    if hasattr(model, "transitions"):
+        guess = wavefront.guess_values(model.transitions, discounts, rewards)
     values, done, block = np.zeros(rewards.shape[1]) if guess is None else guess, 0, 128
     while True:
         values, sweeps, converged = iterate(
@@ -176,6 +168,6 @@ def solve(
         policy = greedy(action_values(model, values))
         if converged or done == max_sweeps:
             return policy, values, done, converged
-        # Sweeps crawl at rate γ on a chain that mixes slowly, long after the policy is right.
-        # Jumping to that policy's exact value leaves the fixed point as it is.
+        # On a chain that mixes slowly, sweeps converge only at rate γ, long after the policy is
+        # right. Jumping to that policy's exact value leaves the fixed point as it is.
         values, block = model.evaluate(policy), min(2 * block, 2048)

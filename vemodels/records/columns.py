@@ -61,7 +61,7 @@ def cells_of(row: Any, names: Sequence[str]) -> list[Any]:
 
 
 def to_vectors(cells: Sequence[Any], columns: Columns) -> np.ndarray:
-    """From the cells of each column, [B], to states [B, D]."""
+    """Convert the cells of each column, [B], to states [B, D]."""
     parts = []
     for (name, origin, categories), values in zip(columns, cells, strict=True):
         if categories:
@@ -82,7 +82,7 @@ def to_vectors(cells: Sequence[Any], columns: Columns) -> np.ndarray:
 
 
 def from_vectors(states: np.ndarray, columns: Columns) -> list[np.ndarray]:
-    """From states [B, D] to the cells of each column, [B]."""
+    """Convert states [B, D] to the cells of each column, [B]."""
     ends = np.cumsum([len(categories) or 1 for *_, categories in columns])
     return [
         np.take(categories, part.argmax(1)) if categories else part[:, 0].astype(float) + origin

@@ -10,15 +10,15 @@ from vemodels.records.transitions import Transitions
 
 
 class Coverage(NamedTuple):
-    """Where a log of vectors has been.
+    """The states, actions and rewards that a log of vectors covers.
 
     Attributes:
         states: a sample of its observations, or of a model's encodings of them. It may be empty.
         actions: the discrete actions that it holds, or the lowest and highest continuous ones,
             [2, A].
-        rewards: the lowest and highest reward (the columns) of the steps that went on, and of
-            those that terminated (the rows).
-        ending_share: of the steps that terminated.
+        rewards: [2, 2]. The rows are for steps that continued and steps that terminated, and the
+            columns hold their lowest and highest reward.
+        ending_share: the fraction of the steps that terminated.
         episode_length: the most steps in an episode, or 0 if nothing limits them.
         support: for an offline log of vectors, where each discrete action was tried.
     """
@@ -56,7 +56,7 @@ class Coverage(NamedTuple):
         return cls(**stored)._replace(support=support)
 
     def value_bounds(self, discount: float) -> np.ndarray:
-        """The lowest and highest value. Each value is a mix of going on for ever and ending."""
+        """The lowest and highest value. Each value is a mix of continuing and terminating."""
         is_seen = [self.ending_share < 1, self.ending_share > 0]
         values = (self.rewards / [[1 - discount], [1]])[np.array(is_seen)]
         low, high = values.min(), values.max()

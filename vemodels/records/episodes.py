@@ -11,19 +11,19 @@ _RUNS = 100
 def is_in_order(data: Transitions) -> bool:
     """Whether steps follow one another, as they do not in a shuffled or sorted log.
 
-    They do if a step that goes on leads to the next row's state, with at most half of the
-    exceptions that shuffled rows would have.
+    They do if a step that continues its episode leads to the next row's state, with at most half of
+    the exceptions that shuffled rows would have.
     """
-    goes_on = ~(data.terminated | data.truncated)[:-1]
-    breaks = (np.diff(data.episodes) > 0) & goes_on
+    continues = ~(data.terminated | data.truncated)[:-1]
+    breaks = (np.diff(data.episodes) > 0) & continues
     by_chance = 0.0
     if data.num_states:
         shares = (
-            np.bincount(states[goes_on], minlength=data.num_states) / max(goes_on.sum(), 1)
+            np.bincount(states[continues], minlength=data.num_states) / max(continues.sum(), 1)
             for states in (data.next_states[:-1], data.states[1:])
         )
         by_chance = float(np.dot(*shares))
-    return bool(breaks.sum() <= (1 - by_chance) * goes_on.sum() / 2 or not breaks.any())
+    return bool(breaks.sum() <= (1 - by_chance) * continues.sum() / 2 or not breaks.any())
 
 
 def first_steps(data: Transitions) -> np.ndarray:
@@ -37,12 +37,12 @@ def steps_taken(data: Transitions) -> np.ndarray:
 
 
 def steps_left(data: Transitions) -> np.ndarray:
-    """How many steps of its episode remain at each step, with that one, [T]."""
+    """How many steps of its episode remain at each step, including that one, [T]."""
     return np.searchsorted(data.episodes, data.episodes, "right") - np.arange(len(data))
 
 
 def common_length(data: Transitions) -> int | None:
-    """The number of steps after which every episode terminates, if they all do after as many."""
+    """The length of the episodes, if they all terminate after the same number of steps."""
     taken = steps_taken(data)
     is_fixed = np.array_equal(data.terminated, taken == taken.max()) and data.terminated.sum() >= 10
     return int(taken.max()) + 1 if is_fixed and taken.any() else None

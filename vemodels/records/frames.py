@@ -32,7 +32,7 @@ class FrameStore(NamedTuple):
     def of(
         cls, leaves: Sequence[Leaf], states: Observation, next_states: Observation, steps: int
     ) -> Self:
-        """From a user's arrays [T, ...], which it checks."""
+        """Check and store a user's arrays [T, ...]."""
         own = [checked("states", leaf, states, steps) for leaf in leaves]
         following = [checked("next_states", leaf, next_states, steps) for leaf in leaves]
         rows = np.arange(steps)
@@ -57,7 +57,7 @@ class FrameStore(NamedTuple):
         return self._replace(before=self.before[rows], after=self.after[rows])
 
     def compacted(self) -> Self:
-        """Without the frames that no step uses."""
+        """A copy without the frames that no step uses."""
         used, places = np.unique([self.before, self.after], return_inverse=True)
         if len(used) == len(self.arrays[0]):
             return self

@@ -1,4 +1,4 @@
-"""A log in the terms of a model or a policy that was made from another log.
+"""Translating a log into the indices and columns of a model or policy made from another log.
 
 Two logs of one task may order their labels and columns, or encode their categories, differently.
 """
@@ -77,7 +77,7 @@ def _known_steps(
     num_actions: int,
     labels: Labels | None,
 ) -> Transitions:
-    """Without the steps that have an index of −1."""
+    """The log without the steps that have an index of −1."""
     is_known = actions >= 0
     if num_states:
         is_known &= (states >= 0) & ((next_states >= 0) | data.terminated)

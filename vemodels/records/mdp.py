@@ -23,14 +23,21 @@ class MDP:
     """A finite MDP with sparse transitions. Treat it as read-only.
 
     Args:
-        transitions: P(s′ | s, a) given that the episode goes on: dense [A, S, S], or sparse
-            [A·S, S] with row a·S + s. A pair that cannot go on may have a zero row.
-        rewards: the expected reward of each pair, [A, S].
-        discount: γ in [0, 1).
+        transitions: P(s′ | s, a) given that the episode continues: dense [A, S, S], or sparse
+            [A·S, S] with row a·S + s. A pair that always terminates may have a zero row.
+        rewards: the expected reward of each state-action pair, [A, S].
+        discount: the discount factor γ, in [0, 1).
         start: the distribution of the first state, [S]. Uniform by default.
-        continuation: the probability that the episode goes on, [A, S]. 1 by default.
+        continuation: the probability that the episode continues, [A, S]. 1 by default.
         allowed: which pairs a policy may choose, [A, S]. All by default. A state with no
             allowed action is terminal and has value 0.
+
+    Example:
+        >>> from vemodels import MDP
+        >>> stay, switch = [[1, 0], [0, 1]], [[0, 1], [1, 0]]
+        >>> mdp = MDP([stay, switch], rewards=[[0, 1], [0, 0]], discount=0.9)
+        >>> mdp.evaluate([1, 0]).round(6).tolist()  # Move to state 1, and stay there.
+        [9.0, 10.0]
     """
 
     def __init__(
@@ -84,7 +91,7 @@ class MDP:
     def sample(
         self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """A next state for each pair, given that the episode goes on."""
+        """A next state for each pair, given that the episode continues."""
         actions = arrays.indices("actions", actions, np.shape(actions), self.num_actions)
         states = arrays.indices("states", states, np.shape(states), self.num_states)
         return self._sampler(actions.astype(np.intp) * self.num_states + states, rng)
@@ -92,7 +99,7 @@ class MDP:
     def probability(
         self, actions: ArrayLike, states: ArrayLike, next_states: ArrayLike
     ) -> np.ndarray:
-        """P(s′ | s, a) for a batch of indices, [B], given that the episode goes on."""
+        """P(s′ | s, a) for a batch of indices, [B], given that the episode continues."""
         pairs = np.asarray(actions, np.intp) * self.num_states + np.asarray(states)
         return self.transitions[pairs, np.asarray(next_states)] if pairs.size else np.zeros(0)
 
@@ -118,8 +125,9 @@ class MDP:
             ends=self.continuation.min() < 1,
             tolerance=1e-11,
         )
-        # Value flows one way under a plan, and spreads evenly under a mixed policy. Bands often
-        # fail on a poor plan, so they are tried only where factorising costs much more.
+        # Value flows one way under a deterministic plan, and spreads evenly under a mixed policy.
+        # The wavefront method often fails on a poor plan, so it is tried only where factorising
+        # costs much more.
         is_plan = np.ndim(policy) == 1
         is_large = self.num_states >= (5 if is_plan else 1) * wavefront.LEAST_STATES
         if is_large or not (is_plan or self._factorises_sparsely):
@@ -141,7 +149,7 @@ class MDP:
 
     @cached_property
     def _factorises_sparsely(self) -> bool:
-        """True of a map, whose states can be lined up so that no step jumps much more than √S.
+        """Whether the states can be ordered so that no step jumps much more than √S, as in a map.
 
         The factors of a well-connected MDP would fill in to S × S.
         """
@@ -165,28 +173,28 @@ def _krylov_guess(system: sparse.csr_array, rewards: np.ndarray) -> np.ndarray:
 
 
 def _stochastic_rows(
-    transitions: ArrayLike | sparse.sparray, goes_on: np.ndarray
+    transitions: ArrayLike | sparse.sparray, continues: np.ndarray
 ) -> sparse.csr_array:
     """Check P and return it as sparse [A·S, S]: rows sum to 1, or to 0 where nothing follows."""
-    num_actions, num_states = goes_on.shape
+    num_actions, num_states = continues.shape
     if not sparse.issparse(transitions):
         dense = arrays.finite("transitions", transitions, (num_actions, num_states, num_states))
         transitions = dense.reshape(-1, num_states)
     rows = sparse.csr_array(transitions, dtype=np.float64, copy=True)
-    if rows.shape != (goes_on.size, num_states):
-        wanted = [goes_on.size, num_states]
+    if rows.shape != (continues.size, num_states):
+        wanted = [continues.size, num_states]
         raise InputError(f"Sparse transitions must have shape {wanted}, not {list(rows.shape)}.")
     rows.sum_duplicates()
     if not (rows.data >= 0).all():
         raise InputError("transitions has a negative or NaN entry; each must be a probability.")
-    totals = rows.sum(1).reshape(goes_on.shape)
-    if (empty := np.argwhere((totals == 0) & goes_on)).size:
+    totals = rows.sum(1).reshape(continues.shape)
+    if (empty := np.argwhere((totals == 0) & continues)).size:
         raise InputError(
             f"transitions{empty[0].tolist()} sums to 0. Mark an illegal action with allowed=, or "
             "one that ends the episode with continuation=."
         )
-    arrays.check_totals("transitions", totals, exempt=~goes_on)
-    scale = np.divide(1, totals, out=np.zeros(goes_on.shape), where=goes_on)
+    arrays.check_totals("transitions", totals, exempt=~continues)
+    scale = np.divide(1, totals, out=np.zeros(continues.shape), where=continues)
     rows.data *= np.repeat(scale.ravel(), np.diff(rows.indptr))
     rows.eliminate_zeros()
     return rows

@@ -1,4 +1,4 @@
-"""Whether a log has a history to look at."""
+"""Checking that a log's steps are in order, so that each has a history."""
 
 import numpy as np
 
@@ -6,19 +6,19 @@ from vemodels.errors import InputError, check_type
 from vemodels.records.episodes import is_in_order
 from vemodels.records.transitions import Transitions
 
-_MEND = "Give its rows in the order in which they happened, or with episode and step columns."
+_ADVICE = "Give its rows in the order in which they happened, or with episode and step columns."
 
 
 def check_order(data: Transitions) -> None:
     """Refuse steps that are shuffled, sorted or reversed, or that each stand alone."""
     check_type("data", data, Transitions, "Transitions, from read_log or collect")
-    goes_on = ~(data.terminated | data.truncated)[:-1]
-    linked, due = int(data.follows.sum()), int(goes_on.sum())
+    continues = ~(data.terminated | data.truncated)[:-1]
+    linked, due = int(data.follows.sum()), int(continues.sum())
     if linked < due and (how := _disorder(data, linked, due)):
         raise InputError(
             f"The log's rows are not in order: they look {how}. Of the {due:,} that end no "
             f"episode, {due - linked:,} are not followed by a row that starts from their next "
-            f"state. {_MEND}"
+            f"state. {_ADVICE}"
         )
     if not linked:
         raise InputError(
@@ -28,7 +28,7 @@ def check_order(data: Transitions) -> None:
 
 
 def _disorder(data: Transitions, linked: int, due: int) -> str | None:
-    """A few breaks are no disorder: a log need not mark where a time limit fell."""
+    """How the rows look disordered, or None. A few breaks may be unmarked time limits."""
 
     def same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         return (one == other).reshape(len(one), -1).all(1)

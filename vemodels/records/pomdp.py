@@ -23,15 +23,22 @@ class POMDP:
     A step draws o ~ Φ(s), then the agent's action a, then s′ ~ T(a, s), and pays R(a, s, s′).
 
     Args:
-        transitions: T, [A, S, S].
-        emissions: Φ, [S, O].
+        transitions: the transition probabilities T, [A, S, S].
+        emissions: the observation probabilities Φ, [S, O].
         rewards: R, [A, S, S], or [A, S] if it does not depend on s′.
-        discount: γ in [0, 1).
+        discount: the discount factor γ, in [0, 1).
         start: the distribution of the first state, [S]. Uniform by default.
         terminal: which states end an episode, [S]. Such a state emits one observation and pays
             nothing: its rows of T and R are stored as 0. None by default.
-        observation_names: labels for tables and drawings. Indices by default.
-        action_names: likewise.
+        observation_names: the observations' labels in tables and drawings. Indices by default.
+        action_names: the actions' labels. Indices by default.
+
+    Example:
+        >>> from vemodels import POMDP
+        >>> swap, one_observation = [[0, 1], [1, 0]], [[1], [1]]
+        >>> pomdp = POMDP([swap], one_observation, rewards=[[0, 3]], discount=0.5)
+        >>> pomdp.mdp.evaluate([0, 0]).round(6).tolist()
+        [2.0, 4.0]
     """
 
     def __init__(
@@ -70,9 +77,9 @@ class POMDP:
 
     @classmethod
     def from_mdp(cls, mdp: MDP, observations: ArrayLike | None = None) -> Self:
-        """An MDP in which state s shows `observations[s]`; by default, itself.
+        """The POMDP in which state s of `mdp` emits `observations[s]`, or by default s itself.
 
-        Where an action can end the episode, the end is one more state and observation, the last.
+        If an action can end the episode, a terminal state and its observation are appended.
         """
         size, terminal = mdp.num_states, ~mdp.allowed.any(0)
         if not (mdp.allowed | terminal).all():
@@ -84,14 +91,14 @@ class POMDP:
         shown = np.arange(size) if observations is None else observations
         shown = arrays.indices("observations", shown, (size,), size)
         names = [str(index) for index in range(shown.max() + 1)]
-        ending = (1 - mdp.continuation) * mdp.allowed
-        extra = int(ending.any())
+        terminates = (1 - mdp.continuation) * mdp.allowed
+        extra = int(terminates.any())
         check_size(mdp.num_actions, size + extra, len(names) + extra)
         transitions = np.zeros((mdp.num_actions, size + extra, size + extra))
-        going_on = mdp.transitions.toarray().reshape(-1, size, size)
-        transitions[:, :size, :size] = going_on * mdp.continuation[..., None]
+        next_states = mdp.transitions.toarray().reshape(-1, size, size)
+        transitions[:, :size, :size] = next_states * mdp.continuation[..., None]
         if extra:
-            transitions[:, :size, size] = ending
+            transitions[:, :size, size] = terminates
             shown, terminal = np.append(shown, len(names)), np.append(terminal, True)
             names.append("end")
         return cls(
@@ -137,7 +144,7 @@ class Memory:
     with a memory acts on z = (o, m), which has the index o·M + m.
 
     Args:
-        updates: μ, [A, O, M, M].
+        updates: the update probabilities μ, [A, O, M, M].
         labels: the names of the observations and actions, where it was learned from a log.
     """
 
@@ -174,7 +181,7 @@ class Memory:
 
 
 def check_pomdp(pomdp: object, memory: object = None) -> None:
-    """For public entry points."""
+    """Refuse arguments that are not a POMDP and an optional Memory."""
     check_type("pomdp", pomdp, POMDP, "a POMDP, such as env.pomdp")
     check_type("memory", memory, Memory | None, "a Memory")
 

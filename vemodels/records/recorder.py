@@ -13,14 +13,14 @@ from vemodels.records.transitions import Transitions, assemble, logged_spaces
 
 
 class Recorder:
-    """Steps in the order in which they happen.
+    """Records steps in the order in which they happen.
 
     An episode ends where a step terminates or is truncated, or the next starts from elsewhere.
 
     Args:
-        spaces: the task's.
-        discount: the task's γ.
-        capacity: the steps for which to set memory aside. It grows past that by copying.
+        spaces: the task's observations and actions.
+        discount: the task's discount factor γ.
+        capacity: the number of steps to reserve memory for. The log grows past that by copying.
     """
 
     def __init__(self, spaces: Spaces, discount: float, capacity: int = 1024) -> None:
@@ -51,7 +51,7 @@ class Recorder:
         terminated: bool,
         truncated: bool,
     ) -> None:
-        """One step, with its observations as a policy sees them. `data` checks the numbers."""
+        """Add a step, with observations as a policy sees them. `data` checks the numbers later."""
         row = self._steps
         if row == len(self._columns[0]):
             self._grow(2 * row)

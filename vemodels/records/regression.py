@@ -1,4 +1,4 @@
-"""One linear regression of what a step does on its state and action.
+"""A linear regression of each step's outcomes on its state and action.
 
 Axes: T steps, D state coordinates, A actions, G groups of consecutive steps.
 """
@@ -15,7 +15,7 @@ _ROUNDING = 1e-5
 
 
 class LinearEffects(NamedTuple):
-    """The slopes that a log shows beyond doubt, with 0 for the others.
+    """The regression slopes that are clearly significant, with 0 for the others.
 
     The inputs are standardised. The outputs are the D changes of the state, in standard deviations
     of the state, and then the reward and the termination.

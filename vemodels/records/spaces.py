@@ -1,4 +1,4 @@
-"""What a policy sees and does, and how a task's own observations and actions become that."""
+"""The observation and action spaces, and conversion between a task's format and a policy's."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -45,16 +45,16 @@ class Spaces(_Fields):
     structure instead: an image in its own shape and dtype, or a dict or tuple of arrays.
 
     Attributes:
-        observations: how many there are, or the number D of coordinates that one flattens to.
-        actions: how many there are, or the length A of a continuous one.
+        observations: the number of discrete observations, or the length D of a flattened one.
+        actions: the number of discrete actions, or the length A of a continuous one.
         vectors: whether observations are vectors or images, rather than indices.
         bounds: (lowest, highest) for each coordinate of a continuous action.
         digits: (first value, count) for each part of a finite observation, such as Blackjack's
             three. Without them an observation is its own index.
         first_action: the task's own number for the action 0.
-        action_labels: the user's own name for each action, beside vectors.
+        action_labels: the user's own name for each action, when observations are vectors.
         columns: the (name, origin, categories) of each column of a log that made the state.
-        episode_length: if the last of `columns` counts the steps taken, the most that there are.
+        episode_length: the most steps in an episode, if the last of `columns` counts them.
         layout: the path, kind, shape and dtype of each array in an image or a compound observation.
         action_digits: (first value, count) for each entry of a MultiDiscrete or MultiBinary action.
             A policy chooses one index for the whole action.
@@ -68,7 +68,7 @@ class Spaces(_Fields):
         return f"{seen} and {self.actions:,} " + "continuous " * bool(self.bounds) + "actions"
 
     def _asdict(self) -> dict[str, Any]:
-        """A file's header. It names the structure only where there is some."""
+        """The fields as a file's header stores them. Empty optional fields are left out."""
         named = zip(self._fields, self, strict=True)
         return {name: value for name, value in named if value or name not in _OPTIONAL_FIELDS}
 
@@ -78,7 +78,7 @@ class Spaces(_Fields):
         return any(leaf.kind == "image" for leaf in leaves_of(self.layout))
 
     def check_same(self, other: "Spaces", what: str) -> None:
-        """Refuse a task or log of other sizes than the `what` that has these spaces."""
+        """Refuse `other` spaces that differ from these. `what` names their owner in the message."""
         if str(self) != str(other):
             raise InputError(f"The {what} is for {self}, but was given {other}.")
         if self.has_images and self.layout != other.layout:
@@ -111,7 +111,7 @@ class Spaces(_Fields):
             return np.add(np.unravel_index(int(action), counts), firsts).reshape(self.action_shape)
         if self.bounds is None:
             return int(action) + self.first_action
-        # A NaN observation makes a NaN action, and the simulator must live to have it reported.
+        # A NaN action must not crash the simulator before the NaN observation is reported.
         return np.clip(np.nan_to_num(action), *np.transpose(self.bounds))
 
     def split(self, observations: Observation) -> tuple[list[Array], Array | None]:
@@ -168,7 +168,7 @@ class Spaces(_Fields):
 
 
 def describe(spaces: Spaces) -> str:
-    """Its observations, with the shape of each array."""
+    """The observations in words, with the shape of each array."""
 
     def shown(leaf: Leaf) -> str:
         shape = " × ".join(map(str, leaf.shape)) or "1"

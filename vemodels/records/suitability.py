@@ -1,4 +1,4 @@
-"""Whether a policy's spaces suit a task's, and how a policy learns the task's own forms."""
+"""Checking that a policy's spaces suit a task's, and adapting it to the task's own formats."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _ROUNDING = 1e-6  # A log keeps actions in float32, and a task's bounds may be f
 
 
 def check_suited(own: Spaces, task: Spaces) -> None:
-    """Refuse a task in which a policy that sees and does `own` cannot act."""
+    """Refuse a task in which a policy with the spaces `own` cannot act."""
     sizes = {task.observations}
     if own.vectors and not task.vectors and task.digits:
         # The policy sees each part of an index as one-hot, and MultiBinary's bits as they are.
@@ -51,7 +51,7 @@ def with_forms_of(own: Spaces, task: Spaces) -> Spaces:
 
 
 def without_forms(spaces: Spaces) -> Spaces:
-    """Only what a model's weights depend on, which is all that an older file may know."""
+    """Only the fields that a model's weights depend on. An older file may hold no others."""
     return Spaces(*spaces[:4], action_labels=spaces.action_labels)
 
 

@@ -20,16 +20,16 @@ from vemodels.records.transitions import Transitions
 from vemodels.records.tree import DEPTH, Tree
 
 _LEAST_EXPLORATION = 0.05
-"""An action needs the share that it would have if this share of actions were random."""
+"""An action is supported if it is as frequent as it would be under ε-greedy with this ε."""
 _STEEP, _STEEP_ODDS = 0.2, 20  # A large change in a share, and in its odds.
-_RADII = np.array([0.2] * 2 + [0.4] * 5)  # Of each pair of probes, in standard deviations.
+_RADII = np.array([0.2] * 2 + [0.4] * 5)  # Each pair of probes' distance, in standard deviations.
 _NEAREST = 5  # The state itself, and the first two pairs.
 _FEW_VALUES = 10
 _MOST_ROWS, _MOST_WEIGHTS, _BATCH = 50_000, 4_000, 4_096
 
 
 class Local(NamedTuple):
-    """What a log did in states like each of B.
+    """What the logging policy did near each of B states.
 
     Attributes:
         logged: the logging policy, [B, A].
@@ -47,14 +47,14 @@ class Local(NamedTuple):
 
 
 class Support(NamedTuple):
-    """Its methods take NumPy or JAX arrays.
+    """An estimate of where a log has tried each action. Its methods take NumPy or JAX arrays.
 
     Attributes:
-        mean: of each coordinate, [D].
+        mean: the mean of each coordinate, [D].
         scale: one over its standard deviation, or 0 if it is constant, [D].
-        directions: those along which the logging rule curves most, [D, K].
-        weights: of the regression on 1, the coordinates, their squares and the squares along
-            `directions`, [1 + 2D + K, A].
+        directions: the directions along which the logging rule curves most, [D, K].
+        weights: the weights of the regression on 1, the coordinates, their squares and the squares
+            along `directions`, [1 + 2D + K, A].
         probes: the offsets from a standardised state, of which the first is 0, [P, D].
         visits: the rows that took each action in each of the tree's leaves, [N, A].
     """
@@ -98,7 +98,7 @@ class Support(NamedTuple):
         return len(self.visits) == 1
 
     def near(self, states: Any) -> Local:
-        """For states [B, D]."""
+        """What the logging policy did near each of `states` [B, D]."""
         xp = states.__array_namespace__()
         if xp is np and len(states) > _BATCH:
             parts = map(self.near, np.array_split(states, len(states) // _BATCH + 1))
@@ -171,9 +171,9 @@ def _regression(x: np.ndarray, actions: np.ndarray, count: int) -> tuple[np.ndar
     ):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fit = LogisticRegression(C=100).fit(terms[:, used], actions)
-        chances = fit.predict_proba(terms[:, used])[np.arange(len(x)), codes]
+        probs = fit.predict_proba(terms[:, used])[np.arange(len(x)), codes]
         # The margin keeps out a fit to noise, which the tree would otherwise split on.
-        if (loss := fit.coef_.size + spent + 5 - np.log(chances + 1e-12).sum()) < best:
+        if (loss := fit.coef_.size + spent + 5 - np.log(probs + 1e-12).sum()) < best:
             best, weights = loss, np.zeros_like(weights)
             columns = taken[-len(fit.coef_) :]  # Two actions share one set of weights.
             weights[np.ix_(np.append(0, used), columns)] = np.vstack([fit.intercept_, fit.coef_.T])
@@ -181,7 +181,7 @@ def _regression(x: np.ndarray, actions: np.ndarray, count: int) -> tuple[np.ndar
 
 
 def _probes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """They move every coordinate but flags and categories. Outliers do not lengthen them."""
+    """Offsets in every coordinate except flags and categories. Outliers do not lengthen them."""
     width = np.subtract(*np.quantile(x, [0.84, 0.16], axis=0)) / 2
     is_measured = np.array([len(np.unique(column)) > _FEW_VALUES for column in x.T])
     offsets = _RADII[:, None] * width * is_measured * rng.choice([-1, 1], (len(_RADII), len(width)))

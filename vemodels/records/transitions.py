@@ -47,21 +47,31 @@ class Transitions:
     Args:
         states: indices [T] below `num_states`, or vectors [T, D] where `num_states` is None.
             They may also be images, such as [T, H, W, C], or a dict of arrays [T, ...].
-        next_states: likewise.
+        next_states: the state after each step, in the same form.
         actions: indices [T] below `num_actions`, or with `bounds` vectors [T, num_actions].
-        rewards: [T].
-        terminated: whether the episode really ended, [T].
-        truncated: whether it was cut short, as by a time limit, [T]. The return then goes on
-            from `next_states`.
-        discount: the task's γ, which fitted models keep.
+        rewards: the reward of each step, [T].
+        terminated: whether the step ended its episode in a terminal state, [T].
+        truncated: whether the episode was cut short there, as by a time limit, [T]. The return then
+            bootstraps from `next_states`.
+        discount: the task's discount factor γ, which fitted models keep.
         labels: names for the indices, which a fitted `LowRankModel` keeps. Vectors have none.
         bounds: (lowest, highest) for each coordinate of a continuous action.
         coordinate_names: a name for each of the D coordinates.
         propensities: the probability with which the logging policy took each action, [T].
-        columns: as in `Spaces`, and so is `episode_length`. `read_log` gives both.
+        columns: the log's state columns, as in `Spaces`. `read_log` sets them.
+        episode_length: the most steps in an episode, as in `Spaces`. `read_log` sets it.
         is_offline: whether an unknown policy took the steps, as `read_log` assumes. A model then
-            records where each action was tried, and its plans keep to that.
-        spaces: the task's, which tell the structure of compound observations and actions.
+            records where each action was tried, and its plans use only those actions.
+        spaces: the task's spaces, which give the structure of compound observations and actions.
+
+    Example:
+        >>> from vemodels import Transitions
+        >>> steps = [0, 1, 0], [1, 0, 1], [0.0, 1.0, 0.5], [1, 0, 1], [False, True, False]
+        >>> data = Transitions(*steps, num_states=2, num_actions=2, discount=0.9)
+        >>> data.episodes.tolist()
+        [0, 0, 1]
+        >>> data.empirical.rewards.tolist()  # The mean reward of each action in each state.
+        [[0.0, 1.0], [0.25, 0.0]]
     """
 
     spaces: Spaces
@@ -107,7 +117,7 @@ class Transitions:
             np.zeros(steps, bool) if given is None else arrays.flags(name, given, steps)
             for name, given in (("terminated", terminated), ("truncated", truncated))
         )
-        self.propensities = None if propensities is None else _checked_chances(propensities, steps)
+        self.propensities = None if propensities is None else _checked_probs(propensities, steps)
         self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
         if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
             raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
@@ -203,11 +213,11 @@ class Transitions:
         outcomes.append(truncated | (before_gap & ~outcomes[-1]))
         frames = self._frames
         seen = frames.take(rows) if frames else (self.states[rows], self.next_states[rows])
-        chances = None if self.propensities is None else self.propensities[rows]
-        return self._like(seen, outcomes, self.spaces, chances)
+        probs = None if self.propensities is None else self.propensities[rows]
+        return self._like(seen, outcomes, self.spaces, probs)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError("Transitions are no array. Give a policy, or a column such as .states.")
+        raise InputError("Transitions are not an array. Give a policy, or a column like .states.")
 
     def _with_states(self, change: Any) -> Transitions:
         """The same steps, with `change` applied to their states [T, D]."""
@@ -216,7 +226,7 @@ class Transitions:
         return Transitions(*columns, *ends, **self._description)
 
     def join(self, *later: Transitions) -> Transitions:
-        """These steps and then those of `later`, from the same task. No episode spans a seam."""
+        """These steps and then those of `later`, from the same task. No episode spans two logs."""
         for other in later:
             check_type("later", other, Transitions, "Transitions")
             if _identity(other) != _identity(self):
@@ -229,21 +239,21 @@ class Transitions:
         seams = np.cumsum([len(part) for part in parts])[:-1] - 1
         outcomes[-1][seams] |= ~outcomes[-2][seams]
         known = [part.propensities for part in parts if part.propensities is not None]
-        chances = np.concatenate(known) if len(known) == len(parts) else None
+        probs = np.concatenate(known) if len(known) == len(parts) else None
         stores = [part._frames for part in parts if part._frames]
         if len(stores) == len(parts):
             for other in later:
                 self.spaces.check_same(other.spaces, "first log")
-            return self._like(FrameStore.joined(stores), outcomes, self.spaces, chances)
+            return self._like(FrameStore.joined(stores), outcomes, self.spaces, probs)
         states = np.concatenate([part.states for part in parts])
         next_states = np.concatenate([part.next_states for part in parts])
-        return self._like((states, next_states), outcomes, self.spaces.flattened(), chances)
+        return self._like((states, next_states), outcomes, self.spaces.flattened(), probs)
 
     @cached_property
     def episodes(self) -> np.ndarray:
         """The episode of each step, [T], counting from 0.
 
-        One ends where it terminates, is truncated, or the next step starts from another state.
+        An episode ends at a termination, a truncation, or a jump to another state.
         """
         jumps = self._frames.jumps() if self._frames else self.next_states[:-1] != self.states[1:]
         ends = (self.terminated | self.truncated)[:-1] | (jumps.any(1) if jumps.ndim > 1 else jumps)
@@ -257,21 +267,21 @@ class Transitions:
     def with_states(
         self, states: ArrayLike, next_states: ArrayLike, **described: Any
     ) -> Transitions:
-        """The same episodes with other states, and their `num_states`, `labels` or names."""
+        """The same episodes with other states. `described` gives their `num_states` or labels."""
         is_cut = self.truncated | np.append(~self.follows[1:] & ~self.terminated[:-1], False)
         steps = states, self.actions, self.rewards, next_states, self.terminated, is_cut
         blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
         blank["propensities"] = self.propensities
-        blank["labels"] = None if self.num_states else self.labels  # Of the actions alone.
+        blank["labels"] = None if self.num_states else self.labels  # They name only the actions.
         blank["spaces"] = self.spaces._replace(layout=(), digits=())
         return Transitions(*steps, **self._description | blank | described)
 
     def _like(
-        self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, chances: np.ndarray | None
+        self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, probs: np.ndarray | None
     ) -> Transitions:
         data = assemble(seen, outcomes, spaces, self.discount)
         data.labels, data.coordinate_names = self.labels, self.coordinate_names
-        data.propensities, data.is_offline = chances, self.is_offline
+        data.propensities, data.is_offline = probs, self.is_offline
         return data
 
     @property
@@ -299,9 +309,9 @@ class Transitions:
         pairs = self.actions.astype(np.intp) * self.num_states + self.states
         visits = np.bincount(pairs, minlength=size).reshape(shape)
         total_rewards = np.bincount(pairs, self.rewards, minlength=size).reshape(shape)
-        goes_on = ~self.terminated
+        continues = ~self.terminated
         triples, repeats = np.unique(
-            (pairs * self.num_states + self.next_states)[goes_on], return_counts=True
+            (pairs * self.num_states + self.next_states)[continues], return_counts=True
         )
         counts = sparse.csr_array(
             (repeats, np.divmod(triples, self.num_states)), shape=(size, self.num_states)
@@ -311,12 +321,9 @@ class Transitions:
 
 
 def assemble(
-    seen: Seen,
-    outcomes: Sequence[np.ndarray],
-    spaces: Spaces,
-    discount: float,
+    seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, discount: float
 ) -> Transitions:
-    """Transitions of arrays that are already checked. Nothing is copied or read.
+    """Build `Transitions` from arrays that are already checked. Nothing is copied or read.
 
     Args:
         outcomes: the actions, rewards, terminations and truncations.
@@ -336,7 +343,7 @@ def assemble(
 
 
 def flatten_with_note(data: Transitions) -> Transitions:
-    """The log for a model that predicts observations. Images get a note."""
+    """The log for a model that predicts observations. Images are flattened, with a warning."""
     if data.spaces.has_images:
         message = (
             "These observations are images, and this model predicts each of their numbers. "
@@ -347,7 +354,7 @@ def flatten_with_note(data: Transitions) -> Transitions:
 
 
 def logged_spaces(spaces: Spaces) -> Spaces:
-    """A task's spaces as its log has them, if a log can hold them."""
+    """A task's spaces as its log stores them. Spaces that no log can hold are refused."""
     if not spaces.vectors:
         if spaces.bounds:
             raise InputError("A table cannot hold continuous actions. Give states as vectors.")
@@ -364,20 +371,20 @@ def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
 
 
 def _identity(data: Transitions) -> tuple[Any, ...]:
-    """What two logs must share to be joined. One of them may have forgotten the structure."""
+    """What two logs must share to be joined. One of them may lack the observations' layout."""
     return str(data.spaces), data._description | {"spaces": None, "is_offline": None}
 
 
 def name_coordinates(data: Transitions) -> Sequence[str]:
-    """The log's own names for them, or else their numbers."""
+    """The log's own names for its coordinates, or else their numbers."""
     return data.coordinate_names or [f"coordinate {n}" for n in range(data.spaces.observations)]
 
 
-def _checked_chances(propensities: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-    chances = arrays.finite("propensities", propensities, shape)
-    if chances.min() <= 0 or chances.max() > 1:
+def _checked_probs(propensities: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    probs = arrays.finite("propensities", propensities, shape)
+    if probs.min() <= 0 or probs.max() > 1:
         raise InputError("Each of propensities must be above 0 and at most 1.")
-    return chances
+    return probs
 
 
 def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], ...]:
@@ -391,10 +398,10 @@ class EmpiricalMDP(MDP):
     """The MDP of observed frequencies and mean rewards. A pair never seen is not allowed.
 
     Attributes:
-        counts: N(a, s, s′) of the transitions that went on, sparse [A·S, S].
+        counts: N(a, s, s′) of the transitions that did not terminate, sparse [A·S, S].
         visits: how often each pair was tried, [A, S].
-        labels: those of the transitions.
-        spaces: likewise.
+        labels: the names of the states and actions.
+        spaces: the spaces of the transitions.
     """
 
     def __init__(
@@ -406,12 +413,12 @@ class EmpiricalMDP(MDP):
         labels: Labels | None = None,
         spaces: Spaces | None = None,
     ) -> None:
-        went_on = counts.sum(1)
+        continued = counts.sum(1)
         super().__init__(
-            sparse.diags_array(1 / np.maximum(went_on, 1)) @ counts,
+            sparse.diags_array(1 / np.maximum(continued, 1)) @ counts,
             rewards,
             discount,
-            continuation=went_on.reshape(visits.shape) / np.maximum(visits, 1),
+            continuation=continued.reshape(visits.shape) / np.maximum(visits, 1),
             allowed=visits > 0,
         )
         self.counts, self.visits, self.labels, self.spaces = counts, visits, labels, spaces

@@ -24,7 +24,7 @@ class Tree(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        """From one of scikit-learn's fitted trees that is at most `DEPTH` deep."""
+        """Convert a fitted scikit-learn tree that is at most `DEPTH` deep."""
         tree = estimator.tree_
         children = np.stack([tree.children_left, tree.children_right], 1)
         children = np.where(children < 0, np.arange(len(children))[:, None], children)

@@ -13,7 +13,7 @@ LEAST_STATES = 20_000
 _LEAST_DEPTH = 100
 _BAND_DEPTH, _BAND_STATES = 12, 2_000
 _CHECK_EVERY = 8
-# The first band holds the loop round the reward, which settles only at the rate γ.
+# The first band holds the loop around the reward, which settles only at the rate γ.
 _FIRST_SWEEPS, _LATER_SWEEPS = 40_000, 600
 _SETTLED = 2e-14
 
@@ -73,7 +73,7 @@ def _steps_to(is_source: np.ndarray, transitions: sparse.csr_array) -> np.ndarra
 def _settle(
     rows: sparse.csr_array, fixed: np.ndarray, values: np.ndarray, kept: int, sweeps: int
 ) -> np.ndarray | None:
-    """Sweep until the first `kept` values stand still."""
+    """Sweep until the first `kept` values stop changing."""
     for sweep in range(1, sweeps):
         backups = (rows @ values).reshape(fixed.shape)
         backups += fixed

@@ -17,7 +17,7 @@ class Window(NamedTuple):
     Attributes:
         observations: the first observation and then the one after each step, [K + 1, B, D].
         actions: indices [K, B], or continuous actions [K, B, A].
-        rewards: [K, B].
+        rewards: the reward of each step, [K, B].
         continuation: 0 where the step terminated its episode and otherwise 1, [K, B].
         mask: 1 for the steps that are in the window's episode and otherwise 0, [K, B].
     """

@@ -1,1 +1,1 @@
-"""Versioned files, written whole or not at all, with no pickle in them."""
+"""Versioned files, which are written atomically and hold no pickle."""

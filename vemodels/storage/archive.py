@@ -1,7 +1,7 @@
-"""The one file format under models, memories, policies and checkpoints: a versioned .npz.
+"""The file format that models, memories, policies and checkpoints share: a versioned .npz.
 
-The array `header` is UTF-8 JSON with `format`, `kind`, `version`, `written_by` and whatever else
-is no array. Every key is a chosen name, never the path of a field, so code can be renamed freely.
+The array `header` is UTF-8 JSON with `format`, `kind`, `version`, `written_by` and every value that
+is not an array. Keys are chosen names, never the paths of fields, so code can be renamed freely.
 """
 
 import json
@@ -61,8 +61,8 @@ def read(path: Path, what: str, newest: Callable[[str], int | None]) -> Contents
     """The archive at `path`, with its arrays flat.
 
     Args:
-        what: what it should be, for the message if it is not.
-        newest: the latest version of a kind that can be read, or None for a kind that cannot.
+        what: a description of the expected contents, for the error message.
+        newest: gives the latest readable version of a kind, or None for an unknown kind.
     """
     stored = read_arrays(path, MAX_BYTES)
     try:

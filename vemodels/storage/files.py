@@ -10,7 +10,7 @@ from uuid import uuid4
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` only once it is whole and on disk."""
+    """Open a temporary file that replaces `path` only once it is complete and on disk."""
     draft = path.with_name(f".{uuid4().hex}.part")
     try:
         with draft.open("xb") as file:

@@ -17,7 +17,7 @@ def check_bytes(path: Path, size: int, limit: int) -> None:
 
 
 def array_sizes(path: Path) -> dict[str, int]:
-    """The bytes that each array takes. None is opened."""
+    """The size of each array in bytes, found without reading any of them."""
     with _opened(path) as archive:
         entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
         return {entry.filename.removesuffix(".npy"): entry.file_size for entry in entries}
@@ -44,6 +44,6 @@ def _opened(path: Path) -> Iterator[ZipFile]:
             yield archive
     except (BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, MemoryError) as error:
         raise InputError(
-            f"{path} is cut off or damaged, or is no .npz of plain arrays ({error}). "
+            f"{path} is cut off or damaged, or is not an .npz of plain arrays ({error}). "
             "Copy or save it again."
         ) from error

@@ -32,17 +32,25 @@ KINDS = {
     "model with a memory": "memories.recall:MODEL_FORMAT",
     "recurrent policy": "planners.ppo.result",
 }
-# The formats of users' own models, whose kinds begin with this.
+# The kinds of users' own models begin with this prefix.
 USERS = "user's "
 registered: dict[str, archive.Format] = {}
 
 
 def save(thing: Any, path: str | PathLike[str]) -> None:
-    """Write a versioned .npz with no pickle in it, whole or not at all.
+    """Write a versioned .npz that holds no pickle. The file is written completely or not at all.
 
     Args:
         thing: a fitted model, a `Memory`, or the `agent` of any planner's result.
-        path: exactly where; no suffix is added.
+        path: the file to write. No suffix is added.
+
+    Example:
+        >>> from vemodels import LowRankModel, MLELoss, load, save
+        >>> from vemodels.environments import Catch, collect
+        >>> model = LowRankModel("full").fit(collect(Catch(), 1000), MLELoss())
+        >>> save(model, "model.npz")
+        >>> bool((load("model.npz").rewards == model.rewards).all())
+        True
     """
     with replacing(check_path(path)) as file:
         write(thing, file)
@@ -53,7 +61,7 @@ def write(thing: Any, file: BinaryIO) -> None:
 
 
 def pack(thing: Any) -> tuple[str, int, archive.Contents]:
-    """Its kind, version and contents."""
+    """The kind, format version and contents of `thing`."""
     for kind in *registered, *KINDS:
         if isinstance(thing, (stored := _format(kind)).holds):
             return kind, stored.version, stored.pack(thing)
@@ -64,13 +72,13 @@ def pack(thing: Any) -> tuple[str, int, archive.Contents]:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Read what `save` wrote, in this version of vemodels or any earlier one.
+    """Read the model, `Memory` or `Policy` that `save` wrote, in this or any earlier version.
 
-    Args:
-        path: the file.
-
-    Returns:
-        The model, `Memory` or `Policy`.
+    Example:
+        >>> from vemodels import Memory, load, save
+        >>> save(Memory([[[[0, 1], [1, 0]]]]), "toggle.npz")
+        >>> load("toggle.npz")
+        Memory(states=2, actions=1, observations=1)
     """
     contents = archive.read(
         check_path(path),
@@ -86,7 +94,7 @@ def load(path: str | PathLike[str]) -> Any:
 
 
 def unpack(kind: str, version: int, contents: archive.Contents) -> Any:
-    """What `pack` gave, where another archive holds it."""
+    """Rebuild an object from what `pack` gave, when it was stored inside another archive."""
     if not _is_known(kind) or version > _format(kind).version:
         raise InputError(f"It holds a {kind} of format version {version}. Upgrade vemodels")
     header = contents.header | {"kind": kind, "version": version}

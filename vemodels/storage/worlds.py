@@ -25,9 +25,6 @@ def register_format(kind: str) -> Callable[[type[_World]], type[_World]]:
 
     Args:
         kind: the name by which files refer to the class. Choose a new one if its fields change.
-
-    Returns:
-        The decorator.
     """
     check_type("kind", kind, str, 'a name, as in @register_format("my model")')
 

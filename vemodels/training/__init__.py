@@ -1,1 +1,1 @@
-"""The parts from which every network here is built and trained."""
+"""The shared components from which the networks are built and trained."""

@@ -25,15 +25,15 @@ def train(
     advice: str = "Check the log for huge numbers.",
     progress: Progress = silent,
 ) -> tuple[_State, list[Any]]:
-    """Take `steps` steps, `chunk` at a time. It waits for each chunk, so Ctrl-C is heard.
+    """Take `steps` steps, `chunk` at a time. It waits for each chunk, so Ctrl-C can stop it.
 
     Args:
         advance: takes the state and the numbers of some steps. It draws their minibatches, runs
             compiled code, and returns the next state and a report: the losses or weights.
-        state: before the first step.
-        steps: how many to take in all.
+        state: the training state before the first step.
+        steps: the total number of steps.
         chunk: the most steps in one call of `advance`.
-        name: of what is being trained. It begins the error if a report is not finite.
+        name: what is being trained. The error for a report that is not finite begins with it.
         advice: the sentence that ends that error.
         progress: called with the steps done and their total.
 
@@ -61,7 +61,7 @@ def annealed(rate: float, steps: int) -> np.ndarray:
 
 
 class Adam(NamedTuple):
-    """Weights with Adam's moments. The rate is an argument, so all rates share compiled code."""
+    """Weights with Adam's moments. The learning rate is traced, so changing it compiles nothing."""
 
     params: hk.Params
     moments: optax.OptState

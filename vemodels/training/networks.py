@@ -85,7 +85,7 @@ class BoundedValue(NamedTuple):
         return self.low + (self.high - self.low) * jax.nn.sigmoid(logits)
 
     def share(self, values: jax.Array) -> jax.Array:
-        """How far `values` lie from `low` towards `high`, in [0, 1]. It is the log loss's label."""
+        """The position of `values` between `low` and `high`, in [0, 1]: the log loss's label."""
         return jnp.clip((values - self.low) / (self.high - self.low), 0, 1)
 
 
@@ -100,9 +100,9 @@ class Scale(NamedTuple):
 
 
 def origin_and_unit(columns: np.ndarray) -> Scale:
-    """The mean and standard deviation of each column. A constant column keeps its own unit."""
-    origin, spread = columns.mean(0, dtype=float), columns.std(0, dtype=float)
-    unit = np.where(spread > 1e-7 * np.abs(origin), spread, 1)
+    """The mean and standard deviation of each column. A constant column gets the unit 1."""
+    origin, std = columns.mean(0, dtype=float), columns.std(0, dtype=float)
+    unit = np.where(std > 1e-7 * np.abs(origin), std, 1)
     return Scale(origin.astype(np.float32), unit.astype(np.float32))
 
 

@@ -46,9 +46,9 @@ def rescale_value(
     fitted by least squares to give the old values on `states` [N, D].
 
     Args:
-        scales: the old and the new.
-        heads: the old and the new.
-        activation: the network's.
+        scales: the old input scale and the new one.
+        heads: the old value head and the new one.
+        activation: the network's activation function.
     """
     params = {**params, "layer0": rescale_inputs(params["layer0"], *scales)}
     if np.array_equal(*heads):

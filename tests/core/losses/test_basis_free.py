@@ -197,10 +197,12 @@ def test_a_value_aware_model_spends_its_rank_on_what_pays(loss):
 
 
 def test_a_loss_of_the_other_kind_is_refused_with_those_that_fit():
-    with pytest.raises(InputError, match=r"no loss for a tabular.*IteratedVELoss.*ProperVELoss"):
+    with pytest.raises(
+        InputError, match=r"is not a loss for a tabular.*IteratedVELoss.*ProperVELoss"
+    ):
         LowRankModel(2).fit(SWAP, ValueGradientLoss())
     vectors = Transitions([[0.0]], [0], [0], [[1.0]], num_actions=1, discount=0.5)
-    with pytest.raises(InputError, match=r"no loss for a neural.*ValueGradientLoss"):
+    with pytest.raises(InputError, match=r"is not a loss for a neural.*ValueGradientLoss"):
         NeuralModel(rank=2).fit(vectors, ProperVELoss())
 
 

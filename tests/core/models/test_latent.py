@@ -180,7 +180,7 @@ def test_the_pure_losses_add_one_term_each():
 
 def test_slips_are_refused():
     data = probes()
-    with pytest.raises(InputError, match="no loss for a latent model"):
+    with pytest.raises(InputError, match="is not a loss for a latent model"):
         LatentModel().fit(data, vemodels.GaussianLoss())
     with pytest.raises(InputError, match="takes no loss"):
         ModelFree().fit(data, MuZeroLoss())

@@ -22,7 +22,7 @@ from vemodels.records.windows import Window
 from vemodels.training.loop import Adam
 from vemodels.training.networks import action_inputs
 
-_STEP_WEIGHT = 0.7  # Each unrolled step counts this much less than the one before.
+_STEP_WEIGHT = 0.7  # Each unrolled step has this fraction of the previous one's weight.
 _AVERAGING_RATE = 0.04
 _TARGET_NOISE, _LARGEST_TARGET_NOISE = 0.1, 0.3
 _SATURATION_COST = 1e-3
@@ -30,7 +30,7 @@ _BEHAVIOUR_WEIGHT = 0.1
 _LARGEST_SURPRISE = 20
 
 
-class Learner(NamedTuple):
+class LatentLearner(NamedTuple):
     """All that training changes. `target` is a running average of the weights. It gives the
     targets, and it is also what acts, because it is steadier than the latest weights."""
 
@@ -38,7 +38,7 @@ class Learner(NamedTuple):
     target: LatentWorld
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     """Windows, with standard normal `noise` [K, B, A] that smooths continuous targets."""
 
     window: Window
@@ -47,22 +47,22 @@ class Batch(NamedTuple):
 
 @partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def advance(
-    learner: Learner,
+    learner: LatentLearner,
     loss: Callable[[], LatentLoss],
     trace: float,
-    batches: Batch,
+    batches: WindowBatch,
     rates: jax.Array,
     count: int,
-) -> tuple[Learner, jax.Array]:
+) -> tuple[LatentLearner, jax.Array]:
     """Make an update for each of the first `count` batches [U, ...], and give their mean loss."""
 
-    def update(index: jax.Array, now: tuple[Learner, jax.Array]) -> tuple[Learner, jax.Array]:
+    def update(index: jax.Array, now: Any) -> tuple[LatentLearner, jax.Array]:
         (adam, target), total = now
         batch = jax.tree.map(lambda column: column[index], batches)
         value, gradient = jax.value_and_grad(_loss)(adam.params, target, loss(), trace, batch)
         adam = adam.step(gradient, rates[index])
         averaged = optax.incremental_update(adam.params, target.params, _AVERAGING_RATE)
-        return Learner(adam, replace(target, params=averaged)), total + value
+        return LatentLearner(adam, replace(target, params=averaged)), total + value
 
     learner, total = jax.lax.fori_loop(0, count, update, (learner, np.float32(0)))
     return learner, total / count
@@ -85,7 +85,7 @@ def lambda_returns(
 
 
 def _loss(
-    params: hk.Params, averaged: LatentWorld, loss: LatentLoss, trace: float, batch: Batch
+    params: hk.Params, averaged: LatentWorld, loss: LatentLoss, trace: float, batch: WindowBatch
 ) -> jax.Array:
     world, window = replace(averaged, params=params), batch.window
     actions = action_inputs(world.spaces, window.actions)
@@ -108,7 +108,7 @@ def _loss(
 def _scaled(step: LatentStep, log_sizes: jax.Array) -> LatentStep:
     """Scale rewards and values so that each squared error is divided by its predicted size.
 
-    As under the Huber loss, a few huge errors then cannot drown the rest. Unlike Huber's weight,
+    As under the Huber loss, a few huge errors then cannot dominate. Unlike Huber's weight,
     this one depends only on the state and the action, so the best prediction is still the mean.
     """
     scales = stop_gradient(jnp.exp(-jnp.maximum(log_sizes, 0) / 2))
@@ -118,7 +118,7 @@ def _scaled(step: LatentStep, log_sizes: jax.Array) -> LatentStep:
 
 
 def _error_size_loss(log_sizes: jax.Array, predicted: LatentStep, target: LatentStep) -> jax.Array:
-    """It is always 0, but its gradient is that of a Laplace likelihood of the errors, [K, B]."""
+    """A term [K, B] that is always 0, with the gradient of a Laplace likelihood of the errors."""
     of_values = jnp.abs(predicted.values - target.values).mean(-1)
     sizes = jnp.stack([jnp.abs(predicted.rewards - target.rewards), of_values], -1) + 0.01
     surprises = stop_gradient(jnp.minimum(sizes * jnp.exp(-log_sizes), _LARGEST_SURPRISE))
@@ -148,9 +148,9 @@ def _unroll(
 
 
 def _targets(
-    target: LatentWorld, online: LatentWorld, batch: Batch, actions: jax.Array, trace: float
+    target: LatentWorld, online: LatentWorld, batch: WindowBatch, actions: jax.Array, trace: float
 ) -> LatentStep:
-    """They come from the real rewards and observations, and never from the model's predictions."""
+    """The targets, which come from real rewards and observations and never from predictions."""
     window, networks = batch.window, target.networks
     following = _steps(window.observations, slice(1, None))
     next_states = _over_steps(target.encode, following)
@@ -168,8 +168,8 @@ def _targets(
     baselines = values[:-1]
     if networks.policies:  # Their values are learned by expected SARSA, with no bias.
         flat, heads = _over_steps(target.flat, following), each[:, :, 1:]
-        chances = _over_steps(target.run, networks.random_policies, flat)
-        values = jnp.concatenate([values, (chances * heads).sum(-1)], -1)
+        probs = _over_steps(target.run, networks.random_policies, flat)
+        values = jnp.concatenate([values, (probs * heads).sum(-1)], -1)
         baselines = jnp.concatenate([baselines, (heads[:-1] * actions[1:, :, None]).sum(-1)], -1)
     rewards = window.rewards / target.units.reward_unit
     discounts, traces = target.discount * window.continuation, trace * window.mask[1:]

@@ -21,9 +21,9 @@ from vemodels.losses.latent import LatentLoss, MuZeroLoss, ReconstructionLoss, S
 from vemodels.losses.mle_and_ve import MLELoss
 from vemodels.models.fit_record import FitRecord, levelled_off
 from vemodels.models.fitted import fit_of, with_fit
-from vemodels.models.latent.learning import Batch, Learner, advance
+from vemodels.models.latent.learning import LatentLearner, WindowBatch, advance
 from vemodels.models.latent.networks import Networks
-from vemodels.models.latent.world import LatentWorld, Units
+from vemodels.models.latent.world import LatentUnits, LatentWorld
 from vemodels.models.neural.trainer import as_argument
 from vemodels.models.schedule import Refit, round_ends
 from vemodels.records.spaces import Spaces, check_bounded
@@ -33,12 +33,12 @@ from vemodels.training.loop import Adam, train
 
 _CHUNK, _OFFLINE_UPDATES, _LONGEST_UNROLL = 25, 10_000, 32
 _MOST_RANDOM_STEPS = 1000
-_STEADY_SHARE = 0.75  # Of training, before the learning rate and the exploration begin to fade.
-_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they fade.
+_STEADY_SHARE = 0.75  # The fraction of training before the learning rate and exploration decay.
+_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they decay.
 
 
 class LatentFit(NamedTuple):
-    learner: Learner
+    learner: LatentLearner
     world: LatentWorld
     record: FitRecord
 
@@ -55,19 +55,27 @@ class LatentModel:
 
     Attributes:
         rank: the size of the latent state.
-        width: the units of each hidden layer. By default 64 for up to 20,000 steps of up to 64
-            coordinates, and otherwise 128.
-        unroll: the steps for which the dynamics are unrolled in training.
-        trace: λ of the value targets. Above 0 they lean towards the logging policy's values, which
-            makes a policy careful near dangers. At 0 they are unbiased, but they learn more slowly.
-        batch_size: the windows of a minibatch.
-        learning_rate: Adam's.
-        max_steps: the updates that `fit` makes. Online, it is the total, and by default it grows
-            with the square root of the real steps. Offline the default is 10,000.
+        width: the number of units in each hidden layer. The default is 64 for a log of up to 20,000
+            steps and 64 coordinates, and otherwise 128.
+        unroll: the number of steps for which the dynamics are unrolled in training.
+        trace: the λ of the value targets. Above 0 they lean towards the logging policy's values,
+            which makes a policy careful near dangers. At 0 they are unbiased but slower to learn.
+        batch_size: the number of windows in a minibatch.
+        learning_rate: Adam's learning rate.
+        max_steps: the number of updates that `fit` makes, 10,000 by default. Online it is the
+            total, and by default it grows with the square root of the number of real steps.
         anneal: lower the learning rate to 0 over the last quarter of training.
         supported: keep the policy to the actions that the log shows in similar states. Online
             learning turns this off, since it can try the other actions.
         kept_states: the most latent states of the log to keep, for `fvi` and `dqn` to start from.
+
+    Example:
+        >>> from vemodels import LatentModel, Transitions
+        >>> states, rewards = [[0.0], [1.0]], [1.0, 3.0]  # Two episodes of one step each.
+        >>> data = Transitions(states, [0, 0], rewards, states, [1, 1], num_actions=1, discount=0.9)
+        >>> tiny = LatentModel(2, width=16, unroll=1, max_steps=500, supported=False, kept_states=0)
+        >>> tiny.fit(data).values(states).round().tolist()
+        [1.0, 3.0]
     """
 
     rank: int = 32
@@ -105,12 +113,12 @@ class LatentModel:
         progress: Progress = silent,
         start: LatentModel | None = None,
     ) -> Self:
-        """A new, fitted model. One seed gives every loss the same minibatches.
+        """Return a fitted copy of this model. One seed gives every loss the same minibatches.
 
         Args:
             data: a log of vectors or images.
             loss: `SelfPredictiveLoss` (the default), `MuZeroLoss`, or `MLELoss` for reconstruction.
-            seed: of the first weights and the minibatches.
+            seed: the random seed of the initial weights and the minibatches.
             progress: called with the updates done and their total.
             start: a fitted model of the same shape, whose weights and units are kept.
         """
@@ -120,13 +128,11 @@ class LatentModel:
         rates *= _fading(np.arange(steps) / steps) if self.anneal else 1
         argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
 
-        def updates(learner: Learner, chunk: range) -> tuple[Learner, jax.Array]:
+        def updates(learner: LatentLearner, chunk: range) -> tuple[LatentLearner, jax.Array]:
             window = Window.draw(data, rng, self.unroll, _CHUNK, self.batch_size)
             noise = rng.standard_normal((*shape, data.num_actions), "f") if data.bounds else None
-            chunk_rates = np.resize(rates[chunk.start : chunk.stop], _CHUNK)
-            return advance(
-                learner, argument, float(self.trace), Batch(window, noise), chunk_rates, len(chunk)
-            )
+            batch, chunk_rates = WindowBatch(window, noise), np.resize(rates[chunk], _CHUNK)
+            return advance(learner, argument, float(self.trace), batch, chunk_rates, len(chunk))
 
         with compiling.float32():
             learner, losses = train(
@@ -158,7 +164,7 @@ class LatentModel:
 
     @property
     def world(self) -> World:
-        """What planners are given."""
+        """The model as a `World`, which is what planners use."""
         return fit_of(self).world
 
     @property
@@ -168,17 +174,17 @@ class LatentModel:
 
     @property
     def spaces(self) -> Spaces:
-        """Its observations and actions."""
+        """The spaces of its observations and actions."""
         return self.world.spaces
 
     @property
     def discount(self) -> float:
-        """The data's γ."""
+        """The data's discount factor γ."""
         return self.world.discount
 
     def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
-        """Online it acts at random for a tenth of the steps, or for at most 1,000. After that it
-        makes a few updates every few steps, and its exploration fades with its learning rate."""
+        """The online schedule. The agent acts randomly for a tenth of the steps, up to 1,000. It
+        then makes a few updates every few steps, and exploration decays with the learning rate."""
         total = self.max_steps or _online_updates(spaces, steps)
         first = max(min(steps // 10, _MOST_RANDOM_STEPS) - logged, 0 if logged else 1)
         between = int(np.clip(2 * _CHUNK * steps / total, 1, max(steps // 20, 1)))
@@ -229,8 +235,8 @@ class LatentModel:
 
 @dataclass(frozen=True, eq=False)
 class ModelFree(LatentModel):
-    """The control for `LatentModel`: the same encoder, value learner and settings, with no
-    dynamics. Only its values train the encoder, and only the planner `greedy` can use it."""
+    """The model-free baseline for `LatentModel`: the same encoder, value learner and settings, with
+    no dynamics. Only its values train the encoder, and only the planner `greedy` can use it."""
 
     _has_dynamics: ClassVar[bool] = False
 
@@ -256,12 +262,11 @@ def _online_updates(spaces: Spaces, steps: int) -> int:
 
 def _first_learner(
     networks: Networks, data: Transitions, seed: int, start: LatentModel | None
-) -> Learner:
+) -> LatentLearner:
     if start is None:
-        blank = LatentWorld(spaces=data.spaces, params={}, units=Units.of(data), networks=networks)
-        learner = _initial_learner(
-            blank, seeds.key(seed, "initialisation"), data.observed(np.zeros(1, int))
-        )
+        key, units = seeds.key(seed, "initialisation"), LatentUnits.of(data)
+        blank = LatentWorld(spaces=data.spaces, params={}, units=units, networks=networks)
+        learner = _initial_learner(blank, key, data.observed(np.zeros(1, int)))
     else:
         learner = fit_of(start).learner
         if learner.target.networks != networks:
@@ -271,6 +276,6 @@ def _first_learner(
 
 
 @compiling.jit
-def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> Learner:
+def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> LatentLearner:
     params = blank.networks.init(key, *blank.standardised(observation))
-    return Learner(Adam.of(params), replace(blank, params=params))
+    return LatentLearner(Adam.of(params), replace(blank, params=params))

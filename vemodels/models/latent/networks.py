@@ -18,7 +18,7 @@ from vemodels.training.networks import mlp, normalised_relu
 _CHANNELS = 16
 _LARGEST_MAP = 10  # Images are reduced until their longer side is about this long.
 _LEVEL_GAIN = 50.0  # The level learns this many times faster than a weight.
-_USUAL_LOG_ODDS = 5.0  # Of continuing, so that a new model expects long episodes.
+_USUAL_LOG_ODDS = 5.0  # The initial log-odds of continuing, so a new model expects long episodes.
 
 _call = hk.transform(lambda method, *inputs: method(*inputs))
 
@@ -28,10 +28,10 @@ class Networks:
     """The settings that shape the networks. Equal ones share compiled code.
 
     Attributes:
-        has_dynamics: false for the model-free control.
+        has_dynamics: false for the model-free baseline.
         has_decoder: whether the observation is reconstructed.
         has_support: whether the policy is kept to the actions that the log supports.
-        policies: the random policies that have value heads of their own.
+        policies: the number of random policies that have value heads of their own.
     """
 
     spaces: Spaces
@@ -155,7 +155,7 @@ def _convolve(images: jax.Array, name: str) -> jax.Array:
 
 
 def _padded(images: jax.Array, size: int, stride: int) -> jax.Array:
-    """With the fewest zeros that let patches of this size and stride cover every pixel."""
+    """Pad with the fewest zeros that let patches of this size and stride cover every pixel."""
     extra = [max(size - side, (size - side) % stride) for side in images.shape[1:3]]
     return jnp.pad(images, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)])
 

@@ -10,10 +10,10 @@ from vemodels._support import arrays
 from vemodels.errors import check_discount
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, header_of, with_fit
-from vemodels.models.latent.learning import Learner
+from vemodels.models.latent.learning import LatentLearner
 from vemodels.models.latent.model import LatentFit, LatentModel, ModelFree
 from vemodels.models.latent.networks import Networks
-from vemodels.models.latent.world import LatentWorld, Units
+from vemodels.models.latent.world import LatentUnits, LatentWorld
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
@@ -41,7 +41,7 @@ def _unpack_world(contents: Contents) -> LatentWorld:
         spaces=spaces,
         discount=check_discount(header["discount"]),
         params=contents.nested("weights"),
-        units=Units(origins, units, stored["reward_unit"]),
+        units=LatentUnits(origins, units, stored["reward_unit"]),
         networks=Networks(**header["networks"] | {"spaces": spaces}),
     )
 
@@ -62,9 +62,7 @@ def _unpack(contents: Contents) -> LatentModel:
     logged = contents.nested("logged")
     coverage = Coverage.unpack(logged, world.spaces) if logged else None
     fit = LatentFit(
-        Learner(adam, world),
-        replace(world, coverage=coverage),
-        FitRecord(**header["record"]),
+        LatentLearner(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
     )
     kind = LatentModel if world.networks.has_dynamics else ModelFree
     return with_fit(kind(**header["settings"]), fit)

@@ -18,19 +18,19 @@ from vemodels.records.transitions import Transitions
 from vemodels.training.networks import action_inputs, origin_and_unit
 
 _SAMPLE = 1024
-_LEAST_LOG_CHANCE = np.log(0.03)  # An action this much rarer than the likeliest is not supported.
+_LEAST_LOG_ODDS = np.log(0.03)  # An action this much rarer than the likeliest is not supported.
 _SUPPORTED_DEVIATIONS = 2.5
 _SEARCH_DEVIATION = 0.3  # As a share of half the supported range of an action.
 _TEMPERATURE = 0.1  # In typical rewards.
 
 
-class Units(NamedTuple):
+class LatentUnits(NamedTuple):
     """How observations are standardised, and the size of a typical reward.
 
     Attributes:
         origins: for each image its channels' means [C], and then the vector's means [V].
         units: the same for the standard deviations.
-        reward: 0 until a reward has been seen.
+        reward: the mean size of a nonzero reward, or 0 until one has been seen.
     """
 
     origins: tuple[Any, ...]
@@ -67,7 +67,7 @@ class LatentWorld(World):
     a typical reward is 1 and continuous actions lie within ±1."""
 
     params: hk.Params
-    units: Units
+    units: LatentUnits
     networks: Networks = static()
 
     def encode(self, observations: Any) -> jax.Array:
@@ -121,7 +121,7 @@ class LatentWorld(World):
         if not self.networks.has_support:
             return values
         logits = self.run(self.networks.behaviour, states)
-        is_supported = logits - logits.max(-1, keepdims=True) > _LEAST_LOG_CHANCE
+        is_supported = logits - logits.max(-1, keepdims=True) > _LEAST_LOG_ODDS
         return jnp.where(is_supported, values, -np.inf)
 
     def supported_range(self, states: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -135,7 +135,7 @@ class LatentWorld(World):
         return (low + high) / 2, (high - low) / 2
 
     def logging_policy(self, states: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The mean and standard deviation of its continuous action, each [B, A]."""
+        """The mean and standard deviation of the logged continuous action, each [B, A]."""
         mean, log_deviation = jnp.split(self.run(self.networks.behaviour, states), 2, -1)
         return mean, 0.01 + jax.nn.softplus(log_deviation)
 

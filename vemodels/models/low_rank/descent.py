@@ -5,7 +5,7 @@ import time
 import warnings
 from dataclasses import astuple
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError, InputError, VemodelsWarning
-from vemodels.losses.mle_and_ve import Batch, BatchObjective
+from vemodels.losses.mle_and_ve import BatchObjective, IndexBatch
 from vemodels.losses.protocols import Objective
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.low_rank.factors import Factors
@@ -32,21 +32,8 @@ _MOMENTUM = 0.6
 _LARGEST_UPDATE = 8.0
 
 
-class Descent(Protocol):
-    """A run of an optimiser, which `descend` advances and watches."""
-
-    @property
-    def factors(self) -> Factors: ...
-
-    @property
-    def loss(self) -> float:
-        """Of `factors`, on all the data."""
-
-    def advance(self, steps: int, learning_rate: float) -> None: ...
-
-
 class _Point(NamedTuple):
-    """Where mirror descent stands. One compiled program gives both the loss and the gradient."""
+    """The state of mirror descent. One compiled program gives both the loss and the gradient."""
 
     factors: Factors
     momentum: Factors
@@ -58,8 +45,8 @@ class MirrorDescent:
     """Full-batch descent of the logits along the natural gradient n = g − ⟨p, g⟩, g = ∂L/∂p.
 
     The logits' own gradient is p · n, which vanishes just where a probability is small and should
-    grow. Each row takes a running mean of n over its length √⟨p, n²⟩, so that one rate
-    serves every loss. A step on the logits is a product on p, so only p is kept.
+    grow. Each row takes a running mean of n divided by its length √⟨p, n²⟩, so that one learning
+    rate serves every loss. A step on the logits is a product on p, so only p is kept.
     """
 
     def __init__(self, logits: Factors, objective: Objective) -> None:
@@ -82,7 +69,7 @@ class MirrorDescent:
         self._point = _mirror_steps(self._point, self._objective, self._unit, steps, learning_rate)
 
     def _at_rest(self, factors: Factors, unit: float) -> _Point:
-        """A step with no gradient goes nowhere, and finds the loss and gradient there."""
+        """The state with no momentum. A step of size 0 computes its loss and gradient."""
         zeros = (Factors._make(np.zeros(p.shape, p.dtype) for p in factors) for _ in range(2))
         point = jax.device_put((factors, *zeros, np.float32(0)))
         return _mirror_steps(_Point(*point), self._objective, unit, 1, 0.0)
@@ -96,7 +83,7 @@ class MinibatchDescent:
         logits: Factors,
         whole: Objective,
         objective: BatchObjective,
-        log: Batch,
+        log: IndexBatch,
         size: int,
         key: jax.Array,
     ) -> None:
@@ -116,6 +103,9 @@ class MinibatchDescent:
 
     def advance(self, steps: int, learning_rate: float) -> None:
         self._state = self._steps(self._state, steps=steps, learning_rate=learning_rate)
+
+
+Descent = MirrorDescent | MinibatchDescent
 
 
 def descend(descent: Descent, schedule: Schedule, progress: Progress) -> FitRecord:
@@ -156,8 +146,8 @@ def descend(descent: Descent, schedule: Schedule, progress: Progress) -> FitReco
 def as_partial(function: Objective | BatchObjective) -> Partial:
     """A function in the form that can be an argument of compiled code.
 
-    That code is kept by the function's identity, and an object behind a method may since have
-    changed. So only a plain function, whose arrays are all arguments, is ever used again.
+    Compiled code is cached by the function's identity, and the object behind a method may since
+    have changed. So the code is reused only for a plain function, whose arrays are all arguments.
     """
     if isinstance(function, Partial) and inspect.isfunction(function.func):
         return function
@@ -212,7 +202,8 @@ def _at_least(x: jax.Array, least: float) -> jax.Array:
 def _small_exp(x: jax.Array) -> jax.Array:
     """(e^(x/8))⁸ by a series: quicker than `jnp.exp`, and within 2e-6 of it for |x| ≤ 0.8.
 
-    The default rate goes no further. Beyond that it is still positive, and never falls as x grows.
+    The default learning rate stays in that range. Outside it the result is still positive, and
+    never falls as x grows.
     """
     y = _at_least(x / 8, -1.5)
     return (1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24))))) ** 8
@@ -226,7 +217,7 @@ def _minibatch_steps(
     state: _State,
     *,
     objective: BatchObjective,
-    log: Batch,
+    log: IndexBatch,
     size: int,
     key: jax.Array,
     steps: int,
@@ -235,7 +226,7 @@ def _minibatch_steps(
     def step(_: int, state: _State) -> _State:
         logits, adam = state
         rows = jax.random.randint(jax.random.fold_in(key, adam.count), (size,), 0, len(log.states))
-        batch = Batch(*(column[rows] for column in log))
+        batch = IndexBatch(*(column[rows] for column in log))
         gradients = jax.grad(lambda logits: objective(_softmax(logits), batch))(logits)
         updates, adam = _ADAM.update(gradients, adam)
         return jax.tree.map(lambda x, update: x - learning_rate * update, logits, updates), adam

@@ -1,6 +1,6 @@
 """Factors with D K V = P V, built without training where the basis V [S, N] allows it.
 
-That takes the convex hull of many points [n, N] in a few dimensions, with coordinates of order 1.
+This needs the convex hull of many points [n, N] in a few dimensions, with coordinates of order 1.
 """
 
 from typing import NamedTuple
@@ -79,7 +79,7 @@ def _on_corners(
 def corners_of(points: np.ndarray, most: int) -> list[int]:
     """Up to `most` of the points, each the farthest from the hull of those before it."""
     corners = [int(np.square(points - points.mean(0)).sum(1).argmax())]
-    # A distance only falls as the hull grows, so an old one is a bound that few need renewed.
+    # A distance only falls as the hull grows, so old ones are bounds and few need updating.
     bounds = np.linalg.norm(points - points[corners], axis=1)
     while len(corners) < most:
         hull, farthest, distance = points[corners], None, _SLACK
@@ -123,8 +123,8 @@ def _wolfe(points: np.ndarray, corners: np.ndarray) -> tuple[np.ndarray, np.ndar
         reach = miss @ corners.T - np.einsum("nd,nd->n", miss, mean)[:, None]
         entering, length = reach.argmax(1), np.linalg.norm(miss, axis=1)
         gains = (length > _SLACK) & (reach[np.arange(len(rows)), entering] > _SLACK * length)
-        goes_on = ~arrived | (gains & ~weights[rows].all(1))
-        rows, arrived, entering = rows[goes_on], arrived[goes_on], entering[goes_on]
+        continues = ~arrived | (gains & ~weights[rows].all(1))
+        rows, arrived, entering = rows[continues], arrived[continues], entering[continues]
         if not len(rows):
             break
         now = weights[rows]

@@ -32,11 +32,6 @@ class FactoredMDP:
         arrays.check_totals("K", self.K.sum(-1))
         check_discount(self.discount)
 
-    @classmethod
-    def around(cls, model: bellman.TabularModel, D: np.ndarray, K: np.ndarray) -> Self:
-        """`model` with D K in place of its transitions."""
-        return cls(D, K, model.rewards, model.continuation, model.allowed, model.discount)
-
     def with_discount(self, discount: float) -> Self:
         return replace(self, discount=discount)
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 
 class Factors(NamedTuple):
-    """What a loss sees of a low-rank model. Both arrays keep S last, where loops vectorise best.
+    """A low-rank model as a loss sees it. Both arrays keep S last, where loops vectorise best.
 
     Attributes:
         to_latent: Dᵀ, [A, k, S], which sums to 1 over k.

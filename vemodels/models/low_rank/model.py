@@ -15,17 +15,11 @@ from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.mle_and_ve import Batch
+from vemodels.losses.mle_and_ve import IndexBatch
 from vemodels.losses.protocols import Objective, TabularLoss
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, with_fit
-from vemodels.models.low_rank.descent import (
-    Descent,
-    MinibatchDescent,
-    MirrorDescent,
-    as_partial,
-    descend,
-)
+from vemodels.models.low_rank.descent import MinibatchDescent, MirrorDescent, as_partial, descend
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule, check_rank, schedule_for
@@ -44,23 +38,33 @@ class TabularFit(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LowRankModel:
-    """P̃_a = D_a K_a, with D_a [S, k] and K_a [k, S] both row-stochastic.
+    """A tabular model of rank k: P̃_a = D_a K_a, with row-stochastic D_a [S, k] and K_a [k, S].
 
-    Rewards and the chance of going on are the data's means, outside the factors. A fitted model
+    Rewards and continuation probabilities are the data's means, outside the factors. A fitted model
     serves any planner as an MDP does, and never forms an S × S matrix.
 
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Attributes:
-        rank: k, or "full" for the plain empirical model.
-        batch_size: None trains on all the counts at once by mirror descent, cuts the rate when
-            the loss stalls, and stops at the fourth stall. A number gives the paper's plain Adam
-            on minibatches, for all of `max_steps`.
-        learning_rate: 0.1 by default, or 5e-5 with minibatches.
-        max_steps: 3,000 by default, or 1,000,000 with minibatches.
-        tolerance: the loss stalls when it falls by less than this share between checks: 0.01 by
+        rank: the rank k, or "full" for the plain empirical model.
+        batch_size: None trains on all the counts at once by mirror descent, cuts the learning rate
+            when the loss stalls, and stops at the fourth stall. A number gives the paper's plain
+            Adam on minibatches, for all of `max_steps`.
+        learning_rate: the initial learning rate: 0.1 by default, or 5e-5 with minibatches.
+        max_steps: the most updates: 3,000 by default, or 1,000,000 with minibatches.
+        tolerance: the loss stalls when it falls by less than this fraction between checks: 0.01 by
             default, or 0.001 with minibatches.
-        check_every: steps between checks: 25 by default, or 10,000 with minibatches.
+        check_every: the steps between checks: 25 by default, or 10,000 with minibatches.
+
+    Example:
+        >>> from vemodels import LowRankModel, MLELoss
+        >>> from vemodels.environments import Catch, collect
+        >>> model = LowRankModel(rank=5).fit(collect(Catch(), 5000), MLELoss())
+        >>> D, K = model.factors
+        >>> D.shape, K.shape
+        ((3, 250, 5), (3, 5, 250))
+        >>> model.record.converged
+        True
     """
 
     rank: int | Literal["full"]
@@ -77,7 +81,7 @@ class LowRankModel:
             check_count("rank", self.rank)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        self._schedule()  # It refuses what it cannot use.
+        self._schedule()  # This checks the training settings.
 
     def fit(
         self,
@@ -88,13 +92,13 @@ class LowRankModel:
         progress: Progress = silent,
         start: LowRankModel | None = None,
     ) -> LowRankModel:
-        """A new, fitted model. Logits start uniform in [−1, 1], alike for every loss.
+        """Return a fitted copy of this model. Logits start uniform in [−1, 1] for every loss.
 
         A loss that knows its own minimum, as `IteratedVELoss` does, needs no training. Nor does
         `VELoss` where its closed form applies.
 
         Args:
-            start: a fitted model of the same rank and sizes, whose factors training goes on from.
+            start: a fitted model of the same rank and sizes, from whose factors training continues.
         """
         check_type("data", data, Transitions, "Transitions, as from collect or read_log")
         check_fits(loss, "tabular")
@@ -111,7 +115,7 @@ class LowRankModel:
             else:
                 D, K, record = self._train(data, loss, self.rank, seed, progress, start)
                 settings |= {"seed": seed, **asdict(self._schedule())}
-            mdp = FactoredMDP.around(empirical, D, K)
+            mdp = FactoredMDP(D, K, mdp.rewards, mdp.continuation, mdp.allowed, mdp.discount)
         record = replace(record or _untrained_record(loss, empirical, mdp), settings=settings)
         return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces, empirical.visits))
 
@@ -140,7 +144,7 @@ class LowRankModel:
             if start is not None:
                 logits = _logits_near(start, logits)
             objective = as_partial(loss.objective(data.empirical))
-            descent: Descent = (
+            descent: MirrorDescent | MinibatchDescent = (
                 MirrorDescent(logits, objective)
                 if self.batch_size is None or not data.empirical.counts.nnz
                 else _minibatch_descent(logits, data, loss, objective, self.batch_size, seed)
@@ -182,7 +186,7 @@ class LowRankModel:
 
     @property
     def spaces(self) -> Spaces | None:
-        """The data's, which tell a plan's player the task's own observations and actions."""
+        """The data's spaces, with which a plan's player reads observations and gives actions."""
         return fit_of(self).spaces
 
     @property
@@ -199,17 +203,17 @@ class LowRankModel:
 
     @property
     def continuation(self) -> np.ndarray:
-        """How often the episode went on after each pair, [A, S]."""
+        """How often the episode continued after each pair, [A, S]."""
         return self.mdp.continuation
 
     @property
     def allowed(self) -> np.ndarray:
-        """The pairs that the data holds, [A, S]. No planner chooses another."""
+        """The state-action pairs that the data holds, [A, S]. No planner chooses another."""
         return self.mdp.allowed
 
     @property
     def discount(self) -> float:
-        """The data's γ."""
+        """The data's discount factor γ."""
         return self.mdp.discount
 
     def expect(self, values: np.ndarray) -> np.ndarray:
@@ -219,11 +223,11 @@ class LowRankModel:
     def sample(
         self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """A next state for each pair, given that the episode goes on."""
+        """A next state for each pair, given that the episode continues."""
         return self.mdp.sample(actions, states, rng)
 
     def evaluate(self, policy: ArrayLike) -> np.ndarray:
-        """What the model believes a policy is worth, [S]."""
+        """The value of a policy in the model, [S]."""
         return self.mdp.evaluate(policy)
 
 
@@ -277,7 +281,7 @@ def _minibatch_descent(
         logits,
         whole,
         loss.batch_objective(data.empirical),
-        Batch(*(jnp.asarray(column[~data.terminated]) for column in columns)),
+        IndexBatch(*(jnp.asarray(column[~data.terminated]) for column in columns)),
         batch_size,
         seeds.key(seed, "minibatches"),
     )

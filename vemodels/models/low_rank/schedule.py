@@ -1,4 +1,4 @@
-"""How large, long and fast a tabular model's training may be. Reading this loads no JAX."""
+"""The training schedule and size limit of a tabular model. Importing this loads no JAX."""
 
 from dataclasses import dataclass, replace
 
@@ -10,10 +10,10 @@ MAX_FACTOR_ENTRIES = 200_000_000
 
 @dataclass(frozen=True)
 class Schedule:
-    """The loss stalls when it falls by less than the share `tolerance` in `check_every` steps.
+    """The loss stalls when it falls by less than the fraction `tolerance` in `check_every` steps.
 
-    The first `rate_cuts` stalls cut the rate and the next one ends the fit. With None, the rate
-    stays as it is for all of `max_steps`.
+    The first `rate_cuts` stalls cut the learning rate, and the next one ends the fit. With None,
+    the learning rate stays constant for all of `max_steps`.
     """
 
     learning_rate: float

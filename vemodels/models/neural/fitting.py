@@ -1,4 +1,4 @@
-"""The host's half of a neural fit: units, minibatches, and the checks between them."""
+"""The part of a neural fit that runs in Python: units, minibatches and checks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
 from vemodels.models.fit_record import FitRecord, levelled_off
-from vemodels.models.neural.network import FactoredNetwork, Frame, Units
+from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
 from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
 from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument
 from vemodels.models.neural.world import NeuralWorld
@@ -61,7 +61,7 @@ def fit(
     settings = {"loss": type(loss).__name__, "transitions": len(data), "seed": seed}
     _check_room(model, network_of(model, data.spaces, loss), max(kind.steps, 1))
     coverage = Coverage.of(data, model.kept_states, seeds.stream(seed, "kept states"))
-    frame = start.frame if start else Frame.of(data) if model.unmix else None
+    frame = start.frame if start else SlowFeatures.of(data) if model.unmix else None
     framed = data._with_states(frame) if frame else data
     units = _units(model, framed, start)
     if kind.needs_data:
@@ -69,7 +69,7 @@ def fit(
         loss = loss.for_data(seen, seed)
     if (found := getattr(loss, "importances", None)) is not None and not frame:
         settings["importances"] = tuple(map(float, found))
-    # A log with no next states repeats the last state, which would give each termination away.
+    # A log that lacks next states repeats the last state, which would reveal each termination.
     ended, kept = data.terminated, getattr(loss, "kept", None)
     is_filled = data.is_offline and np.array_equal(data.states[ended], data.next_states[ended])
     if is_filled := is_filled and bool(ended.any()):
@@ -121,7 +121,7 @@ def _train_dynamics(
         return state, (steps.stop, float(np.asarray(losses).mean()))
 
     def on_all_the_data(state: TrainingState) -> list[float]:
-        """In equal batches. The last wrap round to the first rows."""
+        """Evaluate in equal batches. The last batch wraps around to the first rows."""
         count = -(-len(data) // np.prod(_EVALUATION_SHAPE))
         rows = np.resize(np.arange(len(data)), (count, *_EVALUATION_SHAPE))
         return np.mean([trainer.evaluate(state, key, take(r)) for r in rows], 0).tolist()

@@ -15,13 +15,7 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import (
-    InputError,
-    check_count,
-    check_not_negative,
-    check_positive,
-    check_type,
-)
+from vemodels.errors import InputError, check_count, check_not_negative, check_positive, check_type
 from vemodels.interfaces import Prediction, World
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, ValueAwareLoss
@@ -39,37 +33,46 @@ MAX_MEMBERS = 64
 
 @dataclass(frozen=True, eq=False)
 class NeuralModel:
-    """s̃′ = f(s, a), where every layer is tanh(D K x + b) with D K of rank ≤ k, as in
-    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506). Once fitted, it is a `WorldModel`.
+    """A neural model s̃′ = f(s, a), in which every layer is tanh(D K x + b) and D K has rank ≤ k,
+    as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506). A fitted one is a `WorldModel`.
 
     The last layer has no tanh. `fit` minimises `loss.next_state_error(s̃′, s′)` with Adam on
-    uniform minibatches. A `ValueAwareLoss` gives that from a value network that is learned too.
-    With a `StochasticLoss` the model also predicts variances, and `step` draws from them. A
-    `SequenceLoss` runs the model along several logged steps.
+    uniform minibatches. A `ValueAwareLoss` measures the error with a value network, which is
+    learned at the same time. With a `StochasticLoss` the model also predicts variances, and `step`
+    samples from them. A `SequenceLoss` unrolls the model along several logged steps.
 
     The reward and the probability of continuing come from a second small network of (s, a, s′). It
     has no rank limit, and is trained the same way for every loss.
 
     Attributes:
-        rank: k, or "full" for plain weight matrices.
-        width: the units of each hidden layer.
-        depth: the hidden layers.
-        batch_size: the transitions of a minibatch.
-        learning_rate: Adam's.
-        max_steps: the updates that `fit` makes.
+        rank: the rank limit k, or "full" for plain weight matrices.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        batch_size: the number of transitions in a minibatch.
+        learning_rate: Adam's learning rate.
+        max_steps: the number of updates that `fit` makes.
         anneal: lower the learning rate linearly to 0.
-        predict_change: the network gives s̃′ − s.
+        predict_change: the network predicts the change s̃′ − s instead of the next state.
         standardize: the network's inputs and outputs, and the states that the loss sees, are
             scaled to mean 0 and variance 1 on the data.
         unmix: work in the data's slow features, which separate the task from faster signals that
             are mixed into its coordinates. This change is linear, so it does not raise the rank.
-        reward_weight: of mean (r̃ − r)² in the loss. Any weight but 1 implies `joint_reward`.
-        joint_reward: f gives the reward too, within the rank limit, as in the paper.
-        members: the size of the ensemble. Members differ in their first weights and minibatches.
+        reward_weight: the weight of mean (r̃ − r)². Any weight but 1 implies `joint_reward`.
+        joint_reward: f predicts the reward too, within the rank limit, as in the paper.
+        members: the size of the ensemble. Members differ in their initial weights and minibatches.
         shrinkage: the penalty on each input of the second network, which drops those that it
             does not need.
         kept_states: the most logged states to keep, for planners to start from. They are saved
             with the model, so whoever has the file can read them. 0 keeps none.
+
+    Example:
+        >>> from vemodels import MLELoss, NeuralModel
+        >>> from vemodels.environments import CartPole, collect
+        >>> data = collect(CartPole(), 1000)
+        >>> model = NeuralModel(rank=4, max_steps=300).fit(data, MLELoss())
+        >>> next_states, rewards = model.predict(data.states, data.actions)
+        >>> float(abs(next_states - data.next_states).mean()) < 0.02
+        True
     """
 
     rank: int | Literal["full"]
@@ -91,7 +94,7 @@ class NeuralModel:
     _fit: fitting.NeuralFit | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.reward_weight != 1:  # It would otherwise weigh nothing.
+        if self.reward_weight != 1:  # The weight would otherwise have no effect.
             object.__setattr__(self, "joint_reward", True)
         if self.rank != "full":
             check_count("rank", self.rank)
@@ -128,13 +131,13 @@ class NeuralModel:
         progress: Progress = silent,
         start: NeuralModel | None = None,
     ) -> NeuralModel:
-        """A new, fitted model. One seed gives every loss the same start and minibatches.
+        """Return a fitted copy. One seed gives every loss the same initial weights and minibatches.
 
         Its `record.history` holds the mean minibatch loss since the previous check.
 
         Args:
             start: a fitted model of the same shape. Training begins from its predictions, whatever
-                the new data's scale, and the second network's rate is at most `learning_rate`.
+                the new data's scale. `learning_rate` then also caps that of the reward network.
         """
         check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
         if data.num_states is not None:
@@ -152,7 +155,7 @@ class NeuralModel:
             return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
 
     def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
-        """Online it is refitted after each round. The last fit is 4 times as long."""
+        """The online schedule: a fit after each round, of which the last is 4 times as long."""
         *earlier, last = after_each_round(self, spaces, steps, rounds, logged)
         return [*earlier, last._replace(model=replace(self, max_steps=4 * self.max_steps))]
 
@@ -167,7 +170,7 @@ class NeuralModel:
         return np.asarray(found[0]), np.asarray(found[1])
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        """The pure function of a `WorldModel`. In an ensemble, row i is member i mod M's."""
+        """Predict one step, as a `WorldModel`. In an ensemble, member i mod M predicts row i."""
         return self._whole().step(key, states, actions)
 
     def rollout(self, states: ArrayLike, actions: ArrayLike, *, seed: int = 0) -> Prediction:
@@ -175,7 +178,7 @@ class NeuralModel:
 
         Returns:
             Each step's prediction, [T, B, ...]. A rollout never stops: the product of
-            `continuation` so far is the chance that its episode is still going.
+            `continuation` so far is the probability that its episode has not terminated.
         """
         states = self._checked_states(states)
         actions = self._checked_actions(actions, None, len(states))
@@ -185,7 +188,7 @@ class NeuralModel:
 
     @property
     def world(self) -> World:
-        """What planners are given."""
+        """The model as a `World`, which is what planners use."""
         return replace(self._whole(), discount=self.discount, coverage=fit_of(self).coverage)
 
     @property
@@ -206,7 +209,7 @@ class NeuralModel:
 
     @property
     def discount(self) -> float:
-        """The data's γ."""
+        """The data's discount factor γ."""
         return fit_of(self).discount
 
     @property
@@ -216,12 +219,12 @@ class NeuralModel:
 
     @property
     def state_size(self) -> int:
-        """D."""
+        """The number D of state coordinates."""
         return self.spaces.observations
 
     @property
     def num_actions(self) -> int:
-        """A."""
+        """The number of discrete actions, or the length of a continuous one."""
         return self.spaces.actions
 
     def _whole(self) -> NeuralWorld:

@@ -4,8 +4,6 @@ coordinates in which it works.
 Axes: B transitions, D state coordinates.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -19,14 +17,14 @@ from vemodels.records.transitions import Transitions
 from vemodels.training.networks import Scale, action_inputs, mlp, origin_and_unit
 from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 
-_LOG_VARIANCES = -12, 6  # Their soft bounds, in the units of the outputs.
-_UNTRAINED = 1e-3  # Of the distance that the most trained output's weights have moved.
+_LOG_VARIANCES = -12, 6  # The soft bounds of the log-variances, in the units of the outputs.
+_UNTRAINED = 1e-3  # As a fraction of how far the most trained output's weights have moved.
 _FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
 
 
-class Frame(NamedTuple):
-    """A linear change of coordinates [D, D], and the way back. It could be multiplied into a
-    network's first and last factors, so it adds no rank."""
+class SlowFeatures(NamedTuple):
+    """A linear change of coordinates [D, D], and its inverse. It could be multiplied into a
+    network's first and last factors, so it does not raise the rank."""
 
     origin: Any
     into: Any
@@ -54,7 +52,7 @@ class Frame(NamedTuple):
     def leave(self, states: Any, next_states: Any) -> Any:
         """The task's coordinates of `next_states`, which are in the frame and follow `states`.
 
-        Only the change goes back, so that rounding cannot add up.
+        Only the change is mapped back, so that rounding errors cannot accumulate.
         """
         return states + (next_states - self(states)) @ self.back
 
@@ -85,8 +83,8 @@ class Units(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """The mean next states [B, D]. With `joint_reward` the rewards [B], and in a `stochastic`
-    network the next states' log-variances [B, D], in the units of its outputs."""
+    """The mean next states [B, D], the rewards [B] if `joint_reward`, and the log-variances [B, D]
+    if the network is `stochastic`. Log-variances are in the units of its outputs."""
 
     next_states: jax.Array
     rewards: jax.Array | None
@@ -97,7 +95,7 @@ class Outputs(NamedTuple):
 class FactoredNetwork:
     """The settings that shape the compiled code. Equal networks share it.
 
-    A `stochastic` one reads variances off its last hidden layer, outside the rank limit.
+    A `stochastic` network computes variances from its last hidden layer, outside the rank limit.
     """
 
     rank: int | Literal["full"]
@@ -110,7 +108,7 @@ class FactoredNetwork:
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """The weights, and the activations of one row."""
+        """The number of weights, and the number of activations for one row."""
         size = self.spaces.observations
         widths = np.array([size + self.spaces.actions, *[self.width] * self.depth, size], object)
         ins, outs, rank = widths[:-1], widths[1:], 0 if self.rank == "full" else self.rank
@@ -141,7 +139,7 @@ class FactoredNetwork:
         names = [f"layer{index}" for index in range(self.depth + 1)]
         whole = dict(params)
         for name in names:
-            # In float64 and rounded once, so that no processor's order of summing shows.
+            # Rounding once from float64 hides the order in which a processor sums.
             K, D = whole.pop(f"{name}_K"), params[f"{name}_D"]
             product = np.matmul(K["w"], D["w"], dtype=np.float64).astype(np.float32)
             whole[f"{name}_D"] = {"w": product, "b": D["b"]}
@@ -161,7 +159,7 @@ class FactoredNetwork:
     def freeze_untrained(self, params: hk.Params, first: hk.Params, units: Units) -> hk.Params:
         """Make each coordinate that the loss ignored stay where it is, or at its mean.
 
-        Its random first weights would otherwise carry it out of the log's range, and a planner
+        Its random initial weights would otherwise carry it out of the log's range, and a planner
         would avoid every plan. `first` holds the weights before training.
         """
         name, size = f"layer{self.depth}_D", self.spaces.observations

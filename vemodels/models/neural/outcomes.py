@@ -25,17 +25,17 @@ from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 
 MOST_UPDATES, RATE = 6000, 1e-2
 _WIDTH, _BATCH, _CHUNK = 32, 128, 500
-_ENDINGS = 32  # Of each minibatch, since a log may terminate once in a thousand steps.
+_TERMINAL_ROWS = 32  # In each minibatch, since a log may terminate once in a thousand steps.
 _CERTAIN = 1e4  # The log-odds of what always or never happened.
 _NEARLY_CERTAIN = 10  # What those become when a later log shows otherwise.
 
 
-class Scales(NamedTuple):
+class OutcomeScales(NamedTuple):
     """What the network's inputs and outputs are measured against.
 
     Attributes:
-        rewards: as in `Coverage`. No reward is predicted outside them.
-        log_odds: of terminating, in the log less in the minibatches.
+        rewards: the range of rewards, as in `Coverage`. No reward is predicted outside it.
+        log_odds: the log-odds of terminating in the log, minus those in the minibatches.
     """
 
     state_origin: Any
@@ -44,11 +44,11 @@ class Scales(NamedTuple):
     log_odds: Any
 
     @classmethod
-    def of(cls, log: Log, coverage: Coverage) -> "Scales":
+    def of(cls, log: Log, coverage: Coverage) -> "OutcomeScales":
         share = float(coverage.ending_share)
         log_odds = _CERTAIN * (2 * share - 1)
         if 0 < share < 1:
-            log_odds = np.log(share / (1 - share) * (_BATCH - _ENDINGS) / _ENDINGS)
+            log_odds = np.log(share / (1 - share) * (_BATCH - _TERMINAL_ROWS) / _TERMINAL_ROWS)
         return cls(*origin_and_unit(log.states), coverage.rewards, np.float32(log_odds))
 
     @property
@@ -62,13 +62,15 @@ class Scales(NamedTuple):
 
     @property
     def outputs(self) -> Scale:
-        """It takes the network's outputs to the two rewards and the log-odds of terminating."""
+        """The scale that maps the outputs to the two rewards and the log-odds of terminating."""
         low, high = self.rewards.T
         origin, unit = [*(low + high) / 2, self.log_odds], [*(high - low) / 4, 1]
         return Scale(np.array(origin, np.float32), np.array(unit, np.float32))
 
 
-def _continued(params: hk.Params, old: Scales, new: Scales) -> tuple[hk.Params, Scales]:
+def _continued(
+    params: hk.Params, old: OutcomeScales, new: OutcomeScales
+) -> tuple[hk.Params, OutcomeScales]:
     """The weights of the same function in the `new` scales, which are widened to cover the old."""
     both = np.where([old.seen[:, None], new.seen[:, None]], [old.rewards, new.rewards], np.nan)
     rewards = np.column_stack([np.fmin.reduce(both[..., 0]), np.fmax.reduce(both[..., 1])])
@@ -88,20 +90,20 @@ def _continued(params: hk.Params, old: Scales, new: Scales) -> tuple[hk.Params, 
 
 @dataclass(frozen=True)
 class OutcomeNetwork:
-    """Its outputs are the reward if the episode goes on, the reward if it ends, and the log-odds
-    of ending. A reward that jumps at the end is then two smooth functions."""
+    """Predicts the reward if the episode continues, the reward if it terminates, and the log-odds
+    of terminating. A reward that jumps at termination is then two smooth functions."""
 
     spaces: Spaces
 
     def __call__(
-        self, params: hk.Params, scales: Scales, states: Any, actions: Any, next_states: Any
+        self, params: hk.Params, scales: OutcomeScales, states: Any, actions: Any, next_states: Any
     ) -> tuple[jax.Array, jax.Array]:
-        """The expected rewards [B], and the probabilities of going on [B]."""
+        """The expected rewards [B], and the probabilities of continuing [B]."""
         outputs = self._outputs(params, scales, states, actions, next_states)
         low, high = scales.rewards.T
         rewards = low + (high - low) * jnp.clip(outputs[:, :2] / 4 + 0.5, 0, 1)
-        goes_on = jax.nn.sigmoid(-outputs[:, 2] - scales.log_odds)
-        return goes_on * rewards[:, 0] + (1 - goes_on) * rewards[:, 1], goes_on
+        continues = jax.nn.sigmoid(-outputs[:, 2] - scales.log_odds)
+        return continues * rewards[:, 0] + (1 - continues) * rewards[:, 1], continues
 
     def fit(
         self,
@@ -113,15 +115,15 @@ class OutcomeNetwork:
         rate: float,
         shrinkage: float,
         seed: int,
-        start: tuple[hk.Params, Scales] | None,
+        start: tuple[hk.Params, OutcomeScales] | None,
         kept: np.ndarray | None,
-    ) -> tuple[hk.Params, Scales]:
+    ) -> tuple[hk.Params, OutcomeScales]:
         """The weights [M, ...], from `start` if there is one, and their scales.
 
         Args:
-            kept: the coordinates of s′ [D] that the model predicts, if it gives up on the others.
+            kept: a mask [D] of the coordinates of s′ that the model predicts, or None for all.
         """
-        rng, params, scales = seeds.stream(seed, "outcomes"), None, Scales.of(log, coverage)
+        rng, params, scales = seeds.stream(seed, "outcomes"), None, OutcomeScales.of(log, coverage)
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
         if not scales.seen.all():
             kinds = [np.arange(len(log.rewards))] * 2
@@ -132,10 +134,8 @@ class OutcomeNetwork:
         rates = annealed(rate, updates)
 
         def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
-            rows = [
-                rng.choice(kind, (members, len(steps), count))
-                for kind, count in zip(kinds, (_BATCH - _ENDINGS, _ENDINGS), strict=True)
-            ]
+            counts = zip(kinds, (_BATCH - _TERMINAL_ROWS, _TERMINAL_ROWS), strict=True)
+            rows = [rng.choice(kind, (members, len(steps), count)) for kind, count in counts]
             batches = log.take(np.concatenate(rows, -1))
             adam = self._train(adam, scales, shrinkage, rates[steps], batches)
             return adam, adam.params
@@ -156,11 +156,15 @@ class OutcomeNetwork:
         return over_stack(Adam.of, params)
 
     @partial(jax.jit, static_argnums=0)
-    def _train(self, adam: Adam, scales: Scales, shrinkage: float, rates: Any, batches: Log) -> Any:
+    def _train(
+        self, adam: Adam, scales: OutcomeScales, shrinkage: float, rates: Any, batches: Log
+    ) -> Any:
         loss = partial(self._loss, scales, shrinkage)
         return over_stack(lambda adam, batches: adam.descend(loss, rates, batches), adam, batches)
 
-    def _loss(self, scales: Scales, shrinkage: float, params: hk.Params, batch: Log) -> jax.Array:
+    def _loss(
+        self, scales: OutcomeScales, shrinkage: float, params: hk.Params, batch: Log
+    ) -> jax.Array:
         outputs = self._outputs(params, scales, batch.states, batch.actions, batch.next_states)
         ended = batch.terminated
         low, high = jnp.where(ended[:, None], scales.rewards[1], scales.rewards[0]).T
@@ -171,7 +175,7 @@ class OutcomeNetwork:
         return fit.mean() + shrinkage * input_norms(params["layer0"]["w"]).sum()
 
     def _outputs(
-        self, params: hk.Params, scales: Scales, states: Any, actions: Any, next_states: Any
+        self, params: hk.Params, scales: OutcomeScales, states: Any, actions: Any, next_states: Any
     ) -> jax.Array:
         before, after = scales.states.standard(states), scales.states.standard(next_states)
         return hk.transform(self._layers).apply(params, None, before, actions, after)

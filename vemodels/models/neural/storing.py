@@ -12,8 +12,8 @@ from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, header_of, with_fit
 from vemodels.models.neural.fitting import NeuralFit, network_of
 from vemodels.models.neural.model import NeuralModel
-from vemodels.models.neural.network import FactoredNetwork, Frame, Units
-from vemodels.models.neural.outcomes import Scales
+from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
+from vemodels.models.neural.outcomes import OutcomeScales
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
@@ -21,7 +21,7 @@ from vemodels.storage.archive import Contents, Format
 
 
 def pack_world(world: NeuralWorld) -> Contents:
-    """A policy that looks ahead stores its model so too."""
+    """Policies that look ahead also store their model in this form."""
     network = asdict(world.network) | {"spaces": world.network.spaces._asdict()}
     stored = {
         "dynamics": world.params,
@@ -45,9 +45,9 @@ def unpack_world(contents: Contents) -> NeuralWorld:
         params=contents.nested("dynamics"),
         units=Units(**contents.nested("units")),
         outcomes=contents.nested("outcomes") or None,
-        scales=Scales(**scales) if scales else None,
+        scales=OutcomeScales(**scales) if scales else None,
         network=FactoredNetwork(**network | {"spaces": spaces}),
-        frame=Frame(**frame) if (frame := contents.nested("frame")) else None,
+        frame=SlowFeatures(**frame) if (frame := contents.nested("frame")) else None,
     )
 
 
@@ -78,13 +78,13 @@ def _unpack(contents: Contents) -> NeuralModel:
             arrays.finite("logged.actions", fit.coverage.actions, (2, spaces.actions))
         else:
             arrays.indices("logged.actions", fit.coverage.actions, (None,), spaces.actions)
-    # It fails unless the weights fit together.
+    # This prediction fails unless the weights fit together.
     model.predict(np.zeros((1, size)), np.zeros((1, spaces.actions)) if spaces.bounds else [0])
     return model
 
 
 def _from_version_1(contents: Contents) -> Contents:
-    """It had one member, discrete actions, and one network for the next state and the reward."""
+    """Version 1 had one member, discrete actions, and a single network for state and reward."""
     header, stored = contents
     settings = header["settings"] | {"joint_reward": True}
     layers: dict[str, Any] = {n: w for n, w in stored.items() if not n.startswith("units.")}

@@ -1,4 +1,4 @@
-"""The compiled half of a neural fit, with the value network that a value-aware loss sees.
+"""The compiled part of a neural fit, with the value network that a value-aware loss uses.
 
 Axes: M members, U updates, B transitions, D state coordinates.
 """
@@ -37,7 +37,7 @@ class Critic(NamedTuple):
     target_params: hk.Params
     moments: optax.OptState
     value_unit: jax.Array
-    """The value of a typical reward for ever, so that the network's outputs are near 1."""
+    """The value of receiving a typical reward forever. It keeps the network's outputs near 1."""
 
     @classmethod
     def of(cls, key: jax.Array, sample: Log, actions: int) -> "Critic":
@@ -61,8 +61,8 @@ class Critic(NamedTuple):
 
     def standardised_value(self, states: jax.Array) -> StateValue:
         """v = max_a Q⁻, scaled to variance 1 over `states`, so that its units do not matter."""
-        spread = _q(self.target_params, states).max(-1).std() + 1e-3
-        return lambda state: _q(self.target_params, state).max(-1) / spread
+        std = _q(self.target_params, states).max(-1).std() + 1e-3
+        return lambda state: _q(self.target_params, state).max(-1) / std
 
 
 def _q(params: hk.Params, states: jax.Array) -> jax.Array:
@@ -70,8 +70,8 @@ def _q(params: hk.Params, states: jax.Array) -> jax.Array:
 
 
 class TrainingState(NamedTuple):
-    """What each member has of its own, [M, ...]. Only a value-aware loss has a critic, and the
-    weights of reward and termination stay fixed."""
+    """The state of each member, [M, ...]. Only a value-aware loss has a critic. `outcomes` holds
+    the reward network's weights, which stay fixed."""
 
     adam: Adam
     critic: Critic | None
@@ -96,13 +96,13 @@ def _itself(loss: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """Trainers of one network and loss share their compiled code, whatever the seed or the log.
+    """Trains the dynamics. Equal networks and losses share compiled code, for any seed or log.
 
     Its minibatches are in the task's own coordinates if the loss sees real units, and otherwise in
     the world's frame.
 
     Attributes:
-        world: the model to train. Its `params` are the first weights, or empty to draw them.
+        world: the model to train. Its `params` are the initial weights, or empty to draw them.
     """
 
     loss: Callable[[], Any]
@@ -112,7 +112,7 @@ class Trainer:
 
     @jax.jit
     def init(self, keys: jax.Array, sample: Log) -> TrainingState:
-        """A member for each key."""
+        """The initial state, with one member for each key."""
         network, spaces = self.world.network, self.world.spaces
 
         def member(key: jax.Array, params: hk.Params, outcomes: hk.Params) -> TrainingState:
@@ -207,7 +207,7 @@ class Trainer:
         if rewards is not None:
             loss += self.reward_weight * jnp.square(rewards - batch.rewards).mean()
         misfit = loss if log_variances is None else jnp.square(means - targets).mean()
-        # The rewards stay the log's: on a young model's own, the critic would learn to value noise.
+        # The critic uses the log's rewards. On an untrained model's, it would learn to value noise.
         modelled = batch._replace(states=units.states.standard(batch.states), next_states=predicted)
         if network.spaces.bounds:
             modelled = modelled._replace(actions=jnp.zeros(len(predicted), int))

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels.interfaces import Prediction, World, static
-from vemodels.models.neural.network import FactoredNetwork, Frame, Units
-from vemodels.models.neural.outcomes import OutcomeNetwork, Scales
+from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
+from vemodels.models.neural.outcomes import OutcomeNetwork, OutcomeScales
 from vemodels.training.batches import over_stack
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeuralWorld(World):
-    """The weights have a leading axis of members.
+    """A neural model as planners use it. The weights have a leading axis of members.
 
     Attributes:
         outcomes: the weights of reward and termination. A file of format version 1 has none.
@@ -30,21 +30,21 @@ class NeuralWorld(World):
     params: hk.Params
     units: Units
     outcomes: hk.Params | None
-    scales: Scales | None
+    scales: OutcomeScales | None
     network: FactoredNetwork = static()
-    frame: Frame | None = None
+    frame: SlowFeatures | None = None
 
     @property
     def members(self) -> int:
         return len(self.params["layer0_D"]["b"])
 
     def multiplied_out(self) -> Self:
-        """Models of every rank then have one shape, and share a planner's compiled code."""
+        """The same model with full matrices, so that all ranks share a planner's compiled code."""
         params = self.network.multiplied_out(self.params)
         return replace(self, params=params, network=replace(self.network, rank="full"))
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        """Row i is member i mod M's, so a rollout keeps its member. Only a stochastic network
+        """Member i mod M predicts row i, so a rollout keeps its member. Only a stochastic network
         draws from `key`."""
         count, members = len(states), self.members
         noise = (
@@ -73,10 +73,10 @@ class NeuralWorld(World):
         next_states, joint, log_variances = self.network(params, self.units, states, actions)
         if noise is not None and log_variances is not None:
             next_states += self.units.deviations(log_variances) * noise
-        rewards, goes_on = joint, jnp.ones(len(states))
+        rewards, continues = joint, jnp.ones(len(states))
         if self.scales is not None:
             network = OutcomeNetwork(self.network.spaces)
-            rewards, goes_on = network(outcomes, self.scales, states, actions, next_states)
+            rewards, continues = network(outcomes, self.scales, states, actions, next_states)
         if self.frame:
             next_states = self.frame.leave(given, next_states)
-        return Prediction(next_states, rewards if joint is None else joint, goes_on)  # type: ignore[arg-type]
+        return Prediction(next_states, rewards if joint is None else joint, continues)  # type: ignore[arg-type]
