@@ -63,6 +63,7 @@ def _compiled(task: Dynamics, recall: Recall) -> Dynamics:
         observe=lambda both: recall.state(task.observe(both[0]), both[1]),
         spread_reset=task.spread_reset and partial(reset, task.spread_reset),
         reveal=None,
+        state_of=None,
     )
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from vemodels.environments import collect
+from vemodels.environments import collect, with_memory
 from vemodels.environments.tasks.cart_pole import DYNAMICS, CartPole, draw, step
 from vemodels.errors import InputError
+from vemodels.memories import Frames
+from vemodels.planners.worlds import as_world
 
 
 def newton_step(state, action):
@@ -117,3 +119,9 @@ def test_distractors_turn_beside_a_task_that_they_leave_alone():
     env = CartPole(distractors=4)
     assert env.reset(seed=0)[0] in env.observation_space
     assert env.step(1)[0] in env.observation_space
+
+
+def test_with_a_memory_it_is_refused_as_its_own_model():
+    task, _ = with_memory(CartPole(), Frames(2))
+    with pytest.raises(InputError, match="needs Dynamics with state_of"):
+        as_world(task)
