@@ -63,31 +63,33 @@ def canonical(name: str) -> str:
 
 
 def is_task_name(name: str) -> bool:
-    """Whether `build` takes it for a task, whether or not that exists."""
+    """Whether `build` would treat `name` as a task, whether or not that task exists."""
     is_file = Path(user_code.path_and_keywords(name)[0]).suffix.lower() in (*_READERS, ".py")
     is_named = user_code.respelled(name, TASKS) or user_code.is_users(name)
     return bool(is_file or is_named or name.lower().startswith("gym:"))
 
 
 def load(name: str, discount: float | None = None) -> Any:
-    """A task by its name.
+    """Load a task by its name, in the form that `as_task` returns.
 
     Args:
         name: a built-in task; `gym:ID`; the path of a .POMDP, .MDP or .map file; or
             `module:object` or `file.py:object` for what `as_task` takes, or a function that
             returns it. Arguments may follow, as in `t-maze,corridor=10`. Any task with vector
-            observations also takes those of `with_distractors`.
-        discount: replaces the task's own.
+            observations also takes the arguments of `with_distractors`.
+        discount: γ, to replace the task's own.
 
-    Returns:
-        What `as_task` makes of it.
+    Example:
+        >>> from vemodels.environments import load
+        >>> load("four-rooms", discount=0.9).mdp
+        MDP(states=68, actions=4, discount=0.9)
     """
     check_type("name", name, str | PathLike, "a task's name or a path")
     return as_task(build(name if isinstance(name, str) else fspath(name), discount), discount)
 
 
 def build(name: str, discount: float | None = None) -> Any:
-    """What `name` stands for, as it comes. Only a file is told the discount."""
+    """The object that `name` stands for, unconverted. Only a file's reader uses `discount`."""
     plain, keys = user_code.without_keywords(name)
     if "distractors" in keys and not _has_its_own_distractors(plain):
         return from_factory(partial(_distracted, plain, keys, discount))
@@ -110,11 +112,11 @@ def build(name: str, discount: float | None = None) -> Any:
 
 
 def as_task(env: Any, discount: float | None = None) -> Any:
-    """Any task in its most exact form.
+    """Convert any task to its most exact form.
 
     Args:
         env: an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment.
-        discount: by default the task's own, or else 0.99.
+        discount: γ. By default it is the task's own, or else 0.99.
 
     Returns:
         An object with `discount` and `with_discount`. It has `mdp` if its exact table is known,
@@ -131,7 +133,7 @@ def open_named(name: str, discount: float | None = None) -> "Task":
 
 
 def open_task(env: Any, discount: float | None = None) -> "Task":
-    """What `as_task` takes, with each of its parts found once."""
+    """The `Task` for anything that `as_task` takes."""
     from vemodels.environments.gym.sampled import SampledTask
     from vemodels.environments.gym.tables import exact_form, is_transparent
     from vemodels.environments.interfaces.pomdp_env import POMDPEnv
@@ -163,7 +165,7 @@ def open_task(env: Any, discount: float | None = None) -> "Task":
 
 
 def _has_its_own_distractors(name: str) -> bool:
-    """Whether what makes the task has an argument of that name."""
+    """Whether the task's own constructor has an argument called `distractors`."""
     if name.lower().startswith("gym:"):
         maker: Any = type(_make(name[len("gym:") :]).unwrapped)
     elif user_code.is_users(name):

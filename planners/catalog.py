@@ -47,11 +47,11 @@ def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[st
         check_discrete(task.spaces)
     if protocol == "paper":
         return asdict(DQNSettings.paper())
-    # Stepping on the host costs a hundred times what compiled dynamics do.
+    # A step on the host costs a hundred times as much as a step of compiled dynamics.
     budget = {} if task is None or task.dynamics else {"steps": 150_000}
     if protocol == "online":
         budget = {"steps": 100_000}
-    # A slow drift to failure can lie beyond the horizon of γ a step.
+    # A slow drift to failure can lie beyond the horizon that discounting every step gives.
     return {"discount_decisions": True, **budget, **_stated_by_the_task(protocol, task)}
 
 

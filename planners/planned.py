@@ -16,14 +16,14 @@ from vemodels.records.transitions import Transitions
 
 
 class Planned(NamedTuple):
-    """What a planner returns: a policy, a score, or both. A bare policy or number also serves.
+    """What a planner returns: a policy, a score, or both. It may also return either one bare.
 
     Attributes:
         agent: a `Policy`, or a function from an observation to an action. Only a `Policy` can be
             saved.
-        value: the mean return, where the planner has measured it in the task by itself.
-        curve: its mean return in each of some equal stretches of its training.
-        columns: anything else for the row, such as a setting that it chose for itself.
+        value: the mean return, if the planner has measured it in the task itself.
+        curve: the mean return in each of some equal parts of its training.
+        columns: any other columns for the row of results, such as a setting that the planner chose.
     """
 
     agent: Policy | Callable[[Any], Any] | None
@@ -33,7 +33,7 @@ class Planned(NamedTuple):
 
     @classmethod
     def of(cls, result: Any) -> Self:
-        """From a number, a policy, or a result that has a `value` or an `agent`."""
+        """Convert a number, a policy, or a result that has a `value` or an `agent`."""
         if isinstance(result, cls):
             return result
         agent = getattr(result, "agent", result)
@@ -69,7 +69,7 @@ def plan_with(
     progress: Progress = silent,
     earlier: Planned | None = None,
 ) -> Planned:
-    """Call it with the model, and with those of the other arguments that it names.
+    """Call `planner` with the model, and with whichever other arguments it names.
 
     A model of None stands for the true task. `earlier` is the previous plan of online learning.
     """

@@ -23,7 +23,7 @@ from vemodels.storage.archive import Format
 
 
 def as_world(model: Any, data: Transitions | None = None) -> World:
-    """A fitted model, a `World`, a task's true `Dynamics`, or any object with a `step`.
+    """Convert a fitted model, a task's true `Dynamics`, or any object with a `step` to a `World`.
 
     `data` must have the model's spaces. An object that has only a `step` takes its spaces from it.
     """
@@ -63,8 +63,8 @@ _NO_STATES = (
 def with_logged_states(world: World, data: Transitions | None, seed: int) -> tuple[World, Coverage]:
     """The model with vectors as its states and no `coverage`, and the coverage to plan from.
 
-    `data` replaces what the model kept of its own log. The coverage is apart because its shapes
-    depend on the log, and compiled code should not.
+    `data` replaces what the model kept of its own log. The coverage is kept separate because its
+    shapes depend on the log, and compiled code should not.
     """
     coverage = (world if data is None else world.covering(data, seed=seed)).coverage
     if coverage is None or not len(jax.tree.leaves(coverage.states)[0]):
@@ -87,7 +87,7 @@ class Snapshot:
 
     def __init__(self, thing: Any) -> None:
         self.thing = thing
-        with suppress(TypeError):  # It holds something that cannot be copied, such as a lock.
+        with suppress(TypeError):  # The object may hold something uncopyable, such as a lock.
             self.thing = deepcopy(thing)
 
 

@@ -39,7 +39,7 @@ def collect_dynamics(
     policy: Policy | None,
     hold: Hold = 1,
 ) -> Transitions:
-    """A random policy seldom gets far from the ordinary starts, which is what `spread` mends."""
+    """`spread` widens the start states, since a random policy seldom gets far from them."""
     if spread and dynamics.spread_reset:
         dynamics = replace(dynamics, reset=dynamics.spread_reset)
     copies = -(-steps // _LONGEST_WALK)
@@ -55,7 +55,7 @@ def collect_dynamics(
     else:
         seen = next(walk(dynamics, policy, rng, *shape))
     columns = [np.array(column) for column in seen]
-    columns[-1][-1] |= ~columns[-2][-1]  # Each copy's walk is cut where it stands.
+    columns[-1][-1] |= ~columns[-2][-1]  # Each copy's last step is truncated, unless it terminated.
     return Transitions(
         *(np.concatenate(column.swapaxes(0, 1))[:steps] for column in columns),
         num_actions=dynamics.num_actions,
@@ -88,7 +88,7 @@ def _follow(
 
 
 def chooser(policy: Policy, copies: int, rng: np.random.Generator) -> Chooser:
-    """For copies on the host, whose actions one compiled call chooses."""
+    """A function that chooses the actions of all the copies on the host in one compiled call."""
     with compiling.float32():
         leaves, kind = jax.tree.flatten(jax.device_put(policy))
         carry = jax.tree.map(lambda leaf: np.stack([leaf] * copies), policy.init())

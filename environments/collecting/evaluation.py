@@ -1,4 +1,4 @@
-"""What a policy earns in a task."""
+"""Measuring a policy's return in a task."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,19 +25,19 @@ _COPIES, _STRETCH = 100, 100
 _HOST_COPIES = 10
 
 Episode = tuple[np.ndarray, bool]
-"""Its rewards, and whether it terminated."""
+"""An episode's rewards, and whether it terminated."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """The episodes of one policy, from the task's own starts.
+    """The episodes of one policy, from the task's own start states.
 
     Attributes:
-        returns: the undiscounted return of each.
-        discounted_value: the expected discounted return: exact for a table in a task with a
-            table, and otherwise the episodes' mean.
+        returns: the undiscounted return of each episode.
+        discounted_value: the expected discounted return. It is exact for a tabular policy in a
+            task with a known table, and otherwise it is the mean over the episodes.
         is_cut: whether a time limit left out over 1% of that mean's discounted steps.
-        cut_after: the steps of the longest episode that was truncated, or 0 if none was.
+        cut_after: the length of the longest episode that was truncated, or 0 if none was.
     """
 
     returns: np.ndarray
@@ -52,7 +52,7 @@ class Evaluation:
 
     @property
     def interval(self) -> float:
-        """The half-width of Student's 95% interval round that mean; NaN for one episode."""
+        """The half-width of Student's 95% interval for that mean. It is NaN for one episode."""
         count = len(self.returns)
         if count < 2:
             return np.nan
@@ -77,21 +77,26 @@ def evaluate(
 ) -> Evaluation:
     """Run a policy for whole episodes.
 
-    A task with no time limit is cut after 1,000 steps, or after 200 if it is a table.
+    A task with no time limit is truncated after 1,000 steps, or after 200 if it is tabular.
 
     Args:
         env: anything that `as_task` takes.
         policy: a `Policy`, or a function from an observation to an action that counts from 0.
             A MultiDiscrete or MultiBinary action may also be the task's own array.
-        episodes: how many.
-        seed: of the task and the policy. It shares no episode with `collect` at the same seed.
-        progress: called with the episodes done and their total.
-        flatten: whether a function is given each observation as an index or a flat vector, or as
-            the task shows it. By default it is flat until the function raises an error, and a
-            large image is never flat.
+        episodes: the number of episodes.
+        seed: the random seed of the task and the policy. No episode is shared with `collect`.
+        progress: a function that is called with the episodes done and their total.
+        flatten: whether a `policy` that is a function gets each observation as an index or a flat
+            vector (True), or as the task gives it (False). By default it gets the flat form until
+            it raises an error, except that a large image is never flattened.
 
     Returns:
         Each episode's return, their mean with its interval, and the discounted value.
+
+    Example:
+        >>> from vemodels.environments import Tiger, evaluate
+        >>> evaluate(Tiger(), lambda observation: 0, episodes=2).mean_return  # Listen 200 times.
+        -200.0
     """
     if check_count("episodes", episodes) > MAX_EPISODES:
         raise InputError(f"{episodes:,} episodes is past the limit of {MAX_EPISODES:,}.")
@@ -119,7 +124,7 @@ def evaluate(
         returns[:, index] = rewards.sum(), rewards @ task.discount ** np.arange(len(rewards))
         progress(index + 1, episodes)
     if not np.isfinite(returns).all():
-        raise DivergedError("The task paid a NaN or infinite reward. Check its step.")
+        raise DivergedError("The task returned a NaN or infinite reward. Check its step.")
     if exact is not None:
         return Evaluation(returns[0], exact, cut_after=max(cuts, default=0))
     is_cut = cuts_matter(cuts, episodes, task.discount)
@@ -142,7 +147,7 @@ def _host_episodes(steps: Iterator[tuple[int, Row]], copies: int, count: int) ->
 def _compiled_episodes(
     dynamics: Dynamics, policy: Any, rng: np.random.Generator
 ) -> Iterator[Episode]:
-    """The first episode of each copy, since the first to end would be the short ones."""
+    """Yield each copy's first episode, since taking the first to end would favour short ones."""
     while True:
         rewards, ends, terminated, is_over = [], [], [], np.zeros(_COPIES, bool)
         for seen in compiled_walks.walk(dynamics, policy, rng, _STRETCH, _COPIES):

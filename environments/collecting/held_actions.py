@@ -11,7 +11,7 @@ from vemodels.records.spaces import Spaces, check_bounded
 Hold = int | Literal["varied"]
 _BLOCK = 1024
 _LENGTHS = np.arange(1, 33)
-_CHANCES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
+_PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
 
 
 def check_hold(name: str, hold: object) -> None:
@@ -22,7 +22,9 @@ def check_hold(name: str, hold: object) -> None:
 def lengths(hold: Hold, rng: np.random.Generator, count: int) -> np.ndarray:
     """How long each of `count` actions lasts. Varied lengths have a heavy tail, as in εz-greedy
     (Dabney et al., 2021), so that one policy explores fast tasks and slow ones."""
-    return rng.choice(_LENGTHS, count, p=_CHANCES) if hold == "varied" else np.full(count, hold)
+    return (
+        rng.choice(_LENGTHS, count, p=_PROBABILITIES) if hold == "varied" else np.full(count, hold)
+    )
 
 
 def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iterator[Any]:

@@ -22,13 +22,11 @@ from vemodels.records.transitions import Transitions
 def walk(
     task: Task, policy: Any, rng: np.random.Generator, hold: Hold = 1, flatten: bool | None = None
 ) -> tuple[Spaces, Iterator[tuple[int, Row]]]:
-    """What the policy sees and does, and its steps for ever. None acts uniformly at random."""
+    """The policy's spaces, and an endless stream of its steps. A policy of None acts at random."""
     is_plain = policy is None or callable(policy)
     policy = policy if is_plain else checked_policy(policy, task.spaces)
-    vectors, limit = (
-        not is_plain and policy.spaces.vectors,
-        inf if policy is None else task.step_limit,
-    )
+    vectors = not is_plain and policy.spaces.vectors
+    limit = inf if policy is None else task.step_limit
     copies = Copies.within(HostStepper(task.env, vectors=vectors, limit=limit))
     copies.reset([int(rng.integers(2**31))])
     spaces, each = copies.spaces, range(copies.count)

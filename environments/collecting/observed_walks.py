@@ -10,9 +10,9 @@ from vemodels.records.transitions import Transitions
 
 
 def collect_observed(pomdp: POMDP, memory: Memory, steps: int, seed: int) -> Transitions:
-    """Whole episodes from the start, each cut with probability 1 − γ after every step.
+    """Whole episodes from the start, each truncated with probability 1 − γ after every step.
 
-    Hidden states then stand behind each z in proportion to their discounted occupancy, so the
+    Each z then stands for its hidden states in proportion to their discounted occupancy, so the
     empirical model tends to the effective MDP. An observation that only terminal states emit is a
     state with no action.
     """
@@ -51,13 +51,13 @@ class _Walker:
         seen = self._emit(state, rng) * size
         rows = []
         for age in range(lengths.max()):
-            goes_on = (age < lengths[episode]) & self._has_action[seen // size]
-            episode, state, seen = episode[goes_on], state[goes_on], seen[goes_on]
+            continues = (age < lengths[episode]) & self._has_action[seen // size]
+            episode, state, seen = episode[continues], state[continues], seen[continues]
             action = rng.integers(pomdp.num_actions, size=len(state))
             following = self._move(action * pomdp.num_states + state, rng)
             remembered = self._remember(action * pomdp.num_observations * size + seen, rng)
             next_seen = self._emit(following, rng) * size + remembered
-            # A terminal state that looks like a live one: the agent acts, and the episode ends.
+            # In a terminal state that looks like a live one, the agent acts and the episode ends.
             ended = pomdp.terminal[state]
             reward = pomdp.rewards[action, state, following]
             rows.append((episode, seen, action, reward, next_seen, ended))

@@ -15,7 +15,7 @@ _EPISODE_LENGTH = 10
 _BLOCK = 1 << 14  # Episodes stepped together: few enough to stay in the processor's cache.
 
 
-class _Draws(NamedTuple):
+class _WalkSteps(NamedTuple):
     states: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
@@ -41,8 +41,8 @@ class _RandomWalker:
     def begin(self, count: int) -> np.ndarray:
         return self._start(np.zeros(count, np.intp), self._rng).astype(np.int32)
 
-    def step(self, states: np.ndarray) -> tuple[_Draws, np.ndarray]:
-        """The transitions, and the states from which the walks go on."""
+    def step(self, states: np.ndarray) -> tuple[_WalkSteps, np.ndarray]:
+        """The transitions, and the states from which the walks continue."""
         choice = (self._rng.random(len(states)) * self._choices[states]).astype(np.intp)
         actions = self._actions[choice, states]
         next_states, rewards, terminated = self._env.transition(actions, states, self._rng)
@@ -50,9 +50,8 @@ class _RandomWalker:
         ended = terminated | ~self._alive[next_states]
         resume = next_states.copy()
         resume[ended] = self.begin(int(ended.sum()))
-        return _Draws(
-            states, actions, rewards, next_states, terminated, ended & ~terminated
-        ), resume
+        truncated = ended & ~terminated
+        return _WalkSteps(states, actions, rewards, next_states, terminated, truncated), resume
 
 
 def collect_tabular(env: TabularEnv, steps: int, seed: int, *, spread: bool) -> Transitions:
@@ -82,7 +81,7 @@ def _short_episodes(walker: _RandomWalker, steps: int) -> list[np.ndarray]:
 def _one_walk(walker: _RandomWalker, steps: int) -> list[np.ndarray]:
     # A walk is sequential, but the draws from one state are independent. So draw them in
     # batches, and let each visit take the state's next unused one.
-    batches: list[_Draws] = []
+    batches: list[_WalkSteps] = []
     drawn = 0
 
     def departures(state: int) -> Iterator[tuple[int, int]]:

@@ -32,7 +32,7 @@ def collect_in(
         raise unknown("starts", starts, ["spread", "task"])
     check_hold("hold", hold)
     if hold != 1 and (policy is not None or task.mdp or task.build_pomdp):
-        raise InputError("Only random actions in a task without a table are held. Leave out hold.")
+        raise InputError("Only random actions in a task with no table can be held. Leave out hold.")
     check_room(task.spaces, steps)
     is_compiled = task.dynamics and not callable(policy)
     spread = starts == "spread" if starts else policy is None and can_spread(task)

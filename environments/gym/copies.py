@@ -18,7 +18,7 @@ _STEPS_COMPARED = 30
 
 
 def copies_of(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
-    """Made in the first way whose spare copy steps as `env` does. That resets and steps `env`."""
+    """Copy `env` by the first method whose copy behaves the same. This resets and steps `env`."""
     cause = "its copies step differently, as when it holds a closure"
     for make in _ways_to_copy(env):
         try:
@@ -28,7 +28,7 @@ def copies_of(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
             continue
         seen, again = _trace(env, 0), _trace(env, 0)
         _trace(env, 1)  # A copy that still reads the original now reads something else.
-        # Nothing can be told of an environment that ignores its seed.
+        # The copies of an environment that ignores its seed cannot be checked.
         if not np.array_equal(seen, again) or np.array_equal(seen, _trace(spare, 0)):
             return copies
     raise InputError(

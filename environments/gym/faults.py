@@ -1,4 +1,4 @@
-"""Naming what is wrong with an environment that does not keep Gymnasium's rules."""
+"""Explaining what is wrong with an environment that does not follow Gymnasium's API."""
 
 import inspect
 import random
@@ -13,7 +13,7 @@ _OLD_GYM = "If it is for the old Gym, wrap it in shimmy.GymV21CompatibilityV0(en
 
 
 def refuse_if_misshapen(env: Any) -> None:
-    """After a failed reset or step. A fault that is the environment's own keeps its traceback."""
+    """Diagnose a failed reset or step. If the API is followed, the caller's error stands."""
     try:
         fault = _fault(env.unwrapped)
     except Exception:
@@ -23,7 +23,7 @@ def refuse_if_misshapen(env: Any) -> None:
 
 
 def global_randomness() -> tuple[Any, ...]:
-    """It changes when anything draws from `numpy.random` or `random`."""
+    """A value that changes when anything draws from `numpy.random` or `random`."""
     state: Any = np.random.get_state()  # noqa: NPY002
     return state[1][0], state[2], random.getstate()
 

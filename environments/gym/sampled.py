@@ -43,7 +43,7 @@ class SampledTask:
 
     @property
     def num_states(self) -> int | None:
-        """None where observations are vectors."""
+        """The number of states, or None if the observations are vectors."""
         spaces = spaces_of(self.env)
         return None if spaces.vectors else spaces.observations
 
@@ -94,5 +94,5 @@ class SampledTask:
 
 
 def cuts_matter(lengths: list[int], episodes: int, discount: float) -> bool:
-    """A plan's value knows no time limit, so a score by rollouts must say when it met one."""
+    """Whether truncation left out over 1% of the discounted steps, which a plan's value counts."""
     return bool(np.sum(discount ** np.array(lengths)) > 0.01 * episodes)

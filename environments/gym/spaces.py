@@ -1,4 +1,4 @@
-"""What a Gymnasium environment shows and takes, and for how long."""
+"""The observation space, action space and time limit of a Gymnasium environment."""
 
 from collections.abc import Callable
 from math import prod
@@ -84,7 +84,7 @@ def _actions_of(env: Any) -> Spaces:
 
 
 def _leaves(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Leaf] | None:
-    """None if some part is no array of numbers, such as Text."""
+    """The arrays that make up a space, or None if some part of it is not numeric, such as Text."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return [leaf_for(path, space.shape, np.dtype(space.dtype))]
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -106,7 +106,7 @@ def check_render_mode(env: gymnasium.Env, mode: str | None) -> str | None:
 
 
 def time_limit(env: Any) -> int | None:
-    """The outermost one."""
+    """The outermost time limit, if there is one."""
     return next((layer._max_episode_steps for layer in time_limits(env)), None)
 
 
@@ -115,12 +115,12 @@ def time_limits(env: Any) -> list[TimeLimit]:
 
 
 def layers(env: Any) -> list[Any]:
-    """Its wrappers from the outermost in, and then the environment itself."""
+    """The wrappers from the outermost in, and then the environment itself."""
     return [env, *(layers(env.env) if isinstance(env, gymnasium.Wrapper) else ())]
 
 
 def from_factory(factory: Callable[[], Any]) -> Any:
-    """What it makes. An environment remembers it, in case it cannot be copied."""
+    """Call the factory. An environment remembers its factory, in case it cannot be copied."""
     made = user_code.call(factory, {})
     if isinstance(made, gymnasium.Env):
         vars(made)["_factory"] = factory

@@ -25,7 +25,7 @@ Row = tuple[Any, Any, float, Any, bool, bool]
 Chooser = Callable[[Sequence[Any], list[bool]], Any]
 """Each copy's action, from its observation and whether that begins an episode."""
 
-_SLIPS = AssertionError, TypeError, ValueError, gymnasium.error.Error
+_API_ERRORS = AssertionError, TypeError, ValueError, gymnasium.error.Error
 _STEPS_WATCHED = 20
 
 
@@ -38,8 +38,8 @@ class HostStepper:
         limit: truncate an episode after this many steps.
 
     Attributes:
-        observation: the present one, as a policy sees it.
-        shown: the same, as the task gave it.
+        observation: the current observation, as a policy sees it.
+        shown: the current observation, as the task gave it.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class HostStepper:
         try:
             self.shown, _ = self.env.reset(seed=seed)
             self.observation, self.age = self.encode(self.shown), 0
-        except _SLIPS:
+        except _API_ERRORS:
             faults.refuse_if_misshapen(self.env)
             raise
 
@@ -69,7 +69,7 @@ class HostStepper:
             self.shown, reward, terminated, truncated, _ = self.env.step(self.decode(action))
             reward, after = float(np.asarray(reward).item()), self.encode(self.shown)
             terminated, truncated = bool(terminated), bool(truncated)
-        except _SLIPS:
+        except _API_ERRORS:
             faults.refuse_if_misshapen(self.env)
             raise
         self._steps += 1
@@ -115,7 +115,7 @@ class Copies:
 
     @staticmethod
     def within(stepper: HostStepper) -> "Copies":
-        """Those of a vector environment, or else the one environment."""
+        """The copies within a vector environment, or else the one environment."""
         return (_VectorCopies if isinstance(stepper.env, VectorEnv) else Copies)([stepper])
 
     @property
@@ -154,10 +154,8 @@ class _VectorCopies(Copies):
     def __init__(self, steppers: Sequence[HostStepper]) -> None:
         super().__init__(steppers)
         self._coder, self._env = steppers[0], steppers[0].env
-        self.count, self._is_plain = (
-            self._env.num_envs,
-            self.spaces.vectors and not self.spaces.layout,
-        )
+        self.count = self._env.num_envs
+        self._is_plain = self.spaces.vectors and not self.spaces.layout
         # Gymnasium's own vectors share one `metadata`, which holds the mode of the last one made.
         stated = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", stated))
@@ -175,8 +173,8 @@ class _VectorCopies(Copies):
             given = np.array(list(map(self._coder.decode, actions)))
         else:
             given = np.asarray(actions, int) + self.spaces.first_action
-        seen, rewards, *endings, info = self._env.step(given)
-        terminated, truncated = np.asarray(endings, bool)
+        seen, rewards, *end_flags, info = self._env.step(given)
+        terminated, truncated = np.asarray(end_flags, bool)
         ended, after = terminated | truncated, list(self._show(seen))
         if self._mode == AutoresetMode.NEXT_STEP:
             self._resting = ended.tolist()  # The step after an episode's last only resets.

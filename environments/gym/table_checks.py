@@ -12,44 +12,43 @@ from vemodels.records import bellman
 from vemodels.records.mdp import MDP
 
 _ROUNDS, _ROUND_STEPS = 40, 500
-_FALSE_ALARM = 1e-10  # For each outcome.
-_MOST_DEVIATIONS = 6.5  # The same chance, for a normal mean.
+_FALSE_ALARM = 1e-10  # The probability of wrongly rejecting each outcome.
+_MOST_DEVIATIONS = 6.5  # The standard errors that give that probability for a normal mean.
 
 _Outcome = tuple[int, int | None]
-"""A pair, and the next state or None for the end."""
+"""A state-action pair, and the next state or None for termination."""
 
 
 class Outcomes(NamedTuple):
     """The entries of `P`, each [N]. A pair is a·S + s."""
 
     pairs: np.ndarray
-    chances: np.ndarray
+    probs: np.ndarray
     next_states: np.ndarray
     rewards: np.ndarray
     ends: np.ndarray
 
 
-def is_unlikely(counts: Any, trials: Any, chances: Any) -> np.ndarray:
+def is_unlikely(counts: Any, trials: Any, probs: Any) -> np.ndarray:
     """Whether each count lies far out in a tail of its binomial distribution."""
-    counts, chances = np.asarray(counts, int), np.clip(chances, 0, 1)
-    return (
-        np.minimum(bdtr(counts, trials, chances), bdtrc(counts - 1, trials, chances)) < _FALSE_ALARM
-    )
+    counts, probs = np.asarray(counts, int), np.clip(probs, 0, 1)
+    tails = bdtr(counts, trials, probs), bdtrc(counts - 1, trials, probs)
+    return np.minimum(*tails) < _FALSE_ALARM
 
 
 def disagreement(env: Any, mdp: MDP, outcomes: Outcomes) -> str | None:
     """How 20,000 steps contradict the table, if they do."""
     listed: dict[_Outcome, list[tuple[float, float]]] = defaultdict(list)
-    for pair, chance, following, reward, ends in zip(*(c.tolist() for c in outcomes), strict=True):
-        if chance:
-            listed[pair, None if ends else following].append((chance, reward))
+    for pair, prob, following, reward, ends in zip(*(c.tolist() for c in outcomes), strict=True):
+        if prob:
+            listed[pair, None if ends else following].append((prob, reward))
     visits, paid = _walk(env, mdp)
 
     def where(pair: int) -> str:
         return "action {} in state {}".format(*divmod(pair, mdp.num_states))
 
     for pair, after in paid.keys() - listed.keys():
-        return f"{where(pair)} " + ("ended it" if after is None else f"led to state {after}")
+        return f"{where(pair)} " + ("terminated" if after is None else f"led to state {after}")
     unlisted = {
         outcome: {
             r for r in set(seen) if not any(isclose(r, e[1], rel_tol=1e-6) for e in listed[outcome])
@@ -59,11 +58,11 @@ def disagreement(env: Any, mdp: MDP, outcomes: Outcomes) -> str | None:
     # `P` may give the mean of a noisy reward.
     noise = max((np.std(paid[o]) for o, rewards in unlisted.items() if len(rewards) > 1), default=0)
     for (pair, after), entries in listed.items():
-        (chances, rewards), seen = np.transpose(entries), paid.get((pair, after), [])
-        if visits.flat[pair] and is_unlikely(len(seen), visits.flat[pair], chances.sum()):
-            return f"{where(pair)} has other chances"
+        (probs, rewards), seen = np.transpose(entries), paid.get((pair, after), [])
+        if visits.flat[pair] and is_unlikely(len(seen), visits.flat[pair], probs.sum()):
+            return f"{where(pair)} has other probabilities"
         if unlisted.get((pair, after)):
-            error = np.mean(seen) - np.average(rewards, weights=chances)
+            error = np.mean(seen) - np.average(rewards, weights=probs)
             if abs(error) > _MOST_DEVIATIONS * noise / len(seen) ** 0.5:
                 return f"{where(pair)} paid {max(unlisted[pair, after]):g}, not {rewards.max():g}"
     return None

@@ -36,15 +36,14 @@ def is_transparent(env: gymnasium.Env) -> bool:
 
 
 def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
-    """The task that its `P` defines, if it has one and its steps bear that out."""
+    """The task that the table `P` defines, if `env` has one and its steps agree with it."""
     if _holder(env) is None:
         return None
     table = TableEnv(env, discount)
     fault = None
-    with suppress(NotImplementedError):  # Then the table is all that there is.
-        if type(env.unwrapped).step is not gymnasium.Env.step and not _is_gymnasiums_own(
-            env, "step"
-        ):
+    has_step = type(env.unwrapped).step is not gymnasium.Env.step
+    with suppress(NotImplementedError):  # A task that cannot be stepped has only its table.
+        if has_step and not _is_gymnasiums_own(env, "step"):
             fault = disagreement(env, table.mdp, table._listed)
     if fault:
         message = f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead."
@@ -54,7 +53,7 @@ def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
 
 
 def _holder(env: gymnasium.Env) -> Any:
-    """The outermost layer with a `P` that no wrapper round it could have made wrong."""
+    """The outermost layer with a `P`, unless a wrapper around it could have changed the task."""
     if not all(isinstance(space, Discrete) for space in single_spaces(env)):
         return None
     for layer in layers(env):
@@ -93,7 +92,7 @@ class TableEnv(TabularEnv):
                 ],
                 float,
             )
-            pairs, chances, next_states, self._rewards, ends = outcomes.T
+            pairs, probs, next_states, self._rewards, ends = outcomes.T
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 "P[state][action] must list (probability, next state, reward, terminated) for "
@@ -101,9 +100,8 @@ class TableEnv(TabularEnv):
             ) from error
         pairs, self._ends = pairs.astype(int), ends.astype(bool)
         next_states = next_states.astype(int) - states.start
-        is_beyond = self._ends & (
-            (next_states < 0) | (next_states >= shape[1])
-        )  # As −1 for "over".
+        # A terminating outcome may name a next state that does not exist, such as −1.
+        is_beyond = self._ends & ((next_states < 0) | (next_states >= shape[1]))
         self._next_states = arrays.indices(
             "P's next states", np.where(is_beyond, pairs % shape[1], next_states), (None,), shape[1]
         )
@@ -112,16 +110,16 @@ class TableEnv(TabularEnv):
             return np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape)
 
         allowed = total(np.ones(len(pairs))) > 0
-        arrays.check_totals("P, by [action, state],", total(chances), exempt=~allowed)
-        chances = chances / total(chances).ravel()[pairs]
-        onward = chances * ~self._ends
+        arrays.check_totals("P, by [action, state],", total(probs), exempt=~allowed)
+        probs = probs / total(probs).ravel()[pairs]
+        onward = probs * ~self._ends
         continuation = np.minimum(total(onward), 1)
         given_onward = onward / np.where(continuation > 0, continuation, 1).ravel()[pairs]
         # A next state that is listed twice is summed here.
         transitions = sparse.csr_array(
             (given_onward, (pairs, self._next_states)), shape=(continuation.size, shape[1])
         )
-        rewards = total(chances * self._rewards)
+        rewards = total(probs * self._rewards)
         mdp = MDP(
             transitions,
             rewards,
@@ -130,10 +128,10 @@ class TableEnv(TabularEnv):
             continuation=continuation,
             allowed=allowed,
         )
-        self._listed = Outcomes(pairs, chances, self._next_states, self._rewards, self._ends)
+        self._listed = Outcomes(pairs, probs, self._next_states, self._rewards, self._ends)
         self._outcome = RowSampler(
             sparse.csr_array(
-                (chances, (pairs, np.arange(len(pairs)))), shape=(allowed.size, len(pairs))
+                (probs, (pairs, np.arange(len(pairs)))), shape=(allowed.size, len(pairs))
             )
         )
         super().__init__(mdp, coordinates=_coordinates(_holder(env), shape[1]))

@@ -1,1 +1,1 @@
-"""What a task is, and the three forms that ours take. Start with `task`."""
+"""What a task is, and the three forms that the built-in ones take. Start with `task`."""

@@ -28,8 +28,8 @@ class Dynamics:
         reset: key → state.
         step: (key, state, action) → (next state, reward, whether the episode terminated).
         observe: state → observation [D].
-        num_actions: actions count from 0.
-        step_limit: an episode is truncated after this many steps.
+        num_actions: the number of actions, which count from 0.
+        step_limit: the number of steps after which an episode is truncated.
         discount: γ.
         spread_reset: key → a state from anywhere that an agent may go, if the task has one.
         reveal: state → a vector that hides nothing, if the observation hides something.
@@ -53,12 +53,12 @@ class Dynamics:
 
     @cached_property  # It traces the task.
     def observation_size(self) -> int:
-        """D."""
+        """The number of coordinates D in an observation."""
         return jax.eval_shape(lambda: self.observe(self.reset(jax.random.key(0)))).shape[-1]
 
     @property
     def spaces(self) -> Spaces:
-        """What an agent in it sees and does."""
+        """The task's observation and action spaces."""
         return Spaces(self.observation_size, self.num_actions, vectors=True)
 
 
@@ -112,10 +112,10 @@ def unroll(
         noise: the agent's random numbers, [T, C, ...].
         keys: raw keys for the steps and for the resets, [2, T, C, 2].
         carry: what the agent remembers now, [C, ...].
-        blank: what it remembers as an episode begins.
+        blank: the carry with which an episode begins.
 
     Returns:
-        The episodes and the carry to go on from; the steps, and the carry after each action.
+        The episodes and the carry to continue from; the steps, and the carry after each action.
     """
     step_keys, reset_keys = typed_keys(keys)
     # One draw costs more than a whole step, so every start that may be needed is drawn at once.

@@ -1,7 +1,5 @@
 """A POMDP as a Gymnasium environment."""
 
-from __future__ import annotations
-
 from copy import copy
 from typing import Any, Self
 
@@ -22,7 +20,7 @@ class POMDPEnv(gymnasium.Env):
 
     Args:
         pomdp: the task.
-        render_mode: as in Gymnasium.
+        render_mode: None, or "ansi" for text.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
@@ -51,12 +49,12 @@ class POMDPEnv(gymnasium.Env):
 
     @property
     def discount(self) -> float:
-        """γ."""
+        """The discount γ."""
         return self.mdp.discount
 
     @property
     def num_observations(self) -> int:
-        """O."""
+        """The number of distinct observations."""
         return self.pomdp.num_observations
 
     def with_discount(self, discount: float) -> Self:

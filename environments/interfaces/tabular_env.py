@@ -1,7 +1,5 @@
 """A finite MDP as a Gymnasium environment."""
 
-from __future__ import annotations
-
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -39,7 +37,7 @@ class TabularEnv(gymnasium.Env):
     Args:
         mdp: the dynamics.
         coordinates: where each state lies, [S, D], for k-means features.
-        render_mode: as in Gymnasium.
+        render_mode: Gymnasium's render mode. Only subclasses can render.
     """
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 (Gymnasium's own declaration)

@@ -35,15 +35,15 @@ class Task:
     """A task and the optional parts that it has. `Task.of` is the only code that looks for them.
 
     Attributes:
-        env: what is stepped on the host. Bare `Dynamics` have none.
+        env: the Gymnasium environment to step on the host, or None for bare `Dynamics`.
         source: the object that holds the parts below, and that `as_task` returns.
         mdp: the exact table of the fully observed task, for exact values and fast collection.
         dynamics: pure JAX functions, for compiled loops.
         coordinates: where each state lies, [S, D], for k-means features.
-        build_pomdp: gives the exact hidden process, which can be large.
-        remake: makes another `env`, where a name tells how.
-        defaults: the settings that suit it, by command and protocol.
-        from_gymnasium: whether it is a stranger's, which we can only step or read `P` from.
+        build_pomdp: a function that builds the exact hidden process, which can be large.
+        remake: a function that makes another `env`, if the task was opened by name.
+        defaults: the settings that suit the task, by command and protocol.
+        from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
     """
 
     env: Any
@@ -59,11 +59,11 @@ class Task:
 
     @classmethod
     def of(cls, env: Any, discount: float | None = None, *, exact: Any = None) -> Task:
-        """`Dynamics`, or a Gymnasium environment or its factory, as it stands.
+        """Describe `Dynamics`, or a Gymnasium environment or its factory, without converting it.
 
         Args:
-            discount: by default its own, or else 0.99.
-            exact: the same task with its table, where `env` has that in another form.
+            discount: γ. By default it is the task's own, or else 0.99.
+            exact: the same task with its table, if `env` has that in another form.
         """
         if isinstance(env, Task):
             return env
@@ -74,7 +74,7 @@ class Task:
         source = env if exact is None else exact
         is_stepped = isinstance(env, gymnasium.Env | VectorEnv)
         dynamics = _if_dynamics(getattr(source, "dynamics", None) if is_stepped else source)
-        # A stranger's environment may use these names for something else.
+        # A third-party environment may use these names for something else.
         is_ours = hasattr(source, "with_discount")
         if not (is_stepped or dynamics or is_ours):
             is_old = all(callable(getattr(env, name, None)) for name in ("reset", "step"))
@@ -106,12 +106,12 @@ class Task:
 
     @cached_property
     def spaces(self) -> Spaces:
-        """What an agent in it sees and does."""
+        """The task's observation and action spaces."""
         return self.dynamics.spaces if self.dynamics else spaces_of(self.env)
 
     @property
     def step_limit(self) -> int:
-        """The most steps of an episode. A task that sets no limit is given one."""
+        """The longest that an episode can be. A task that sets no limit is given one."""
         if self.dynamics:
             return self.dynamics.step_limit
         return time_limit(self.env) or (TABULAR_STEP_LIMIT if self.mdp else USUAL_STEP_LIMIT)
@@ -128,7 +128,7 @@ def _note_overrides(env: Any) -> None:
         if any(is_ours) and not is_ours[0]:
             message = (
                 f"{owners[0].__name__} overrides {method}, but its table or dynamics are used, "
-                "which do not know of that. To have a change count, make it in a gymnasium.Wrapper."
+                "and they ignore the override. Make the change in a gymnasium.Wrapper instead."
             )
             warnings.warn(message, VemodelsWarning, stacklevel=1)
 

@@ -18,7 +18,7 @@ _OURS = {WALL: "wall", FLOOR: "floor", GOAL: "goal"}
 _LAKE = {"S": "start", "F": "frozen", "H": "hole", "G": "goal"}
 _MOVING_AI = dict.fromkeys(".GS", "floor") | dict.fromkeys("@OTW", "wall")
 _HEADER = re.compile(r"\s*type\s+\w+((?:\s+(?:height|width)\s+\d{1,9}){2})\s+map\b", re.IGNORECASE)
-# As left by pasting a Python list of rows.
+# These characters are left by pasting a Python list of rows.
 _PUNCTUATION = str.maketrans("\"',[]", "     ")
 
 
@@ -41,7 +41,8 @@ def parse_map(drawing: str, goal: tuple[int, int] | None = None) -> np.ndarray:
         x, y = arrays.indices("goal", goal, (2,), MAX_CELLS).tolist()
         if y >= len(board) or x >= board.shape[1] or board[y, x] == WALL:
             raise InputError(
-                f"The goal ({x}, {y}) is no free cell. Give (column, row), from 0 at the top left."
+                f"The goal ({x}, {y}) is not a free cell. Give (column, row), counting from 0 at "
+                "the top left."
             )
         board[y, x] = GOAL
     if not (board == GOAL).any():
@@ -83,12 +84,12 @@ def _moving_ai(drawing: str, header: re.Match[str]) -> np.ndarray:
 
 def _cells(drawing: str, legend: dict[str, str]) -> np.ndarray:
     """The characters, [rows, columns]. Blank lines, white space and letter case do not count."""
-    strangers = re.compile(rf"[^{''.join(legend)}{''.join(legend).lower()}\s]")
+    unexpected = re.compile(rf"[^{''.join(legend)}{''.join(legend).lower()}\s]")
     rows: list[str] = []
     for number, line in enumerate(drawing.splitlines(), 1):
-        if stranger := strangers.search(line):
+        if found := unexpected.search(line):
             raise InputError(
-                f"Line {number}, column {stranger.start() + 1} of the map has {stranger[0]!r}. "
+                f"Line {number}, column {found.start() + 1} of the map has {found[0]!r}. "
                 f"This map holds only {', '.join(f'{c} ({name})' for c, name in legend.items())}."
             )
         if not (row := "".join(line.split()).upper()):

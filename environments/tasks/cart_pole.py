@@ -105,18 +105,17 @@ class CartPole(DynamicsEnv):
     It truncates its own episodes, at 1,000 steps. `dynamics` is the same task as pure functions.
 
     Args:
-        distractors: how many more coordinates to observe, which never touch the task.
+        distractors: the number of extra coordinates to observe, which never affect the task.
         distractor_kind: how they move, as in `with_distractors`.
-        mixed: turn the whole observation by a fixed rotation.
+        mixed: whether to apply a fixed rotation to the whole observation.
         render_mode: "rgb_array" for pictures.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TIME_STEP)}  # noqa: RUF012
     _command_defaults: ClassVar = {
         ("run", "fast"): {"planner": "dqn"},
-        ("planner", "fast"): {
-            "hold": 5
-        },  # In a step of 0.01 s, an action hardly changes the value.
+        # In one step of 0.01 s, an action hardly changes the value.
+        ("planner", "fast"): {"hold": 5},
     }
 
     def __init__(

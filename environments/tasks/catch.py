@@ -13,7 +13,7 @@ _STATES = (ROWS, COLUMNS, COLUMNS)  # Ball row, ball column, paddle column.
 
 
 class Catch(DrawnEnv):
-    """250 states and 3 actions: left, stay, right. It never ends.
+    """Move a paddle left, right or not at all, to catch a ball. It has 250 states and never ends.
 
     The ball drops a row each step. The step that brings it to the bottom row pays 1 if the moved
     paddle is in its column. From there it goes to a uniform column of the top row.
@@ -23,7 +23,7 @@ class Catch(DrawnEnv):
 
     Args:
         discount: γ.
-        render_mode: as in Gymnasium.
+        render_mode: None, "ansi" for text or "rgb_array" for images.
         pixels: make a `PixelCatch` instead, which shows images and has no table.
         background: with `pixels`, add a moving background that does not matter.
     """

@@ -40,17 +40,17 @@ _FOUR_ROOMS = """
 
 
 class GridWorld(DrawnEnv):
-    """A drawing of walls `#`, floor `.` and goals `G`. Actions: up, down, left, right.
+    """A grid of walls `#`, floor `.` and goals `G`. The actions are up, down, left and right.
 
-    The intended move has probability 0.9 and each other 0.1/3. A wall or the drawing's edge keeps
-    the agent in place. Every step that lands on a goal pays 1, and it never ends. States are the
-    free cells in reading order, with coordinates (x, y), and the start is uniform over them.
+    The intended move has probability 0.9 and each other 0.1/3. A wall or the grid's edge keeps the
+    agent in place. Every step that lands on a goal pays 1, and episodes never terminate. States are
+    the free cells in reading order, with coordinates (x, y), and the start is uniform over them.
 
     Args:
-        drawing: the map, a line for each row. MovingAI's format serves too.
+        drawing: the map, with a line for each row. MovingAI's format is also accepted.
         discount: γ.
-        goal: one more, as (x, y) from the top left.
-        render_mode: as in Gymnasium.
+        goal: an extra goal, as (x, y) from the top left.
+        render_mode: None, "ansi" for text or "rgb_array" for images.
     """
 
     def __init__(
@@ -73,16 +73,16 @@ class GridWorld(DrawnEnv):
         landing = np.where(beside < 0, here[:, None], beside)  # [S, direction]
 
         directions = len(_MOVES)
-        chance = np.where(np.eye(directions), _INTENDED, (1 - _INTENDED) / (directions - 1))
+        prob = np.where(np.eye(directions), _INTENDED, (1 - _INTENDED) / (directions - 1))
         transitions = sparse.csr_array(
             (
-                chance.repeat(len(here), axis=0).ravel(),
+                prob.repeat(len(here), axis=0).ravel(),
                 np.tile(landing.ravel(), directions),
                 np.arange(0, directions * landing.size + 1, directions, dtype=np.int32),
             ),
             shape=(landing.size, len(here)),
         )
-        mdp = MDP(transitions, chance @ self._goal[landing].T, discount)
+        mdp = MDP(transitions, prob @ self._goal[landing].T, discount)
         super().__init__(mdp, coordinates=self._cells[:, ::-1], render_mode=render_mode)
 
     def transition(self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> Step:
@@ -102,7 +102,7 @@ class FourRooms(GridWorld):
 
     Args:
         discount: γ.
-        render_mode: as in Gymnasium.
+        render_mode: None, "ansi" for text or "rgb_array" for images.
     """
 
     def __init__(self, *, discount: float = 0.99, render_mode: str | None = None) -> None:

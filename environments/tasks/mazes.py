@@ -36,7 +36,7 @@ class Maze(DynamicsEnv):
 
 
 class SmallMaze(Maze):
-    """11 × 21 cells, and at most 2,000 steps."""
+    """A maze of 11 × 21 cells, seen from within. An episode lasts at most 2,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=10_000_000, copies=256)
 
@@ -45,7 +45,7 @@ class SmallMaze(Maze):
 
 
 class MediumMaze(Maze):
-    """19 × 31 cells, and at most 4,000 steps."""
+    """A maze of 19 × 31 cells, seen from within. An episode lasts at most 4,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=100_000_000, copies=512)
 
@@ -54,7 +54,7 @@ class MediumMaze(Maze):
 
 
 class LargeMaze(Maze):
-    """27 × 41 cells, and at most 6,000 steps."""
+    """A maze of 27 × 41 cells, seen from within. An episode lasts at most 6,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=500_000_000, copies=512)
 

@@ -17,15 +17,14 @@ HALF_EFFICIENCY_DISTANCE = 20
 PAYMENT = 10.0
 NORTH, EAST, SOUTH, WEST, SAMPLE, FIRST_CHECK = range(6)
 MAX_SIZE = 300
+_PPO = {"entropy_weight": 0.2, "first_lambda": 0.7}
 
 
 class Rover(NamedTuple):
     row: jax.Array
     column: jax.Array
-    good: jax.Array
-    """Which rocks are worth sampling, [k]."""
-    readings: jax.Array
-    """±1 for the rock that has just been checked, and 0 for the others, [k]."""
+    good: jax.Array  # Which rocks pay for being sampled, [k].
+    readings: jax.Array  # ±1 for the rock that has just been checked, and 0 for the others, [k].
 
 
 @dataclass(frozen=True)
@@ -42,9 +41,8 @@ class _Field:
     def step(
         self, key: jax.Array, rover: Rover, action: jax.Array
     ) -> tuple[Rover, jax.Array, jax.Array]:
-        squares = (np.array(self.rows) - rover.row) ** 2 + (
-            np.array(self.columns) - rover.column
-        ) ** 2
+        down, across = np.array(self.rows) - rover.row, np.array(self.columns) - rover.column
+        squares = down**2 + across**2
         sampled = (action == SAMPLE) & (squares == 0)
         checked = action == FIRST_CHECK + np.arange(len(self.rows))
         accuracy = (1 + jnp.exp2(-jnp.sqrt(squares) / HALF_EFFICIENCY_DISTANCE)) / 2
@@ -53,11 +51,8 @@ class _Field:
         column = jnp.clip(rover.column + (action == EAST) - (action == WEST), 0, self.size - 1)
         has_left = column == self.size - 1
         reward = PAYMENT * (has_left + (sampled * _signs(rover.good)).sum())
-        return (
-            Rover(row, column, rover.good & ~sampled, checked * _signs(looks_good)),
-            reward,
-            has_left,
-        )
+        moved = Rover(row, column, rover.good & ~sampled, checked * _signs(looks_good))
+        return moved, reward, has_left
 
     def observe(self, rover: Rover) -> jax.Array:
         place = jax.nn.one_hot(rover.row, self.size), jax.nn.one_hot(rover.column, self.size)
@@ -81,8 +76,8 @@ class RockSample(DynamicsEnv):
     the rocks good or bad by fair coins, and a start off the last column. The limit is 1,000 steps.
 
     Args:
-        size: the field's side.
-        rocks: how many.
+        size: the number of cells along each side of the field.
+        rocks: the number of rocks.
         layout: the seed that places the rocks, on distinct cells off the last column.
 
     Attributes:
@@ -90,20 +85,8 @@ class RockSample(DynamicsEnv):
     """
 
     _command_defaults: ClassVar = {
-        ("ppo", "fast"): {
-            "steps": 2_000_000,
-            "hidden": 64,
-            "copies": 32,
-            "entropy_weight": 0.2,
-            "first_lambda": 0.7,
-        },
-        ("ppo", "paper"): {
-            "steps": 5_000_000,
-            "hidden": 256,
-            "copies": 8,
-            "entropy_weight": 0.2,
-            "first_lambda": 0.7,
-        },
+        ("ppo", "fast"): {"steps": 2_000_000, "hidden": 64, "copies": 32, **_PPO},
+        ("ppo", "paper"): {"steps": 5_000_000, "hidden": 256, "copies": 8, **_PPO},
     }
 
     def __init__(self, size: int = 11, rocks: int = 11, *, layout: int = 0) -> None:

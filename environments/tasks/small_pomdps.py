@@ -16,11 +16,12 @@ _LONGER = {("memory", "paper"): {"memory_steps": 100_000, "policy_steps": 100_00
 class TMaze(POMDPEnv):
     """The first cell shows which way to turn after a corridor whose cells all look alike.
 
-    The right turn pays 4 and the wrong one −0.1. State 2·cell + goal; the last is terminal.
+    The correct turn pays 4 and the wrong one −0.1. A state is numbered 2·cell + goal, and the last
+    state is terminal.
 
     Args:
         corridor: how many cells look alike.
-        render_mode: as in Gymnasium.
+        render_mode: None, or "ansi" for text.
     """
 
     _command_defaults = _LONGER
@@ -51,7 +52,8 @@ class TMaze(POMDPEnv):
 class ParityCheck(POMDPEnv):
     """See two fair coins in turn, then say whether they match, for +1 or −1.
 
-    State 4·time + 2·first coin + second coin; the last two are terminal, and show the reward.
+    A state is numbered 4·time + 2·first coin + second coin. The last two states are terminal, and
+    show the reward.
     """
 
     _command_defaults = _LONGER
@@ -115,9 +117,7 @@ class FourByThree(POMDPEnv):
     """
 
     def __init__(self, *, render_mode: str | None = None) -> None:
-        cells = [
-            (row, column) for row in range(3) for column in range(4) if (row, column) != (1, 1)
-        ]
+        cells = [(row, column) for row, column in np.ndindex(3, 4) if (row, column) != (1, 1)]
         moves, exits = _moves(cells), [3, 6]
         transitions = 0.8 * moves + 0.1 * (moves[[2, 2, 0, 0]] + moves[[3, 3, 1, 1]])
         # The published benchmark slips west here, where the map would stay put. Scores rest on it.

@@ -1,4 +1,4 @@
-"""Coordinates that never touch the task, and that a model may waste its rank on."""
+"""Coordinates that never affect the task, and that a model may waste its rank on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,23 +24,28 @@ _COUPLING, _SCALING_STEPS = 0.4, 2_000
 def with_distractors(
     env: Any, distractors: int = 0, *, distractor_kind: Kind = "rotation", mixed: bool = False
 ) -> Any:
-    """The task with more coordinates at the end of each observation, as in
+    """Append irrelevant coordinates to each observation, as in
     [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464). They start standard normal.
 
     Args:
         env: `Dynamics`, or a Gymnasium environment with Box observations.
-        distractors: how many.
+        distractors: the number of extra coordinates.
         distractor_kind: with a fixed random rotation R, a step takes them from d to R d
             ("rotation"), to √2 sin(R d) ("nonlinear", which is chaotic), or to a fresh draw
-            ("noise"). None of them fades. "coupled" takes them to √2 sin(R d + 0.4 B a + 0.4 C s),
+            ("noise"). None of them decays. "coupled" takes them to √2 sin(R d + 0.4 B a + 0.4 C s),
             where B and C are fixed random matrices, a is the action and s is the task's own
             observation, both standardised. The scales come from 2,000 random steps of `env`.
-        mixed: turn the whole observation by another fixed rotation, so that every coordinate
-            holds some of the task and some of the distractors. Beside coupled distractors, the
-            task's coordinates are standardised first.
+        mixed: whether to apply another fixed rotation to the whole observation, so that every
+            coordinate holds some of the task and some of the distractors. With coupled
+            distractors, the task's coordinates are standardised first.
 
     Returns:
         `Dynamics` if the task has them, and otherwise a wrapper.
+
+    Example:
+        >>> from vemodels.environments import Inventory, with_distractors
+        >>> with_distractors(Inventory(), 10).observation_space.shape  # The task has 5 of its own.
+        (15,)
     """
     if check_count("distractors", distractors, least=0) > MAX_DISTRACTORS:
         raise InputError(f"{distractors:,} distractors is past the limit of {MAX_DISTRACTORS:,}.")
@@ -90,7 +95,7 @@ def _origin_and_unit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class _Distractors:
-    """Their maths, where `xp` is numpy or jax.numpy, beside a task of `size` coordinates."""
+    """The distractors' dynamics, for a task of `size` coordinates. `xp` is numpy or jax.numpy."""
 
     size: int
     count: int
@@ -168,7 +173,7 @@ def _compiled(task: Any, count: int, kind: Kind, mixed: bool) -> Any:
 
 
 class _Distracted(gymnasium.Wrapper):
-    """Its random numbers are its own, so that a seed gives the task the episodes that it had."""
+    """The distractors have their own generator, so a seed gives the task the same episodes."""
 
     def __init__(self, env: gymnasium.Env, extra: _Distractors) -> None:
         super().__init__(env)

@@ -16,17 +16,14 @@ _WALKER_POSITIONS = range(8)
 
 
 def hide_coordinates(env: Any, coordinates: Sequence[int]) -> Any:
-    """The task without these coordinates of its flattened observation, which count from 0.
-
-    `Dynamics`, or an environment with `.dynamics`, gives `Dynamics`. Any other environment needs
-    Box observations, and gives a wrapper. The method `full-state` still sees everything.
+    """Hide some coordinates of a task's observation. The method `full-state` still sees them.
 
     Args:
-        env: the task.
-        coordinates: which to hide.
+        env: `Dynamics`, an environment with `.dynamics`, or one with Box observations.
+        coordinates: the indices to hide in the flattened observation, which count from 0.
 
     Returns:
-        The task that an agent then sees.
+        `Dynamics` if the task has them, and otherwise a wrapper.
     """
     check_type("coordinates", coordinates, Collection, "a list of whole numbers")
     task = Task.of(env).dynamics

@@ -20,7 +20,7 @@ def fold_last_action(
     """The POMDP whose states are the reachable pairs (state, last action).
 
     Pairs of one state that emit alike are merged, which changes nothing that an agent can see.
-    Before the first action a state shows a new observation, "start", the last.
+    Before the first action a state shows a new observation, "start", which is numbered last.
 
     Args:
         mdp: the hidden process, in which episodes never end.

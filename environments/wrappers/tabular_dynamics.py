@@ -16,17 +16,16 @@ from vemodels.records.pomdp import POMDP
 
 class Situation(NamedTuple):
     state: jax.Array
-    observation: jax.Array
-    """Drawn once, so that acting and learning see the same."""
+    observation: jax.Array  # It is drawn once, so that acting and learning see the same one.
 
 
 class _Rows:
     """Distributions [..., S], each cut down to the outcomes that it can have."""
 
-    def __init__(self, chances: np.ndarray) -> None:
-        counts = np.count_nonzero(chances, axis=-1)[..., None]
-        self.outcomes = np.argsort(chances == 0, axis=-1, kind="stable")[..., : counts.max()]
-        totals = np.take_along_axis(chances, self.outcomes, -1).cumsum(-1)
+    def __init__(self, probs: np.ndarray) -> None:
+        counts = np.count_nonzero(probs, axis=-1)[..., None]
+        self.outcomes = np.argsort(probs == 0, axis=-1, kind="stable")[..., : counts.max()]
+        totals = np.take_along_axis(probs, self.outcomes, -1).cumsum(-1)
         # Rounding must never carry a draw past the last outcome that can happen.
         self._totals = np.where(np.arange(counts.max()) >= counts - 1, 2, totals)
 
@@ -39,14 +38,11 @@ class _Rows:
 
 
 def tabular_dynamics(task: Any, *, step_limit: int = TABULAR_STEP_LIMIT) -> Dynamics:
-    """An `MDP`, a `POMDP` or an environment with either, at its own discount.
+    """Convert a tabular task to `Dynamics` with one-hot observations, for compiled loops.
 
     Args:
-        task: the table.
-        step_limit: an episode is truncated after this many steps.
-
-    Returns:
-        The task, for compiled loops.
+        task: an `MDP`, a `POMDP` or an environment with either. It keeps its own discount.
+        step_limit: the number of steps after which an episode is truncated.
     """
     model = getattr(task, "pomdp", None) or getattr(task, "mdp", task)
     if not isinstance(model, MDP | POMDP):

@@ -1,4 +1,4 @@
-"""Where DQN acts, in the real task or in a model, and the model that it learns from."""
+"""The real or imagined task in which DQN acts, and the model that it learns from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ _IMAGINED_STEPS = 100
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class Real:
+class RealTask:
     dynamics: Dynamics
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Imagined:
-    """Short episodes in a model, from logged `states` [N, D]. A new model needs no new code."""
+class ImaginedTask:
+    """Short episodes in a model, from logged `states` [N, D]. A refit needs no recompiling."""
 
     model: World
     states: Any
@@ -44,8 +44,8 @@ class Imagined:
         def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
             (seen, member), (for_model, for_end) = state, jax.random.split(key)
             rows = jnp.tile(seen, (members, 1)), jnp.full(members, action)
-            after, reward, goes_on = (each[member] for each in self.model.step(for_model, *rows))
-            return (after, member), reward, jax.random.uniform(for_end) >= goes_on
+            after, reward, continues = (each[member] for each in self.model.step(for_model, *rows))
+            return (after, member), reward, jax.random.uniform(for_end) >= continues
 
         return Dynamics(
             reset=reset,
@@ -104,7 +104,7 @@ def unlogged_actions(models: Sequence[Any]) -> tuple[int, ...]:
     """The actions that are in none of the logs to which these models were fitted."""
     try:
         worlds = [as_world(model) for model in models]
-    except InputError:  # It has only a predictor, so nothing is known of its log.
+    except InputError:  # The model has only a predictor, so nothing is known of its log.
         return ()
     logged = [world.coverage.actions.ravel() for world in worlds if world.coverage]
     if len(logged) < len(worlds):

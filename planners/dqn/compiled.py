@@ -24,14 +24,9 @@ from vemodels.environments.interfaces.dynamics import (
 )
 from vemodels.errors import InputError
 from vemodels.interfaces import World
-from vemodels.planners.dqn.arenas import Imagined, Real
+from vemodels.planners.dqn.arenas import ImaginedTask, RealTask
 from vemodels.planners.dqn.holding import Decisions, as_batch, decisions_of, held
-from vemodels.planners.dqn.q_learning import (
-    DQNSettings,
-    Learner,
-    LearnerState,
-    q_values,
-)
+from vemodels.planners.dqn.q_learning import DQNSettings, Learner, LearnerState, q_values
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
 from vemodels.training.batches import over_stack, stack
 from vemodels.training.loop import train
@@ -42,7 +37,7 @@ _STEPS_BETWEEN_CHECKS = 32_768
 def learner_for(
     settings: DQNSettings, size: int, actions: int, world: World | None, unlogged: tuple[int, ...]
 ) -> Learner:
-    """Its network sees the model's states, or with no model the `size` observed coordinates."""
+    """The network sees the model's states, or the `size` observed coordinates if it has none."""
     if world is not None:
         size = jax.eval_shape(world.encode, np.zeros((1, size), np.float32)).shape[1]
     return Learner(settings, size, actions, unlogged)
@@ -62,16 +57,12 @@ def learn(
     return learner.learn(state, batch, bits)
 
 
-def scores_of(decisions: Decisions) -> tuple[Any, Any, Any]:
-    return decisions.rewards.sum(-1), decisions.ended, decisions.lengths
-
-
-class _Run(NamedTuple):
+class _RunState(NamedTuple):
     learner: LearnerState
     episodes: Episodes
 
 
-class _Draws(NamedTuple):
+class _RoundDraws(NamedTuple):
     """A round's random numbers. NumPy draws them faster than XLA does, with nothing to compile."""
 
     random_actions: Any
@@ -79,15 +70,15 @@ class _Draws(NamedTuple):
     bits: Any
 
 
-def _draw(learner: Learner, random: np.random.Generator, rounds: int) -> _Draws:
+def _draw(learner: Learner, random: np.random.Generator, rounds: int) -> _RoundDraws:
     settings = learner.settings
     shape = settings.round_steps // settings.copies, settings.copies
     actions = explore(learner, random, rounds, *shape)
-    return _Draws(actions, draw_keys(random, rounds, 2, *shape), learner.draw(random, rounds))
+    return _RoundDraws(actions, draw_keys(random, rounds, 2, *shape), learner.draw(random, rounds))
 
 
 def explore(learner: Learner, random: np.random.Generator, *shape: int) -> np.ndarray:
-    """A random action with chance ε, and otherwise −1 for the greedy one."""
+    """Draw a random action with probability ε, and otherwise −1, which means the greedy one."""
     explores = random.random(shape) < learner.settings.epsilon
     known = np.delete(np.arange(learner.num_actions), list(learner.unlogged))
     return np.where(explores, known[random.integers(len(known), size=shape)], -1)
@@ -96,11 +87,11 @@ def explore(learner: Learner, random: np.random.Generator, *shape: int) -> np.nd
 def _round(
     dynamics: Dynamics,
     learner: Learner,
-    run: _Run,
-    draws: _Draws,
+    run: _RunState,
+    draws: _RoundDraws,
     world: World | None,
     discount: float,
-) -> tuple[_Run, Decisions]:
+) -> tuple[_RunState, Decisions]:
     def act(carry: Any, observations: jax.Array, random_actions: jax.Array) -> tuple[Any, Any]:
         states = world.encode(observations) if world else observations
         greedy = q_values(run.learner.params, states).argmax(-1)
@@ -108,28 +99,36 @@ def _round(
 
     (episodes, _), (seen, _) = unroll(dynamics, run.episodes, act, draws.random_actions, draws.keys)
     made = decisions_of(seen)
-    return _Run(learn(learner, run.learner, made, draws.bits, world, discount), episodes), made
+    return _RunState(learn(learner, run.learner, made, draws.bits, world, discount), episodes), made
 
 
 @partial(jax.jit, static_argnames="learner", donate_argnames="runs")
 def _advance_runs(
-    arena: Real | Imagined,
+    arena: RealTask | ImaginedTask,
     learner: Learner,
-    runs: _Run,
-    draws: _Draws,
+    runs: _RunState,
+    draws: _RoundDraws,
     worlds: World | None,
     discount: float,
     rounds: int,
-) -> tuple[_Run, jax.Array]:
-    """Play the first `rounds` drawn rounds, and log their `scores_of`: [seeds, drawn, T, C, 3]."""
+) -> tuple[_RunState, jax.Array]:
+    """Play the first `rounds` drawn rounds, and log each decision's reward, end flag and length.
+
+    The log has the shape [seeds, drawn rounds, T, C, 3].
+    """
     dynamics = held(arena.dynamics, learner.settings.hold)
 
-    def advance(run: _Run, draws: _Draws, world: World | None) -> tuple[_Run, jax.Array]:
-        def play(index: jax.Array, carry: tuple[_Run, jax.Array]) -> tuple[_Run, jax.Array]:
+    def advance(
+        run: _RunState, draws: _RoundDraws, world: World | None
+    ) -> tuple[_RunState, jax.Array]:
+        def play(
+            index: jax.Array, carry: tuple[_RunState, jax.Array]
+        ) -> tuple[_RunState, jax.Array]:
             run, log = carry
             drawn = jax.tree.map(itemgetter(index), draws)
             run, seen = _round(dynamics, learner, run, drawn, world, discount)
-            return run, log.at[index].set(jnp.stack(scores_of(seen), -1, dtype=log.dtype))
+            scores = seen.rewards.sum(-1), seen.ended, seen.lengths
+            return run, log.at[index].set(jnp.stack(scores, -1, dtype=log.dtype))
 
         log = jnp.zeros((*draws.random_actions.shape, 3))
         return jax.lax.fori_loop(0, rounds, play, (run, log))
@@ -138,13 +137,13 @@ def _advance_runs(
 
 
 @partial(compiling.jit, static_argnames="hold")
-def _begin(arena: Real | Imagined, hold: int, keys: jax.Array) -> Episodes:
+def _begin(arena: RealTask | ImaginedTask, hold: int, keys: jax.Array) -> Episodes:
     states = jax.vmap(held(arena.dynamics, hold).reset)(typed_keys(keys))
     return Episodes(states, jnp.zeros(len(keys), jnp.int32))
 
 
 def train_compiled(
-    arena: Real | Imagined,
+    arena: RealTask | ImaginedTask,
     worlds: Sequence[World | None],
     seeds: Sequence[int],
     settings: DQNSettings,
@@ -153,7 +152,7 @@ def train_compiled(
     start: Any = None,
     unlogged: tuple[int, ...] = (),
 ) -> list[DQNResult]:
-    """`start` is the Q-network's first weights, if they are not to be drawn."""
+    """Train one run for each seed. `start` holds the first weights, which are otherwise random."""
     dynamics = arena.dynamics
     randoms = [stream(seed, "planner") for seed in seeds]
     episodes = [
@@ -167,12 +166,12 @@ def train_compiled(
         raise InputError(
             "Models that run together need the same width, depth and sizes."
         ) from error
-    runs = _Run(
+    runs = _RunState(
         stack([learner.init(key(seed, "q-network"), start) for seed in seeds]), stack(episodes)
     )
     most = -(-_STEPS_BETWEEN_CHECKS // settings.round_steps)
 
-    def advance(runs: _Run, rounds: range) -> tuple[_Run, np.ndarray]:
+    def advance(runs: _RunState, rounds: range) -> tuple[_RunState, np.ndarray]:
         draws = stack([_draw(learner, random, most) for random in randoms])
         runs, log = _advance_runs(arena, learner, runs, draws, stacked, discount, len(rounds))
         check_finite(runs.learner, settings)
@@ -184,7 +183,7 @@ def train_compiled(
         settings.rounds,
         chunk=most,
         name="DQN",
-        advice="The environment paid a NaN or infinite reward; check its step.",
+        advice="The environment returned a NaN or infinite reward; check its step.",
         progress=lambda *rounds: progress(*(each * settings.round_steps for each in rounds)),
     )
     states = jax.device_get(runs.learner)

@@ -1,4 +1,4 @@
-"""Q-learning on a log, with no model: the reference that says whether a model was worth fitting.
+"""Q-learning on a log with no model: the baseline that shows whether a model helps.
 
 Axes: U updates, B transitions, A actions.
 """
@@ -24,8 +24,8 @@ from vemodels.training.networks import BoundedValue, Scale, input_norms, origin_
 from vemodels.training.rescaling import rescale_inputs
 
 _BATCH, _CHUNK = 128, 500
-_RATE, _TARGET_RATE = 1e-2, 0.05
-_NEVER = -1e9  # The log-odds of an action that the log lacks.
+_LEARNING_RATE, _TARGET_RATE = 1e-2, 0.05
+_UNLOGGED_LOGIT = -1e9  # The log-odds of an action that the log lacks.
 _State = tuple[Adam, hk.Params]  # The online network and the target network.
 
 
@@ -40,19 +40,16 @@ def fitted_q(
 ) -> QPolicy:
     """Fitted Q-iteration ([Ernst et al., 2005](https://jmlr.org/papers/v6/ernst05a.html)).
 
-    As in `fvi`, a value is a sigmoid between its bounds, trained by log loss. The policy never
-    takes an action that the log lacks.
+    As in `fvi`, each value is a sigmoid between the lowest and highest possible values, and is
+    trained by log loss. The result is the greedy policy, which never takes an unlogged action.
 
     Args:
-        data: a log of vectors, with discrete actions.
-        seed: of the network and its minibatches.
-        updates: of the network.
-        width: the units of its one tanh layer.
-        shrinkage: the penalty on each input, which drops those that it does not need.
-        progress: called with the updates done and their total.
-
-    Returns:
-        The greedy policy.
+        data: a log with vector states and discrete actions.
+        seed: the random seed of the network and its minibatches.
+        updates: the number of gradient steps.
+        width: the number of units in the network's one tanh layer.
+        shrinkage: the penalty on each input's weights, which drops inputs that are not needed.
+        progress: a function that is called with the updates done and their total.
     """
     check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
     spaces, updates = data.spaces, check_count("updates", updates)
@@ -64,9 +61,11 @@ def fitted_q(
 
     rng, scale = seeds.stream(seed, "fitted Q"), origin_and_unit(data.states)
     log, coverage = Log.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
-    barred = np.where(np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_NEVER))
+    barred = np.where(
+        np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_UNLOGGED_LOGIT)
+    )
     head = BoundedValue(*coverage.value_bounds(data.discount))
-    shrinkage, rates = check_not_negative("shrinkage", shrinkage), annealed(_RATE, updates)
+    shrinkage, rates = check_not_negative("shrinkage", shrinkage), annealed(_LEARNING_RATE, updates)
 
     def advance(state: _State, steps: range) -> tuple[_State, hk.Params]:
         batches = log.draw(rng, len(steps), _BATCH)
@@ -77,7 +76,7 @@ def fitted_q(
         state = _init(seeds.key(seed, "fitted Q"), log.states[0], width, spaces.actions)
         state, _ = train(advance, state, updates, chunk=_CHUNK, name="Fitted Q", progress=progress)
     params = jax.device_get(state[0].params)
-    # The policy sees the task's own units, and the sigmoid changes no choice.
+    # The policy takes observations in the task's units. The sigmoid does not change the argmax.
     hidden = rescale_inputs(params["hidden"], scale, Scale(0, np.float32(1)))
     output = {"w": params["output"]["w"], "b": params["output"]["b"] + barred}
     return QPolicy(spaces=spaces, params={"hidden": hidden, "output": output})

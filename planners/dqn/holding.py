@@ -1,6 +1,6 @@
 """Decisions: an action that is held for H steps, or until its episode ends.
 
-Where one step hardly changes the value, the gaps between actions drown in a network's error.
+Where one step hardly changes the value, the gaps between actions are lost in a network's error.
 Axes: T decisions, C copies of the task, H steps, D observation coordinates.
 """
 
@@ -17,7 +17,7 @@ from vemodels.planners.dqn.q_learning import Batch
 
 
 class Decisions(NamedTuple):
-    """[T, C, ...]. `rewards` has each step's, [T, C, H], and zeros past the `lengths` taken."""
+    """Decisions [T, C, ...]. `rewards` [T, C, H] has each step's reward, and 0 past `lengths`."""
 
     observations: Any
     actions: Any
@@ -29,7 +29,7 @@ class Decisions(NamedTuple):
 
 
 def held(task: Dynamics, hold: int) -> Dynamics:
-    """A step of this task is a decision in `task`. Read what it gives with `decisions_of`."""
+    """A task whose every step is one decision in `task`. `decisions_of` unpacks its steps."""
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Any, jax.Array]:
         def one(now: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], jax.Array]:
@@ -61,7 +61,7 @@ def decisions_of(seen: Experience) -> Decisions:
 def as_batch(
     decisions: Decisions, world: World | None, key: jax.Array, discount: float, as_one_step: bool
 ) -> Batch:
-    """One transition for each decision. With a model, its states, rewards and next states."""
+    """One transition for each decision. A model replaces the states, rewards and next states."""
     states, actions, after, rewards, lengths, terminated, _ = (
         jax.lax.collapse(column, 0, 2) for column in decisions
     )

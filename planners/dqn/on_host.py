@@ -21,7 +21,7 @@ from vemodels.planners.dqn.policy import GreedyPolicy
 from vemodels.planners.dqn.q_learning import DQNSettings, Learner
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
 
-_Values = Callable[[np.ndarray], np.ndarray]
+_QFunction = Callable[[np.ndarray], np.ndarray]
 
 _learn = jax.jit(learn, static_argnames="learner", donate_argnames="state")
 
@@ -38,7 +38,7 @@ def train_on_host(
     spaces = stepper.spaces
     learner = learner_for(settings, spaces.observations, spaces.actions, world, unlogged)
     state, random = learner.init(key(seed, "q-network")), stream(seed, "planner")
-    player = _Player(stepper, learner, stream(seed, "exploration"))
+    player = _HostActor(stepper, learner, stream(seed, "exploration"))
     for done in range(1, settings.rounds + 1):
         seen = player.play(GreedyPolicy(state.params, world).unchecked_q_values)
         state = _learn(learner, state, seen, learner.draw(random), world, discount)
@@ -48,9 +48,9 @@ def train_on_host(
     return replace(result, spaces=stepper.spaces)
 
 
-class _Player:
-    """It plays each round's decisions. Copies end theirs at different steps, so a round takes the
-    first that are made, and the rest wait for the next round."""
+class _HostActor:
+    """Plays each round's decisions. Copies finish theirs at different steps, so a round takes the
+    first decisions to finish, and the rest wait for the next round."""
 
     def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
         self._copies, self._learner, self._random = Copies.within(stepper), learner, random
@@ -61,8 +61,8 @@ class _Player:
         self._is_alone = not isinstance(stepper.env, VectorEnv)
         self.scores: list[np.ndarray] = []
 
-    def play(self, values: _Values) -> Decisions:
-        """[T, 1, ...]. `scores` gains each decision's reward, ending and length, [3, T, C]."""
+    def play(self, values: _QFunction) -> Decisions:
+        """One round [T, 1, ...]. Each reward, end flag and length is added to `scores`."""
         wanted, count = self._learner.settings.round_steps, self._copies.count
         while (lacking := wanted - len(self._made)) > 0:
             draws = explore(self._learner, self._random, -(-lacking // count), count)
@@ -75,7 +75,7 @@ class _Player:
         made, self._made = self._made[:wanted], self._made[wanted:]
         return Decisions._make(column[:, None] for column in columns_of(made))
 
-    def _step(self, values: _Values, drawn: list[int], scored: list[Any]) -> None:
+    def _step(self, values: _QFunction, drawn: list[int], scored: list[Any]) -> None:
         held, hold = self._held, self._learner.settings.hold
         actions = [own[1] if own else action for own, action in zip(held, drawn, strict=True)]
         if min(actions) < 0:

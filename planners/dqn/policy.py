@@ -21,7 +21,7 @@ _encode = compiling.jit(lambda encoder, observations: encoder.encode(observation
 
 
 class GreedyPolicy:
-    """The action that a Q-network values most, in NumPy. Actions count from 0.
+    """The action with the highest Q-value, computed in NumPy. Actions count from 0.
 
     If the network learned from a model with an encoder, it sees that `encoder`'s states.
     """
@@ -50,15 +50,15 @@ class GreedyPolicy:
         return q_in_numpy(self.params, observations)
 
     def __call__(self, observations: ArrayLike) -> np.ndarray:
-        """[..., D] → [...]."""
+        """The greedy action for each observation: [..., D] → [...]."""
         return self.q_values(observations).argmax(-1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class QPolicy(Policy):
-    """The action that the network values most, held for `hold` steps as it was in training.
+    """The action with the highest Q-value, held for `hold` steps as it was in training.
 
-    The carry is the steps for which the last action has been held, and that action.
+    The carry is the number of steps for which the last action has been held, and that action.
 
     Attributes:
         encoder: the model whose states the network sees, if it does not see observations.

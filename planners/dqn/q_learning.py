@@ -5,7 +5,6 @@ Axes: B transitions, D observation coordinates, A actions.
 
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import haiku as hk
@@ -15,8 +14,8 @@ import numpy as np
 import optax
 
 from vemodels._support import footprint
-from vemodels.errors import InputError, check_count, check_positive
-from vemodels.planners.lookahead.settings import check_hold
+from vemodels.errors import InputError, check_chance, check_count, check_positive
+from vemodels.planners.lookahead.settings import check_size
 from vemodels.records.spaces import Spaces
 from vemodels.training.networks import mlp
 
@@ -30,22 +29,22 @@ class DQNSettings:
     """How double DQN trains. It alternates `round_steps` steps of acting with their updates.
 
     Attributes:
-        width: the units of the one tanh layer.
-        steps: environment steps in all, rounded up to whole rounds.
-        learning_rate: Adam's.
-        anneal: lower the rate linearly to 0.
-        batch_size: transitions an update.
-        update_every: environment steps for each update.
-        target_every: environment steps between copies to the target network.
-        epsilon: the chance of a random action.
-        replay_size: how many of the latest transitions are kept.
-        round_steps: a multiple of `update_every` and of `copies`.
+        width: the number of units in the Q-network's one tanh layer.
+        steps: the total number of environment steps, rounded up to whole rounds.
+        learning_rate: Adam's learning rate.
+        anneal: whether the learning rate falls linearly to 0.
+        batch_size: the number of transitions in each update.
+        update_every: the environment steps between updates.
+        target_every: the environment steps between updates of the target network.
+        epsilon: the probability of a random action.
+        replay_size: how many of the latest transitions the replay buffer keeps.
+        round_steps: the steps in a round. It must be a multiple of `update_every` and of `copies`.
         copies: how many copies of the task share a round's steps. An environment without
             `Dynamics` is one copy, or as many as a vector environment has.
-        hold: the steps for which each action is held. `steps` still counts environment steps, and
-            the other counts are then of these decisions.
-        discount_decisions: a decision counts as one step, with the mean of its rewards. DQN then
-            looks `hold` times further ahead than the task's γ does.
+        hold: the number of steps for which each action is repeated, as one decision. `steps` still
+            counts environment steps, and the other settings then count decisions.
+        discount_decisions: whether a decision is discounted as one step, with the mean of its
+            rewards. DQN then looks `hold` times further ahead than the task's γ does.
     """
 
     width: int = 64
@@ -66,10 +65,9 @@ class DQNSettings:
         counts = "width steps batch_size update_every target_every replay_size round_steps copies"
         for name in counts.split():
             check_count(name, getattr(self, name))
-        check_hold(self.hold)
+        check_size("hold", self.hold)
         check_positive("dqn_learning_rate", self.learning_rate)
-        if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon <= 1:
-            raise InputError(f"epsilon must be in [0, 1], such as 0.05, not {self.epsilon!r}.")
+        check_chance("epsilon", self.epsilon)
         for name in ("update_every", "copies"):
             if self.round_steps % getattr(self, name):
                 raise InputError(
@@ -85,7 +83,7 @@ class DQNSettings:
 
     @classmethod
     def paper(cls) -> Self:
-        """The paper's table 1, with an update after every fourth step of one copy."""
+        """The settings of the paper's table 1: one copy, and an update after every fourth step."""
         return cls(learning_rate=5e-4, anneal=False, target_every=2000, round_steps=4, copies=1)
 
     @property
@@ -163,7 +161,7 @@ class Learner:
             key, self.settings.width, self.observation_size, self.num_actions
         )
         biases = np.array(params["output"]["b"])
-        biases[biases == NEVER] = 0  # A longer log may have tried it since.
+        biases[biases == NEVER] = 0  # A longer log may have tried the action since.
         biases[list(self.unlogged)] = NEVER
         return self._start_from({**params, "output": {**params["output"], "b": biases}})
 

@@ -17,14 +17,14 @@ _CURVE_POINTS = 25
 
 @dataclass(frozen=True, eq=False)
 class DQNResult:
-    """One run. `episode_returns` against `episode_ends` is its learning curve.
+    """One run of DQN. `episode_returns` against `episode_ends` is its learning curve.
 
     Attributes:
         episode_returns: the true, undiscounted return of each finished episode, in order.
-        episode_ends: the environment steps taken when each ended.
-        hold: the steps for which `agent` holds each of the policy's actions.
-        policy: the greedy action for an observation.
-        spaces: those of the environment, if it was stepped on the host.
+        episode_ends: the number of environment steps taken when each episode ended.
+        hold: the number of steps for which `agent` repeats each action.
+        policy: a function from an observation to the greedy action.
+        spaces: the environment's spaces, if it has no compiled `Dynamics`.
     """
 
     episode_returns: np.ndarray
@@ -46,7 +46,7 @@ class DQNResult:
 
 
 def learning_curve(result: DQNResult, steps: int) -> list[float | None]:
-    """The mean return of the episodes that ended in each of some equal stretches of `steps`."""
+    """The mean return of the episodes that ended in each of 25 equal parts of `steps`."""
     edges = np.linspace(0, steps, _CURVE_POINTS + 1)
     counts = np.histogram(result.episode_ends, edges)[0]
     totals = np.histogram(result.episode_ends, edges, weights=result.episode_returns)[0]
@@ -68,7 +68,7 @@ def _check_replay(state: LearnerState) -> None:
 
 
 def check_finite(state: LearnerState, settings: DQNSettings) -> None:
-    """Stop a run whose weights are no longer numbers, and say which side was at fault."""
+    """Stop a run whose weights are not finite, and say whether the data or DQN was at fault."""
     if not is_finite(state.params):
         _check_replay(state)
         raise _diverged("its weights are NaN or infinite", settings)
@@ -90,13 +90,13 @@ def finish(
     values = q_in_numpy(policy.params, state.replay.observations[: settings.round_steps])
     largest = np.abs(values[values != NEVER]).max()
     if not largest < 100 * bound:
-        raise _diverged(f"it has a value of {largest:.3g}, where {bound:.3g} is the most", settings)
+        raise _diverged(f"it has a value of {largest:.3g}, but the bound is {bound:.3g}", settings)
     steps, copies = np.nonzero(ended)
     if not steps.size:
         raise InputError(f"No episode ended in {lengths.sum():.0f} DQN steps; give it more steps.")
     returns = rewards.cumsum(0, dtype=np.float64)[steps, copies]
     if not np.isfinite(returns).all():
-        raise DivergedError("The environment paid a NaN or infinite reward; check its step.")
+        raise DivergedError("The environment returned a NaN or infinite reward; check its step.")
     for copy in np.unique(copies):
         returns[copies == copy] = np.diff(returns[copies == copy], prepend=0)
     return DQNResult(returns, lengths.sum(1, dtype=int).cumsum()[steps], policy, settings.hold)

@@ -19,7 +19,7 @@ from vemodels.environments.gym.stepping import HostStepper
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_discount, check_type
-from vemodels.planners.dqn.arenas import Imagined, Real, unlogged_actions, worlds_of
+from vemodels.planners.dqn.arenas import ImaginedTask, RealTask, unlogged_actions, worlds_of
 from vemodels.planners.dqn.compiled import train_compiled
 from vemodels.planners.dqn.on_host import train_on_host
 from vemodels.planners.dqn.policy import QPolicy
@@ -30,7 +30,7 @@ from vemodels.planners.worlds import as_world, with_logged_states
 from vemodels.policies.restricted import restricted, unrestricted
 
 _FAST = DQNSettings()
-_STARTS = 10_000  # The logged states of a run in a model. One number gives every log one shape.
+_STARTS = 10_000  # Logged states are resized to this many, so that all logs share compiled code.
 
 
 def double_dqn(
@@ -42,21 +42,21 @@ def double_dqn(
     discount: float | None = None,
     progress: Progress = silent,
 ) -> DQNResult:
-    """Train on `env`, from `model`'s rewards and next states if there is one.
+    """Train double DQN in `env`, on the rewards and next states that `model` predicts if given.
 
     After van Hasselt et al. (2016), https://arxiv.org/abs/1509.06461.
 
     Args:
-        env: `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly compiled.
-            Any other with Box observations and Discrete actions is stepped on the host, and
-            may be a vector environment.
+        env: the task. `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly
+            compiled. Any other environment, including a vector environment, is stepped in Python
+            and needs Box observations and Discrete actions.
         model: a fitted model or a `World`, or None to learn from the task itself. If it has an
             encoder, the Q-network sees its states. If it has a `predictor`, a pure function from
             states and actions to mean next states and rewards, that is used in place of `step`.
-        seed: of the random draws.
-        settings: the budget and rates.
-        discount: by default the model's, or else the environment's.
-        progress: called with the steps done and their total.
+        seed: the random seed of the network, the exploration and the task.
+        settings: the number of steps and the hyperparameters.
+        discount: γ. By default it is the model's, or else the environment's.
+        progress: a function that is called with the steps done and their total.
 
     Returns:
         The policy and its learning curve.
@@ -75,18 +75,10 @@ def double_dqn_seeds(
     discount: float | None = None,
     progress: Progress = silent,
 ) -> list[DQNResult]:
-    """`double_dqn` for each seed and its model, vectorised where the environment is compiled.
+    """Run `double_dqn` for each of `seeds`, and return a result for each.
 
-    Args:
-        env: as for `double_dqn`.
-        models: one for each seed.
-        seeds: one for each run.
-        settings: the budget and rates.
-        discount: by default the first model's, or else the environment's.
-        progress: called with the steps done and their total.
-
-    Returns:
-        A result for each seed.
+    `models` holds one model for each seed, and the default discount is the first model's. The other
+    arguments are those of `double_dqn`. In a compiled environment the runs are vectorised.
     """
     check_type("settings", settings, DQNSettings, "DQNSettings")
     models = [None] * len(seeds) if models is None else models
@@ -98,8 +90,8 @@ def double_dqn_seeds(
     check_discrete(task.spaces)
     if not task.spaces.vectors:
         raise InputError(
-            f"DQN needs Box observations and Discrete actions, not "
-            f"{task.spaces}. Wrap the environment, or choose another planner."
+            f"DQN needs Box observations and Discrete actions, not {task.spaces}. Wrap the "
+            "environment, or choose another planner."
         )
     worlds = worlds_of(models, task.spaces)
     if discount is None:
@@ -108,7 +100,7 @@ def double_dqn_seeds(
     discount = check_discount(discount)
     with compiling.float32():
         if task.dynamics:
-            arena, unlogged = Real(task.dynamics), unlogged_actions(models)
+            arena, unlogged = RealTask(task.dynamics), unlogged_actions(models)
             return train_compiled(
                 arena, worlds, seeds, settings, discount, progress, None, unlogged
             )
@@ -141,7 +133,7 @@ def dqn(
     seed: int,
     progress: Progress,
 ) -> Planned:
-    """The planner `dqn`. It scores itself in the task, or given none acts in the model alone."""
+    """The planner `dqn`. It acts and is scored in the task. With no task, it acts in the model."""
     if task is not None:
         stepped = task.dynamics or task.env
         result = double_dqn(
@@ -150,7 +142,7 @@ def dqn(
         return Planned(result.agent, result.value, learning_curve(result, settings.steps))
     world, coverage = with_logged_states(as_world(model), None, seed)
     check_discrete(world.spaces)
-    arena = Imagined(
+    arena = ImaginedTask(
         world, np.resize(coverage.states, (_STARTS, coverage.states.shape[1])), discount
     )
     with compiling.float32():

@@ -1,1 +1,1 @@
-"""A safer policy than that of a log, and what a log says that a policy is worth."""
+"""Safe policy improvement and off-policy evaluation from a log."""

@@ -1,4 +1,4 @@
-"""`evaluate_on_log`: what a log says that the user's own policy is worth."""
+"""`evaluate_on_log`: off-policy evaluation of the user's own policy."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -28,18 +28,18 @@ MOST_UNSUPPORTED = 0.1
 
 @dataclass(frozen=True)
 class LogEvaluation:
-    """What a log says of a policy. Values are discounted returns from the log's own starts.
+    """A policy's estimated value. Values are discounted returns from the log's start states.
 
     Attributes:
         logged_value: the logging policy's value.
-        unsupported_share: the share of the policy's steps at which it takes an action that the log
-            has not tried in similar states. Above 0.1, the remaining fields are None.
-        held_out_value: the policy's value.
-        low: the lower end of a 95% interval for that.
-        high: the upper end.
-        gain_low: the lower end of a 95% interval for its gain on the logging policy.
+        unsupported_share: the fraction of the policy's steps at which it takes an action that the
+            log has not tried in similar states. If it is above 0.1, the remaining fields are None.
+        held_out_value: the estimate of the policy's value.
+        low: the lower end of a 95% interval for that value.
+        high: the upper end of that interval.
+        gain_low: the lower end of a 95% interval for the policy's gain over the logging policy.
         weighted_value: a second estimate, from the logged propensities if there are any.
-        disagrees: whether the two differ by more than chance. The interval then spans both.
+        disagrees: whether the two estimates differ significantly. The interval then spans both.
     """
 
     logged_value: float
@@ -55,19 +55,27 @@ class LogEvaluation:
 def evaluate_on_log(
     data: Transitions, policy: Policy | Callable[[Any], Any], *, seed: int = 0
 ) -> LogEvaluation:
-    """Estimate a policy's value from a log, without running it.
+    """ValueEstimate a policy's value from a log, without running it.
 
-    It assumes what `improve` does. The estimate is too high for a policy that was made from the
-    same steps, so give it other ones.
+    It makes the same assumptions as `improve`. The estimate is too high for a policy that was
+    learned from `data`, so evaluate such a policy on other steps.
 
     Args:
         data: a log with discrete actions, in the order in which it happened.
         policy: a `Policy`, or a function from a state to an action, both as the log has them. A
             state of several named columns is a tuple that can also be indexed by name.
-        seed: of the policy's random choices, and of the features of vectors.
+        seed: the random seed of the policy's choices and of the features of vector states.
 
     Returns:
-        The policy's value with its interval, beside the logging policy's.
+        The policy's value with its interval, beside the logging policy's value.
+
+    Example:
+        >>> from vemodels.environments import GridWorld, collect
+        >>> from vemodels.planners import evaluate_on_log
+        >>> log = collect(GridWorld("..G", discount=0.9), 2000)
+        >>> always_right = evaluate_on_log(log, lambda state: 3)
+        >>> always_right.low > always_right.logged_value
+        True
     """
     check_type("data", data, Transitions, "Transitions, from read_log or collect")
     check_type("policy", policy, Policy | Callable, "a Policy or a function of the state")
@@ -87,13 +95,13 @@ def evaluate_on_log(
     data, method = scorer.data, scorer.method
     if not scorer.has_intervals:
         raise InputError(f"A log of {len(data)} rows is too short to score a policy on.")
-    chances = _probabilities(policy, data, seed)
+    probs = _probabilities(policy, data, seed)
     taken = np.arange(len(data)), data.actions
-    supported = chances * method.supported[method.places]
+    supported = probs * method.supported[method.places]
     lacking = (1 - supported.sum(1)).clip(0)
     ratios = supported[taken] / method.logged[method.places, data.actions].clip(1e-9) + lacking
-    # To do just what the log did at that very step needs no other support.
-    doubts = (lacking - (chances - supported)[taken]).clip(0)
+    # An action needs no other support at a step where the log itself took it.
+    doubts = (lacking - (probs - supported)[taken]).clip(0)
     reweighting = Reweighting(ratios, np.maximum(doubts, method.misplaced * (ratios != 1)))
     method.focus_on(reweighting)
     (found,) = scorer.estimates([reweighting])[1]
@@ -108,7 +116,7 @@ def evaluate_on_log(
 def _probabilities(
     policy: Policy | Callable[[Any], Any], data: Transitions, seed: int
 ) -> np.ndarray:
-    """Of each of the log's actions at each step, [T, A]. An action that it lacks is left out."""
+    """The probability of each of the log's actions at each step, [T, A]. Others are left out."""
     states, actions = data.labels or (range(data.num_states or 0), range(data.num_actions))
     if not isinstance(policy, Policy):
         chosen = [_spelled(policy(observation)) for observation in _observations(data)]
@@ -123,16 +131,14 @@ def _probabilities(
     if isinstance(policy, TablePolicy):
         known, own = policy.labels or (range(spaces.observations), own)
         table = np.vstack([policy.probabilities, np.zeros(len(own))])
-        chances = table[matching.places(states, known, "state", "policy")][data.states]
+        probs = table[matching.places(states, known, "state", "policy")][data.states]
     else:
         spaces.check_same(data.spaces._replace(actions=spaces.actions), "policy")
         if isinstance(policy, SupportedPolicy):
-            chances = policy.probabilities(data.states)
+            probs = policy.probabilities(data.states)
         else:
-            chances = np.eye(len(own))[sampled_actions(policy, data.states, seed)]
-    return (
-        chances @ np.eye(len(actions) + 1)[matching.places(own, actions, "action", "policy"), :-1]
-    )
+            probs = np.eye(len(own))[sampled_actions(policy, data.states, seed)]
+    return probs @ np.eye(len(actions) + 1)[matching.places(own, actions, "action", "policy"), :-1]
 
 
 def _spelled(action: object) -> str:

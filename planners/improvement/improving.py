@@ -29,14 +29,15 @@ def improve(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Improvement:
-    """Find a policy that departs from a log's only where it has evidence, and say what it is worth.
+    """Find a policy that improves on the logging policy, and differs only where there is evidence.
 
-    A pair seen fewer than `min_visits` times keeps its logged probability, and the rest of a
-    state's goes to its best other action. That is SPIBB, from Laroche, Trichelair and Tachet des
-    Combes, [Safe Policy Improvement with Baseline Bootstrapping](https://arxiv.org/abs/1712.06924).
-    For vectors, an action also needs support in the states round the present one. Each fold of the
-    episodes scores the policy that the other folds give. All this assumes that the state is Markov,
-    and that nothing outside it drove the logged actions, unless the log has their propensities.
+    A state-action pair seen fewer than `min_visits` times keeps its logged probability, and the
+    state's remaining probability goes to the best other action. This is SPIBB, from Laroche,
+    Trichelair and Tachet des Combes,
+    [Safe Policy Improvement with Baseline Bootstrapping](https://arxiv.org/abs/1712.06924).
+    With vector states, an action must also have been tried in nearby states. Values are estimated
+    by cross-validation over episodes. The method assumes that the state is Markov, and that nothing
+    outside the state drove the logged actions, unless the log has their propensities.
 
     Args:
         data: a log with discrete actions, in the order in which it happened.
@@ -44,11 +45,18 @@ def improve(
         models: for each name, a function from steps to a fitted model in which to plan, such as
             `lambda steps: LowRankModel(4).fit(steps, MLELoss())`. By default, and for None, the
             plan is made from the steps themselves.
-        seed: of the folds, and of the features of vectors.
-        progress: called with the folds done.
+        seed: the random seed of the folds and of the features of vector states.
+        progress: a function that is called with the folds done and their total.
 
     Returns:
-        Every candidate with its estimates, and the chosen one.
+        Every candidate policy with its estimates, and the chosen one.
+
+    Example:
+        >>> from vemodels.environments import GridWorld, collect
+        >>> from vemodels.planners import improve
+        >>> result = improve(collect(GridWorld("..G", discount=0.9), 2000))
+        >>> result.supports_change, result.chosen.low > result.logged_value
+        (True, True)
     """
     scorer = Scorer(data, seed)
     method, logged, rng = scorer.method, scorer.logged_value, stream(seed, "folds")
@@ -91,7 +99,7 @@ def improve(
 
 
 def _choose(logged_value: float, candidates: list[Candidate], unchanged: Candidate) -> Improvement:
-    # Of equals the last wins, since it asks for the most evidence.
+    # In a tie the last candidate wins, since it asks for the most evidence.
     best = max(candidates[::-1], key=lambda candidate: candidate.gain_low)
     if best.changes and best.gain_low <= _ROUNDING * abs(logged_value):
         best = unchanged

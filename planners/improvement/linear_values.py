@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-_TOWARDS_A_CONSTANT = 0.01  # It counts as about that many steps.
+_TOWARDS_A_CONSTANT = 0.01  # This penalty weighs about as much as that many steps.
 _MOST_SMOOTHING = 3.0
 _MOST_EXTRAPOLATION = 1.25
 
@@ -27,7 +27,7 @@ class Features(NamedTuple):
 
 
 class LinearValues:
-    """v(s) = φ(s) · coefficients, where each step counts in proportion to its ratio."""
+    """v(s) = φ(s) · coefficients, where each step is weighted by its importance ratio."""
 
     def __init__(self, features: Features, discounts: np.ndarray, ratios: np.ndarray) -> None:
         here, following, bumps, sharp = features
@@ -38,13 +38,13 @@ class LinearValues:
         constant = (np.arange(len(gram)) < bumps) / bumps**0.5
         uneven = _TOWARDS_A_CONSTANT * (np.eye(len(gram)) - np.outer(constant, constant))
         self._system = gram - self._weighted.T @ (following * discounts[:, None]) + uneven
-        # This one is on differences between overlapping bumps, and on slopes.
+        # This penalty is on the differences between overlapping bumps, and on slopes.
         overlaps, slopes = gram[:bumps, :bumps], np.diag(gram)[bumps:].copy()
         slopes[len(slopes) - sharp :] = 0
         self._roughness = linalg.block_diag(np.diag(overlaps.sum(1)) - overlaps, np.diag(slopes))
 
     def coefficients(self, rewards: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
-        """A regression is least squares at smoothing 0, and a local mean at 1."""
+        """Solve for the coefficients: least squares at smoothing 0, and a local mean at 1."""
         return np.linalg.solve(self._system + smoothing * self._roughness, rewards @ self._weighted)
 
     def step_weights(self, asked: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
@@ -53,16 +53,16 @@ class LinearValues:
         return self._weighted @ np.linalg.solve(system.T, asked)
 
     def strayed(self, asked: np.ndarray, smoothing: float) -> float:
-        """The share of the policy's steps that smoothing moves from where the log is too thin."""
+        """The fraction of the policy's steps that smoothing moves out of thinly logged regions."""
         dual = np.linalg.solve((self._system + smoothing * self._roughness).T, asked)
         moved = np.abs(smoothing * self._roughness @ dual)[: self._bumps].sum() / 2
         return float(min(moved / abs((self._weighted @ dual).sum()), 1))
 
     def smoothing_for(self, asked: np.ndarray, least: float) -> float:
-        """No more than it takes for the value of `asked` to rest on the steps' rewards.
+        """The least smoothing at which the value of `asked` does not extrapolate the rewards.
 
-        Least squares extrapolates, and for a policy other than the log's that can diverge. It
-        shows as weights on the rewards that differ in sign, or add up to more than the horizon.
+        Least squares extrapolates, and off-policy that can diverge. The symptom is weights on the
+        rewards that differ in sign, or that add up to more than the horizon.
         """
         for smoothing in np.geomspace(least, _MOST_SMOOTHING, 8):
             weights = self.step_weights(asked, smoothing)

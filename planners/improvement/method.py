@@ -1,4 +1,4 @@
-"""What `improve` and `evaluate_on_log` ask of a kind of state, in `tables.py` and `vectors.py`."""
+"""The interface that `tables.py` and `vectors.py` implement for `improve` and `evaluate_on_log`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,11 +9,11 @@ from vemodels.interfaces import Policy
 from vemodels.records.transitions import Transitions
 
 Fit = Callable[[Transitions], Any]
-"""From steps to the model in which to plan."""
+"""A function from steps to the model in which to plan."""
 
 
 class Reweighting(NamedTuple):
-    """A policy as the log's T steps see it. Where it lacks support, it takes the logged action.
+    """A policy as weights on a log's T steps. Where it lacks support, it takes the logged action.
 
     Attributes:
         ratios: how much likelier it is than the logging policy to take each step's action, [T].
@@ -28,11 +28,11 @@ class Values(NamedTuple):
     """One estimate of a policy's values, at each of a log's steps, [T].
 
     Attributes:
-        here: the value of its state.
+        here: the value of the step's state.
         following: the value of its next state.
         weights: how much its reward counts towards the value that was asked for.
-        doubts: those of the policy, with any that this estimate adds.
-        strayed: the share of the policy's steps that are in states unlike the log's.
+        doubts: the policy's `Reweighting.doubts`, with any that this estimate adds.
+        strayed: the fraction of the policy's steps that are in states unlike the log's.
     """
 
     here: np.ndarray
@@ -46,12 +46,12 @@ class Change(NamedTuple):
     """A state in which the policy departs from the logging one.
 
     Attributes:
-        state: its label, or for vectors the most unusual coordinates of a region's centre.
+        state: the state's label, or for vectors the most unusual coordinates of a region's centre.
         steps: how many of the log's steps are there.
-        logged_action: the one that the log took most often.
-        action: the one to which the policy moves probability.
+        logged_action: the action that the log took most often.
+        action: the action to which the policy moves probability.
         logged_probability: how often the log took `action`.
-        probability: how often the policy does.
+        probability: how often the policy takes it.
     """
 
     state: str
@@ -70,7 +70,7 @@ class Proposal(NamedTuple):
     changes: tuple[Change, ...]
 
 
-class Method(Protocol):
+class LogMethod(Protocol):
     """Planning and estimating values on one log. A plan of None is the logging policy.
 
     Attributes:
@@ -97,10 +97,10 @@ class Method(Protocol):
         """Fit the features of `values` to this policy's rewards, since it alone will be scored."""
 
     def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
-        """A bold estimate and a smooth one, of the values that are weighted by `starts` [T]."""
+        """A low-bias and a smoothed estimate of the values, which `starts` [T] weights."""
 
     def logged_value(self) -> tuple[float, np.ndarray] | None:
-        """The logging policy's value and each step's influence, if `values` can be bettered."""
+        """The logging policy's value and each step's influence, if this is better than `values`."""
 
     def proposal(self, plan: Any) -> Proposal:
-        """A plan that was made from every row, as the user sees it."""
+        """Describe a plan that was made from the whole log, for the user."""

@@ -16,11 +16,11 @@ class Regions(NamedTuple):
     """M centres among the standardised states. Its methods take NumPy or JAX arrays, [B, D].
 
     Attributes:
-        mean: of each coordinate, [D].
-        scale: one over its spread, or 0 if it is constant, [D].
-        centres: [M, D].
-        reach: the squared distance from each centre of its furthest logged state, [M].
-        width: the squared distance over which a feature fades.
+        mean: the mean of each coordinate, [D].
+        scale: one over each coordinate's standard deviation, or 0 if it is constant, [D].
+        centres: the standardised centres, [M, D].
+        reach: the squared distance from each centre to its furthest logged state, [M].
+        width: the squared distance over which a feature decays.
     """
 
     mean: Any
@@ -36,7 +36,7 @@ class Regions(NamedTuple):
         return cls(*(arrays.finite(name, stored[name], shape) for name, shape in shapes))
 
     def distances(self, states: Any) -> Any:
-        """Squared, [B, M]."""
+        """The squared distance from each state to each centre, [B, M]."""
         x = (states - self.mean) * self.scale
         return (x**2).sum(1)[:, None] - 2 * x @ self.centres.T + (self.centres**2).sum(1)
 
@@ -66,8 +66,8 @@ class Rule(NamedTuple):
         logits: the logging policy's weights, [M + D, A].
         offsets: its biases, which are very low for an action that was never logged, [A].
         visits: the steps that took each action in each region, [M, A].
-        min_visits: the evidence that an action needs.
-        weights: of the action values, [M + D, A].
+        min_visits: the number of visits that an action needs to be trusted.
+        weights: the weights of the action values, [M + D, A].
     """
 
     logits: Any
@@ -95,15 +95,15 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RegionPolicy(Policy):
-    """It is kept so that the files of version 0.2 load and act as they did."""
+    """This class is kept so that the files of version 0.2 load and act as they did."""
 
     regions: Regions
     rule: Rule
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         regions, rule = jax.tree.map(jnp.asarray, (self.regions, self.rule))
-        chances = rule.probabilities(regions.view(jnp.asarray(observation)[None]))
-        return carry, jax.random.categorical(key, jnp.log(chances[0]))
+        probs = rule.probabilities(regions.view(jnp.asarray(observation)[None]))
+        return carry, jax.random.categorical(key, jnp.log(probs[0]))
 
 
 def _pack(policy: RegionPolicy) -> Contents:

@@ -8,22 +8,22 @@ from vemodels.planners.improvement.method import Change
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One policy that was tried. Values are discounted returns from the log's own starts.
+    """One policy that was tried. Values are discounted returns from the log's start states.
 
     Attributes:
         model: the name of the model in which it was planned.
-        min_visits: the evidence that it asked of a pair.
-        held_out_value: what episodes that took no part in planning say that it is worth.
-        low: the lower end of a 95% interval for that, or None for a log of a few rows.
-        high: the upper end.
-        gain_low: the lower end of a 95% interval for its gain on the logging policy.
-        in_sample_value: what its own model claims.
-        fell_back: the share of its steps whose action lacks support in the log.
+        min_visits: the number of visits that a state-action pair needed to be trusted.
+        held_out_value: its value, estimated on episodes that were not used for planning.
+        low: the lower end of a 95% interval for that value, or None for a log of a few rows.
+        high: the upper end of that interval.
+        gain_low: the lower end of a 95% interval for its gain over the logging policy.
+        in_sample_value: its value according to the model in which it was planned.
+        fell_back: the fraction of its steps whose action lacks support in the log.
         changes: the states in which it departs from the logging policy.
         agent: the policy, planned on the whole log.
         weighted_value: a second estimate, from the logged propensities if there are any.
-        disagrees: whether the two differ by more than chance. The interval then spans both, and
-            `gain_low` is that of the weighted one.
+        disagrees: whether the two estimates differ significantly. The interval then spans both,
+            and `gain_low` comes from the weighted estimate.
     """
 
     model: str
@@ -42,16 +42,16 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Improvement:
-    """What a log says of its own policy, and of some that might be better.
+    """The value of the logging policy, and of the candidates that might improve on it.
 
     Attributes:
-        logged_value: the logging policy's discounted return from the log's own starts.
-        candidates: one for each model and `min_visits`, with its `held_out_value`, the interval
-            from `low` to `high`, its `in_sample_value`, its `changes` and its `agent`.
-        chosen: the candidate whose gain has the highest lower end, if that is above 0. Otherwise
-            it is the logging policy, as a candidate that changes nothing.
-        unexplored_share: the share of the log's steps at which it had tried only one action in
-            similar states, so that no change could be judged.
+        logged_value: the logging policy's discounted return from the log's start states.
+        candidates: a policy for each model and `min_visits`, with its `held_out_value`, the
+            interval from `low` to `high`, its `in_sample_value`, its `changes` and its `agent`.
+        chosen: the candidate with the highest lower bound on its gain, if that is above 0.
+            Otherwise it is the logging policy, as a candidate that changes nothing.
+        unexplored_share: the fraction of the log's steps at which only one action had been tried
+            in similar states, so that no change could be judged.
     """
 
     logged_value: float

@@ -1,4 +1,4 @@
-"""What a log says that a policy is worth, and how sure that is.
+"""Estimating a policy's value from a log, with a confidence interval.
 
 Each step is weighted by how much likelier the policy is to take its action than the log was, and
 the Bellman equation is solved on the weighted steps. The estimate is right if either the weights
@@ -14,8 +14,8 @@ from scipy import special
 
 from vemodels._support.seeds import stream
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.planners.improvement.method import Method, Reweighting
-from vemodels.planners.improvement.tables import Tables
+from vemodels.planners.improvement.method import LogMethod, Reweighting
+from vemodels.planners.improvement.tables import TabularMethod
 from vemodels.records import episodes
 from vemodels.records.transitions import Transitions
 
@@ -29,31 +29,31 @@ _RESAMPLES = 4_000
 _FEWEST_BLOCKS = 10
 _ROUNDING = 1e-9
 _CROSS_FITTED = 2**0.5
-"""Luck in one fold also steers the other folds' plans towards it. That can double the variance of
+"""Noise in one fold also steers the other folds' plans towards it. That can double the variance of
 a cross-fitted gain, so its margin is this much wider."""
 
 
 class Score(NamedTuple):
-    """What a log says that a policy is worth.
+    """The estimate of one policy's value, and the sources of its uncertainty.
 
     Attributes:
-        value: the discounted return from the log's starts.
-        either: a bold estimate of it and a smooth one, [2]. They part where the log is thin.
+        value: the discounted return from the log's start states.
+        variants: a low-bias and a smoothed estimate, [2]. They differ where the log has few steps.
         influence: how far each block moves `value`, to first order, [E].
-        unsupported: the share of the policy's steps that lack support.
+        unsupported: the fraction of the policy's steps that lack support.
         stake: how far its unsupported actions could move `value`.
-        leverage: how far one more surprising step could. A log shows no variance in what is rare.
+        leverage: how far one more surprising step could move it. Rare events show no variance.
     """
 
     value: float
-    either: np.ndarray
+    variants: np.ndarray
     influence: np.ndarray
     unsupported: float
     stake: float
     leverage: float
 
 
-class Estimate(NamedTuple):
+class ValueEstimate(NamedTuple):
     """The fields of a `Candidate` that a score gives."""
 
     held_out_value: float
@@ -90,13 +90,15 @@ class Scorer:
             if self._is_sample:
                 at_first = values.here[firsts]
                 influence[firsts] += (at_first - at_first.mean()) / len(firsts) / len(found)
-        either = np.clip([values.here[firsts].mean() for values in found], *_possible_values(data))
+        variants = np.clip(
+            [values.here[firsts].mean() for values in found], *_possible_values(data)
+        )
         weights, doubts = np.abs(found[-1].weights), found[-1].doubts
         # An action that the log has not tried is taken to cost or pay as much as any that it has.
         stake = weights @ doubts * np.ptp(np.quantile(errors, [0.01, 0.99]))
         return Score(
-            float(either.mean() if data.spaces.vectors else either[0]),
-            either,
+            float(variants.mean() if data.spaces.vectors else variants[0]),
+            variants,
             np.bincount(self.blocks, influence),
             max(float(weights @ doubts / weights.sum()), found[0].strayed),
             float(stake),
@@ -105,12 +107,12 @@ class Scorer:
 
     def estimates(
         self, policies: Sequence[Reweighting], in_sample: Sequence[float] | None = None
-    ) -> tuple[float, list[Estimate]]:
+    ) -> tuple[float, list[ValueEstimate]]:
         """The margin of the logging policy's value, and intervals that all hold at once.
 
         Args:
             in_sample: for policies that were each planned on the other folds, the value of the
-                plan that every fold gives. The intervals are for that plan.
+                plan that was made from all the folds. The intervals are for that plan.
         """
         scores = list(map(self.score, policies))
         drift = (
@@ -118,7 +120,7 @@ class Scorer:
             if in_sample is None
             else np.subtract(in_sample, [each.value for each in scores])
         )
-        # A kept plan had every fold and a scored one did not, so their values differ.
+        # The returned plan is made from every fold and the scored ones are not, so values differ.
         drift, widening = drift / self.method.folds, 1 if in_sample is None else _CROSS_FITTED
         margin, direct = self._intervals(scores, drift, widening)
         if (propensities := self.data.propensities) is None:
@@ -144,19 +146,19 @@ class Scorer:
 
     def _intervals(
         self, scores: list[Score], drift: np.ndarray, widening: float
-    ) -> tuple[float, list[Estimate]]:
+    ) -> tuple[float, list[ValueEstimate]]:
         fields = map(np.array, zip(*scores, strict=True))
-        value, either, influence, unsupported, stake, leverage = fields
+        value, variants, influence, unsupported, stake, leverage = fields
         by_value = margins(np.vstack([self._logged_influence, influence]), self._rng)
         by_value += _ROUNDING * np.abs([self.logged_value, *value])
         margin = np.linalg.norm([by_value[1:], drift, leverage], axis=0) + stake
-        ends = either.min(1) - margin, either.max(1) + margin
+        ends = variants.min(1) - margin, variants.max(1) + margin
         by_gain = margins(influence - self._unchanged.influence, self._rng)
-        gain = (either - self._unchanged.either).min(1) - np.hypot(widening * by_gain, drift)
+        gain = (variants - self._unchanged.variants).min(1) - np.hypot(widening * by_gain, drift)
         gain = np.minimum(gain, value - self.logged_value) - stake
         bounds = np.array(_possible_values(self.data)) * (1 + _ROUNDING)
         columns = np.stack([value, *np.clip(ends, *bounds), gain, unsupported], 1)
-        return float(by_value[0]), [Estimate(*row) for row in columns.tolist()]
+        return float(by_value[0]), [ValueEstimate(*row) for row in columns.tolist()]
 
 
 def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -170,20 +172,20 @@ def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     centred = influence - influence.mean(1, keepdims=True)
     sizes = np.linalg.norm(centred, axis=1)
     unit = centred / np.maximum(sizes, 1e-300)[:, None]
-    spreads, directions = np.linalg.eigh(unit @ unit.T)
-    resampled = rng.normal(size=(_RESAMPLES, len(unit))) * np.sqrt(spreads.clip(0)) @ directions.T
+    variances, directions = np.linalg.eigh(unit @ unit.T)
+    resampled = rng.normal(size=(_RESAMPLES, len(unit))) * np.sqrt(variances.clip(0)) @ directions.T
     critical = np.quantile(np.abs(resampled).max(1), _LEVEL)
     freedom = np.minimum(3 / np.maximum((unit**4).sum(1), 1e-300), count - 1)
     return special.stdtrit(freedom, special.ndtr(critical)) * sizes * np.sqrt(count / (count - 1))
 
 
 def _possible_values(data: Transitions) -> tuple[float, float]:
-    """The least and the most that the logged rewards could add up to. A termination pays 0."""
+    """The lowest and highest returns that the logged rewards allow. A terminal state pays 0."""
     steps = min(1 / (1 - data.discount), data.episode_length or np.inf)
     return min(data.rewards.min(), 0) * steps, max(data.rewards.max(), 0) * steps
 
 
-def _method(data: Transitions, seed: int) -> Method:
+def _method(data: Transitions, seed: int) -> LogMethod:
     if not isinstance(data, Transitions):
         raise InputError(f"data must be Transitions, not a {type(data).__name__}. Use read_log.")
     if data.bounds:
@@ -199,7 +201,10 @@ def _method(data: Transitions, seed: int) -> Method:
             stacklevel=4,
         )
     if data.spaces.vectors:
-        from vemodels.planners.improvement.vectors import Vectors, within_limit  # Slow to load.
+        from vemodels.planners.improvement.vectors import (
+            VectorMethod,
+            within_limit,
+        )  # Slow to load.
 
-        return Vectors(within_limit(data, seed), seed)
-    return Tables(data)
+        return VectorMethod(within_limit(data, seed), seed)
+    return TabularMethod(data)

@@ -17,15 +17,15 @@ from vemodels.storage.archive import Contents, Format
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SupportedPolicy(Policy):
-    """What `improve` gives for vectors. Its methods take NumPy or JAX arrays.
+    """The policy that `improve` returns for vector states. Its methods take NumPy or JAX arrays.
 
     Attributes:
         visits: the steps that took each action in each of the M regions, [M, A].
-        min_visits: the evidence that an action needs.
-        weights: of the advantages on the regions' features, [M + D, A].
-        tree: finds the sharp changes in the advantages that those features miss. It reads the
-            coordinates and then the logging policy.
-        offsets: the advantages in each of its leaves, [N, A].
+        min_visits: the number of visits that an action needs to be trusted.
+        weights: the weights of the advantages on the regions' features, [M + D, A].
+        tree: a regression tree for the sharp changes in the advantages that those features miss.
+            Its inputs are the coordinates and then the logging policy's probabilities.
+        offsets: the advantages in each of the tree's leaves, [N, A].
     """
 
     support: Support
@@ -37,7 +37,7 @@ class SupportedPolicy(Policy):
     offsets: Any
 
     def trusted(self, view: View, local: Local) -> Any:
-        """[B, A]. A region's visits count only as far as the log acts so round this very state."""
+        """The trusted actions [B, A]. A region's visits are scaled by the support at each state."""
         xp = view.features.__array_namespace__()
         visits = xp.asarray(self.visits)[view.region]
         evidence = xp.minimum(visits, visits.sum(1)[:, None] * local.tried)
@@ -54,8 +54,8 @@ class SupportedPolicy(Policy):
         return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-        chances = jax.tree.map(jnp.asarray, self).probabilities(jnp.asarray(observation)[None])
-        return carry, jax.random.categorical(key, jnp.log(chances[0]))
+        probs = jax.tree.map(jnp.asarray, self).probabilities(jnp.asarray(observation)[None])
+        return carry, jax.random.categorical(key, jnp.log(probs[0]))
 
 
 _NUMBERS = "visits", "min_visits", "weights", "offsets"

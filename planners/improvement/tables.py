@@ -1,6 +1,6 @@
-"""Improving where there is evidence, and estimating values in the empirical model.
+"""Safe policy improvement for tabular logs, with values estimated in the empirical model.
 
-Arrays over pairs are [A, S].
+Arrays over state-action pairs are [A, S].
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from vemodels.records.transitions import EmpiricalMDP, Transitions
 _TIE = 1e-9
 _MOST_ROUNDS = 200
 _LEAST_VISITS = 2  # One visit cannot show how much an outcome varies.
-_STEPS_A_TIMED_STATE = 20
+_STEPS_PER_TIMED_STATE = 20
 
 
 class TablePlan(NamedTuple):
@@ -28,23 +28,19 @@ class TablePlan(NamedTuple):
 
     Attributes:
         trusted: the pairs that were seen often enough.
-        choice: that action, [S], or −1 where nothing changes.
-        values: in the model that made the plan, [S].
+        choice: the action that receives the probability, [S], or −1 where nothing changes.
+        values: the state values in the model that made the plan, [S].
     """
 
     trusted: np.ndarray
     choice: np.ndarray
     values: np.ndarray | None = None
 
-    def actions(self) -> np.ndarray:
-        """What is done in place of each pair's action."""
-        logged = np.arange(len(self.trusted))[:, None]
-        return np.where(self.trusted & (self.choice != NO_ACTION), self.choice, logged)
-
     def policy(self, visits: np.ndarray) -> np.ndarray:
-        """π, where the logging policy is that of these visits."""
-        states = np.arange(visits.shape[1])
-        pairs = (self.actions() * len(states) + states).ravel()
+        """The policy π [A, S], given the logging policy's visit counts."""
+        logged, states = np.indices(visits.shape)
+        actions = np.where(self.trusted & (self.choice != NO_ACTION), self.choice, logged)
+        pairs = np.ravel_multi_index((actions, states), visits.shape).ravel()
         moved = np.bincount(pairs, visits.ravel(), visits.size).reshape(visits.shape)
         return moved / np.maximum(visits.sum(0), 1e-300)
 
@@ -70,7 +66,7 @@ def spibb(model: TabularModel, visits: np.ndarray, min_visits: float) -> TablePl
     return TablePlan(trusted, np.where(matters, plan.choice, NO_ACTION), values)
 
 
-class Tables:
+class TabularMethod:
     folds = 5
 
     def __init__(self, data: Transitions) -> None:
@@ -99,23 +95,23 @@ class Tables:
         return Reweighting(ratios, self.misplaced)
 
     def focus_on(self, policy: Reweighting) -> None:
-        """A table resolves every state already."""
+        """Do nothing, since a table already has a feature for every state."""
 
     def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
         """A state in which no step took the policy's action falls back to the logged actions.
 
-        The smooth estimate lends every state one visit by the logging policy. That also frees a
-        state whose only weighted steps happened to loop.
+        The smoothed estimate adds one visit by the logging policy to every state. That also frees
+        a state whose only weighted steps happened to loop.
         """
         states, (ratios, doubts) = self._states, policy
         is_untried = np.bincount(states, ratios)[states] == 0
         ratios, doubts = ratios + is_untried, np.maximum(doubts, is_untried)
-        bold, smooth = (
+        unsmoothed, smooth = (
             self._values(ratios + lent / np.bincount(states)[states], doubts, starts)
             for lent in (0, 1)
         )
-        is_trapped = abs(starts @ bold.here) > 2 * np.abs(smooth.here).max()
-        return [smooth if is_trapped else bold, smooth]
+        is_trapped = abs(starts @ unsmoothed.here) > 2 * np.abs(smooth.here).max()
+        return [smooth if is_trapped else unsmoothed, smooth]
 
     def logged_value(self) -> None:
         return None
@@ -144,17 +140,17 @@ class Tables:
         return Proposal(agent, claim, changes)
 
     def _values(self, ratios: np.ndarray, doubts: np.ndarray, starts: np.ndarray) -> Values:
-        """In the chain of the weighted steps, which is an MDP with one action."""
+        """The values in the Markov chain of the weighted steps, which is an MDP with one action."""
         data, states, count = self.data, self._states, self._count
         shares = ratios / np.bincount(states, ratios)[states]
         onward = np.bincount(self._move, shares * ~data.terminated)
         moves = sparse.csr_array((onward, self._moves), shape=(count, count))
-        goes_on = moves.sum(1)
+        continues = moves.sum(1)
         chain = MDP(
-            sparse.diags_array(1 / np.maximum(goes_on, 1e-300)) @ moves,
+            sparse.diags_array(1 / np.maximum(continues, 1e-300)) @ moves,
             np.bincount(states, shares * data.rewards, count)[None],
             data.discount,
-            continuation=np.minimum(goes_on, 1)[None],
+            continuation=np.minimum(continues, 1)[None],
         )
         values = chain.evaluate(policy := np.ones((count, 1)))
         occupancy = _occupancy(chain, policy, np.bincount(states, starts, count))
@@ -169,7 +165,7 @@ def _scored_states(data: Transitions) -> np.ndarray:
         taken = episodes.steps_taken(data)
         timed = states * length + np.minimum([taken, taken + 1], length - 1)
         known, timed = np.unique(timed, return_inverse=True)
-        if len(known) * _STEPS_A_TIMED_STATE <= len(data):
+        if len(known) * _STEPS_PER_TIMED_STATE <= len(data):
             return timed.reshape(2, -1)
     return states
 

@@ -1,4 +1,4 @@
-"""Improving where a log of vectors has evidence, and estimating values on linear features."""
+"""Safe policy improvement for logs of vectors, with values estimated on linear features."""
 
 import warnings
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from vemodels.records.tree import Tree
 MAX_WEIGHTS = 4_000
 MOST_STEPS = 200_000
 _MOST_REGIONS, _MOST_LEAVES, _MOST_TIMES, _MOST_CLUSTERED = 64, 16, 32, 10_000
-_STEPS_A_PAIR = 60
+_STEPS_PER_PAIR = 60
 _MOST_RESOLVED, _MOST_NAMED = 5, 6
 _RIDGES = 0.03, 0.3, 3, 30, 300
 _PLANNING_WIDTH = 4.0
@@ -33,23 +33,23 @@ _SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least s
 
 
 def within_limit(data: Transitions, seed: int) -> Transitions:
-    """A long log's random episodes, or its beginning if it has few."""
+    """Cut a long log down to random episodes, or to its beginning if it has few episodes."""
     if len(data) <= MOST_STEPS:
         return data
-    note = f"About {MOST_STEPS:,} of the {len(data):,} steps are used, as the limit for vectors."
+    note = f"Only about {MOST_STEPS:,} of the {len(data):,} steps are used: the limit for vectors."
     warnings.warn(note, VemodelsWarning, stacklevel=5)
     if episodes.blocks(data) is not data.episodes:
         return data[:MOST_STEPS]
     return data[episodes.held_out(data, MOST_STEPS, seeds.stream(seed, "steps used"))]
 
 
-class Vectors:
+class VectorMethod:
     """Plans and scores use different features, so no plan gains from its scorer's own errors."""
 
     folds = 3
 
     def __init__(self, data: Transitions, seed: int) -> None:
-        count = int(np.clip(len(data) / (_STEPS_A_PAIR * data.num_actions), 2, _MOST_REGIONS))
+        count = int(np.clip(len(data) / (_STEPS_PER_PAIR * data.num_actions), 2, _MOST_REGIONS))
         if (most := MAX_WEIGHTS // data.num_actions - data.states.shape[1]) < 2:
             raise InputError(
                 f"{data.spaces} need more than {MAX_WEIGHTS:,} weights, which is the limit. Leave "
@@ -67,10 +67,8 @@ class Vectors:
         self._visits = np.zeros((len(self._regions.centres), data.num_actions))
         np.add.at(self._visits, (self._view.region, data.actions), 1)
         self.most_visits = int(self._visits.max())
-        self._bumps, took = (
-            min(2 * count, most, _MOST_REGIONS),
-            np.eye(data.num_actions)[data.actions],
-        )
+        self._bumps = min(2 * count, most, _MOST_REGIONS)
+        took = np.eye(data.num_actions)[data.actions]
         means = data.rewards @ took / took.sum(0).clip(1)
         self._set_features(_tree(data.states, took * (data.rewards[:, None] - means), self._rng))
 
@@ -80,22 +78,18 @@ class Vectors:
     def plans(
         self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
     ) -> list[SupportedPolicy]:
-        """One step of improvement on the logging policy's values. More steps chase their errors."""
+        """Make one step of policy improvement. More steps would exploit the values' errors."""
         data, here = self.data, self._view.features[rows]
-        states, actions = data.states[rows], data.actions[rows]
-        after, rewards, discounts = (
-            data.next_states[rows],
-            data.rewards[rows],
-            self._discounts[rows],
-        )
+        states, actions, rewards = data.states[rows], data.actions[rows], data.rewards[rows]
+        after, discounts = data.next_states[rows], self._discounts[rows]
         if fit:
             made = fit(data[rows]).step(seeds.key(self._seed, "imagined steps"), states, actions)
-            after, rewards, goes_on = jax.device_get(tuple(made))
-            discounts = data.discount * goes_on.astype(float)
+            after, rewards, continues = jax.device_get(tuple(made))
+            discounts = data.discount * continues.astype(float)
         features = Features(here, self._regions.view(after).features, len(self._visits))
         values = LinearValues(features, discounts, np.ones(len(here))).coefficients(rewards)
         errors = rewards + discounts * (features.following @ values) - here @ values
-        # Only the part of an action that the logging policy left to chance can show its effect.
+        # Only the random part of the logging policy's choice can show an action's effect.
         surprises = np.eye(data.num_actions)[actions] - self.logged[rows]
         beside = np.hstack([states, self.logged[rows]])
         tree = _tree(beside, errors[:, None] * surprises, self._rng)
@@ -130,7 +124,7 @@ class Vectors:
         return found
 
     def logged_value(self) -> tuple[float, np.ndarray] | None:
-        """Its returns are known, but for what follows the end of an episode that was cut short."""
+        """Average the logged returns, and bootstrap only after an episode that was truncated."""
         data, features = self.data, self._scorers[0]
         firsts, is_sample = episodes.starts(data)
         if not (is_sample and data.discount):
@@ -174,7 +168,7 @@ class Vectors:
         )
 
     def _policy(self, weights: np.ndarray, offsets: np.ndarray, tree: Tree) -> SupportedPolicy:
-        """It trusts no action, until its `min_visits` is lowered."""
+        """A policy that trusts no action until its `min_visits` is lowered."""
         return SupportedPolicy(
             spaces=self.data.spaces,
             support=self._support,
@@ -190,24 +184,21 @@ class Vectors:
         return plan.probabilities(self.data.states, (self._view, self._local))
 
     def _set_features(self, tree: Tree) -> None:
-        """Beside bumps and coordinates, they hold the jumps that those would blur: the logging
-        policy, the leaves of a tree of the rewards, and the time if episodes have one length."""
+        """Build the scorers' features: bumps, coordinates, and the jumps that those would blur (the
+        logging policy, the leaves of a tree of the rewards, and any fixed episode's time)."""
         data = self.data
-        is_leaf, both = (
-            tree.children[:, 0] == range(len(tree.children)),
-            (data.states, data.next_states),
-        )
+        is_leaf = tree.children[:, 0] == range(len(tree.children))
+        both = data.states, data.next_states
+        logging = self.logged, self._support.near(data.next_states).logged
         sharp = [
             [logged, tree.nodes(states)[:, None] == np.flatnonzero(is_leaf)]
-            for logged, states in zip(
-                (self.logged, self._support.near(both[1]).logged), both, strict=True
-            )
+            for logged, states in zip(logging, both, strict=True)
         ]
         if length := episodes.common_length(data):
             times, taken = np.eye(min(length, _MOST_TIMES) + 1), episodes.steps_taken(data)
             for later, parts in enumerate(sharp):
                 parts.append(times[(taken + later) * (len(times) - 1) // length])
-        # Bumps in many coordinates resolve nothing, so one set is in those that the tree reads.
+        # Bumps in many dimensions resolve nothing, so one set uses only the tree's coordinates.
         is_narrowed = data.states.shape[1] > _MOST_RESOLVED and not is_leaf.all()
         read = np.unique(tree.features[~is_leaf]) if is_narrowed else slice(None)
         self._scorers = []
@@ -221,14 +212,13 @@ class Vectors:
                 )
                 for x, more in zip(both, sharp, strict=True)
             )
-            self._scorers.append(
-                Features(here, following, bumps, sum(each.shape[1] for each in sharp[0]))
-            )
+            num_sharp = sum(each.shape[1] for each in sharp[0])
+            self._scorers.append(Features(here, following, bumps, num_sharp))
 
 
 def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
-    """Beside a boundary, the log departs from its usual action more often than it does further off,
-    by about the share of states that the tree put on the wrong side."""
+    """The probability that the support tree puts each step on the wrong side of a boundary. It is
+    about how much more often the log departs from its usual action there than further away."""
     usual = local.logged.argmax(1)
     excess = (actions != usual) - (1 - local.purest[np.arange(len(usual)), usual])
     return local.is_edge * max(excess @ local.is_edge, 0) / max(local.is_edge.sum(), 1)
@@ -236,8 +226,8 @@ def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
 
 def _regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
     """`width` is in units of a state's mean squared distance from its centre."""
-    mean, spread = states.mean(0, float), states.std(0, float)
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=np.ptp(states, axis=0) > 0)
+    mean, std = states.mean(0, float), states.std(0, float)
+    scale = np.divide(1, std, out=np.zeros_like(std), where=np.ptp(states, axis=0) > 0)
     sample = (states[rng.permutation(len(states))[:_MOST_CLUSTERED]] - mean) * scale
     count = min(count, len(np.unique(sample, axis=0)))
     clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit(sample)
@@ -255,7 +245,7 @@ def _tree(
     rng: np.random.Generator,
     weights: np.ndarray | None = None,
 ) -> Tree:
-    """It splits only where the targets [T, A] differ by more than they would by chance."""
+    """Fit a tree that splits only where the targets [T, A] differ significantly."""
     by_chance = 3 * np.log(states.size) * targets.var(0).mean() / len(states)
     by_chance *= 1 if weights is None else np.mean(weights**2) / np.mean(weights) ** 2
     grown = DecisionTreeRegressor(

@@ -1,4 +1,4 @@
-"""Policies that follow a model's own `prior`: with a short search round it, or with none.
+"""Policies that follow a model's own `prior`, with or without a short search around it.
 
 Axes: H steps, C candidates, A actions or coordinates of an action.
 """
@@ -17,8 +17,8 @@ _ELITE_SHARE = 1 / 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GreedyPolicy(WorldPolicy):
-    """The action that the prior likes best."""
+class PriorPolicy(WorldPolicy):
+    """Take the action that is most likely under the prior."""
 
     def choose(self, carry: Any, state: Any, key: jax.Array) -> tuple[Any, jax.Array]:
         prior = self.world.prior(state)
@@ -30,7 +30,7 @@ class GuidedPolicy(WorldPolicy):
     """Roll out variations of the prior in the model, and take the first action of the best.
 
     Each discrete action is followed by the prior's best ones. Continuous actions are the prior's
-    mean plus offsets, which the cross-entropy method refines. The sizes are `SearchSettings`'.
+    mean plus offsets, which the cross-entropy method refines. `SearchSettings` explains the fields.
     """
 
     depth: int = static()
@@ -42,7 +42,7 @@ class GuidedPolicy(WorldPolicy):
         return carry, choose(state, key)
 
     def _discrete(self, state: Any, key: jax.Array) -> jax.Array:
-        """An action scores the mean of its returns at every depth, so no one error decides."""
+        """Score each action by its mean return over all depths, so that no one error decides."""
         world = self.world
         logits, firsts = jax.lax.top_k(
             world.prior(state)[0], min(self.samples, self.spaces.actions)
@@ -71,10 +71,8 @@ class GuidedPolicy(WorldPolicy):
             for step, key in enumerate(jax.random.split(for_model, self.depth)):
                 actions = action(world.prior(states) if step else first, offsets[step])
                 states, rewards, continuation = world.step(key, states, actions)
-                earned, weights = (
-                    earned + weights * rewards,
-                    weights * world.discount * continuation,
-                )
+                earned += weights * rewards
+                weights = weights * world.discount * continuation
             return earned + weights * world.value(states)
 
         def refine(now: tuple[Any, Any], noise: jax.Array) -> tuple[tuple[Any, Any], None]:
@@ -94,4 +92,4 @@ def _repeated(state: Any, count: int) -> Any:
     return jax.tree.map(lambda part: part.repeat(count, 0), state)
 
 
-GREEDY_FORMAT, FORMAT = format_of(GreedyPolicy), format_of(GuidedPolicy)
+GREEDY_FORMAT, FORMAT = format_of(PriorPolicy), format_of(GuidedPolicy)

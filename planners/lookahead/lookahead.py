@@ -56,12 +56,12 @@ class _Rollouts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Lookahead(World):
-    """`model`, with the value that fitted value iteration learned, and cautious beyond its log.
+    """`model` with the value that fitted value iteration learned. It is pessimistic beyond its log.
 
     Attributes:
-        actions: those that may be chosen, as in `Coverage`.
-        familiar: the lowest and highest of each coordinate that the model is trusted with, [2, D].
-        draws: the rollouts of each member of the model.
+        actions: the actions that may be chosen, as in `Coverage`.
+        familiar: the range of each coordinate within which the model is trusted, [2, D].
+        draws: the number of rollouts of each member of the ensemble.
         support: where the log tried each action, if that depends on the observation.
     """
 
@@ -82,11 +82,11 @@ class Lookahead(World):
         return self.model.encode(observations)
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        """The model's step, with a chance that the episode ends there with the lowest value."""
+        """The model's step, with some probability of terminating there with the lowest value."""
         if self.support and not self.model.has("encode"):
             actions = self.support.restrict(states, actions)
         next_states, rewards, continuation = self.model.step(key, states, actions)
-        lost = continuation * self._chance_of_being_lost(next_states)
+        lost = continuation * self._failure_probability(next_states)
         penalty = self.discount * lost * self.learned.bounds[0]
         return Prediction(next_states, rewards + penalty, continuation - lost)
 
@@ -102,12 +102,12 @@ class Lookahead(World):
         """Roll out `plans` [H, T, C, N, ...] from `states` [N, D].
 
         A plan's return is the mean, over its H stretches, of the rewards so far and the value
-        there. Then no single error of the value decides, and putting a good action off has a cost.
+        there. Then no single error of the value decides, and delaying a good action has a cost.
         Every candidate meets the same noise, so that noise does not choose between them.
 
         Returns:
-            The return of each [C, N]. Of one particle, where it ends [C, N, D], and the chance
-            that its episode is still going [C, N].
+            Each plan's return [C, N]. For one particle of each, also its last state [C, N, D] and
+            the probability that its episode has not terminated [C, N].
         """
         particles, candidates = self.draws * self.members, plans.shape[2]
 
@@ -115,9 +115,8 @@ class Lookahead(World):
             each_candidate = jax.vmap(self.step, (None, 0, 0))
             states, rewards, continuation = each_candidate(given[0], now.states, given[1])
             earned = now.earned + now.weight * now.alive * rewards
-            return _Rollouts(
-                states, earned, now.alive * continuation, now.weight * self.discount
-            ), None
+            alive, weight = now.alive * continuation, now.weight * self.discount
+            return _Rollouts(states, earned, alive, weight), None
 
         def stretch(now: _Rollouts, steps: tuple[Any, Any]) -> tuple[_Rollouts, jax.Array]:
             now = jax.lax.scan(step, now, steps)[0]
@@ -133,11 +132,11 @@ class Lookahead(World):
         wary = by_member.mean(2) - self.wariness * by_member.std(2)
         return wary, last.states[:, ::particles], last.alive[:, ::particles]
 
-    def _chance_of_being_lost(self, states: jax.Array) -> jax.Array:
-        """It grows with the distance beyond the log's range, where the log shows no dangers.
+    def _failure_probability(self, states: jax.Array) -> jax.Array:
+        """The probability grows with the distance beyond the log's range, where dangers are unseen.
 
-        A far smaller chance within the range breaks ties in favour of its middle. Without it, all
-        safe states have one value to within rounding, and a policy drifts until it is too late.
+        A far smaller one within the range breaks ties in favour of its middle. Without it, all safe
+        states have one value to within rounding, and a policy drifts until it is too late.
         """
         beyond = (states - jnp.clip(states, *self.familiar)) / self.learned.state_unit
         within = (states - self.learned.state_origin) / self.learned.state_unit
@@ -155,6 +154,7 @@ def _pack(ahead: Lookahead) -> Contents:
 
 def with_stored_value(model: World, contents: Contents) -> Lookahead:
     header, stored = contents
+    support = contents.nested("support")
     if not model.spaces.bounds:
         arrays.indices("actions", stored["actions"], (None,), model.spaces.actions)
     return Lookahead(
@@ -163,9 +163,7 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
         model=model,
         learned=Value(**contents.nested("value")),
         draws=check_size("draws", header["draws"]),
-        support=Support.unpack(kept, model.spaces)
-        if (kept := contents.nested("support"))
-        else None,
+        support=Support.unpack(support, model.spaces) if support else None,
         **{name: stored[name] for name in _NUMBERS},
     )
 

@@ -25,7 +25,7 @@ def _plan(
     seed: int,
     progress: Progress,
 ) -> Planned:
-    """With no model, plan in the true dynamics. A task that can only be stepped gives nothing."""
+    """With no model, plan in the true dynamics. If the task has none, there is no policy."""
     truth = task and task.dynamics
     if model is None and not (truth and truth.state_of):
         return Planned(None)

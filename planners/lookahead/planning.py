@@ -8,7 +8,7 @@ import numpy as np
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy, World
-from vemodels.planners.lookahead.guided import GreedyPolicy, GuidedPolicy
+from vemodels.planners.lookahead.guided import GuidedPolicy, PriorPolicy
 from vemodels.planners.lookahead.policy import LookaheadPolicy
 from vemodels.planners.lookahead.settings import (
     FVISettings,
@@ -41,7 +41,7 @@ class LookaheadPlan:
 
     @property
     def hold(self) -> int:
-        """The model steps for which an action was held, whether given or chosen."""
+        """The number of model steps for which each action is repeated, whether given or chosen."""
         return getattr(unrestricted(self.agent), "hold", 1)
 
     def values(self, states: Any) -> np.ndarray:
@@ -61,29 +61,38 @@ def fvi(
 ) -> LookaheadPlan:
     """Fitted value iteration ([Munos and Szepesvári, 2008](https://jmlr.org/papers/v9/munos08a.html)).
 
-    The policy takes the action whose held rollout, with the value at its end, is worth most. It
-    never takes a discrete action that the log lacks, or a continuous one outside the log's range.
-    From an offline log, it takes a discrete action only where similar states show it.
+    The policy rolls out each action for `hold` steps, adds the learned value, and takes the best.
+    It never takes a discrete action that the log lacks, or a continuous one outside the log's
+    range. With an offline log, it takes a discrete action only if similar logged states have it.
 
     Args:
         model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
-        data: gives the states to plan from, the actions, and the range of the rewards. A
-            fitted model has kept these from its own log.
-        seed: of the value network and the states that it is trained on.
+        data: a log that gives the states to plan from, the actions, and the range of the rewards.
+            A fitted model does not need it, since it has kept these from its own log.
+        seed: the random seed of the value network and of the states that it is trained on.
         settings: how the value is learned.
-        discount: by default the model's, or else the data's.
-        start: the `agent` of an earlier plan, whose value and hold this one goes on from.
-        progress: called with the backups done and their total.
+        discount: γ. By default it is the model's, or else the data's.
+        start: the `agent` of an earlier plan, whose value network and `hold` this plan starts from.
+        progress: a function that is called with the backups done and their total.
 
     Returns:
         The policy as `agent`, and the learned `values`.
+
+    Example:
+        >>> from vemodels.environments import CartPole, collect
+        >>> from vemodels.planners import FVISettings, fvi
+        >>> task = CartPole()  # Its true dynamics serve as the model.
+        >>> plan = fvi(task, collect(task, 500), settings=FVISettings(backups=25, width=16))
+        >>> upright, falling = plan.values([[0, 0, 0, 1, 0], [0, 0, 0.5, 0.87, 2]])
+        >>> bool(upright > falling)
+        True
     """
     check_type("settings", settings, FVISettings, "FVISettings")
     given = model, data, seed, settings, discount, start, progress
-    world, hold, promised = with_learned_value(*given)
+    world, hold, predicted = with_learned_value(*given)
     sizes = {"hold": hold, "depth": 1, "samples": _SEARCH.samples, "rounds": _SEARCH.rounds}
     agent = LookaheadPolicy(spaces=world.spaces, world=world, **sizes)
-    return LookaheadPlan(restricted(agent, world.support), promised)
+    return LookaheadPlan(restricted(agent, world.support), predicted)
 
 
 def search(
@@ -102,21 +111,24 @@ def search(
     Continuous sequences are refined by the cross-entropy method. A model with its own value and
     prior, such as a `LatentModel`, needs no `fvi`, and its sequences are variations of that prior.
 
-    Args:
-        model: as in `fvi`, and so are `data`, `seed`, `discount`, `start` and `progress`.
-        settings: how the value is learned, and how far and wide the search looks.
+    The arguments and the result are those of `fvi`. `settings` also sets the size of the search.
 
-    Returns:
-        The policy as `agent`, and the learned `values`.
+    Example:
+        >>> from vemodels.environments import CartPole, collect
+        >>> from vemodels.planners import SearchSettings, search
+        >>> task = CartPole()  # Its true dynamics serve as the model.
+        >>> plan = search(task, collect(task, 500), settings=SearchSettings(backups=25, width=16))
+        >>> int(plan.agent.player()([0, 0, 0.3, 0.95, 1]))  # Push right when the pole falls right.
+        2
     """
     check_type("settings", settings, SearchSettings, "SearchSettings")
     world, sizes = as_world(model, data), {name: getattr(settings, name) for name in _SIZES}
     if world.has("value") and world.has("prior"):
         return _with_its_own_value(GuidedPolicy, world, discount, **sizes)
     given = world, data, seed, settings, discount, start, progress
-    world, hold, promised = with_learned_value(*given)
+    world, hold, predicted = with_learned_value(*given)
     agent = LookaheadPolicy(spaces=world.spaces, world=world, hold=hold, **sizes)
-    return LookaheadPlan(restricted(agent, world.support), promised)
+    return LookaheadPlan(restricted(agent, world.support), predicted)
 
 
 def tree_search(
@@ -132,14 +144,8 @@ def tree_search(
     """At each step, grow a search tree in the model by Gumbel MuZero
     ([Danihelka et al., 2022](https://openreview.net/forum?id=bERaNdoegnO)), for discrete actions.
 
-    The leaves are scored by the model's own value, or else by one that `fvi` learns.
-
-    Args:
-        model: as in `fvi`, and so are `data`, `seed`, `discount`, `start` and `progress`.
-        settings: the size of the tree, and how a value is learned.
-
-    Returns:
-        The policy as `agent`, and the `values` of its leaves.
+    The leaves are scored by the model's own value, or else by one that `fvi` learns. The arguments
+    and the result are those of `fvi`. `settings` also sets the size of the tree.
     """
     check_type("settings", settings, TreeSettings, "TreeSettings")
     world, simulations = as_world(model, data), settings.simulations
@@ -148,10 +154,10 @@ def tree_search(
         sizes = {"hold": settings.hold or 1, "particles": (settings.draws or 1) * world.members}
         return _with_its_own_value(TreePolicy, world, discount, simulations=simulations, **sizes)
     given = world, data, seed, settings, discount, start, progress
-    ahead, hold, promised = with_learned_value(*given)
+    ahead, hold, predicted = with_learned_value(*given)
     sizes = {"simulations": simulations, "hold": hold, "particles": ahead.draws * ahead.members}
     agent = TreePolicy(spaces=ahead.spaces, world=ahead, **sizes)
-    return LookaheadPlan(restricted(agent, ahead.support), promised)
+    return LookaheadPlan(restricted(agent, ahead.support), predicted)
 
 
 def greedy(model: Any) -> LookaheadPlan:
@@ -169,7 +175,7 @@ def greedy(model: Any) -> LookaheadPlan:
             "greedy needs a model with its own value and policy, such as a LatentModel. For this "
             "model, use fvi or search."
         )
-    return _with_its_own_value(GreedyPolicy, world, None)
+    return _with_its_own_value(PriorPolicy, world, None)
 
 
 def _with_its_own_value(
@@ -181,6 +187,6 @@ def _with_its_own_value(
             f"{discount:g}, refit it with that discount, or use the planner fvi."
         )
     bare = replace(world, coverage=None)
-    promised = mean_value(bare, world.coverage.states) if world.coverage else None
+    predicted = mean_value(bare, world.coverage.states) if world.coverage else None
     agent = kind(spaces=world.spaces, world=bare, **sizes)
-    return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), promised)
+    return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), predicted)

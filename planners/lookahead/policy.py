@@ -23,8 +23,8 @@ _ELITE_SHARE = 1 / 8
 class LookaheadPolicy(WorldPolicy):
     """Take the first action of the best sequence, and look again at the next step.
 
-    The sizes are those of `SearchSettings`. With continuous actions, the carry is what is left of
-    the last plan, [T, A], with the bounds at ±1.
+    `SearchSettings` explains the fields. With continuous actions, the carry is the rest of the
+    last plan, [T, A], scaled so that the bounds are ±1.
     """
 
     world: Lookahead
@@ -46,7 +46,7 @@ class LookaheadPolicy(WorldPolicy):
         return carry, plans[0, returns.argmax()]
 
     def _sequences(self, key: jax.Array) -> jax.Array:
-        """[H, C]: every beginning for as far as `samples` allows, and random actions after it."""
+        """Action sequences [H, C]: every prefix that `samples` allows, and then random actions."""
         count, listed = len(self.world.actions), 1
         while listed < self.depth and count ** (listed + 1) <= self.samples:
             listed += 1
@@ -65,8 +65,8 @@ class LookaheadPolicy(WorldPolicy):
             return jnp.clip(low + (high - low) * (plans + 1) / 2, low, high)
 
         def refine(now: tuple[Any, Any], noise: jax.Array) -> tuple[tuple[Any, Any], jax.Array]:
-            mean, spread = now
-            plans = jnp.clip(mean[:, None] + spread[:, None] * noise.repeat(self.hold, 0), -1, 1)
+            mean, std = now
+            plans = jnp.clip(mean[:, None] + std[:, None] * noise.repeat(self.hold, 0), -1, 1)
             returns = self._returns(for_model, state, as_actions(plans))
             elite = plans[:, jax.lax.top_k(returns, max(1, int(_ELITE_SHARE * self.samples)))[1]]
             return (elite.mean(1), elite.std(1)), elite[:, 0]
@@ -84,7 +84,7 @@ class LookaheadPolicy(WorldPolicy):
 def _unpack(contents: Contents) -> LookaheadPolicy:
     if contents.header["version"] > 1:
         world = saving.unnest(contents, "world")
-    else:  # It could hold only a neural model, whose arrays lay beside the value's.
+    else:  # Version 1 could hold only a neural model, whose arrays lay beside the value's.
         world = with_stored_value(saving.unpack("neural world", 1, contents), contents)
     return restored(LookaheadPolicy, world, contents.header)
 

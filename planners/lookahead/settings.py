@@ -15,10 +15,6 @@ def check_size(name: str, count: int) -> int:
     return count
 
 
-def check_hold(hold: int) -> None:
-    check_size("hold", hold)
-
-
 def check_tree_takes(spaces: Spaces) -> None:
     if spaces.bounds:
         raise InputError(
@@ -32,21 +28,20 @@ class FVISettings:
     """How fitted value iteration learns a value from a model.
 
     Attributes:
-        hold: the model steps for which a backup holds its action. By default ⌈√(0.5 / e)⌉, up to
-            8, where the choice of action moves a coordinate by e standard deviations in one
-            step. e is measured in the planner's `data`, or without data in the model. A continuous
-            action is held for at least 2.
-        backups: each gives new targets to 1,024 states, and makes 16 updates towards them.
-        width: the units of each of the value network's two hidden layers.
-        learning_rate: Adam's, which falls linearly to 0.
-        shrinkage: the penalty on each input of the network, which drops those that it does not
-            need.
-        draws: the rollouts of each member that a choice is averaged over. By default 8 in a
-            stochastic model, and otherwise 1.
-        wariness: a choice is worth its mean return over an ensemble's members, less this many
-            standard deviations.
-        caution: the chance that a step ends with the lowest value, if it leads one spread beyond
-            the logged states' range. It grows with the square of that distance.
+        hold: the number of model steps for which a backup repeats its action. By default it is
+            ⌈√(0.5 / e)⌉, up to 8, where the choice of action moves a coordinate by e standard
+            deviations in one step. e is measured in the planner's `data`, or else in the model.
+            For continuous actions the default is at least 2.
+        backups: the number of backups. Each gives 1,024 states new targets and makes 16 updates.
+        width: the number of units in each of the value network's two hidden layers.
+        learning_rate: Adam's learning rate, which falls linearly to 0.
+        shrinkage: the penalty on each input's weights, which drops inputs that are not needed.
+        draws: the number of rollouts to average in each member of an ensemble. By default it is 8
+            in a stochastic model, and otherwise 1.
+        wariness: how many standard deviations over an ensemble's members are subtracted from an
+            action's mean return.
+        caution: the probability of terminating with the lowest value, on a step that leads one
+            standard deviation beyond the logged states' range. It grows with the squared distance.
     """
 
     hold: int | None = None
@@ -74,9 +69,9 @@ class SearchSettings(FVISettings):
     """How a search looks ahead at each step, and how its final value is learned (`FVISettings`).
 
     Attributes:
-        depth: the actions of a sequence, each held for `hold` steps.
-        samples: the sequences that are tried at once.
-        rounds: of the cross-entropy method, for continuous actions.
+        depth: the number of actions in a sequence. Each is repeated for `hold` steps.
+        samples: the number of sequences that are tried at once.
+        rounds: the number of iterations of the cross-entropy method, for continuous actions.
     """
 
     depth: int = 3
@@ -89,7 +84,7 @@ class TreeSettings(FVISettings):
     """How large a tree is, and how a value is learned for a model without one (`FVISettings`).
 
     Attributes:
-        simulations: the nodes that are added to the tree for each decision.
+        simulations: the number of nodes that are added to the tree for each decision.
     """
 
     simulations: int = 16

@@ -18,7 +18,7 @@ from vemodels.planners.lookahead.world_policy import WorldPolicy, format_of
 
 _MOST_CONSIDERED = 16
 _FORBIDDEN = -1e9  # The logit of a forbidden action, since mctx needs a finite one.
-_LEAST_LOGIT = -2  # A prior that is surer than this would stop the search from finding its errors.
+_LEAST_LOGIT = -2  # A more confident prior would stop the search from finding the prior's errors.
 # This is gentler than mctx's default, so that the tree also grows below a poor first reward.
 _SCALED_VALUES = partial(mctx.qtransform_completed_by_mix_value, value_scale=0.02)
 

@@ -24,22 +24,19 @@ _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25
 _CONTINUOUS_CANDIDATES = 8
 _MOST_ROLLOUTS = 4096
-_RESTART = 0.05  # A rollout's chance of starting again after a backup.
-_EXPLORE = 0.1  # And of following a random action rather than the best.
-_MARGIN = 0.25  # How far a rollout may leave the log's range, as a share of that range.
-_NEAR_A_BOUND = 3e-3  # As a share of the range. Values nearer than this get no more weight.
+_RESTART = 0.05  # The probability that a rollout restarts after a backup.
+_EXPLORE = 0.1  # The probability that it follows a random action rather than the best.
+_MARGIN = 0.25  # How far a rollout may leave the log's range, as a fraction of that range.
+_NEAR_A_BOUND = 3e-3  # Values within this fraction of the range from a bound get no extra weight.
 
 
-class _Draws(NamedTuple):
+class _BackupDraws(NamedTuple):
     """The random numbers of R backups. NumPy draws them, so no shape depends on the log."""
 
-    rates: Any
-    logged: Any
-    """[R, N, D]."""
-    candidates: Any
-    """[R, C, N, ...]."""
-    chances: Any
-    """Uniform, [R, 3, N]."""
+    learning_rates: Any  # [R]
+    logged: Any  # [R, N, D]
+    candidates: Any  # [R, C, N, ...]
+    uniforms: Any  # [R, 3, N]
 
 
 def candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -48,7 +45,7 @@ def candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: int
         return np.broadcast_to(actions.reshape(-1, *[1] * len(shape)), (len(actions), *shape))
     low, high = actions
     shares = rng.random((_CONTINUOUS_CANDIDATES, *shape, len(low)), np.float32)
-    # The best action is often at a bound, so a third of them are.
+    # The best action is often at a bound, so a third of the candidates lie on one.
     return low + (high - low) * np.clip(1.5 * shares - 0.25, 0, 1)
 
 
@@ -76,7 +73,7 @@ def improve(
     rates = annealed(settings.learning_rate, total)
 
     def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
-        draws = _Draws(
+        draws = _BackupDraws(
             rates[backups.start : backups.stop],
             rng.choice(states, (len(backups), _STATES)),
             candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
@@ -110,21 +107,21 @@ def _back_up(
     shrinkage: float,
     key: jax.Array,
     done: int,
-    draws: _Draws,
+    draws: _BackupDraws,
 ) -> tuple[Adam, Any]:
     value = lookahead.learned
 
     def loss(params: Any, states: jax.Array, shares: jax.Array) -> jax.Array:
         logits = value._replace(params=params).logits(states)
         penalty = shrinkage * input_norms(params["layer0"]["w"]).sum()
-        # Log loss alone neglects the states near a bound, and a good policy lives there. Weights
-        # that depend only on the state leave the minimum where it is.
+        # Log loss alone neglects the states whose value is near a bound, which a good policy visits
+        # most. Weights that depend only on the state leave the minimum where it is.
         share = jax.lax.stop_gradient(jax.nn.sigmoid(logits))
         weights = 0.25 / (share * (1 - share) + _NEAR_A_BOUND)
         errors = optax.sigmoid_binary_cross_entropy(logits, shares)
         return (weights * errors).mean() + penalty
 
-    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _Draws]) -> tuple[Any, None]:
+    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _BackupDraws]) -> tuple[Any, None]:
         (adam, states), (key, drawn) = now, given
         frozen = replace(lookahead, learned=value._replace(params=adam.params))
         plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
@@ -134,20 +131,22 @@ def _back_up(
 
         def update(index: jax.Array, adam: Adam) -> Adam:
             batch = (column[index % len(column)] for column in batches)
-            return adam.step(jax.grad(loss)(adam.params, *batch), drawn.rates)
+            return adam.step(jax.grad(loss)(adam.params, *batch), drawn.learning_rates)
 
         adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
-        return (adam, _move_on(returns, ends, alive, box, drawn)), None
+        return (adam, _next_states(returns, ends, alive, box, drawn)), None
 
-    keys = jax.random.split(jax.random.fold_in(key, done), len(draws.rates))
+    keys = jax.random.split(jax.random.fold_in(key, done), len(draws.learning_rates))
     return jax.lax.scan(backup, now, (keys, draws))[0]
 
 
-def _move_on(returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _Draws) -> jax.Array:
+def _next_states(
+    returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _BackupDraws
+) -> jax.Array:
     """The next backup's states. Half are logged, and half follow the best action in the model."""
-    (explores, picks, survives), rows = drawn.chances, jnp.arange(_STATES)
+    (explores, picks, survives), rows = drawn.uniforms, jnp.arange(_STATES)
     chosen = jnp.where(explores < _EXPLORE, (picks * len(returns)).astype(int), returns.argmax(0))
     ends, alive = ends[chosen, rows], alive[chosen, rows]
     is_near = ((ends >= box[0]) & (ends <= box[1])).all(1)
-    goes_on = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))
-    return jnp.where(goes_on[:, None], ends, drawn.logged)
+    continues = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))
+    return jnp.where(continues[:, None], ends, drawn.logged)

@@ -1,4 +1,4 @@
-"""Giving any model a value: the settings that are chosen from it, and the value's first weights."""
+"""Learning a value for any model: choosing `hold` and `draws`, and the network's first weights."""
 
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
 from vemodels.training.rescaling import rescale_value
 
 _PROBES, _AVERAGED = 512, 10_000
-_NOTICEABLE = 0.5  # Of a coordinate's standard deviation.
+_NOTICEABLE = 0.5  # In standard deviations of a coordinate.
 _LONGEST_CHOSEN_HOLD = 8
 _USUAL_DRAWS = 8
 
@@ -45,7 +45,7 @@ def with_learned_value(
         if data is not None and not data.spaces.has_images:
             # Every model of one log then gets the same hold, so losses are compared alike.
             effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE
-        # Holding a gentler push loses little, and one-step backups are the least steady.
+        # A continuous action can be gentle, so repeating it loses little and steadies the backups.
         hold = max(_hold_for(effect), 2 if world.spaces.bounds else 1)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
         value = Value(params, origin, unit, coverage.value_bounds(discount))
@@ -53,6 +53,7 @@ def with_learned_value(
             hold, value = _continuing_from(unrestricted(start), value, coverage.states)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
         value_iteration.check_rollouts(coverage.actions, draws * world.members)
+        support = coverage.support
         ahead = Lookahead(
             spaces=world.spaces,
             discount=discount,
@@ -63,9 +64,7 @@ def with_learned_value(
             familiar=np.stack([coverage.states.min(0), coverage.states.max(0)]),
             caution=np.float32(settings.caution),
             draws=draws,
-            support=None
-            if not coverage.support or coverage.support.is_uniform
-            else coverage.support,
+            support=support if support and not support.is_uniform else None,
         )
         hold = settings.hold or hold
         ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)
@@ -106,7 +105,7 @@ def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tup
 
 
 def _hold_for(effect: float) -> int:
-    """A held push moves a position as the square of its time."""
+    """A constant force moves a position in proportion to the square of the time."""
     if not effect > _NOTICEABLE / _LONGEST_CHOSEN_HOLD**2:
         return _LONGEST_CHOSEN_HOLD
     return int(np.ceil(np.sqrt(_NOTICEABLE / effect)))

@@ -17,7 +17,7 @@ from vemodels.storage.archive import Contents, Format
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WorldPolicy(Policy):
-    """It encodes each observation, and chooses in its `world`. Its other fields are sizes."""
+    """A policy that encodes each observation and plans in `world`. Its other fields are sizes."""
 
     world: World
 

@@ -1,7 +1,7 @@
-"""What online learning stores as it goes: a journal of every real step, and its latest fit.
+"""The checkpoints of online learning: a journal of every real step, and the latest fit.
 
 The journal is one line of JSON, followed by a record of fixed size for each step. Each record is
-written as the step is taken, so not even a kill loses one.
+written as the step is taken, so none is lost even if the process is killed.
 """
 
 import json

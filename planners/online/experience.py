@@ -22,11 +22,11 @@ from vemodels.records.recorder import Recorder, check_room
 from vemodels.records.transitions import Transitions
 
 
-class Experience:
-    """One unbroken walk in a task, so an episode goes on however often the policy changes.
+class OnlineSteps:
+    """The real steps in a task. An episode continues however often the policy changes.
 
     Attributes:
-        steps: the real steps so far, without those of the log that it began with.
+        steps: the number of real steps so far, not counting the initial log.
         returns: the undiscounted return of each finished episode, with its exploration.
     """
 
@@ -46,7 +46,7 @@ class Experience:
         self.steps = 0
         self.returns: list[float] = []
         if log:
-            self._recorder.extend(_in_the_task(log, task))
+            self._recorder.extend(_in_task_numbering(log, task))
         for step in journal.read() if journal else ():
             self._keep(*step)
 
@@ -62,7 +62,7 @@ class Experience:
 
     @property
     def data(self) -> Transitions:
-        """The log that it began with, and every step since."""
+        """The initial log, and every step since."""
         # The copies of a vector environment take turns, and their episodes must not be interleaved.
         for _, row in sorted(self._waiting, key=itemgetter(0)):
             self._recorder.add(*row)
@@ -117,7 +117,7 @@ def _noting_calls(calls: list[None], function: Callable[..., Any], **arguments: 
     return function(**arguments)
 
 
-def _in_the_task(log: Transitions, task: Task) -> Transitions:
+def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
     """A log that was read from a file, with the task's own numbers for its states and actions."""
     own, spaces = log.spaces, task.spaces
     if own.has_images:
@@ -160,7 +160,7 @@ def _numbers(labels: tuple[str, ...], count: int, first: int) -> np.ndarray:
 def _check_finite(row: Row, step: int) -> None:
     before, _, reward, after, *_ = row
     if not isfinite(reward):
-        raise DivergedError(f"The task paid a reward of {reward} at step {step:,}. Check its step.")
+        raise DivergedError(f"The task gave a reward of {reward} at step {step:,}. Check its step.")
     for when, observation in ("before", before), ("at", after):
         for path, array in jax.tree.leaves_with_path(observation):
             if np.asarray(array).dtype.kind == "f" and not np.isfinite(array).all():

@@ -13,8 +13,8 @@ _NOISE_MEMORY = 0.7
 
 
 class Explorer:
-    """εz-greedy (Dabney et al., 2021) for one copy of a task. With chance ε it takes a random
-    action, and holds it for at least n steps with chance 1 / n.
+    """εz-greedy (Dabney et al., 2021) for one copy of a task. With probability ε it takes a random
+    action, and repeats it for at least n steps with probability 1 / n.
 
     Continuous actions also get Gaussian noise, which is correlated from one step to the next.
     Until it is given a policy to `follow`, every action is random.

@@ -23,7 +23,7 @@ from vemodels.planners.online.checkpoints import (
     open_journal,
     save_latest,
 )
-from vemodels.planners.online.experience import Experience
+from vemodels.planners.online.experience import OnlineSteps
 from vemodels.planners.planned import Planned, plan_with
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
@@ -34,13 +34,13 @@ _RECENT_EPISODES = 10
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """Where online learning stands after a round.
+    """The state of online learning after a round.
 
     Attributes:
-        data: any log that it began with, and every real step since.
-        model: the model that was fitted to them.
-        agent: the policy planned in it, with no exploration.
-        steps: the real steps so far.
+        data: the initial log, if there was one, and every real step since.
+        model: the model that was fitted to `data`.
+        agent: the policy that was planned in the model, with no exploration.
+        steps: the number of real steps so far.
         returns: the undiscounted return of each finished episode, with its exploration.
         agents: the policy after each round so far.
     """
@@ -71,29 +71,38 @@ def learn_online(
     """Act in a task, refit a model to all the steps so far, and plan in the model alone.
 
     It explores by εz-greedy ([Dabney et al., 2021](https://arxiv.org/abs/2006.01782)). A NaN from
-    the task stops it at once. Any exception that stops it, including Ctrl-C, has the steps so far
-    as its attribute `data`.
+    the task stops it at once. Any exception that stops it, including Ctrl-C, carries the steps so
+    far in its attribute `data`.
 
     Args:
         env: a Gymnasium environment or `Dynamics`.
         model: an unfitted model. It is refitted after each round, unless it has a schedule of its
             own, as `LatentModel` does.
-        loss: what its `fit` takes.
-        planner: a function of the fitted model, such as `search` or `tree_search`. It may also ask
-            for `data`, `discount`, `seed`, and the previous policy as `start`.
-        steps: the real steps to take.
-        seed: of the task, the exploration, the fits and the plans.
-        rounds: the number of equal shares of the steps. An episode continues across them.
-        exploration: the chance at each step of beginning to hold a random action.
+        loss: the loss to pass to the model's `fit`.
+        planner: a function of the fitted model, such as `search` or `tree_search`. It may also take
+            `data`, `discount`, `seed`, and the previous policy as `start`.
+        steps: the number of real steps to take.
+        seed: the random seed of the task, the exploration, the fits and the plans.
+        rounds: how many equal rounds the steps are split into. Episodes continue across rounds.
+        exploration: the probability at each step of starting to repeat a random action.
         data: a log of the same task to begin with. Its steps do not count towards `steps`.
         checkpoint: a file for the latest fit. Every step is written to a file beside it, whose
             suffix is `.steps`. A later call with the same file continues from them.
-        after_round: called with each `Round`, as to score or save its policy. If it resets the
-            environment, the episode under way ends there.
-        progress: called with the real steps taken and their total.
+        after_round: a function that is called with each `Round`, for example to evaluate or save
+            its policy. If it resets the environment, the current episode ends there.
+        progress: a function that is called with the real steps taken and their total.
 
     Returns:
-        The last round, whose `agent` is for `evaluate` and `save`.
+        The last round, whose `agent` can be passed to `evaluate` and `save`.
+
+    Example:
+        >>> from vemodels import LowRankModel, MLELoss
+        >>> from vemodels.environments import GridWorld
+        >>> from vemodels.planners import learn_online, value_iteration
+        >>> task, model = GridWorld("..G", discount=0.9), LowRankModel(3)
+        >>> last = learn_online(task, model, MLELoss(), value_iteration, steps=400, rounds=1)
+        >>> len(last.data), int(last.agent.player()(0))  # From the left cell, go right.
+        (400, 3)
     """
     task, steps = Task.of(env), check_count("steps", steps)
     check_type("data", data, Transitions | None, "Transitions, as from collect() or read_log()")
@@ -115,12 +124,12 @@ def learn_online(
                 annotate(progress, f"recent return {sum(recent) / len(recent):.4g}")
             progress(experience.steps, steps)
 
-    def standing() -> Round:
+    def current_round() -> Round:
         past = experience.steps, tuple(experience.returns), latest.agents
         return Round(experience.data, latest.model, latest.agent, *past)
 
     with open_journal(journal_of(path), task.spaces) if path else nullcontext() as journal:
-        experience = Experience(task, steps, seed, data, journal)
+        experience = OnlineSteps(task, steps, seed, data, journal)
         try:
             for refit, refit_seed in zip(refits, seeds, strict=True):
                 if refit.step > latest.step:
@@ -131,7 +140,7 @@ def learn_online(
                     if refit.step in ends:
                         latest = latest._replace(agents=(*latest.agents, latest.agent))
                         with experience.lent():
-                            after_round(standing())
+                            after_round(current_round())
                     is_due = time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES
                     if path and (is_due or refit.step in ends):
                         save_latest(path, latest)
@@ -143,7 +152,7 @@ def learn_online(
             error.data = experience.data if len(experience) else None  # type: ignore[attr-defined]
             error.add_note(f"The {experience.steps:,} real steps so far are this error's `data`.")
             raise
-    return standing()
+    return current_round()
 
 
 def _refitted(

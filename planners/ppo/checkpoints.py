@@ -1,4 +1,4 @@
-"""A training run on disk, as an archive that knows its settings and its task."""
+"""Checkpoints of a PPO run, which record its settings and its task."""
 
 import warnings
 from dataclasses import replace
@@ -21,7 +21,7 @@ FORMAT_VERSION = 3
 _KIND = "PPO checkpoint"
 _FIRST_TIME_LIMIT = 1000
 _BEFORE_VERSION_3 = {"feature_type": "projected-differences", "shares_layer": True}
-# How version 1 began each of today's names.
+# The prefix of each array's name in version 1, and its prefix now.
 _FIRST_NAMES = {
     "learner.params": "weights",
     "learner.optimizer_state.count": "adam.steps",
@@ -37,7 +37,7 @@ _FIRST_NAMES = {
 
 
 class History(NamedTuple):
-    """An entry for each finished update: these two fields of its `Report`, for every seed."""
+    """The `sums` and `losses` of each finished update's `Report`, for every seed."""
 
     sums: list[np.ndarray]
     losses: list[np.ndarray]
@@ -46,7 +46,7 @@ class History(NamedTuple):
 def write(
     path: Path, settings: dict[str, Any], task: dict[str, Any], run: Run, history: History
 ) -> None:
-    """`task` is its probe."""
+    """Write a checkpoint. `task` is the result of the task's `probe`."""
     arrays = _by_name(run) | {"sums": np.stack(history.sums), "losses": np.stack(history.losses)}
     with replacing(path) as file:
         contents = archive.Contents({"run": settings, "task": task}, arrays)
@@ -82,7 +82,7 @@ def restore(
     stored = _from_first_version(stored) if header["version"] == 1 else stored
     began = _BEFORE_VERSION_3 | header["run"]
     if settings["steps"] > began.get("steps", 0):
-        began["steps"] = settings["steps"]  # A run may go on for longer than it meant to.
+        began["steps"] = settings["steps"]  # A run may be continued past its first `steps`.
     differences = [name for name, value in settings.items() if began.get(name) != value]
     if _layout(stored) != _layout(_by_name(like)):
         differences.append("task: the shapes differ")
@@ -136,7 +136,7 @@ def _by_name(run: Run) -> dict[str, Any]:
                 "discounted": so_far.discounted,
                 "weight": so_far.weight,
             },
-            # A task's state is its own affair, so its arrays go by position.
+            # A task's state can be any pytree, so its arrays are stored by position.
             "episodes": dict(enumerate(jax.tree.leaves(run.episodes))),
         }
     )

@@ -26,25 +26,25 @@ class Categorical:
     def noise_from(self, key: Array) -> Array:
         return jax.random.uniform(key)
 
-    def sample(self, log_chances: Array, noise: Array) -> Array:
-        below = jnp.exp(log_chances) @ np.triu(np.ones((self.size, self.size - 1), np.float32))
+    def sample(self, log_probs: Array, noise: Array) -> Array:
+        below = jnp.exp(log_probs) @ np.triu(np.ones((self.size, self.size - 1), np.float32))
         return (below <= noise[..., None]).sum(-1)
 
     def encode(self, actions: Array) -> Array:
         return jax.nn.one_hot(actions, self.size)
 
-    def log_density(self, log_chances: Array, actions: Array) -> Array:
-        return (log_chances * self.encode(actions)).sum(-1)
+    def log_density(self, log_probs: Array, actions: Array) -> Array:
+        return (log_probs * self.encode(actions)).sum(-1)
 
-    def entropy(self, log_chances: Array) -> Array:
-        return -(jnp.exp(log_chances) * log_chances).sum(-1)
+    def entropy(self, log_probs: Array) -> Array:
+        return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`size` independent normal coordinates, whose deviations are learned but the same everywhere.
+    """`size` independent normal coordinates, with learned, state-independent standard deviations.
 
-    Its parameters are the means and the log-deviations, [2, ..., A].
+    Its parameters are the means and the log standard deviations, [2, ..., A].
     """
 
     size: int

@@ -15,19 +15,16 @@ from vemodels.errors import InputError
 MAX_STEP_LIMIT = 1_000_000
 
 
-class History(NamedTuple):
-    """The episodes under way. A simulator cannot be stored, but playing these again restores it."""
+class EpisodeLog(NamedTuple):
+    """The current episodes. A simulator cannot be stored, but replaying these restores it."""
 
-    seeds: np.ndarray
-    """What each was reset with, [C]."""
-    ages: np.ndarray
-    """[C]."""
-    actions: np.ndarray
-    """[C, step limit, ...], of which the first `ages` have been taken."""
+    seeds: np.ndarray  # The seed of each copy's reset, [C].
+    ages: np.ndarray  # The number of steps taken since, [C].
+    actions: np.ndarray  # [C, step limit, ...], of which the first `ages` have been taken.
 
 
 class HostCopies(Copies):
-    """Copies that keep their `History`. Discrete observations become one-hot."""
+    """Copies that keep their `EpisodeLog`. Discrete observations become one-hot."""
 
     def __init__(self, task: Task, copies: int) -> None:
         self._limit = task.step_limit
@@ -39,15 +36,15 @@ class HostCopies(Copies):
         super().__init__(list(map(make, copies_of(task.env, copies))))
         self._is_under_way = False
 
-    def fresh_history(self, seeds: np.ndarray) -> History:
+    def fresh_history(self, seeds: np.ndarray) -> EpisodeLog:
         shape = len(seeds), self._limit
         actions: np.ndarray = np.zeros(shape, np.int32)
         if self.spaces.bounds:
             actions = np.zeros((*shape, self.spaces.actions), np.float32)
-        return History(seeds, np.zeros(len(seeds), np.int32), actions)
+        return EpisodeLog(seeds, np.zeros(len(seeds), np.int32), actions)
 
-    def restore(self, history: History) -> None:
-        """Bring the copies to `history`. Once they are under way they keep their own."""
+    def restore(self, history: EpisodeLog) -> None:
+        """Replay `history` on the first call. After that, the copies keep their own."""
         if not self._is_under_way:
             self.history, self._is_under_way = deepcopy(history), True
             for stepper, seed, age, actions in zip(self.steppers, *history, strict=True):

@@ -16,7 +16,7 @@ from vemodels.gvd import sampled
 from vemodels.planners.ppo.methods import Probes, Rates
 from vemodels.planners.ppo.network import AgentNetwork, Carry
 
-_LARGEST = 10.0  # In deviations. A first reward after a long silence would be far larger.
+_LARGEST = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
@@ -34,7 +34,7 @@ class Moments(NamedTuple):
         return cls(*(jnp.full(s, x, "float32") for s, x in [((), 0), (shape, 0), (shape, 1)]))
 
     def by_name(self) -> dict[str, Array]:
-        """As archives hold them."""
+        """The fields under the names that archives give them."""
         return {"samples": self.samples, "mean": self.mean, "variance": self.variance}
 
     def including(self, batch: Array) -> "Moments":
@@ -57,16 +57,13 @@ class LearnerState(NamedTuple):
     probes: Probes
     observations: Moments
     returns: Moments
-    running_returns: Array
-    """Each copy's rewards so far, discounted backwards in time, [C]."""
+    running_returns: Array  # Each copy's rewards so far, discounted backwards in time, [C].
 
 
 class Rollout(NamedTuple):
-    first: Carry
-    """What the agent carried into it."""
+    first: Carry  # The agent's carry before the first step.
     seen: Experience
-    states: Array
-    """The network's state as it chose each action, [T, C, H]."""
+    states: Array  # The network's state as it chose each action, [T, C, H].
 
 
 class Targets(NamedTuple):
@@ -106,7 +103,7 @@ class Learner:
     def act(
         self, state: LearnerState, before: Carry, observations: Array, noise: Array
     ) -> tuple[Carry, Array]:
-        """An action for each copy. Call `forget` on the carry once the task has answered."""
+        """An action for each copy. Call `forget` on the carry after the task has stepped."""
         return self.network.act(state.params, before, self._inputs(state, observations), noise)
 
     def learn(
@@ -129,7 +126,7 @@ class Learner:
             params = optax.tree.add_scale(state.params, -rates.learning_rate, moves)
             return state._replace(params=params, optimizer_state=optimizer_state), loss
 
-        # What Adam knows of the gradients of pre-training would mislead it afterwards.
+        # Adam's moments from pre-training would mislead it afterwards.
         fresh = jax.tree.map(lambda x: jnp.where(rates.begins_phase, 0, x), state.optimizer_state)
         state, losses = jax.lax.scan(descend, state._replace(optimizer_state=fresh), minibatches)
         if self.standardize:
@@ -172,7 +169,7 @@ class Learner:
     ) -> tuple[Array, Array]:
         """PPO's clipped objective and entropy, and each head's regression and discrepancy.
 
-        Beside it come the unweighted `LOSSES`, with NaN for those that the method lacks.
+        It also returns the unweighted `LOSSES`, with NaN for those that the method lacks.
         """
         network, distribution = self.network, self.network.distribution
         states = network.replay(params, first, batch.observations, batch.actions, batch.ended)
@@ -191,7 +188,7 @@ class Learner:
             values = predictions[heads.name]
             errors.append(sampled.successor_loss(values, batch.returns[heads.name]))
             loss += heads.weight(rates) * errors[-1]
-            # `sf` logs the gap that it does not descend, to show what descending it changes.
+            # `sf` logs the discrepancy without minimising it, for comparison with `gvd`.
             gap = sampled.discrepancy_loss(values) if heads.count == 2 else gap
             if heads.discrepancy:
                 loss += rates.discrepancy_weight * gap
@@ -210,17 +207,17 @@ class Learner:
         network = self.network
         differs = seen.truncated.any(1).at[-1].set(True)
 
-        def mend(now: tuple[Array, dict[str, Array]]) -> tuple[Array, dict[str, Array]]:
+        def correct(now: tuple[Array, dict[str, Array]]) -> tuple[Array, dict[str, Array]]:
             left, following = now
             step = left.argmax()
             after = Carry(states[step], network.distribution.encode(seen.actions[step]))
             state = network.step(params, after, seen.next_observations[step])
             own = network.predictions(params, state)
-            mended = {name: following[name].at[step].set(own[name]) for name in own}
-            return left.at[step].set(False), mended
+            corrected = {name: following[name].at[step].set(own[name]) for name in own}
+            return left.at[step].set(False), corrected
 
         shifted = {name: jnp.roll(values, -1, 0) for name, values in predictions.items()}
-        return jax.lax.while_loop(lambda now: now[0].any(), mend, (differs, shifted))[1]
+        return jax.lax.while_loop(lambda now: now[0].any(), correct, (differs, shifted))[1]
 
     def _inputs(self, state: LearnerState, observations: Array) -> Array:
         return state.observations.standardize(observations) if self.standardize else observations

@@ -12,7 +12,7 @@ from vemodels.planners.ppo.settings import DIFFERENCED, PPOSettings
 
 
 class Rates(NamedTuple):
-    """The numbers of one update. They are traced, so other values need no compiling."""
+    """The hyperparameters of one update. They are traced, so changing them compiles nothing."""
 
     discount: float
     learning_rate: float
@@ -25,8 +25,7 @@ class Rates(NamedTuple):
     lambdas: tuple[float, float]
     scale_advantages: bool
     differenced: bool
-    rewarded: bool
-    """False in pre-training."""
+    rewarded: bool  # False in pre-training.
     begins_phase: bool
 
     @classmethod
@@ -55,10 +54,8 @@ class Rates(NamedTuple):
 class Probes(NamedTuple):
     """The fixed random functions of an observation that successor features are made of."""
 
-    projection: jax.Array
-    """[D, K]."""
-    direction: jax.Array | None
-    """[D] for observation-dependent discounts, and None for γ."""
+    projection: jax.Array  # [D, K]
+    direction: jax.Array | None  # [D] for observation-dependent discounts, and None for γ.
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ class ValueHeads:
         return 1
 
     def signal(self, seen: Experience, probes: Probes, rates: Rates) -> tuple[jax.Array, jax.Array]:
-        """The cumulants [T, C, K], and the discounts [T, C] of an episode that goes on."""
+        """The cumulants [T, C, K], and the discounts [T, C] of an episode that continues."""
         return seen.rewards[..., None], jnp.full_like(seen.rewards, rates.discount)
 
     def weight(self, rates: Rates) -> float:

@@ -20,10 +20,8 @@ from vemodels.planners.ppo.methods import Method
 class Carry(NamedTuple):
     """What each copy of the agent carries between steps. Both are 0 as an episode begins."""
 
-    hidden: Array
-    """[C, H]."""
-    action: Array
-    """The previous one, encoded, [C, A]."""
+    hidden: Array  # [C, H]
+    action: Array  # The previous action, encoded, [C, A].
 
     def forget(self, ended: Array) -> "Carry":
         return Carry(*(recurrence.forget(part, ended) for part in self))
@@ -63,12 +61,7 @@ class AgentNetwork:
         return Carry(states, self.distribution.encode(actions)), actions
 
     def replay(
-        self,
-        params: hk.Params,
-        first: Carry,
-        observations: Array,
-        actions: Array,
-        ended: Array,
+        self, params: hk.Params, first: Carry, observations: Array, actions: Array, ended: Array
     ) -> Array:
         """The states [T, C, H] that `step` gives along a rollout."""
         return _apply(self._replay, params, first, observations, actions, ended)

@@ -12,16 +12,13 @@ import jax.numpy as jnp
 from jax import Array
 
 
-class _Step(NamedTuple):
-    """A new state, and all that its derivatives need."""
+class _GRUStep(NamedTuple):
+    """A new state, and the intermediate values that its derivatives need."""
 
     state: Array
-    gates: Array
-    """r and z, [..., 2H]."""
-    new: Array
-    """n."""
-    recalled: Array
-    """(h W)_n."""
+    gates: Array  # r and z, [..., 2H]
+    new: Array  # n
+    recalled: Array  # (h W)_n
 
 
 def step(weights: Array, hidden: Array, inputs: Array) -> Array:
@@ -39,18 +36,18 @@ def replay(weights: Array, hidden: Array, inputs: Array, ended: Array) -> Array:
     return _forward(weights, hidden, inputs, ended)[0]
 
 
-def _step(weights: Array, hidden: Array, inputs: Array) -> _Step:
+def _step(weights: Array, hidden: Array, inputs: Array) -> _GRUStep:
     size, mixed = len(weights), hidden @ weights
     gates = 0.5 + 0.5 * jnp.tanh(0.5 * (inputs[..., :-size] + mixed[..., :-size]))
     recalled = mixed[..., -size:]
     new = jnp.tanh(inputs[..., -size:] + gates[..., :size] * recalled)
-    return _Step(new + gates[..., size:] * (hidden - new), gates, new, recalled)
+    return _GRUStep(new + gates[..., size:] * (hidden - new), gates, new, recalled)
 
 
 def _forward(
     weights: Array, hidden: Array, inputs: Array, ended: Array
-) -> tuple[Array, tuple[Array, Array, Array, _Step]]:
-    def advance(before: Array, now: tuple[Array, Array]) -> tuple[Array, _Step]:
+) -> tuple[Array, tuple[Array, Array, Array, _GRUStep]]:
+    def advance(before: Array, now: tuple[Array, Array]) -> tuple[Array, _GRUStep]:
         after = _step(weights, before, now[0])
         return forget(after.state, now[1]), after
 
@@ -59,7 +56,7 @@ def _forward(
 
 
 def _backward(
-    saved: tuple[Array, Array, Array, _Step], d_states: Array
+    saved: tuple[Array, Array, Array, _GRUStep], d_states: Array
 ) -> tuple[Array, Array, Array, None]:
     """Autodiff would add a small product to the gradient of W at every step, and store twice as
     much. One large product after the loop is much faster."""
@@ -67,7 +64,7 @@ def _backward(
     size, transposed = len(weights), weights.T
 
     def retreat(
-        d_later: Array, now: tuple[Array, Array, _Step]
+        d_later: Array, now: tuple[Array, Array, _GRUStep]
     ) -> tuple[Array, tuple[Array, Array]]:
         d_state, ended, (state, gates, new, recalled) = now
         d_state += forget(d_later, ended)

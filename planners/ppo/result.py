@@ -31,10 +31,10 @@ class PPOResult:
 
     Attributes:
         steps: the environment steps taken by the end of each update, [U].
-        episodes: how many ended in each, truncated ones too, [U].
-        return_sums, discounted_sums: the sums of their returns, [U].
-        losses: `critic_loss`, `successor_loss` and `discrepancy_loss` in each update, before
-            their weights, [U]. One that the method lacks is NaN.
+        episodes: how many episodes ended in each update, including truncated ones, [U].
+        return_sums, discounted_sums: the sums of their undiscounted and discounted returns, [U].
+        losses: the unweighted `critic_loss`, `successor_loss` and `discrepancy_loss` in each
+            update, [U]. A loss that the method lacks is NaN.
     """
 
     steps: np.ndarray
@@ -58,8 +58,8 @@ class PPOResult:
 
     @property
     def value(self) -> float:
-        """The mean undiscounted return in the last 5% of the updates, or in as many more as hold
-        30 episodes. It is NaN if no episode ended."""
+        """The mean undiscounted return in the last 5% of the updates, or in enough updates to hold
+        30 episodes if that is more. It is NaN if no episode ended."""
         return self._final(self.return_sums)
 
     @property
@@ -77,9 +77,9 @@ class PPOResult:
         means = [self._mean(sums, span) for span in spans]
         return self.steps[[span[-1] for span in spans]], np.array(means)
 
-    def player(self, seed: int = 0) -> "Player":
-        """The trained agent, with a blank memory: take a new one for each episode."""
-        return Player(self._learner, self._state, seed)
+    def player(self, seed: int = 0) -> "PPOPlayer":
+        """The trained agent with a blank memory. Take a new player for each episode."""
+        return PPOPlayer(self._learner, self._state, seed)
 
     def _final(self, sums: np.ndarray) -> float:
         enough = int(np.searchsorted(self.episodes[::-1].cumsum(), FINAL_EPISODES)) + 1
@@ -90,7 +90,7 @@ class PPOResult:
         return float(sums[span].sum() / count) if count else np.nan
 
 
-class Player:
+class PPOPlayer:
     """Call it with each observation vector [D] of an episode in turn, for a sampled action.
 
     A discrete action counts from 0. A continuous one is a vector [A], which is not clipped.
@@ -98,13 +98,13 @@ class Player:
 
     def __init__(self, learner: Learner, state: LearnerState, seed: int) -> None:
         self._network, self._act = learner.network, partial(_act, learner, jax.device_put(state))
-        self._recollection, self._random = self._network.blank(1), stream(seed, "player")
+        self._carry, self._random = self._network.blank(1), stream(seed, "player")
 
     def __call__(self, observation: ArrayLike) -> Any:
         seen = arrays.finite("observation", observation, (self._network.observation_size,))
         noise = self._network.distribution.noise(self._random, 1)
         with compiling.float32():
-            self._recollection, actions = self._act(self._recollection, seen[None], noise)
+            self._carry, actions = self._act(self._carry, seen[None], noise)
         return np.asarray(actions)[0]
 
 
@@ -113,7 +113,7 @@ class RecurrentPolicy(Policy):
     """Samples its actions as in training. The carry is the GRU's state and the last action.
 
     Attributes:
-        moments: of the observations, if it standardises them.
+        moments: the observations' means and variances, if the policy standardises them.
     """
 
     params: hk.Params
@@ -152,9 +152,7 @@ def _unpack(stored: Contents) -> RecurrentPolicy:
     return RecurrentPolicy(
         spaces=Spaces(**stored.header["spaces"]),
         params=stored.nested("weights"),
-        moments=Moments(moments["samples"], moments["mean"], moments["variance"])
-        if moments
-        else None,
+        moments=Moments(**moments) if moments else None,
         recurrent=stored.header["recurrent"],
     )
 

@@ -15,7 +15,7 @@ PROJECTED = "projected-differences", "projected-observations"
 DIFFERENCED = "projected-differences", "differences"
 
 MAX_ACTIVATIONS = 100_000_000
-"""The most of rollout_steps × copies × hidden, and of hidden²."""
+"""The limit on rollout_steps × copies × hidden, and on hidden²."""
 
 _COUNTS = "steps hidden copies rollout_steps epochs minibatches features"
 _WEIGHTS = "entropy_weight value_weight successor_weight discrepancy_weight"
@@ -26,48 +26,48 @@ class PPOSettings:
     """How recurrent PPO trains. An update is one rollout of every copy, and learning from it."""
 
     steps: int = 200_000
-    """Environment steps in all, pre-training included, rounded up to whole updates."""
+    """The number of environment steps, including pre-training, rounded up to whole updates."""
     pretrain_steps: int = 0
-    """The first of them, in which the agent acts at random and learns from no reward."""
+    """The number of first steps in which the agent acts at random and ignores rewards."""
     hidden: int = 32
-    """The units of the GRU and of every other layer."""
+    """The number of units in the GRU and in every other layer."""
     copies: int = 16
-    """Copies of the task that run side by side."""
+    """The number of copies of the task that run side by side."""
     rollout_steps: int = 128
-    """Steps of each copy in an update. Gradients reach this far back in time."""
+    """The number of steps of each copy in an update. Gradients reach this far back in time."""
     epochs: int = 4
     minibatches: int = 4
-    """Each holds whole rollouts, so it must divide `copies`."""
+    """The number of minibatches in an epoch. It must divide `copies`."""
     learning_rate: float = 2.5e-3
-    """Adam's. It falls linearly to 0, in pre-training and again after it."""
+    """Adam's learning rate. It falls linearly to 0 in pre-training, and again after it."""
     clip: float = 0.2
     max_gradient_norm: float = 0.5
     entropy_weight: float = 0.05
-    """Its value as learning from rewards begins."""
+    """The weight of the entropy bonus when learning from rewards begins."""
     entropy_decay: float = 1.0
-    """The share of that weight which is left at the end. It falls geometrically."""
+    """The fraction of that weight which is left at the end. The weight falls geometrically."""
     value_weight: float = 0.5
     first_lambda: float = 0.9
     """The λ of the advantages, and of the first head of a pair."""
     second_lambda: float = 0.5
     """The λ of the second head."""
     successor_weight: float = 0.25
-    """The weight of equation 8, which sums over the features and the two heads."""
+    """The weight of the successor loss (the paper's equation 8), summed over features and heads."""
     discrepancy_weight: float = 0.25
-    """β, the weight of equation 9, which sums over the features, or of the λ-discrepancy."""
+    """β, the weight of the discrepancy (equation 9, summed over features) or the λ-discrepancy."""
     features: int = 16
     """How many random projections of the observation the successor heads predict."""
     feature_type: FeatureType = "projected-differences"
-    """What they sum: o′ − o or (1 − γ) o′, under that projection or coordinate by coordinate."""
+    """What the successor heads sum: o′ − o or (1 − γ) o′, with or without that projection."""
     observation_discounts: bool = False
     """Discount the successor features by a random g(o) in [0.8, 0.99] instead of γ."""
     scale_rewards: bool = True
-    """Divide rewards by a running deviation of the discounted return."""
+    """Divide rewards by a running standard deviation of the discounted return."""
     scale_advantages: bool = True
-    """Divide a minibatch's advantages by their deviation. Where rewards are rare, that magnifies
-    small differences until the policy stops exploring."""
+    """Divide a minibatch's advantages by their standard deviation. Where rewards are rare, that
+    magnifies small differences until the policy stops exploring."""
     standardize: bool = False
-    """Shift and scale each observation coordinate by its running mean and deviation."""
+    """Shift and scale each observation coordinate by its running mean and standard deviation."""
 
     def __post_init__(self) -> None:
         for name in _COUNTS.split():

@@ -25,9 +25,9 @@ from vemodels.planners.ppo.network import Carry
 from vemodels.planners.ppo.updates import Draws, Report, Run
 from vemodels.training.batches import stack
 
-# Enough random steps for another task to show itself, and few enough to take no time.
+# This many random steps tell two tasks apart, and take almost no time.
 _PROBED_STEPS, _PROBED_COPIES = 256, 32
-# A tenth more speed then repays the six seconds more of compiling.
+# From this length on, running 10% faster repays six more seconds of compiling.
 LONG_RUN_STEPS = 1_000_000
 
 _update = jit(updates.act_and_learn, static_argnums=(0, 1))
@@ -35,19 +35,19 @@ _update_of_long_run = jit_for_long_runs(updates.act_and_learn, static_argnums=(0
 
 
 class CompiledTask:
-    """`Dynamics`. All the seeds advance in one program."""
+    """A task with `Dynamics`. All the seeds advance in one compiled program."""
 
     def __init__(self, dynamics: Dynamics, steps: int) -> None:
         self._dynamics, self.spaces = dynamics, dynamics.spaces
         self._update = _update_of_long_run if steps >= LONG_RUN_STEPS else _update
 
     def probe(self) -> dict[str, Any]:
-        """What fixed random actions lead to: the mark by which a checkpoint knows its task."""
+        """A fingerprint of the task for checkpoints: the outcomes of fixed random actions."""
         rng, shape = stream(0, "probe"), (_PROBED_STEPS, _PROBED_COPIES)
         episodes = self.begin(draw_keys(rng, _PROBED_COPIES))
         actions = rng.integers(self.spaces.actions, size=shape)
         seen = replay_actions(self._dynamics, episodes, actions, draw_keys(rng, 2, *shape))
-        return _marks(seen, self._dynamics.step_limit)
+        return _fingerprint(seen, self._dynamics.step_limit)
 
     def begin(self, keys: np.ndarray) -> Any:
         return begin(self._dynamics, keys)
@@ -64,7 +64,7 @@ class HostTask:
         self.spaces = self._copies[0].spaces
 
     def probe(self) -> dict[str, Any]:
-        """As `CompiledTask.probe`, less the marks that the task's own seed does not fix."""
+        """The fingerprint of `CompiledTask.probe`, without the parts that a seed does not fix."""
         first, second = self._probe_once(), self._probe_once()
         return {name: mark for name, mark in first.items() if mark == second[name]}
 
@@ -77,7 +77,7 @@ class HostTask:
                 rng.normal(size=(2, size)) if self.spaces.bounds else rng.integers(size, size=2)
             )
             steps.append(copies.advance(actions, seeds))
-        return _marks(stack(steps), self._task.step_limit)
+        return _fingerprint(stack(steps), self._task.step_limit)
 
     def begin(self, keys: np.ndarray) -> Any:
         return self._copies[0].fresh_history(keys[:, 0])
@@ -98,12 +98,7 @@ _learn = jit(updates.learn, static_argnames="learner")
 
 @partial(jit, static_argnames="learner")
 def _choose(
-    learner: Learner,
-    state: LearnerState,
-    last: Carry,
-    ended: Any,
-    observations: Any,
-    noise: Any,
+    learner: Learner, state: LearnerState, last: Carry, ended: Any, observations: Any, noise: Any
 ) -> tuple[Carry, jax.Array]:
     return learner.act(state, last.forget(ended), observations, noise)
 
@@ -122,7 +117,7 @@ def _act(copies: HostCopies, learner: Learner, run: Run, draws: Draws) -> tuple[
     return run._replace(carry=last.forget(ended)), rollout
 
 
-def _marks(seen: Experience, step_limit: int) -> dict[str, Any]:
+def _fingerprint(seen: Experience, step_limit: int) -> dict[str, Any]:
     columns = {
         "observations": seen.next_observations,
         "rewards": seen.rewards,

@@ -36,10 +36,10 @@ from vemodels.training.batches import stack
 CHECKPOINT_SECONDS = 30.0
 _DEFAULTS = PPOSettings()
 
-# In the order of `Report.finite`, in which each spoils the next.
+# These are in the order of `Report.finite`, where a NaN in one causes NaNs in the next.
 _CAUSES = (
-    ("An observation", "Mend the task"),
-    ("A reward", "Mend the task"),
+    ("An observation", "Fix the task"),
+    ("A reward", "Fix the task"),
     ("The loss", "Lower learning_rate, or standardize the observations"),
 )
 
@@ -60,16 +60,16 @@ def recurrent_ppo(
     https://openreview.net/forum?id=IrpcqYhREq.
 
     Args:
-        env: `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly compiled.
-            Any other with Discrete or Box actions is copied, and stepped on the host.
-        method: the memory and the auxiliary loss.
-        seed: of the random draws.
-        settings: the budget and rates.
-        discount: by default the environment's own, or else 0.99.
-        checkpoint: a file to write every 30 seconds and at the end. If it exists, training goes
-            on from it, to the result that it would have had without the break. With more
-            `steps` than it had, it goes on to them, at the rates of the longer schedule.
-        progress: called with the steps done and their total.
+        env: the task. `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly
+            compiled. Any other with Discrete or Box actions is copied and stepped in Python.
+        method: the agent's memory and auxiliary loss.
+        seed: the random seed of the network, the actions and the task.
+        settings: the number of steps and the hyperparameters.
+        discount: γ. By default it is the environment's own, or else 0.99.
+        checkpoint: a file to write every 30 seconds and at the end. If it exists, training resumes
+            from it, and gives the same result as an uninterrupted run. If `steps` has been raised,
+            training continues on the learning-rate schedule of the longer run.
+        progress: a function that is called with the steps done and their total.
 
     Returns:
         The agent and its learning curve.
@@ -95,19 +95,10 @@ def recurrent_ppo_seeds(
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> list[PPOResult]:
-    """`recurrent_ppo` for each seed, vectorised where the environment is compiled.
+    """Run `recurrent_ppo` for each of `seeds`, and return a result for each.
 
-    Args:
-        env: as for `recurrent_ppo`.
-        method: likewise.
-        seeds: one for each run.
-        settings: the budget and rates.
-        discount: by default the environment's own.
-        checkpoint: one file for all the seeds.
-        progress: called with the steps done and their total.
-
-    Returns:
-        A result for each seed.
+    The other arguments are those of `recurrent_ppo`, and one `checkpoint` holds all the seeds. In a
+    compiled environment the runs are vectorised.
     """
     check_type("settings", settings, PPOSettings, "PPOSettings")
     parts = choose_method(method, settings)
@@ -136,12 +127,12 @@ def recurrent_ppo_seeds(
         learner = _learner(task, parts, settings, shares_layer)
         runs = stack([_begin(task, learner, seed) for seed in seeds])
         history = checkpoints.History([], [])
-        whose = {"method": method, "seeds": tuple(map(int, seeds)), "discount": discount}
-        whose |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
-        whose["shares_layer"] = shares_layer
+        identity = {"method": method, "seeds": tuple(map(int, seeds)), "discount": discount}
+        identity |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
+        identity["shares_layer"] = shares_layer
         probe = task.probe() if path else {}
         if path and resumed:
-            runs, history = checkpoints.restore(path, resumed, whose, probe, runs)
+            runs, history = checkpoints.restore(path, resumed, identity, probe, runs)
         saved_at = time.monotonic()
         for update in range(len(history.sums), settings.updates):
             draws = stack([_draw(learner, settings, seed, update) for seed in seeds])
@@ -152,7 +143,7 @@ def recurrent_ppo_seeds(
             history.losses.append(np.asarray(report.losses))
             is_last = update + 1 == settings.updates
             if path and (is_last or time.monotonic() >= saved_at + CHECKPOINT_SECONDS):
-                checkpoints.write(path, whose, probe, runs, history)
+                checkpoints.write(path, identity, probe, runs, history)
                 saved_at = time.monotonic()
             progress(done, settings.updates * settings.update_steps)
 
@@ -212,7 +203,7 @@ def _begin(task: CompiledTask | HostTask, learner: Learner, seed: int) -> Run:
 
 
 def _draw(learner: Learner, settings: PPOSettings, seed: int, update: int) -> Draws:
-    # A stream for each update leaves no generator to be saved.
+    # Each update has its own stream, so a checkpoint need not store a generator's state.
     random, shape = stream(seed, f"update {update}"), (settings.rollout_steps, settings.copies)
     orders = np.stack([random.permutation(settings.copies) for _ in range(settings.epochs)])
     return Draws(
@@ -225,8 +216,8 @@ def _draw(learner: Learner, settings: PPOSettings, seed: int, update: int) -> Dr
 def _check_finite(finite: Any, seeds: Sequence[int], steps: int, path: Path | None) -> None:
     if not finite.all():
         index, cause = np.argwhere(~finite)[0]
-        what, mend = _CAUSES[cause]
+        what, advice = _CAUSES[cause]
         kept = f" The last checkpoint, {path}, is kept." if path and path.exists() else ""
         raise DivergedError(
-            f"{what} was NaN or infinite by step {steps:,} of seed {seeds[index]}. {mend}.{kept}"
+            f"{what} was NaN or infinite by step {steps:,} of seed {seeds[index]}. {advice}.{kept}"
         )

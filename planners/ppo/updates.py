@@ -16,12 +16,11 @@ from vemodels.training.batches import over_stack
 
 
 class ReturnTally(NamedTuple):
-    """The episode under way in each copy, [C]."""
+    """The returns so far of the current episode in each copy, [C]."""
 
     total: Any
     discounted: Any
-    weight: Any
-    """γ to the power of its age."""
+    weight: Any  # γ to the power of the steps taken.
 
     @classmethod
     def blank(cls, *shape: int) -> "ReturnTally":
@@ -29,33 +28,28 @@ class ReturnTally(NamedTuple):
 
 
 class Run(NamedTuple):
-    """All that one seed's training has come to."""
+    """The whole state of one seed's training."""
 
     learner: LearnerState
     carry: Carry
     returns_so_far: ReturnTally
-    episodes: Any
-    """`Episodes` of a compiled task. A task on the host keeps its own."""
+    episodes: Any  # `Episodes` for a compiled task, and `EpisodeLog` for one on the host.
 
 
 class Draws(NamedTuple):
     """An update's random numbers. NumPy draws them faster than XLA does."""
 
-    noise: Any
-    """For the actions, [T, C, ...]."""
-    keys: Any
-    """For the task's steps and resets, [2, T, C, 2]."""
-    minibatches: Any
-    """The copies of each Adam step."""
+    noise: Any  # For the actions, [T, C, ...].
+    keys: Any  # For the task's steps and resets, [2, T, C, 2].
+    minibatches: Any  # The copies that each Adam step learns from.
 
 
 class Report(NamedTuple):
-    sums: Array
-    """Over the episodes that ended: 1, the return, and the discounted return, [3]."""
-    losses: Array
-    """The mean of each of `LOSSES` over the Adam steps, [3]."""
-    finite: Array
-    """Whether the observations, the rewards, and the loss and weights are finite, [3]."""
+    sums: Array  # The finished episodes' count, total return and total discounted return, [3].
+    losses: Array  # The mean of each of `LOSSES` over the Adam steps, [3].
+    finite: (
+        Array  # Whether the observations, the rewards, and the loss and weights are finite, [3].
+    )
 
 
 def act(dynamics: Dynamics, learner: Learner, run: Run, draws: Draws) -> tuple[Run, Rollout]:
@@ -82,14 +76,14 @@ def learn(
 def tally(
     returns_so_far: ReturnTally, seen: Experience, discount: float
 ) -> tuple[ReturnTally, Array]:
-    """Add up the rewards as the task paid them. A truncated episode counts like any other."""
+    """Add up the unscaled rewards. A truncated episode counts like any other."""
 
     def add(so_far: ReturnTally, step: tuple[Array, Array]) -> tuple[ReturnTally, Array]:
         reward, ended = step
         total, discounted = so_far.total + reward, so_far.discounted + so_far.weight * reward
-        going_on = ReturnTally(total, discounted, so_far.weight * discount)
+        ongoing = ReturnTally(total, discounted, so_far.weight * discount)
         finished = jnp.stack([jnp.ones_like(total), total, discounted]) * ended
-        return jax.tree.map(partial(jnp.where, ended), ReturnTally.blank(), going_on), finished
+        return jax.tree.map(partial(jnp.where, ended), ReturnTally.blank(), ongoing), finished
 
     returns_so_far, finished = jax.lax.scan(
         add, returns_so_far, (seen.rewards, seen.terminated | seen.truncated)
@@ -104,7 +98,7 @@ def _is_finite(tree: Any) -> Array:
 def act_and_learn(
     dynamics: Dynamics, learner: Learner, runs: Run, draws: Draws, rates: Rates
 ) -> tuple[Run, Report]:
-    """For a compiled task. `runs`, `draws` and the results lead with an axis of seeds."""
+    """Update in a compiled task. `runs`, `draws` and the results lead with an axis of seeds."""
 
     def update(run: Run, draws: Draws) -> tuple[Run, Report]:
         return learn(learner, *act(dynamics, learner, run, draws), draws.minibatches, rates)

@@ -22,7 +22,7 @@ class Plan:
     Attributes:
         policy: the action in each state, [S], or −1 where no action is allowed.
         values: the planner's estimate of each state's value in the model, [S].
-        iterations: the sweeps or policy improvements made.
+        iterations: the number of sweeps or policy improvements that were made.
         converged: whether the planner reached a fixed point.
     """
 
@@ -58,12 +58,20 @@ def value_iteration(
     Ties go to the lowest action. A low-rank model stays factored.
 
     Args:
-        model: where to plan.
+        model: an `MDP` or a fitted tabular model.
         tolerance: stop when v is provably this close to optimal, relative to its largest entry.
-        max_sweeps: stop after this many.
+        max_sweeps: the largest number of sweeps to make.
 
     Returns:
         The policy and its values in the model.
+
+    Example:
+        >>> from vemodels import MDP
+        >>> from vemodels.planners import value_iteration
+        >>> stay, switch = [[1, 0], [0, 1]], [[0, 1], [1, 0]]
+        >>> plan = value_iteration(MDP([stay, switch], rewards=[[0, 1], [0, 0]], discount=0.9))
+        >>> plan.policy.tolist(), plan.values.round(3).tolist()
+        ([1, 0], [9.0, 10.0])
     """
     bellman.check_model(model)
     check_positive("tolerance", tolerance)

@@ -35,17 +35,24 @@ def lstd_policy_iteration(
 
     Args:
         model: a true MDP or a learned model.
-        features: Φ, [S, N].
-        iterations: the most improvements.
-        samples: None uses the expected next features P Φ. A number gives the paper's form: that
-            many states a policy, each with one next state sampled from the model, and an
-            improvement step that also samples one next state for each pair.
-        walk_in: with `samples`, find the states by following the policy in this MDP, as the
-            paper does, from a uniform state every 100 steps. By default states are uniform.
-        seed: of the random draws.
+        features: the state features Φ, [S, N].
+        iterations: the largest number of policy improvements.
+        samples: the number of states to sample for each policy, as the paper does. Each gets one
+            next state from the model, and so does each state-action pair in the improvement step.
+            By default nothing is sampled, and the expected next features P Φ are used.
+        walk_in: an MDP in which to sample those states by following the policy, as the paper does,
+            from a uniform state every 100 steps. By default states are sampled uniformly.
+        seed: the random seed of the first policy and the samples.
 
     Returns:
         The last policy and its estimated values.
+
+    Example:
+        >>> import numpy as np
+        >>> from vemodels.environments import GridWorld
+        >>> from vemodels.planners import lstd_policy_iteration
+        >>> lstd_policy_iteration(GridWorld("..G").mdp, np.eye(3)).policy[:2].tolist()  # Go right.
+        [3, 3]
     """
     bellman.check_model(model)
     num_actions, num_states = model.rewards.shape
@@ -59,7 +66,7 @@ def lstd_policy_iteration(
     rng = stream(seed, "planner")
     every_action, every_state = np.indices((num_actions, num_states))
     states = every_state[0]
-    # A state with no action is worth exactly 0, whatever its neighbours in feature space are.
+    # A state with no action has a value of exactly 0, whatever its neighbours' features are.
     features = features * model.allowed.T.any(1, keepdims=True)
     discounts = model.discount * model.continuation
     expected = model.expect(features) if samples is None else None
@@ -121,7 +128,7 @@ def _sample_states(
     for _ in range(min(count, _WALK_LENGTH) - 1):
         states = walks[-1]
         actions = np.maximum(policy[states], 0)
-        goes_on = rng.random(len(states)) < walk_in.continuation[actions, states]
+        continues = rng.random(len(states)) < walk_in.continuation[actions, states]
         restarts = rng.integers(len(policy), size=len(states))
-        walks.append(np.where(goes_on, walk_in.sample(actions, states, rng), restarts))
+        walks.append(np.where(continues, walk_in.sample(actions, states, rng), restarts))
     return np.concatenate(walks)[:count]

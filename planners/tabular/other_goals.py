@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 
 
 class OtherGoals:
-    """Tasks that share an MDP's dynamics, and that each pay 1 for landing on one state.
+    """Tasks that share an MDP's dynamics, each with a reward of 1 for landing on one state.
 
-    A model gets each task's rewards as the relabelled data gives them, and keeps its transitions.
-    The goals are the same in every run, and the task's own is never among them.
+    A model keeps its transitions, and takes each task's rewards from the relabelled data. The goals
+    are the same in every run, and the task's own goal is never among them.
 
     Args:
         mdp: the true task.
         data: the transitions to which the models were fitted.
-        count: the most goals to try.
+        count: the largest number of goals to try.
 
     Attributes:
         optimal_value: the best true value, as a mean over states and goals.

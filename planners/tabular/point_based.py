@@ -25,7 +25,7 @@ class BeliefPlan:
     """A lower bound on the optimal value of every belief: V(b) = max_α α · b."""
 
     vectors: np.ndarray
-    """Each α, the value in every state of a policy tree, [N, S]."""
+    """The α-vectors. Each is the value of one policy tree in every state, [N, S]."""
     actions: np.ndarray
     """The first action of each tree, [N]."""
     start_value: float
@@ -49,30 +49,34 @@ class BeliefPlan:
 
 
 class _Beliefs(NamedTuple):
-    points: np.ndarray
-    """[B, S]."""
-    weights: np.ndarray
-    """Roughly how much each matters to the start value, [B]."""
+    points: np.ndarray  # [B, S]
+    weights: np.ndarray  # Roughly how much each belief matters to the start value, [B].
 
 
 def point_based_value_iteration(
     pomdp: POMDP, *, beliefs: int = 300, tolerance: float = 1e-7, progress: Progress = silent
 ) -> BeliefPlan:
-    """Alternate backups on a set of beliefs with growing it by their successors. Deterministic.
+    """Solve a POMDP approximately, by backups on a set of beliefs that grows by their successors.
 
     The result is a lower bound that some policy attains. It is optimal if every reachable belief
-    fits in the set, and otherwise tends to rise with `beliefs`.
+    fits in the set, and otherwise tends to rise with `beliefs`. Nothing is random.
 
     After Pineau et al. (2003), https://www.ijcai.org/Proceedings/03/Papers/147.pdf.
 
     Args:
         pomdp: the task.
-        beliefs: the most beliefs in the set, beyond those at the start.
-        tolerance: backups stop when no value rises by more than this share of the largest.
-        progress: called with the steps done and their total.
+        beliefs: the largest number of beliefs to add to those at the start.
+        tolerance: backups stop when no value rises by more than this fraction of the largest.
+        progress: a function that is called with the beliefs in the set and their limit.
 
     Returns:
         The value of every belief, and a policy that earns it.
+
+    Example:
+        >>> from vemodels.environments import Tiger
+        >>> from vemodels.planners import point_based_value_iteration
+        >>> round(point_based_value_iteration(Tiger().pomdp).start_value, 2)
+        3.77
     """
     check_pomdp(pomdp)
     check_count("beliefs", beliefs)
@@ -144,7 +148,7 @@ def _choose(pomdp: POMDP, points: np.ndarray, vectors: np.ndarray) -> tuple[np.n
 
 
 def _successors(pomdp: POMDP, known: _Beliefs, greedy: np.ndarray) -> _Beliefs:
-    """The beliefs one step on, weighted by their chance under a mostly greedy policy."""
+    """The beliefs one step later, weighted by their probability under a mostly greedy policy."""
     found = []
     for action, transitions in enumerate(pomdp.transitions):
         weights = known.weights * pomdp.discount * np.where(greedy == action, 1, _OFF_POLICY_WEIGHT)
@@ -153,15 +157,15 @@ def _successors(pomdp: POMDP, known: _Beliefs, greedy: np.ndarray) -> _Beliefs:
 
 
 def _observe(pomdp: POMDP, predicted: _Beliefs) -> _Beliefs:
-    """Bayes' rule for every possible observation; if they are very many, for the weightiest."""
-    chances = predicted.points @ pomdp.emissions
-    rows, seen = np.nonzero(chances)
-    weights = predicted.weights[rows] * chances[rows, seen]
+    """Apply Bayes' rule for every possible observation, or for the weightiest if there are many."""
+    probs = predicted.points @ pomdp.emissions
+    rows, seen = np.nonzero(probs)
+    weights = predicted.weights[rows] * probs[rows, seen]
     most = max(_MOST_CANDIDATE_ENTRIES // pomdp.expected_rewards.size, pomdp.num_observations)
     kept = np.argsort(-weights, kind="stable")[:most]
     rows, seen = rows[kept], seen[kept]
     joint = predicted.points[rows] * pomdp.emissions.T[seen]
-    return _Beliefs(joint / chances[rows, seen, None], weights[kept])
+    return _Beliefs(joint / probs[rows, seen, None], weights[kept])
 
 
 def _novel(candidates: _Beliefs, known: _Beliefs, count: int) -> _Beliefs:

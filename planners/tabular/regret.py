@@ -25,12 +25,12 @@ class RegretSplit(NamedTuple):
 
     Attributes:
         value: the plan's exact discounted return from the start.
-        memory_regret: from the best return that was found with beliefs to the best that was found
-            with this memory.
-        planner_regret: from there to the plan in the full-rank model of the same data.
-        model_regret: from there to `value`. It is negative where the small model plans better.
-        true_model_value: the return of the plan in the effective MDP, which endless data gives.
-        empirical_value: the return of the plan in the full-rank model.
+        memory_regret: the best return found with exact beliefs, minus the best return found with
+            this memory.
+        planner_regret: that best return with this memory, minus `empirical_value`.
+        model_regret: `empirical_value` minus `value`. It is negative if the small model is better.
+        true_model_value: the return of the plan in the effective MDP, the limit of infinite data.
+        empirical_value: the return of the plan in the full-rank model of the same data.
     """
 
     value: float
@@ -56,11 +56,11 @@ def split_regret(
     Args:
         pomdp: the true task.
         model: any tabular model over z = (o, m).
-        data: what it was fitted to, as from `collect(pomdp, steps, memory=memory)`.
-        memory: what the agent carries. None by default.
+        data: the model's training data, as from `collect(pomdp, steps, memory=memory)`.
+        memory: the agent's memory. By default it has none.
         planner: a function of a model that returns a `Plan` or a policy.
         settings: the budget of the search for the best policy with this memory.
-        seed: of that search.
+        seed: the random seed of that search.
 
     Returns:
         The plan's return, and the regrets of the memory, the planner and the model.

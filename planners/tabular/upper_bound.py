@@ -5,7 +5,7 @@ so at y = c·b + rest it is at most c·V(b) + rest · V(states): the sawtooth of
 step here turns an upper bound into another, so stopping early costs only tightness.
 
 Axes: S states, A actions, B points and N branches. A branch is a point, an action and a possible
-observation. Its belief is left unnormalised, so that it sums to the observation's chance.
+observation. Its belief is left unnormalised, so that it sums to the observation's probability.
 """
 
 import numpy as np
@@ -17,24 +17,24 @@ from vemodels.planners.tabular.point_based import BeliefPlan, point_based_value_
 from vemodels.records.pomdp import POMDP
 
 GAP = 0.005
-"""Points are added until the bounds are within this share of each other."""
+"""Points are added until the bounds are within this fraction of each other."""
 
 _GROWTH, _FEWEST_ADDED = 0.25, 16
 _MOST_SWEEPS, _SETTLED = 200, 1e-6
 _MOST_ROUNDS = 60
 _MOST_ENTRIES = 10_000_000
-"""Possible (a, s, s′, o). Past it, the bound is that of an agent that sees every later state."""
+"""The limit on possible (a, s, s′, o). Past it, the bound assumes that later states are seen."""
 _MOST_WORK = 1e9
-"""Products in all the rounds together. It stops a hard task after a few seconds."""
+"""The limit on multiplications over all rounds. It stops a hard task after a few seconds."""
 
 
 def is_fully_observed(pomdp: POMDP) -> bool:
-    """Whether each observation names its state."""
+    """Whether each observation identifies its state."""
     return bool(np.count_nonzero(pomdp.emissions, axis=0).max() == 1)
 
 
 def belief_bounds(pomdp: POMDP, progress: Progress = silent) -> tuple[float, float]:
-    """A return from the start that some agent earns, and one that no agent passes."""
+    """A lower and an upper bound on the optimal return from the start."""
     if is_fully_observed(pomdp):
         exact = float(pomdp.start @ pomdp.mdp.evaluate(value_iteration(pomdp.mdp).policy))
         return exact, exact
@@ -43,11 +43,7 @@ def belief_bounds(pomdp: POMDP, progress: Progress = silent) -> tuple[float, flo
 
 
 def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) -> float:
-    """No agent earns more from the start. Deterministic.
-
-    Args:
-        plan: the lower bound, which says where points are needed and when there are enough.
-    """
+    """A return that no agent exceeds. The lower bound `plan` shows where points are needed."""
     entries = np.count_nonzero(pomdp.transitions, (0, 1)) @ np.count_nonzero(pomdp.emissions, 1)
     if entries > _MOST_ENTRIES:
         return float((_seeing_the_state(pomdp) @ (pomdp.start * pomdp.emissions.T).T).max(0).sum())
@@ -114,7 +110,7 @@ class _Sawtooth:
         self.rewards = self.points @ self.pomdp.expected_rewards.T
 
     def tighten(self) -> bool:
-        """Give the best actions' branches their lowest teeth, and back up. True once settled."""
+        """Anchor the greedy branches at their best points, and back up. Return True if settled."""
         self.rounds += 1
         anchored = np.zeros(len(self.choices), bool)
         # Lowering an action's value can make another the best.
@@ -130,25 +126,25 @@ class _Sawtooth:
         return False
 
     def grow(self, vectors: np.ndarray) -> bool:
-        """Add the beliefs that owe the start most of the gap. False if none owes any."""
+        """Add the beliefs that contribute most to the gap at the start. Return whether any do."""
         rows = np.flatnonzero(self.greedy())
         beliefs, bounds = self.beliefs[rows], self.branch_values()[rows]
-        chances = beliefs.sum(1)
+        probs = beliefs.sum(1)
         gaps = bounds - (beliefs @ vectors.T).max(1)
-        owed = self.visits(rows) * gaps * (self.shares[rows] < (1 - 1e-9) * chances)
+        owed = self.visits(rows) * gaps * (self.shares[rows] < (1 - 1e-9) * probs)
         self.work += beliefs.nnz * len(vectors)
         count = max(int(_GROWTH * len(self.points)), _FEWEST_ADDED)
         chosen = np.argsort(-owed, kind="stable")[: min(count, (owed > self.negligible).sum())]
-        rows, chances = rows[chosen], chances[chosen]
-        points = np.vstack([self.points, beliefs[chosen].toarray() / chances[:, None]])
+        rows, probs = rows[chosen], probs[chosen]
+        points = np.vstack([self.points, beliefs[chosen].toarray() / probs[:, None]])
         _, first, kinds = np.unique(points.round(12), True, True, axis=0)
         known, twins = len(self.points), first[kinds[len(self.points) :]]
         new = np.unique(twins[twins >= known])
         self.add(points[new])
         # A branch now rests wholly on its own point, so that visits flow on through it.
         own = np.where(twins < known, twins, known + np.searchsorted(new, twins))
-        np.minimum.at(self.values, own, bounds[chosen] / chances)
-        self.anchors[rows], self.shares[rows] = own, chances
+        np.minimum.at(self.values, own, bounds[chosen] / probs)
+        self.anchors[rows], self.shares[rows] = own, probs
         return bool(len(rows))
 
     def anchor(self, rows: np.ndarray) -> None:

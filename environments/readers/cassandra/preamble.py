@@ -9,9 +9,9 @@ from vemodels._support.arrays import PROBABILITY_TOLERANCE
 from vemodels.environments.readers.cassandra.tokens import Token, Tokens
 
 MAX_COUNT = 1_000_000
-"""The most states, actions or observations."""
+"""The limit on the number of states, of actions and of observations."""
 MAX_PAIRS = 5_000_000
-"""The most state-action pairs."""
+"""The limit on the number of state-action pairs."""
 
 KEYWORDS = ("discount", "values", "states", "actions", "observations", "start")
 _NAME = re.compile(r"[\w-]+")
@@ -23,8 +23,7 @@ class Axis:
 
     kind: str
     size: int
-    indices: dict[str, int] = field(default_factory=dict)
-    """By name. Empty if the file gives a count."""
+    indices: dict[str, int] = field(default_factory=dict)  # Empty if the file gives no names.
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +35,8 @@ class Axis:
         if index is None or index >= self.size:
             declared = f"a name from the {self.kind}s line, or " if self.indices else ""
             raise tokens.error(
-                token.line, f"{token} is no {self.kind}. Give {declared}0 to {self.size - 1}."
+                token.line,
+                f"{token} is not a known {self.kind}. Give {declared}0 to {self.size - 1}.",
             )
         return index
 
@@ -47,8 +47,7 @@ class Preamble:
 
     states: Axis
     actions: Axis
-    observations: Axis | None
-    """None in an MDP."""
+    observations: Axis | None  # None in an MDP.
     start: np.ndarray
     discount: float | None
     costs: bool
@@ -122,8 +121,8 @@ def _axis(keyword: Token, words: list[Token], tokens: Tokens) -> Axis:
         if not _NAME.fullmatch(word.text) or word.whole not in (None, len(indices)):
             raise tokens.error(
                 word.line,
-                f"{word} cannot name a {kind}. Give one count, or names made of letters, digits, "
-                "- and _ that are not plain numbers, with spaces between them.",
+                f"{word} is not a valid {kind} name. Give one count, or names made of letters, "
+                "digits, - and _ that are not plain numbers, with spaces between them.",
             )
         if word.text in indices:
             raise tokens.error(word.line, f"two {kind}s are named {word}. Rename one.")

@@ -13,7 +13,7 @@ from scipy import sparse
 from vemodels.environments.interfaces.pomdp_env import POMDPEnv
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.readers.cassandra.preamble import Preamble, read_preamble
-from vemodels.environments.readers.cassandra.tables import Tables
+from vemodels.environments.readers.cassandra.tables import FileTables
 from vemodels.environments.readers.cassandra.tokens import Tokens
 from vemodels.environments.wrappers.last_action import fold_last_action
 from vemodels.errors import InputError, check_discount, check_path
@@ -24,21 +24,20 @@ from vemodels.records.pomdp import POMDP, check_size
 def read_pomdp(
     path: str | PathLike[str], *, discount: float | None = None
 ) -> POMDPFile | TabularEnv:
-    """Read a file as it stands: no state is guessed to be terminal. Its contents, not its suffix,
-    say whether it is an MDP, which comes back as a `TabularEnv`.
+    """Read a .POMDP or .MDP file as it stands. No state is guessed to be terminal.
 
     Args:
-        path: a file in Cassandra's format.
-        discount: replaces the file's own. It is needed if the file has none, or has 1.
+        path: a file in Cassandra's format. Its contents, not its suffix, say whether it is an MDP.
+        discount: γ, to replace the file's own. It is required if the file has none, or has 1.
 
     Returns:
-        The task, with its exact `pomdp` or `mdp`.
+        The task, with its exact `pomdp` or `mdp`. An MDP comes back as a `TabularEnv`.
     """
     try:
         with check_path(path).open(encoding="utf-8-sig", errors="replace") as lines:
             tokens = Tokens(lines, str(path))
             preamble = read_preamble(tokens)
-            tables = Tables(tokens, preamble)
+            tables = FileTables(tokens, preamble)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     transitions = tables.probabilities("T")

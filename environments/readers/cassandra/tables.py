@@ -12,10 +12,10 @@ from vemodels.environments.readers.cassandra.tokens import Token, Tokens
 from vemodels.environments.readers.cassandra.wildcard_table import Index, WildcardTable
 
 MAX_ENTRIES = 10_000_000
-"""The most nonzero entries of a table, and the most possible outcomes (a, s, s′, o)."""
+"""The limit on a table's nonzero entries, and on the possible outcomes (a, s, s′, o)."""
 
 
-class Tables:
+class FileTables:
     """Reads every statement after the preamble, then gives each table as a sparse matrix."""
 
     def __init__(self, tokens: Tokens, preamble: Preamble) -> None:

@@ -62,7 +62,7 @@ class Tokens:
         return self._ahead.popleft() if token.text else token
 
     def take_number(self, names: Container[str] = ()) -> Token:
-        """The next token, joined to a sign that stands apart and parted from what touches it."""
+        """The next token, joined to a detached sign and split from any word that touches it."""
         token = self.take()
         if token.text in names:
             return token

@@ -12,7 +12,7 @@ Index = int | None
 
 
 class WildcardTable:
-    """Entries in which any index may be a wildcard. The last that fits wins; the rest is 0.
+    """Entries in which any index may be a wildcard. The last match wins, and other cells are 0.
 
     An entry costs the same whatever it covers. Entries are grouped by which axes they fix, and
     within a group each is known by its flat position with the other axes at 0.

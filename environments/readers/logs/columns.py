@@ -25,7 +25,7 @@ _FALSE = re.compile(r"false|f|no|n|falsch|faux|falso|onwaar", re.I)
 
 
 class BadCell(InputError):
-    """A fault in one row, which its source turns into a line or a row number."""
+    """An error in one row, which the `Source` turns into a line or a row number."""
 
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(cause)

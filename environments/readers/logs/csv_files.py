@@ -21,13 +21,13 @@ from vemodels.errors import InputError
 
 _SEPARATORS = ",;\t| "
 _LINES_SEARCHED = 50
-_ROWS_A_BATCH = 50_000
+_ROWS_PER_BATCH = 50_000
 _ENCODING = "utf-8-sig"
 _BY_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
 
 
 class BadLine(BadCell):
-    """A fault in the file's own shape. Its `row` is a line."""
+    """An error in the structure of the file. Its `row` is a line number."""
 
 
 class _Header(NamedTuple):
@@ -118,7 +118,7 @@ def _read_uneven_rows(path: Path, header: _Header) -> tuple[list[pa.ChunkedArray
     """pyarrow can neither pad a short row nor say on which line a row began."""
     rows = _rows(path, header)
     lines, batches = [np.zeros(0, int)], []
-    while batch := list(islice(rows, _ROWS_A_BATCH)):
+    while batch := list(islice(rows, _ROWS_PER_BATCH)):
         numbers, cells = zip(*batch, strict=True)
         lines.append(np.array(numbers))
         batches.append([pa.array(column, pa.string()) for column in zip(*cells, strict=True)])
@@ -141,7 +141,7 @@ def _rows(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
                 if any(cells[width:]):
                     raise BadLine(
                         line,
-                        f"there are more cells than the header's {width}. Put quotes round a cell "
+                        f"there are more cells than the header's {width}. Put quotes around a cell "
                         f"that holds {separator!r}.",
                     )
                 if cells:
@@ -162,12 +162,12 @@ def _swallows_rows(cells: list[str], header: _Header) -> bool:
 
 
 def _rows_with_steps(columns: dict[str, TextColumn], found: roles.Roles) -> np.ndarray | None:
-    """Those that are neither empty nor the header of a file joined on, or None for all."""
+    """The rows that are neither empty nor a repeated header, or None if that is all of them."""
 
     def is_name(column: TextColumn) -> np.ndarray:
         return column.coded.where(lambda text: text.lstrip('\ufeff# "').rstrip('"') == column.name)
 
-    # The action has the fewest distinct cells, so it finds the suspects soonest.
+    # The action column has the fewest distinct cells, so it is the quickest to search.
     action = columns[found["action"][0]]
     suspects = np.flatnonzero(action.missing() | is_name(action))
     if not suspects.size:

@@ -16,7 +16,7 @@ _MOST_COLUMNS, _FIRST_ROWS, _FEWEST_ROWS = 50, 1_000, 50
 
 
 class Hint(NamedTuple):
-    """`is_doubt` says that values from the log are probably wrong until it is answered."""
+    """If `is_doubt`, values from the log are probably wrong until the user acts on the hint."""
 
     text: str
     is_doubt: bool = True
@@ -25,7 +25,7 @@ class Hint(NamedTuple):
 def hints_for(data: Transitions, source: Source, left_out: Sequence[str]) -> list[Hint]:
     if len(data) < _FEWEST_ROWS:
         return []
-    found = [*_of_missing_ends(data, source, left_out), *_of_order(data, source)]
+    found = [*_missing_end_hints(data, source, left_out), *_order_hints(data, source)]
     if (length := episodes.common_length(data)) and not _shows_the_end(data):
         text = (
             f"Every episode terminates after {length:,} steps, and the state does not count them. "
@@ -35,16 +35,19 @@ def hints_for(data: Transitions, source: Source, left_out: Sequence[str]) -> lis
     return found
 
 
-def _of_missing_ends(data: Transitions, source: Source, left_out: Sequence[str]) -> Iterator[Hint]:
+def _missing_end_hints(
+    data: Transitions, source: Source, left_out: Sequence[str]
+) -> Iterator[Hint]:
     if not ({"terminated", "done", "continues"} & source.roles.keys() or data.terminated.any()):
         for name in left_out[:_MOST_COLUMNS]:
             if _holds_flags(source, name):
                 yield Hint(
                     f"No episode terminates, and the column {name}, which holds flags, was left "
                     f"out. If it marks terminations, give --columns terminated={name}. If it is "
-                    f"true while an episode goes on, give --columns continues={name}."
+                    f"true while an episode continues, give --columns continues={name}."
                 )
                 break
+    ends_only = set(source.roles) == {*roles.REQUIRED, "terminated"}
     if not data.episodes[-1]:
         yield Hint(
             "No episode ever ends, so the log is taken as one episode. If each row is a decision "
@@ -52,10 +55,7 @@ def _of_missing_ends(data: Transitions, source: Source, left_out: Sequence[str])
             "--episode-length N.",
             is_doubt=False,
         )
-    elif source.standard == roles.ARRAY_NAMES and set(source.roles) == {
-        *roles.REQUIRED,
-        "terminated",
-    }:
+    elif source.standard == roles.ARRAY_NAMES and ends_only:
         yield Hint(
             "The file has no timeouts and no next observations, so an episode that met a time "
             "limit runs on into the next. If there was a limit, give --episode-length N.",
@@ -63,7 +63,7 @@ def _of_missing_ends(data: Transitions, source: Source, left_out: Sequence[str])
         )
 
 
-def _of_order(data: Transitions, source: Source) -> Iterator[Hint]:
+def _order_hints(data: Transitions, source: Source) -> Iterator[Hint]:
     lengths, ended = np.bincount(data.episodes), np.flatnonzero(data.terminated[1:-1]) + 1
     flag = next((source.roles[r][0] for r in ("terminated", "done") if r in source.roles), None)
     is_alone = (lengths == 1) & data.terminated[np.cumsum(lengths) - 1]

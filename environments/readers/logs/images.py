@@ -27,14 +27,12 @@ def write_archive(data: Transitions, file: BinaryIO) -> None:
 
 
 def is_archive(path: Path) -> bool:
-    if not (
-        path.is_file() and is_zipfile(path) and {"header", "truncated"} <= array_sizes(path).keys()
-    ):
+    if not (path.is_file() and is_zipfile(path)):
         return False
-    return (
-        b'"format": "vemodels"'
-        in read_arrays(path, archive.MAX_BYTES, ["header"])["header"].tobytes()
-    )
+    if not {"header", "truncated"} <= array_sizes(path).keys():
+        return False
+    header = read_arrays(path, archive.MAX_BYTES, ["header"])["header"]
+    return b'"format": "vemodels"' in header.tobytes()
 
 
 def read_archive(path: Path, discount: float) -> Log:
@@ -53,7 +51,7 @@ def read_archive(path: Path, discount: float) -> Log:
 def assemble_images(source: Source, assemble: Callable[[Source], Log]) -> Log | None:
     """The log of a source whose state is one array of images, and None for any other.
 
-    `assemble` is shown the number of each frame in its place, as a vector of one coordinate.
+    `assemble` sees each frame's number in place of the frame, as a vector of one coordinate.
     """
     names = [name for role in ("state", "next_state") for name in source.roles.get(role, ())]
     if source.array is None or len(source.roles["state"]) != 1 or len(names) > 2:
@@ -78,7 +76,7 @@ def assemble_images(source: Source, assemble: Callable[[Source], Log]) -> Log | 
     log = assemble(replace(source, column=column))
     data = log.data
     if data.states.shape[1] != 1:
-        raise InputError("images cannot be joined by a count of steps. Give no episode length.")
+        raise InputError("a step count cannot be added to images. Leave out the episode length.")
     before, after = (each[:, 0].astype(int) for each in (data.states, data.next_states))
     seen = frames._replace(before=before, after=after)
     described: dict[str, Any] = data._description | {"coordinate_names": None, "columns": ()}

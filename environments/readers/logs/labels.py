@@ -39,8 +39,8 @@ def spelled_alike(state: Column, following: Column) -> tuple[Coded, Coded]:
                 stacklevel=2,
             )
             texts = [_without_point(text) for text in pointed.coded.texts]
-            mended = pointed.coded._replace(texts=texts)
-            return (state.coded, mended) if whole is state else (mended, following.coded)
+            fixed = pointed.coded._replace(texts=texts)
+            return (state.coded, fixed) if whole is state else (fixed, following.coded)
     return state.coded, following.coded
 
 

@@ -1,4 +1,4 @@
-"""Which layout a file has. Its first bytes say so, whatever it is called."""
+"""Detecting a file's format from its first bytes, whatever its name is."""
 
 import bz2
 import gzip

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from vemodels.environments.readers.logs.encoding import joined
 
 MARKS = {"point": ".", "comma": ","}
-_MEND = "Give --decimal point or --decimal comma, or save it without thousands marks"
+_ADVICE = "Give --decimal point or --decimal comma, or save it without thousands marks"
 
 Fault = Callable[[int, str], Exception]
 """The error for the cell at an index, given its cause."""
@@ -35,8 +35,8 @@ def number(text: str) -> float:
 def parse_numbers(cells: pa.ChunkedArray, marks: Marks, fault: Fault) -> np.ndarray:
     """The cells as float64, with 1 and 0 for true and false, and NaN for any other word.
 
-    A number such as 1,234 could be either of two. Another in the column can settle it. If none
-    does, only the usual mark is trusted.
+    A number such as 1,234 is ambiguous, unless another in the column shows which mark is the
+    decimal one. If none does, only the usual mark is trusted.
     """
     if (marks.given or marks.usual) == ".":
         with suppress(pa.ArrowInvalid):
@@ -72,9 +72,9 @@ def _check_marks(cells: pa.ChunkedArray, marks: Marks, fault: Fault) -> None:
             continue  # It is a word, and is refused or taken as one.
         chosen = chosen or mark
         if mark != chosen:
-            raise fault(first, f"has {mark!r}, but the decimal mark is {chosen!r}. {_MEND}")
+            raise fault(first, f"has {mark!r}, but the decimal mark is {chosen!r}. {_ADVICE}")
         if mark != (marks.given or marks.usual):
             either = rf"^[+-]?[1-9]\d?\d?[{mark}]\d{{3}}$"
             if pc.all(pc.match_substring_regex(cells.filter(has_mark), either)).as_py():
-                cause = f"is ambiguous: {mark!r} may mark decimals or thousands. {_MEND}"
+                cause = f"is ambiguous: {mark!r} may mark decimals or thousands. {_ADVICE}"
                 raise fault(first, cause)

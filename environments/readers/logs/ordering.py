@@ -18,7 +18,7 @@ _LEAP = 10
 
 
 class Order(NamedTuple):
-    """The source's row for each step, or None for its own order; and which steps end a run.
+    """The source's row for each step, or None if they are in order, and which steps end a run.
 
     Attributes:
         cuts: how many gaps in the steps were taken as missing rows.
@@ -42,7 +42,7 @@ def episode_numbers(columns: Sequence[Column]) -> np.ndarray:
 
 
 def step_numbers(column: Column) -> np.ndarray:
-    """Numbers, or dates and times as ISO 8601 writes them. 01/02/2024 could be either of two."""
+    """Read numbers, or ISO 8601 dates and times. Other dates, such as 01/02/2024, are ambiguous."""
     if isinstance(column, TextColumn) and "-" in column.shown(0)[1:]:
         for zone in None, "UTC":
             with suppress(pa.ArrowInvalid):

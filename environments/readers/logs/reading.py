@@ -1,4 +1,4 @@
-"""Logs of transitions that users bring.
+"""Reading a user's log of transitions.
 
 file ─layouts─▶ Source ─roles─▶ Columns ─ordering, spaces─▶ Transitions
 """
@@ -19,7 +19,7 @@ from vemodels.environments.readers.logs import images, layouts, tables
 from vemodels.environments.readers.logs.columns import BadCell
 from vemodels.environments.readers.logs.csv_files import BadLine
 from vemodels.environments.readers.logs.numbers import MARKS
-from vemodels.environments.readers.logs.source import Reading, Request, Source
+from vemodels.environments.readers.logs.source import Request, Source, StepOptions
 from vemodels.environments.readers.logs.steps import Log, assemble
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, unknown
 from vemodels.records.transitions import Transitions
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_BYTES = 4_000_000_000
-_UNDISCOUNTED = 1 - 1e-12  # Every solver needs a discount below 1. This one moves no printed digit.
+_UNDISCOUNTED = 1 - 1e-12  # Every solver needs a discount below 1. This changes no printed digit.
 _LAGGED = "action", "reward", "done"
 
 
 class PlanningDoubt(VemodelsWarning):
-    """What a log leaves unknown to a plan. A test of the log has no use for it."""
+    """A gap in a log that matters for planning, but not for a statistical test of the log."""
 
 
 def read_log(
@@ -48,30 +48,39 @@ def read_log(
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
 ) -> Transitions:
-    """Read a log, and warn of what it leaves unknown.
+    """Read a log of transitions, and warn of anything that is missing or ambiguous in it.
 
     Args:
         path: a CSV (which may be compressed), a Parquet or Feather file, a folder of Parquet
             files, an .npz, a D4RL file, a Minari folder, or a data frame. It needs a state, an
             action and a reward for each step.
         discount: the task's γ. It may be 1 with `one_step` or `episode_length`.
-        decimal: the decimal mark, for the rare file that leaves it in doubt.
+        decimal: the decimal mark, for the rare file in which it is ambiguous.
         columns: your own names for any of the roles state, action, reward, next_state,
             terminated, truncated, done, continues, propensity, episode and step, as in
             `{"state": ["stock", "backlog"]}`. The usual names, such as `obs` and `terminals`, are
             found without it.
         states: whether the states are labels in a table, or vectors. By default one column is a
-            label, and so are several that hold text or whole numbers alone, if their states recur.
-            In a vector, a column of text is one-hot. An array of images stays one, unless
+            label, and so are several that hold only text or whole numbers, if their states recur.
+            In a vector, a column of text is one-hot. An array of images keeps its shape, unless
             "vectors" flattens it.
-        actions: whether actions that are numbers are discrete. By default fractions are not.
-        one_step: each row is a whole episode, as in a bandit.
-        episode_length: every episode terminates after at most this many steps. The steps taken
-            become part of the state, and a policy's player counts them.
+        actions: whether numeric actions are discrete. By default fractions are continuous.
+        one_step: whether each row is a whole episode, as in a bandit.
+        episode_length: the number of steps after which every episode terminates, at the latest.
+            The steps taken become part of the state, and a policy's player counts them.
         lagged: which of "action", "reward" and "done" are logged one row late.
 
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from vemodels.environments import read_log
+        >>> rows = ["state,action,profit,next_state", "new,run,5,worn", "worn,run,2,worn"]
+        >>> _ = Path("log.csv").write_text("\\n".join(rows))
+        >>> data = read_log("log.csv", columns={"reward": "profit"})
+        >>> data.labels.states, data.rewards.tolist()
+        (('new', 'worn'), [5.0, 2.0])
     """
     log = open_log(
         path,
@@ -79,7 +88,7 @@ def read_log(
         decimal=decimal,
         columns=columns,
         states=states,
-        **Reading(actions, one_step, episode_length, _as_tuple(lagged))._asdict(),
+        **StepOptions(actions, one_step, episode_length, _as_tuple(lagged))._asdict(),
     )
     for hint in log.hints:
         warnings.warn(hint.text, VemodelsWarning, stacklevel=2)
@@ -98,8 +107,8 @@ def open_log(
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
 ) -> Log:
-    """As `read_log`, with an account of how the columns were read."""
-    told = _checked(Reading(actions, one_step, episode_length, _as_tuple(lagged)))
+    """Read a log as `read_log` does, with an account of how its columns were used."""
+    options = _checked(StepOptions(actions, one_step, episode_length, _as_tuple(lagged)))
     if discount == 1 and not (one_step or episode_length):
         raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
     discount = _UNDISCOUNTED if discount == 1 else check_discount(discount)
@@ -115,13 +124,13 @@ def open_log(
     with ExitStack() as stack:
         try:
             if isinstance(path, str | PathLike) and images.is_archive(Path(path)):
-                if told != Reading():
-                    raise InputError("it holds finished steps, so no option can change them.")
+                if options != StepOptions():
+                    raise InputError("write_log made it, so no option can change its steps.")
                 return images.read_archive(Path(path), discount)
             source = _open(path, request, stack)
-            as_vectors = partial(assemble, kind="vectors", discount=discount, told=told)
+            as_vectors = partial(assemble, kind="vectors", discount=discount, options=options)
             log = None if states else images.assemble_images(source, as_vectors)
-            log = log or assemble(source, states, discount, told)
+            log = log or assemble(source, states, discount, options)
         except BadCell as error:
             place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
             raise InputError(f"{name}, {place}: {error}") from None
@@ -133,16 +142,16 @@ def open_log(
     return log
 
 
-def _checked(told: Reading) -> Reading:
-    if told.actions not in (None, "discrete", "continuous"):
-        raise unknown("kind of action", told.actions, ("discrete", "continuous"))
-    if wrong := [role for role in told.lagged if role not in _LAGGED]:
+def _checked(options: StepOptions) -> StepOptions:
+    if options.actions not in (None, "discrete", "continuous"):
+        raise unknown("kind of action", options.actions, ("discrete", "continuous"))
+    if wrong := [role for role in options.lagged if role not in _LAGGED]:
         raise unknown("lagged role", wrong[0], _LAGGED)
-    if told.episode_length is not None:
-        check_count("episode_length", told.episode_length)
-    if told.one_step and (told.episode_length or told.lagged):
-        raise InputError("--one-step leaves no use for --episode-length or --lagged.")
-    return told
+    if options.episode_length is not None:
+        check_count("episode_length", options.episode_length)
+    if options.one_step and (options.episode_length or options.lagged):
+        raise InputError("--one-step cannot be combined with --episode-length or --lagged.")
+    return options
 
 
 def _as_tuple(lagged: str | Sequence[str]) -> tuple[str, ...]:

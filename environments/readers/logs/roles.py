@@ -40,7 +40,7 @@ def plain(name: str) -> str:
 
 
 def has_standard_names(names: Iterable[str], standard: Sequence[str]) -> bool:
-    """Such a log needs no other column, so a fault in another one never stops it."""
+    """A log with these names needs no other column, so an error in another never stops it."""
     return set(map(plain, standard[:4])) <= set(map(plain, names))
 
 

@@ -1,4 +1,4 @@
-"""What every layout of log is turned into, before its columns mean anything."""
+"""The form that every format of log is converted to, before its columns are interpreted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from vemodels.errors import InputError
 
 
 class Request(NamedTuple):
-    """What the user said of a log, and the most bytes that it may hold."""
+    """The user's column names and decimal mark, and the limit on the log's size in bytes."""
 
     named: Named
     decimal_mark: str | None
@@ -23,8 +23,8 @@ class Request(NamedTuple):
             raise InputError(f"it holds more than {self.limit / 1e9:g} GB, which is the limit.")
 
 
-class Reading(NamedTuple):
-    """What the user said of a log's steps. The fields are arguments of `read_log`."""
+class StepOptions(NamedTuple):
+    """The arguments of `read_log` that say how rows become steps."""
 
     actions: str | None = None
     one_step: bool = False
@@ -38,12 +38,12 @@ class Source:
 
     Attributes:
         roles: the names that play each role.
-        column: reads one. One that has no role is asked for only to see if it holds flags.
+        column: a function that reads a column. One with no role is read only to look for flags.
         standard: the names that this layout is documented to have.
-        place: where a row is, for a message.
+        place: a function that says where a row is, for a message.
         stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`
             and `coordinate_names`, as `Transitions` takes them.
-        array: reads a column in its own shape, if the layout has shapes.
+        array: a function that reads a column in its own shape, if the layout has shapes.
     """
 
     names: Sequence[str]

@@ -24,7 +24,7 @@ StateKind = Literal["labels", "vectors"]
 MAX_NEURAL_ACTIONS = 1_000
 MAX_CATEGORIES = 100
 _FEW_VALUES = 20
-_FINEST = 1e-4  # Float32 resolves a range this small beside its numbers into about 1,000 parts.
+_FINEST = 1e-4  # Float32 resolves a range of this relative size into about 1,000 parts.
 
 
 class StepColumns(NamedTuple):
@@ -130,13 +130,8 @@ def as_vectors(steps: StepColumns, source: Source) -> dict[str, Any]:
     if any(c.origin or c.categories or c.name == STEP_COUNT for c in columns):
         names = [name for column in columns for name in column.coordinate_names()]
     kept = _stated_columns(steps, source) or (columns if names else ())
-    found = {
-        "states": states,
-        "next_states": next_states,
-        "coordinate_names": names,
-        "columns": kept,
-    }
-    return found | _neural_actions(action, steps.kind_of_actions, source)
+    found = _neural_actions(action, steps.kind_of_actions, source)
+    return dict(found, states=states, next_states=next_states, coordinate_names=names, columns=kept)
 
 
 def _encoded(
@@ -168,7 +163,7 @@ def _encoded(
 
 
 def _stated_columns(steps: StepColumns, source: Source) -> tuple[StateColumn, ...]:
-    """Those that `write_log` recorded, if the state is still all that it wrote."""
+    """The columns that `write_log` recorded, if the state still consists of all that it wrote."""
     written = tuple(name for name in source.names if re.fullmatch(r"state(_\d+)?", name))
     stated = (
         source.stated.get("columns", ()) if tuple(c.name for c in steps.state) == written else ()
@@ -177,22 +172,20 @@ def _stated_columns(steps: StepColumns, source: Source) -> tuple[StateColumn, ..
 
 
 def _share_of_new_states(state: Sequence[Column]) -> float:
-    """The distinct states as a share of the rows, or 0 if no column looks like a measurement."""
+    """The distinct states as a fraction of the rows, or 0 if no column looks like a measurement."""
     parts = _label_parts(state)
     sizes, rows = np.array([len(part.coded.texts) for part in parts]), len(state[0])
     if np.prod(sizes, dtype=float) < rows / 10:
         return 0.0
     is_numeric = np.array(list(map(_is_numeric, parts)))
-    if (
-        sizes[is_numeric].max(initial=0) <= _FEW_VALUES
-        or (sizes[~is_numeric] > MAX_CATEGORIES).any()
-    ):
+    has_measurements = sizes[is_numeric].max(initial=0) > _FEW_VALUES
+    if not has_measurements or (sizes[~is_numeric] > MAX_CATEGORIES).any():
         return 0.0
     return len(_joint(parts).texts) / rows
 
 
 def _coordinate_names(parts: list[str], source: Source) -> list[str] | None:
-    """None where numbering them from 0 says as much."""
+    """The coordinates' names, or None if they would only count from 0."""
     if stated := source.stated.get("coordinate_names"):
         own = {f"state_{number}": name for number, name in enumerate(stated)}
         return [own.get(name, name) for name in parts]
@@ -210,12 +203,8 @@ def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) 
             bounds = stated.get("bounds", np.stack([actions.min(0), actions.max(0)], 1))
             return {"actions": actions, "num_actions": len(action), "bounds": bounds}
         values = action[0].numbers()
-        if (
-            is_whole
-            and len(action) == 1
-            and values.min() >= 0
-            and values.max() < MAX_NEURAL_ACTIONS
-        ):
+        are_indices = values.min() >= 0 and values.max() < MAX_NEURAL_ACTIONS
+        if is_whole and len(action) == 1 and are_indices:
             # A model keeps the numbers, so that they mean the same in the user's environment.
             count = max(int(values.max()) + 1, stated.get("num_actions", 0))
             return {"actions": values.astype(int), "num_actions": count}
@@ -229,7 +218,7 @@ def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) 
     actions = labels.indices(acted, known)
     if len(known) > MAX_NEURAL_ACTIONS:
         raise InputError(
-            f"it has {len(known):,} different actions, and the limit beside vectors is "
+            f"it has {len(known):,} different actions, and the limit with vector states is "
             f"{MAX_NEURAL_ACTIONS:,}. Merge some."
         )
     return {"actions": actions, "num_actions": len(known), "labels": Labels((), tuple(known))}
@@ -259,10 +248,10 @@ def _check_widths(state: Sequence[Column], following: Sequence[Column]) -> None:
 
 
 def _is_numeric(column: Column) -> bool:
-    """Most cells are numbers. The rest are then faults, not labels."""
+    """Whether most cells are numbers. The rest are then errors, not labels."""
     try:
         return all(np.isfinite(part.values).mean() >= 0.5 for part in column.parts())
-    except BadCell:  # Its decimal mark is in doubt, which is said if it is read as numbers.
+    except BadCell:  # The decimal mark is ambiguous. That is reported if it is read as numbers.
         return True
 
 

@@ -1,4 +1,4 @@
-"""From a source's columns to `Transitions`: in order, with their endings and successors."""
+"""From a source's columns to ordered `Transitions`, with terminations and next states."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 from vemodels.environments.readers.logs import ordering, roles, spaces
 from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column
 from vemodels.environments.readers.logs.hints import Hint, hints_for
-from vemodels.environments.readers.logs.source import Reading, Source
+from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.records.columns import STEP_COUNT
 from vemodels.records.transitions import Transitions
@@ -30,10 +30,10 @@ class Log(NamedTuple):
 
     Attributes:
         roles: the columns that played each role.
-        left_out: those that played none.
+        left_out: the columns that played no role.
         state_rule: why the states are labels or vectors.
-        dropped: the rows that had no successor.
-        hints: the signs that it needs another option.
+        dropped: the number of rows that had no next state.
+        hints: the signs that the log needs another option.
     """
 
     data: Transitions
@@ -61,11 +61,13 @@ class Log(NamedTuple):
         if "next_state" not in self.roles and not self.data.terminated.all():
             lines.append("Each next state is the state of its episode's next row.")
         if self.dropped:
-            lines.append(f"Rows dropped for want of a next state: {self.dropped:,}.")
+            lines.append(f"{self.dropped:,} rows were dropped because they have no next state.")
         return lines
 
 
-def assemble(source: Source, kind: spaces.StateKind | None, discount: float, told: Reading) -> Log:
+def assemble(
+    source: Source, kind: spaces.StateKind | None, discount: float, options: StepOptions
+) -> Log:
     columns = {r: list(map(source.column, source.roles[r])) for r in _STEP if r in source.roles}
     size = _common_length([column for each in columns.values() for column in each])
     markers = _markers(source, columns["reward"][0])
@@ -73,15 +75,17 @@ def assemble(source: Source, kind: spaces.StateKind | None, discount: float, tol
     if order.rows is not None:
         columns = _taken(columns, order.rows)
         markers = {role: values[order.rows] for role, values in markers.items()}
-    terminated, truncated = _endings(markers, order.ends, source, told)
-    if {"action", "reward"} & set(told.lagged):
-        columns, terminated, truncated = _without_lag(columns, terminated, truncated, told.lagged)
+    terminated, truncated = _end_flags(markers, order.ends, source, options)
+    if {"action", "reward"} & set(options.lagged):
+        columns, terminated, truncated = _without_lag(
+            columns, terminated, truncated, options.lagged
+        )
 
     rule = "you said so"
     if kind is None:
         kind, rule = spaces.kind_of_states(columns["state"], columns.get("next_state", []), source)
-    if told.episode_length:
-        terminated = _count_steps(columns, terminated, truncated, told.episode_length)
+    if options.episode_length:
+        terminated = _count_steps(columns, terminated, truncated, options.episode_length)
         truncated = truncated & ~terminated
     size = len(terminated)
     if "next_state" in columns:
@@ -107,20 +111,18 @@ def assemble(source: Source, kind: spaces.StateKind | None, discount: float, tol
     rewards = columns["reward"][0].numbers()
     convert = spaces.as_vectors if kind == "vectors" else spaces.as_table
     steps = spaces.StepColumns(
-        columns["state"], columns["action"], columns["next_state"], terminated, told.actions
+        columns["state"], columns["action"], columns["next_state"], terminated, options.actions
     )
     parts = convert(steps, source)
     parts |= {"rewards": rewards, "propensities": _propensities(columns), "is_offline": True}
-    parts["episode_length"] = told.episode_length or source.stated.get("episode_length", 0)
+    parts["episode_length"] = options.episode_length or source.stated.get("episode_length", 0)
     data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
     taken = {name for names in used.values() for name in names}
     left_out = tuple(name for name in source.names if name not in taken)
-    hints = (
-        ()
-        if told.one_step
-        else (*_of_gaps(order, data, source), *hints_for(data, source, left_out))
-    )
+    hints: tuple[Hint, ...] = ()
+    if not options.one_step:
+        hints = *_gap_hints(order, data, source), *hints_for(data, source, left_out)
     return Log(data, used, left_out, rule, int(lost.sum()), hints)
 
 
@@ -151,9 +153,7 @@ def _count_steps(
         if role in columns:
             columns[role].append(ArrayColumn(STEP_COUNT, taken + later))
     if (cut := (taken == length - 1) & ~(terminated | truncated))[:-1].any() and begins[1:].any():
-        _note(
-            f"Episodes ran on past {length:,} steps in {cut.sum():,} places, and are split there."
-        )
+        _note(f"Episodes ran past {length:,} steps in {cut.sum():,} places, and are split there.")
     return terminated | (taken == length - 1)
 
 
@@ -163,8 +163,8 @@ def _propensities(columns: Columns) -> np.ndarray | None:
         return None
     (column,) = columns["propensity"]
     try:
-        is_chance = (column.values > 0) & (column.values <= 1)
-        column.refuse(~is_chance, "must be a probability above 0 and at most 1")
+        is_probability = (column.values > 0) & (column.values <= 1)
+        column.refuse(~is_probability, "must be a probability above 0 and at most 1")
     except InputError as error:
         if not roles.is_usual("propensity", column.name):
             raise
@@ -173,7 +173,7 @@ def _propensities(columns: Columns) -> np.ndarray | None:
     return column.values
 
 
-def _of_gaps(order: ordering.Order, data: Transitions, source: Source) -> Iterator[Hint]:
+def _gap_hints(order: ordering.Order, data: Transitions, source: Source) -> Iterator[Hint]:
     if order.cuts:
         starts = max(data.episodes[-1] + 1 - (order.ends.sum() - order.cuts), 0)
         yield Hint(
@@ -209,36 +209,36 @@ def _markers(source: Source, rewards: Column) -> dict[str, np.ndarray]:
         except InputError as error:
             if not _can_do_without(role, source):
                 if isinstance(error, BadCell) and roles.is_usual(role, names[0]):
-                    mend = f"If that column means something else, give --columns {role}= alone."
-                    raise BadCell(error.row, f"{error} {mend}") from None
+                    advice = f"If that column means something else, give --columns {role}= alone."
+                    raise BadCell(error.row, f"{error} {advice}") from None
                 raise
             _note(f"The column {names[0]} is left out, since {error}")
     return found
 
 
 def _can_do_without(role: str, source: Source) -> bool:
-    """True of a column that nobody asked for, in a log whose values do not rest on it."""
+    """Whether the user did not name this column, and the log's values do not depend on it."""
     name = source.roles[role][0]
     ends_returns = role == "terminated" or (role == "done" and "terminated" not in source.roles)
     is_extra = roles.is_usual(role, name) and roles.plain(name) not in source.standard
     return is_extra and not ends_returns and roles.has_standard_names(source.names, source.standard)
 
 
-def _endings(
-    markers: dict[str, np.ndarray], ends: np.ndarray, source: Source, told: Reading
+def _end_flags(
+    markers: dict[str, np.ndarray], ends: np.ndarray, source: Source, options: StepOptions
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which steps terminate, and which are cut short."""
+    """Which steps are terminated, and which are truncated."""
     never = np.zeros(len(ends), bool)
-    if told.one_step:
+    if options.one_step:
         return ~never, never
     flags = {role: markers[role] for role in _FLAGS if role in markers}
     if "continues" in flags:
         flags["done"] = flags.get("done", never) | ~flags.pop("continues")
-    if "done" in told.lagged:
+    if "done" in options.lagged:
         flags = {role: np.append(flag[1:], False) for role, flag in flags.items()}
     truncated, done = flags.get("truncated", never), flags.get("done", never)
     terminated = flags.get("terminated", done & ~truncated)
-    if told.episode_length:
+    if options.episode_length:
         return terminated, truncated | ((done | ends) & ~terminated)
     if "done" in markers and not {"terminated", "truncated"} & markers.keys():
         name = source.roles["done"][0]
@@ -252,15 +252,15 @@ def _endings(
             )
     if "episode" in markers and not flags:
         _note(
-            "No column marks termination, so each episode is taken as cut short, and values count "
-            "what would have followed. If episodes really end, add a column called terminated, or "
-            "give --episode-length N."
+            "No column marks termination, so each episode is taken as truncated, and values count "
+            "what would have followed. If episodes really terminate, add a column called "
+            "terminated, or give --episode-length N."
         )
     return terminated, truncated | ((done | ends) & ~terminated)
 
 
 def _without_next_state(following: Column, is_cut: np.ndarray) -> np.ndarray:
-    """The rows that are cut short and leave their next state empty."""
+    """The rows that are truncated and leave their next state empty."""
     lost, rows = np.zeros(len(is_cut), bool), np.flatnonzero(is_cut)
     if rows.size:
         lost[rows] = following.take(rows).parts()[0].missing()

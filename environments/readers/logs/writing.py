@@ -21,7 +21,7 @@ from vemodels.storage.files import replacing
 
 
 def write_log(data: Transitions, path: str | PathLike[str]) -> None:
-    """Write a row for each step, whole or not at all.
+    """Write a log with a row for each step. A failure never leaves a partial file.
 
     The columns are state, action, reward, next_state, terminated and truncated. A vector takes
     numbered columns, such as state_0 and state_1. No format keeps the discount.
@@ -31,6 +31,12 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
         path: a name that ends in .parquet, .csv, .csv.gz or .npz. Parquet also keeps the order of
             the labels, the bounds of actions and the names of coordinates. An .npz keeps all that,
             images in their own shape and dtype, and compound observations and actions.
+
+    Example:
+        >>> from vemodels.environments import GridWorld, collect, read_log, write_log
+        >>> write_log(collect(GridWorld("..G"), 200), "steps.csv")
+        >>> len(read_log("steps.csv"))
+        200
     """
     check_type("data", data, Transitions, "Transitions")
     path = check_path(path)

@@ -18,7 +18,7 @@ class Autoscaler(AppliedTask):
     A server takes 3 steps to boot, and then serves 10 requests a step. Arrivals are Poisson, and
     their rate follows the time of day with random surges. The observation is the servers that run,
     those ready in 1, 2 and 3 steps, the queue, the rate, the sine and cosine of the time, and
-    three irrelevant gauges. Servers, queued requests and dropped requests all cost.
+    three irrelevant gauges. Servers, queued requests and dropped requests each have a cost.
     """
 
     def __init__(self) -> None:

@@ -58,5 +58,5 @@ class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
 
 
 def clip(value: float, lowest: float, highest: float) -> float:
-    """On one number, this is many times faster than NumPy's."""
+    """Clip one number, many times faster than NumPy does."""
     return min(max(value, lowest), highest)

@@ -25,7 +25,7 @@ class Docking(AppliedTask):
 
     @staticmethod
     def rule(observation: np.ndarray) -> np.ndarray:
-        """Proportional-derivative control towards the berth, whose place the rule is told."""
+        """Proportional-derivative control towards the berth, whose position the rule knows."""
         position, velocity = observation[:2], observation[2:]
         return np.clip(_STIFFNESS * (_BERTH - position) - _DAMPING * velocity, -1, 1)
 

@@ -66,7 +66,7 @@ def start_value(task):
 
 
 @pytest.mark.parametrize(
-    ("env", "fault"), [(RichGoal(map_name="8x8"), "paid 8"), (Sticky(), "other chances")]
+    ("env", "fault"), [(RichGoal(map_name="8x8"), "paid 8"), (Sticky(), "other probabilities")]
 )
 def test_a_table_that_step_contradicts_is_not_used(env, fault):
     with pytest.warns(VemodelsWarning, match=fault):

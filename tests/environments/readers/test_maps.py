@@ -69,6 +69,6 @@ def test_a_moving_ai_map_takes_its_goal_after_its_name(cli):
         cli(f"solve {n} --json --out out").rows[0] for n in ("ours.map", "theirs.map,goal=2,1")
     )
     assert theirs["optimal_mean_value"] == ours["optimal_mean_value"]
-    assert "no free cell" in cli("solve theirs.map,goal=0,1").refusal
+    assert "not a free cell" in cli("solve theirs.map,goal=0,1").refusal
     Path("theirs.map").write_text("type octile\nheight 2\nwidth 3\nmap\n...\n...")
     assert cli("solve theirs.map,goal=2,1 --json --out out").rows[0]["states"] == 6

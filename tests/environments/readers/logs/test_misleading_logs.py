@@ -148,7 +148,7 @@ def test_the_d4rl_files_that_hide_their_episodes(tmp_path):
         ({"discount": 1}, "--episode-length"),
         ({"episode_length": 0}, "episode_length must be"),
         ({"lagged": "rewards"}, "Did you mean 'reward'"),
-        ({"one_step": True, "episode_length": 2}, "leaves no use"),
+        ({"one_step": True, "episode_length": 2}, "cannot be combined with"),
         ({"actions": "continuous"}, "a table cannot hold"),
         ({"columns": {"propensity": "reward", "reward": "reward"}}, "must be a probability"),
     ],
