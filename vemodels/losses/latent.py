@@ -15,6 +15,7 @@ from vemodels.errors import InputError, check_count, check_positive
 from vemodels.losses.functions import difference
 
 MAX_POLICIES = 256
+VECTOR_WEIGHT, IMAGE_WEIGHT = 10.0, 1.0
 
 
 class LatentStep(NamedTuple):
@@ -119,16 +120,19 @@ class SelfPredictiveLoss:
     """`MuZeroLoss`, and the model must also predict the encoding of the next observation.
 
     Attributes:
-        weight: the weight of the error in the next latent state.
+        weight: the weight of the error in the next latent state. The default is 10 for vectors.
+            It is 1 for images, where a larger weight makes the encoder learn any background that
+            is easy to predict.
     """
 
-    weight: float = 10.0
+    weight: float | None = None
 
     def __post_init__(self) -> None:
-        check_positive("weight", self.weight)
+        if self.weight is not None:
+            check_positive("weight", self.weight)
 
     def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
-        return self_predictive_error(predicted, target, self.weight)
+        return self_predictive_error(predicted, target, self.weight or VECTOR_WEIGHT)
 
 
 @jax.tree_util.register_static

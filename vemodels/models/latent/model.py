@@ -17,7 +17,13 @@ from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_chance, check_count, check_positive, check_type
 from vemodels.interfaces import World
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.latent import LatentLoss, MuZeroLoss, ReconstructionLoss, SelfPredictiveLoss
+from vemodels.losses.latent import (
+    IMAGE_WEIGHT,
+    LatentLoss,
+    MuZeroLoss,
+    ReconstructionLoss,
+    SelfPredictiveLoss,
+)
 from vemodels.losses.mle_and_ve import MLELoss
 from vemodels.models.fit_record import FitRecord, levelled_off
 from vemodels.models.fitted import fit_of, with_fit
@@ -124,6 +130,8 @@ class LatentModel:
         """
         began, loss = time.perf_counter(), self._checked_loss(loss)
         networks, steps = self._networks(data, loss, start), self.max_steps or _OFFLINE_UPDATES
+        if data.spaces.has_images and loss == SelfPredictiveLoss():
+            loss = SelfPredictiveLoss(weight=IMAGE_WEIGHT)
         rng, rates = seeds.stream(seed, "minibatches"), np.full(steps, self.learning_rate, "f")
         rates *= _fading(np.arange(steps) / steps) if self.anneal else 1
         argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
