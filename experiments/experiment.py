@@ -1,8 +1,8 @@
-"""The settings record of one experiment, which serves Python, the flags and TOML alike.
+"""The settings of an experiment, declared once for Python, the command line and TOML files.
 
-A command is a subclass of `Experiment`. One instance is one cell: a single value for every
-setting, and one row of results. Grids, flags, workers and storage come from the fields alone.
-Nothing here imports NumPy or JAX, so that `--help` is instant.
+A command is a subclass of `Experiment`. An instance is one cell of a grid: it has one value for
+each setting, including the seed, and it gives one row of results. This module imports neither NumPy
+nor JAX, so that `--help` is instant.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from typing import (
 )
 
 from vemodels._support.progress import Progress
-from vemodels.errors import InputError, check_count, check_discount
+from vemodels.errors import InputError, check_count, check_discount, check_positive
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,19 +41,26 @@ if TYPE_CHECKING:
 
 Check = Callable[[str, Any], object]
 _type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
-at_least_zero: Check = partial(check_count, least=0)
 
 
 def option(default: Any, help: str, *, check: Check | None = None, axis: bool = False) -> Any:
     """Declare a setting.
 
     Args:
-        default: None where `Experiment.resolve` chooses it for the task and protocol.
-        check: called with the name and any number given, to refuse one that is out of range.
-        axis: the flag takes several values, and the column comes first in the results.
-            In Python and TOML every setting takes several.
+        default: the default value, or None if `Experiment.resolve` chooses it.
+        check: a function of the name and a number, which raises if the number is out of range.
+        axis: whether the flag takes several values, and its column comes first in the results. In
+            Python and TOML, every setting takes several values.
     """
     return field(default=default, metadata={"help": help, "check": check, "axis": axis})
+
+
+def count(help: str, default: Any = None, *, least: int = 1, axis: bool = False) -> Any:
+    return option(default, help, check=partial(check_count, least=least), axis=axis)
+
+
+def positive(help: str) -> Any:
+    return option(None, help, check=check_positive)
 
 
 def check_setting(setting: Field[Any], value: Any) -> None:
@@ -70,7 +77,7 @@ class Outcome(NamedTuple):
     Attributes:
         measures: the row's columns beside the settings: numbers, text, booleans or None.
         details: anything more that a summary or figure needs, such as a curve, as JSON values.
-        policy: what `--keep` saves, with `model`, and with any `log` of real steps.
+        policy, model, log: what `--keep` saves. `log` holds the steps taken in the environment.
     """
 
     measures: Mapping[str, Any]
@@ -91,37 +98,65 @@ class Summary(NamedTuple):
     further: tuple[Summary, ...] = ()
 
 
+class Command:
+    """A command's settings. Its code is in the modules beside them, which are loaded on demand.
+
+    `summary.py` defines `summarise(results)`, and `figures.py` defines `draw(results)` and
+    `PANELS`, or `panels_of(results)` if the panels depend on the rows. A small command may
+    override the methods instead.
+    """
+
+    @classmethod
+    def summarise(cls, results: Results) -> Summary:
+        summary = cls._sibling("summary")
+        return summary.summarise(results) if summary else Summary(results.table)
+
+    @classmethod
+    def draw(cls, results: Results) -> Mapping[str, Figure]:
+        """The figures, by file name without a suffix. The caller applies `plot_style`."""
+        return figures.draw(results) if (figures := cls._sibling("figures")) else {}
+
+    @classmethod
+    def panels(cls, results: Results) -> Mapping[str, Panel]:
+        """The kinds of panel in those figures, which `plot_panel` draws on a user's own axes."""
+        figures = cls._sibling("figures")
+        return getattr(figures, "panels_of", lambda _: figures.PANELS)(results) if figures else {}
+
+    @classmethod
+    def _sibling(cls, name: str) -> Any:
+        home = cls.__module__.removesuffix("settings") + name
+        exists = cls.__module__.endswith(".settings") and find_spec(home)
+        return import_module(home) if exists else None
+
+
 @dataclass(frozen=True, kw_only=True)
-class Experiment:
-    """The settings that every experiment has. One that is random adds a field `seed`.
+class Experiment(Command):
+    """The settings that every experiment has. An experiment that is random adds a field `seed`.
 
-    The work is in the files beside a subclass's own, which load on demand: `resolve(cell)` and
-    `measure(cell, progress)` in `measuring.py`, `summarise(results)` in `summary.py`, and
-    `draw(results)` and `PANELS` in `figures.py`. A small command overrides those methods.
-
-    A grid varies the later fields fastest, so list a setting after those whose work it reuses.
+    Its `measuring.py` defines `resolve(cell)` and `measure(cell, progress)`. A grid varies the
+    later fields fastest, so list a setting after those whose work it reuses.
     """
 
     usual_flags: ClassVar[str] = ""
-    """The few that most users need, which `--help` shows in this order before the rest."""
+    """The flags that most users need. `--help` shows them first, in this order."""
     makes_policy: ClassVar[bool] = False
     """Whether its `Outcome` has a policy, so that it takes `--keep`."""
     save_help: ClassVar[str | None] = None
-    """With it the command takes `--save PATH`, which calls `check_saves` and then `save`."""
+    """The help of `--save PATH`, if the command takes it. It calls `check_saves`, then `save`."""
     saves_policy: ClassVar[bool] = False
     """Whether `--save` writes the policy with the highest `value` instead."""
 
     env: str = field(
         kw_only=False,
         metadata={
-            "help": "A task's name (see `vemodels list`), gym:ID, a .POMDP, .MDP or .map file, "
+            "help": "The task: a name from `vemodels list`, gym:ID, a .POMDP, .MDP or .map file, "
             "or your own as module:object or file.py:object.",
             "axis": True,
         },
     )
     discount: float | None = option(
         None,
-        "The discount, in [0, 1). By default the task's own.",
+        "The discount factor, in [0, 1). By default it is the task's own.",
         check=lambda _, value: check_discount(value),
     )
 
@@ -138,7 +173,7 @@ class Experiment:
 
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The values to compare, and `seeds`, for the `env`, `discount` and `axes` in `given`."""
+        """The grid's default axes and `seeds`. `given` has `env`, `discount` and `axes`."""
         return {}
 
     def resolve(self) -> Self:
@@ -148,7 +183,7 @@ class Experiment:
 
         name = canonical(self.env)
         cell = replace(self, env=name, discount=task(name, self.discount).discount)
-        measuring = self._beside("measuring")
+        measuring = self._sibling("measuring")
         return measuring.resolve(cell) if measuring else cell
 
     def with_defaults(self, **defaults: Any) -> Self:
@@ -157,7 +192,7 @@ class Experiment:
         return replace(self, **unset)
 
     def without(self, *names: str) -> Self:
-        """A copy with None for these settings: cells that ignore them then merge."""
+        """A copy with None for these settings, so that cells that differ only in them merge."""
         unused: dict[str, Any] = dict.fromkeys(names)
         return replace(self, **unused)
 
@@ -171,28 +206,11 @@ class Experiment:
 
     def measure(self, progress: Progress) -> Outcome:
         """Run this cell, which is resolved. The numbers depend on the settings alone."""
-        return self._beside("measuring").measure(self, progress)
+        return self._sibling("measuring").measure(self, progress)
 
     def measure_resumably(self, progress: Progress, checkpoint: Path | None) -> Outcome:
-        """A long cell overrides this, to save its work in `checkpoint` and go on from it."""
+        """A long cell overrides this, to save its work in `checkpoint` and resume from it."""
         return self.measure(progress)
-
-    @classmethod
-    def summarise(cls, results: Results) -> Summary:
-        summary = cls._beside("summary")
-        return summary.summarise(results) if summary else Summary(results.table)
-
-    @classmethod
-    def draw(cls, results: Results) -> Mapping[str, Figure]:
-        """The figures, by file name without a suffix. `plot_style` is in force."""
-        figures = cls._beside("figures")
-        return figures.draw(results) if figures else {}
-
-    @classmethod
-    def panels(cls, results: Results) -> Mapping[str, Panel]:
-        """Each kind of picture in those figures, for a user's own axes."""
-        figures = cls._beside("figures")
-        return figures.PANELS if figures else {}
 
     @classmethod
     def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
@@ -202,15 +220,6 @@ class Experiment:
     def save(cls, results: Results, path: Path) -> str:
         """Write the grid's best result, and return a sentence that says which."""
         raise NotImplementedError
-
-    @classmethod
-    def _beside(cls, name: str) -> Any:
-        home = cls.__module__.removesuffix("settings") + name
-        return (
-            import_module(home)
-            if cls.__module__.endswith(".settings") and find_spec(home)
-            else None
-        )
 
 
 def setting_types(experiment: type[Experiment]) -> dict[str, Any]:
@@ -225,12 +234,11 @@ def alternatives(kind: Any) -> tuple[Any, ...]:
 
 @cache
 def _plain_types(kind: Any) -> frozenset[Any]:
-    """The types whose values are of `kind` as they stand."""
     return frozenset(alternatives(kind)) & {int, float, str, bool, NoneType}
 
 
 def _conform(value: Any, kind: Any) -> Any:
-    """`value` as the type `kind`, or MISSING. Equal settings must look alike to be stored alike."""
+    """Convert `value` to the type `kind`, or return MISSING. Equal settings then hash alike."""
     if type(value) in _plain_types(kind):  # A large grid asks this a million times.
         return value
     is_number = isinstance(value, Real) and not isinstance(value, bool)

@@ -31,22 +31,27 @@ def plot_values(
     looks: Looks | None = None,
     **where: Any,
 ) -> Axes:
-    """A score against a setting, with 95% intervals over seeds, for `run`, `memory` and `compare`.
-
-    >>> plot_values(results, ax, basis_size=10, looks={"VE": {"color": "black"}}).legend()
+    """Plot a score against a setting, with 95% intervals, for `run`, `memory` or `compare`.
 
     Args:
-        results: from `sweep` or `Results.load`.
-        ax: where to draw. By default a new pyplot figure.
-        x: a setting. By default `rank`, and for `memory` `memory_states`.
-        y: a column. By default `value`, and for `memory` `normalized`.
-        looks: by a series' label in the legend, properties of its line, such as `color`, `marker`
-            or another `label`. Its band takes the colour too, and `visible=False` hides both.
-        where: the rows to draw, such as `env="catch"` or `loss=["mle", "ve"]`. A setting that
-            the picture has no place for must be left with one value.
+        results: the results of `sweep` or `Results.load`.
+        ax: the axes to draw on. By default a new pyplot figure is made.
+        x: the setting on the x axis. The default is `rank`, or `memory_states` for `memory`.
+        y: the column on the y axis. The default is `value`, or `normalized` for `memory`.
+        looks: line properties, such as `color`, `marker` or a new `label`, keyed by the line's
+            label in the legend. Its band takes the colour too, and `visible=False` hides both.
+        where: filters on the rows, such as `env="catch"` or `loss=["mle", "ve"]`. They must leave
+            one value for each setting that the panel cannot show.
 
     Returns:
-        The axes, with no title or legend yet.
+        The axes, without a title or a legend.
+
+    Example:
+        >>> from vemodels.experiments import plot_values, sweep
+        >>> results = sweep("run", env="catch", loss="mle", rank="full", transitions=[500, 20_000])
+        >>> ax = plot_values(results, x="transitions", looks={"MLE": {"label": "counts"}})
+        >>> ax.get_legend_handles_labels()[1]
+        ['counts', 'true model', 'empirical model', 'random policy']
     """
     return plot_panel(results, "values", ax, x=x, y=y, looks=looks, **where)
 
@@ -59,7 +64,7 @@ def plot_curves(
     looks: Looks | None = None,
     **where: Any,
 ) -> Axes:
-    """Return against steps, for `learn`, `ppo`, and `run` with DQN. It works as `plot_values` does.
+    """Plot learning curves, for `learn`, `ppo`, or `run` with DQN. See `plot_values` for arguments.
 
     For `ppo`, `y` may be `value`, `discounted_value`, `critic_loss`, `successor_loss` or
     `discrepancy_loss`.
@@ -77,7 +82,7 @@ def plot_panel(
     looks: Looks | None = None,
     **where: Any,
 ) -> Axes:
-    """Any panel of a command's figures, by its name. It works as `plot_values` does.
+    """Plot one panel of a command's figures, by its name. See `plot_values` for the arguments.
 
     | command | names |
     |---|---|
@@ -99,13 +104,13 @@ def plot_panel(
     given = {axis: column for axis, column in {"x": x, "y": y}.items() if column is not None}
     for axis, column in given.items():
         if axis not in panel.options:
-            raise InputError(f"The {name} of `{results.command}` have no choice of {axis}.")
+            raise InputError(f"The panel {name} of `{results.command}` has no choice of {axis}.")
         if name != "curves" and column not in results.table:
             raise unknown("column", column, results.table)
     options = {**panel.options, **given}
     if name == "values" and options["x"] not in results.settings:
         raise unknown("setting", options["x"], results.settings)
-    rows = _chosen(results, where, (*panel.spans, options.get("x", "seed")))
+    rows = _filtered(results, where, (*panel.spans, options.get("x", "seed")))
     return _drawn(ax, lambda axes: panel.draw(axes, results, rows, **options), looks)
 
 
@@ -117,14 +122,14 @@ def plot_rollouts(
     *,
     looks: Looks | None = None,
 ) -> Axes:
-    """A panel of `fit`: a log's three longest episodes, beside the model's rollouts of them.
+    """Plot a log's three longest episodes beside a model's rollouts of the same actions.
 
     Args:
-        model: a fitted one.
-        data: the log. Episodes that the model never saw make the fairer picture.
-        column: a coordinate's number or name, or "reward".
-        ax: as in `plot_values`.
-        looks: as in `plot_values`.
+        model: a fitted neural model.
+        data: the log. Use episodes that the model was not fitted to, for a fair picture.
+        column: the number or name of the coordinate to plot, or "reward".
+        ax: the axes to draw on, as in `plot_values`.
+        looks: line properties, as in `plot_values`.
 
     Returns:
         The axes.
@@ -146,8 +151,8 @@ def plot_rollouts(
     return ax
 
 
-def _chosen(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]) -> pd.DataFrame:
-    """A row stays if the setting does not apply to it, as a memory's size to no memory."""
+def _filtered(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]) -> pd.DataFrame:
+    """Filter the rows. A row is kept if the filter's setting does not apply to it."""
     kept = list(range(len(results.rows)))
     for name, wanted in where.items():
         if name not in results.settings:
@@ -155,7 +160,7 @@ def _chosen(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]) 
         wanted = list(wanted) if isinstance(wanted, list | range) else [wanted]
         if missing := [value for value in wanted if value not in results.settings[name]]:
             raise unknown(name, missing[0], map(str, results.settings[name]))
-        kept = [index for index in kept if _fits(results.rows[index], name, wanted)]
+        kept = [index for index in kept if _matches(results.rows[index], name, wanted)]
     if not kept:
         raise InputError(f"No row has {', '.join(f'{k}={v!r}' for k, v in where.items())}.")
     rows = [results.rows[index] for index in kept]
@@ -169,7 +174,7 @@ def _chosen(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]) 
     return results.table.loc[kept]
 
 
-def _fits(row: Mapping[str, Any], name: str, wanted: list[Any]) -> bool:
+def _matches(row: Mapping[str, Any], name: str, wanted: list[Any]) -> bool:
     is_baseline = name == "memory_states" and row.get("objective") == "none"
     return row[name] in wanted or is_baseline or (row[name] is None and name != "memory")
 
@@ -183,9 +188,7 @@ def _drawn(ax: Axes | None, draw: Callable[[Axes], None], looks: Looks | None) -
         ax = pyplot.figure(layout="constrained").add_subplot()
     earlier = {id(each) for each in (*ax.get_children(), *ax.containers)}
     draw(ax)
-    drawn: list[Any] = [
-        each for each in (*ax.get_children(), *ax.containers) if id(each) not in earlier
-    ]
+    drawn: list[Any] = [x for x in (*ax.get_children(), *ax.containers) if id(x) not in earlier]
     labels = [str(each.get_label() or "_") for each in drawn]
     series = {label: each for label, each in zip(labels, drawn, strict=True) if label[0] != "_"}
     for label, look in (looks or {}).items():
@@ -197,7 +200,7 @@ def _drawn(ax: Axes | None, draw: Callable[[Axes], None], looks: Looks | None) -
 
 
 def _restyle(series: Any, beside: list[Any], look: Mapping[str, Any]) -> None:
-    """`beside` are its band or its bars, which have no label of their own."""
+    """`beside` holds the series' band or error bars, which have no label of their own."""
     own = {name: value for name, value in look.items() if name != "label"}
     shared = {name: own[name] for name in ("color", "visible") if name in own}
     marked: list[Any]
@@ -205,7 +208,7 @@ def _restyle(series: Any, beside: list[Any], look: Mapping[str, Any]) -> None:
         marked, beside = [series.lines[0]], series.get_children()
     elif isinstance(series, BarContainer):
         marked = series.patches
-    elif isinstance(series, Line2D) and not len(series.get_path()):  # It stands for the others.
+    elif isinstance(series, Line2D) and not len(series.get_path()):  # Only a legend entry.
         marked, beside = [series, *beside], []
     else:
         marked = [series]

@@ -23,7 +23,7 @@ def tell(message: str) -> None:
 
 @contextmanager
 def progress_bars(*titles: str) -> Iterator[list[progress.Progress]]:
-    """A bar for each title, which appears on its first report. A pipe gets a line each 30 s."""
+    """Show a bar for each title, from its first report on. Without a terminal, print every 30 s."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
     bars = Progress(
@@ -62,7 +62,7 @@ def print_json(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
-    """Print the rows whole: a narrow terminal never cuts a number. One wide row is a list."""
+    """Print a table without cutting any number. A single wide row is printed as a list."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     is_list = len(rows) == 1 and len(names) > 8
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=not is_list)
@@ -75,7 +75,7 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
             is_text = all(isinstance(row.get(name), str | None) for row in rows)
             table.add_column(Text(name), justify="left" if is_text else "right")
     for line in lines:
-        table.add_row(*(Text(_text(cell)) for cell in line))
+        table.add_row(*(Text(_text(value)) for value in line))
     console = Console(width=sys.maxsize, color_system=None, file=io.StringIO())
     with console.capture() as drawn:
         console.print(table)
@@ -83,7 +83,7 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def short(value: Any) -> Any:
-    """A number to the four digits that a person reads."""
+    """Round a float to four significant digits."""
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 

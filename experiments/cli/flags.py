@@ -23,11 +23,17 @@ _SWITCH = tyro.conf.FlagConversionOff
 @dataclass(frozen=True, kw_only=True)
 class Output:
     out: Path | None = option(
-        None, "A folder for results.csv, the settings, the figures, and cells to resume from."
+        None,
+        "A folder for results.csv, the settings and the figures. Run the same command again to "
+        "resume from it.",
     )
-    keep: bool = option(False, "Save each cell's policy and model in that folder too.")
+    keep: bool = option(
+        False,
+        "Also save the policy and model of each cell (one combination of settings and seed) in the "
+        "--out folder.",
+    )
     json: bool = options.json()
-    workers: int = option(1, "Local processes that run cells side by side.")
+    workers: int = option(1, "The number of local processes to run in parallel.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +71,11 @@ def experiment_flags(experiment: type[Experiment]) -> dict[str, _Flag]:
     seeding = []
     if flags.pop("seed", None):
         seeding = [
-            _flag("seeds", int | None, option(None, "How many seeds to run. By default up to 5.")),
+            _flag(
+                "seeds",
+                int | None,
+                option(None, "The number of seeds to run. The default is 1 to 5."),
+            ),
             _flag("first_seed", int, options.first_seed()),
         ]
     axes = {f.name: flags[f.name] for f in fields(experiment) if f.metadata.get("axis")}

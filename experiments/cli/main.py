@@ -44,7 +44,7 @@ def run(arguments: Sequence[str]) -> int:
             raise
         return _refuse(OUT_OF_MEMORY, 2)
     except KeyboardInterrupt:
-        return _refuse("Stopped. With --out, the same command goes on from what is stored.", 130)
+        return _refuse("Stopped. With --out, the same command resumes from what is stored.", 130)
 
 
 def _refuse(message: str, status: int) -> int:

@@ -1,6 +1,6 @@
 """Running grids for the command line, and telling a person how they went."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from vemodels.experiments.cli.flags import Output, SavingOutput
 from vemodels.experiments.commands import find_experiment, find_reporting
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.stages.logs import check_writable
+from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.experiments.sweeps.pools import open_pool
 from vemodels.experiments.sweeps.runner import run_grid
 
@@ -51,7 +52,13 @@ def run_and_report(
     if save and results.rows:
         best = f"Saved the policy with the highest value to {save}."
         display.tell(best if experiment.saves_policy else experiment.save(results, save))
-    return report_ending(results, output.out)
+    return report_status(results, output.out)
+
+
+def as_results(command: str, rows: list[dict], settings: Iterable[str], details: dict) -> Results:
+    """The rows of a command that is not a grid. Every row gets the same `details`."""
+    taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in settings}
+    return Results(command, rows, [details] * len(rows), taken, package_versions())
 
 
 def print_summary(results: Results) -> None:
@@ -65,8 +72,8 @@ def print_summary(results: Results) -> None:
                 print("", *summary.remarks, sep="\n")
 
 
-def report_ending(results: Results, out: Path | None) -> int:
-    """Tell the notes, the failures and where the results went. Return the exit status."""
+def report_status(results: Results, out: Path | None) -> int:
+    """Print the notes, the failures and where the results are. Return the exit status."""
     for note in results.notes:
         display.tell(f"Note: {note}")
     for cause in dict.fromkeys(failure.cause for failure in results.failures):

@@ -8,24 +8,12 @@ from vemodels.experiments.experiment import Experiment
 
 # Name: (record, what it does). Records load on demand, to keep the command line quick.
 EXPERIMENTS = {
-    "solve": ("solve:Solve", "Sizes and exact values of the fully observed task."),
-    "run": (
-        "run.settings:Run",
-        "Collect, fit a small model by each loss, plan in it, and evaluate.",
-    ),
-    "learn": ("learn.settings:Learn", "Learn online: act, refit the model, plan, and again."),
-    "discrepancy": (
-        "discrepancy.settings:Discrepancy",
-        "Test a log or a task, or measure it exactly in a table.",
-    ),
-    "memory": (
-        "memory.settings:LearnMemory",
-        "Learn a memory from a discrepancy, in a task or from a log.",
-    ),
-    "compare": (
-        "compare.settings:Compare",
-        "Split what an agent loses between its memory and its model.",
-    ),
+    "solve": ("solve:Solve", "Compute the exact values of a tabular task."),
+    "run": ("run.settings:Run", "Collect data, fit a model by each loss, plan, and evaluate."),
+    "learn": ("learn.settings:Learn", "Learn online by acting, refitting and planning in turn."),
+    "discrepancy": ("discrepancy.settings:Discrepancy", "Test whether a log or a task is Markov."),
+    "memory": ("memory.settings:LearnMemory", "Learn a finite memory, in a task or from a log."),
+    "compare": ("compare.settings:Compare", "Find whether the memory or the model loses return."),
     "ppo": ("ppo.settings:PPO", "Train recurrent PPO, with a discrepancy as an auxiliary loss."),
 }
 # Commands that are not grids of an experiment. Each record has `execute`.
@@ -34,15 +22,12 @@ TOOLS = {
     "assess": ("assess.settings:Assess", "Measure how value-equivalent a saved model is."),
     "improve": (
         "improve.settings:Improve",
-        "Find a safer policy than your log's, and what it is worth.",
+        "Safely improve a log's policy, and estimate its value.",
     ),
     "plan": ("plan.settings:Plan", "Plan in a saved model, and save the policy."),
-    "evaluate": (
-        "evaluate.settings:Evaluate",
-        "Score a saved policy or a function, in a task or on a log.",
-    ),
+    "evaluate": ("evaluate.settings:Evaluate", "Evaluate a policy in a task or on a log."),
     "sweep": ("grids:Sweep", "Run a resumable grid of an experiment, from a TOML file."),
-    "figures": ("grids:Figures", "Run the shipped sweeps and draw the papers' figures."),
+    "figures": ("grids:Figures", "Run the preset sweeps and draw the papers' figures."),
     "plot": ("grids:Plot", "Draw stored results again."),
     "list": ("listing:Listing", "List the tasks, losses, bases, planners, memories and presets."),
 }
@@ -53,7 +38,7 @@ QUESTIONS = {
     "Which loss suits my small model?": ["run"],
     "How far can I trust my model?": ["assess"],
     "How do I get a policy from this environment?": ["learn", "ppo", "evaluate"],
-    "What should I do, given this log, and what is it worth?": ["improve", "fit", "plan"],
+    "What should I do, given this log, and what will it earn?": ["improve", "fit", "plan"],
     "Is my state Markov?": ["discrepancy"],
     "What should my agent remember?": ["memory", "compare"],
     "Other tools:": ["solve", "sweep", "figures", "plot", "list"],

@@ -18,13 +18,14 @@ _SCHEDULER = "The address of a dask scheduler, such as tcp://127.0.0.1:8786."
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Output):
-    """Run a grid of any experiment command. With --out, the same command resumes it."""
+    """Run an experiment once for each cell of a grid. A cell is one combination of settings and
+    seed. With --out, the same command resumes an interrupted grid."""
 
     usual_flags = "out workers"
 
     config: Path = options.positional(
-        "A TOML file: `command` names the experiment, the other keys are its options, and a list "
-        "is an axis."
+        "A TOML file. Its key `command` names the experiment, the other keys are that command's "
+        "options, and each list is an axis of the grid."
     )
     scheduler: str | None = option(None, _SCHEDULER)
 
@@ -39,19 +40,23 @@ class Sweep(Output):
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """Run shipped sweeps and draw them, each in a folder of its own. The same command resumes."""
+    """Run preset sweeps and draw their figures, each in its own folder. Run it again to resume."""
 
     usual_flags = "out seeds workers"
 
     names: tuple[str, ...] = options.positional(
-        "Presets (see `vemodels list`). By default the four rank-versus-basis grids.", ()
+        "The presets to run, from `vemodels list`. The default is the four grids of rank against "
+        "basis size.",
+        (),
     )
     out: Path = option(Path("results"), "The folder for the results.")
-    seeds: int | None = option(None, "How many seeds to run. By default the preset's own.")
-    first_seed: int | None = option(None, "The first seed.")
-    discount: float | None = option(None, "The discount. By default each task's own.")
+    seeds: int | None = option(None, "The number of seeds. The default is the preset's own.")
+    first_seed: int | None = option(None, "The first random seed.")
+    discount: float | None = option(None, "The discount factor. The default is each task's own.")
     json: bool = options.json()
-    workers: int | None = option(None, "Local processes. By default one a core, and at most 4.")
+    workers: int | None = option(
+        None, "The number of local processes. The default is one for each core, up to 4."
+    )
     scheduler: str | None = option(None, _SCHEDULER)
 
     def execute(self) -> int:
@@ -75,7 +80,7 @@ class Figures:
                 if not self.json:
                     print(f"{name}: {presets.describe(name)}")
                     report.print_summary(results)
-                status = max(status, report.report_ending(results, self.out / name))
+                status = max(status, report.report_status(results, self.out / name))
                 rows += results.rows
         if self.json:
             display.print_json(rows)
@@ -87,10 +92,8 @@ class Plot:
     """Draw stored results again, and print their summary. Nothing is run."""
 
     folder: Path = options.positional("A folder that --out wrote, or one that holds several.")
-    out: Path | None = option(None, "Where the figures go. By default beside the results.")
-    titles: bool = option(
-        True, "Give each figure a title. Those that tell panels apart always stay."
-    )
+    out: Path | None = option(None, "A folder for the figures. The default is the results' own.")
+    titles: bool = option(True, "Draw titles. Those that tell panels apart are always drawn.")
 
     def execute(self) -> int:
         from vemodels.experiments.cli import display, report
@@ -98,16 +101,13 @@ class Plot:
 
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is not a folder. Give one that --out wrote.")
-        found = sorted(self.folder.glob("settings.json")) + sorted(
-            self.folder.glob("*/settings.json")
-        )
+        found = [*self.folder.glob("settings.json"), *sorted(self.folder.glob("*/settings.json"))]
         for folder in [path.parent for path in found] or [self.folder]:
             results = Results.load(folder)
             if results.command not in REPORTING:
-                display.tell(f"{folder} holds a {results.command}, which has no figure.")
+                display.tell(f"{folder} holds results of `{results.command}`, which has no figure.")
                 continue
             out = (self.out or self.folder) / folder.relative_to(self.folder)
-            out.mkdir(parents=True, exist_ok=True)
             drawn = results.plot(out, titles=self.titles)
             report.print_summary(results)
             display.tell(f"Drew {len(drawn)} files in {out}.")

@@ -18,8 +18,9 @@ class Listing:
         print("bases:", *parts.BASES)
         print("planners:", *parts.PLANNERS)
         print("memories:", memories.NONE, *memories.MEMORIES)
-        print("presets:")
         width = max(map(len, presets.available()))
-        for name in presets.available():
-            print(f"  {name:<{width}}  {presets.describe(name)}")
+        for heading, used in ("presets that the manual uses", True), ("other presets", False):
+            if names := [n for n in presets.available() if presets.is_in_manual(n) == used]:
+                lines = (f"  {name:<{width}}  {presets.describe(name)}" for name in names)
+                print(f"\n{heading}:", *lines, sep="\n")
         return 0

@@ -10,8 +10,8 @@ from vemodels.experiments.results.folder import Results
 
 @dataclass(frozen=True, kw_only=True)
 class Solve(Experiment):
-    """Sizes of the fully observed task, and the exact values of its optimal and uniform policies,
-    from the start and as means over the states."""
+    """Print the size of a tabular task, and the exact values of its optimal and uniformly random
+    policies when the state is fully observed: from the start, and averaged over the states."""
 
     usual_flags = "belief discount"
 

@@ -1,4 +1,4 @@
-"""Shipped sweeps. A file's first line is a comment that says what it shows."""
+"""The presets: sweeps that come with vemodels. Each file's first line says what it shows."""
 
 from pathlib import Path
 
@@ -19,3 +19,7 @@ def find(name: str) -> Path:
 
 def describe(name: str) -> str:
     return find(name).read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def is_in_manual(name: str) -> bool:
+    return "# Not in the manual." not in find(name).read_text(encoding="utf-8").splitlines()[1:2]

@@ -25,13 +25,13 @@ def columns_of(test: MarkovTest) -> dict[str, Any]:
 
 
 def details_of(test: MarkovTest, name: Callable[[str], str] = str) -> dict[str, Any]:
-    """`name` gives the words for a place."""
+    """`name` turns a place, which is an observation or a coordinate, into its display name."""
     places = [[name(place), *shares] for place, shares in test.places.items()]
     return {"places": places, "by_depth": list(test.by_depth.items())}
 
 
 def restored(row: Mapping[str, Any], details: Mapping[str, Any]) -> MarkovTest:
-    """The test that those two were made from."""
+    """Rebuild a test from the results of `columns_of` and `details_of`."""
     gains: dict[str, Any] = {
         name: None
         if row[name] is None
@@ -47,32 +47,29 @@ def restored(row: Mapping[str, Any], details: Mapping[str, Any]) -> MarkovTest:
 
 
 def line_of(memory: str, test: MarkovTest) -> dict[str, Any]:
-    """Its line in a summary's table."""
-    chance = {} if test.p_value is None else {"p_value": test.p_value}
+    p_value = {} if test.p_value is None else {"p_value": test.p_value}
     gains = {"history_gain": test.history_gain, "reward_gain": test.reward_gain}
-    return {"memory": memory, **chance, **gains, "finding": test.verdict}
+    return {"memory": memory, **p_value, **gains, "finding": test.verdict}
 
 
 def in_words(test: MarkovTest) -> str:
-    """What was found, and how much data stood behind it."""
-    behind = f"{test.transitions:,} transitions in {test.episodes:,} episode"
-    behind += "s" * (test.episodes != 1)
+    """Say what the test found, and how much data it had."""
+    data = f"{test.transitions:,} transitions in {test.episodes:,} episode"
+    data += "s" * (test.episodes != 1)
     if test.compared < test.transitions:
-        behind += (
-            f", of which {test.compared:,} {'could be compared' if test.p_value else 'were used'}"
-        )
-    chance = "" if test.p_value is None else f" (p = {test.p_value:.2g})"
+        data += f", of which {test.compared:,} {'were compared' if test.p_value else 'were used'}"
+    p = "" if test.p_value is None else f" (p = {test.p_value:.2g})"
     if test.verdict == "history matters":
-        return f"Not Markov{chance}: history matters. That rests on {behind}."
+        return f"Not Markov{p}: history matters. The test had {data}."
     if test.verdict == "too little data":
-        return f"Too little data to tell{chance}: {behind}. Log more, or try a smaller memory."
+        return f"Too little data to tell{p}: {data}. Log more steps, or try a smaller memory."
     if test.has_failed:
         return (
-            f"Not Markov{chance}, but little is left: under the policy that acted, history "
-            f"explains under {LITTLE:.0%} of each outcome's variance. That rests on {behind}."
+            f"Not Markov{p}, but nearly so: under the policy that collected the data, history "
+            f"explains less than {LITTLE:.0%} of each outcome's variance. The test had {data}."
         )
-    found = "Little is left for history to explain" if not chance else f"Nothing found{chance}"
-    return f"{found} in {behind}. That is no proof: more data or another policy may find more."
+    found = f"No effect of history was found{p}" if p else "History explains little"
+    return f"{found} in {data}. That is no proof: more data or another policy may find more."
 
 
 def where(test: MarkovTest) -> list[str]:
@@ -99,5 +96,5 @@ def where(test: MarkovTest) -> list[str]:
         steps = "step gives" if test.reach == 1 else f"{test.reach} steps give"
         lines.append(f"The last {steps} at least 90% of that.")
     elif test.by_depth:
-        lines.append(f"Some of that lies more than {max(test.by_depth)} steps back.")
-    return lines or ["The effect is too small or too rare to say where it lies."]
+        lines.append(f"Some of that comes from more than {max(test.by_depth)} steps back.")
+    return lines or ["The effect is too small or too rare to trace to particular observations."]

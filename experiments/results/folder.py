@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 
 
 class Failure(NamedTuple):
-    """A cell with no row: the settings that tell it from the others, and why it failed."""
+    """A cell that gave no row: the settings that distinguish it, and why it failed."""
 
     cell: dict[str, Any]
     cause: str
@@ -32,17 +32,24 @@ class Failure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """What a grid measured.
+    """The results of a grid. Each cell, which is one combination of settings and seed, gives a row.
 
     Attributes:
-        command: such as "run".
-        rows: for each finished cell, its settings and measures.
-        details: for each row, what its figures need beyond that, such as a learning curve.
+        command: the command that was run, such as "run".
+        rows: the settings and measurements of each finished cell.
+        details: for each row, any other data that the figures need, such as a learning curve.
         settings: every value that each setting took.
-        packages: the versions that computed the rows.
-        notes: what the cells warned of.
+        packages: the versions of the packages that computed the rows.
+        notes: the warnings that the cells raised.
         failures: the cells that gave no row.
-        reused: how many cells came from an earlier run.
+        reused: the number of cells that came from an earlier run.
+
+    Example:
+        >>> from vemodels.experiments import Results, sweep
+        >>> sweep("solve", env="catch", discount=[0.9, 0.99]).save("solved")
+        >>> results = Results.load("solved")
+        >>> results.varying(), results.table["optimal_mean_value"].round(1).tolist()
+        (['discount'], [0.9, 9.9])
     """
 
     command: str
@@ -62,9 +69,9 @@ class Results:
         return pd.DataFrame(self.rows)
 
     def varying(self, *, beyond: tuple[str, ...] = ()) -> list[str]:
-        """The settings that tell cells apart, other than the seed and `beyond`.
+        """The names of the settings that differ between cells, other than the seed and `beyond`.
 
-        One that follows from the others, as the planner does from the basis, is left out.
+        A setting that is determined by the others, as the planner is by the basis, is left out.
         """
         names = [name for name, values in self.settings.items() if len(values) > 1]
         names = [name for name in names if name not in ("seed", *beyond)]
@@ -86,7 +93,7 @@ class Results:
         earlier = _earlier(folder).get("figures", [])
         folder.mkdir(parents=True, exist_ok=True)
         header = {"format_version": FORMAT_VERSION, "command": self.command}
-        # A CSV cannot tell the label "007" from the number 7.
+        # A CSV file cannot tell the label "007" from the number 7.
         texts = {name for row in self.rows for name, value in row.items() if type(value) is str}
         described = header | {
             "rows": len(self.rows),
@@ -99,7 +106,7 @@ class Results:
             write_text(folder / "details.json", json.dumps(header | {"details": self.details}))
         else:
             (folder / "details.json").unlink(missing_ok=True)
-        # Another grid's figure would pass for one of these rows.
+        # A figure left by an earlier grid would be mistaken for one of these rows.
         for path in [*folder.glob("*.png"), *folder.glob("*.pdf")]:
             if path.name in earlier:
                 path.unlink()
@@ -123,7 +130,7 @@ class Results:
         """The command's figures by name, to change and save as you wish.
 
         Args:
-            titles: False leaves them to a caption. Those that tell several panels apart stay.
+            titles: whether to draw titles. Those that tell several panels apart are always drawn.
         """
         if self.command not in REPORTING:
             return {}
@@ -137,7 +144,7 @@ class Results:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Results:
-        """Read what `save` wrote."""
+        """Read a folder that `save` or `--out` wrote."""
         folder = check_path(folder, "folder")
         if not all((folder / name).is_file() for name in ("settings.json", "results.csv")):
             raise InputError(
@@ -198,7 +205,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _read_rows(
     path: Path, settings: dict[str, list[Any]], text_columns: list[str]
 ) -> list[dict[str, Any]]:
-    # A setting's cell is one of its known values, which gives back its type: 10 or "full".
+    # Looking a setting's text up among its known values restores its type: 10 or "full".
     known = {name: {str(protect(v)): v for v in values} for name, values in settings.items()}
 
     def value(name: str, text: str) -> Any:

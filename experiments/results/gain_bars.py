@@ -1,6 +1,7 @@
 """What history still explains under each of several memories, as bars."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,8 +14,13 @@ from vemodels.markov.testing import LITTLE, MarkovTest
 OUTCOME_COLOURS = style.COLOURS[: len(OUTCOMES)]
 
 
+def add_bars(axes: Axes, widths: Any, number: int, of: int, **look: Any) -> None:
+    """Draw one of several series of horizontal bars, side by side in each row."""
+    axes.barh(np.arange(len(widths)) - 0.4 + (number + 0.5) * 0.8 / of, widths, 0.8 / of, **look)
+
+
 def label_rows(axes: Axes, names: list[str]) -> None:
-    """Top to bottom, with room for three at least, so that a lone bar stays a bar."""
+    """Label the bars from the top down. Room for at least three keeps a lone bar thin."""
     axes.set_yticks(range(len(names)), [n if len(n) < 40 else f"{n[:18]}…{n[-18:]}" for n in names])
     axes.set_ylim(max(len(names), 3) - 0.5, -0.5)
     axes.grid(False, axis="y")
@@ -26,19 +32,12 @@ def draw_gains(axes: Axes, tests: Mapping[str, MarkovTest]) -> None:
     shown = [
         name for name in gains if name == "history_gain" or any(g and any(g) for g in gains[name])
     ]
-    places, thickness = np.arange(len(tests)), 0.8 / len(shown)
     for number, name in enumerate(shown):
         share, low, high = np.maximum(gains[name], 0).T
-        axes.barh(
-            places - 0.4 + (number + 0.5) * thickness,
-            share,
-            thickness,
-            xerr=[share - low, high - share],
-            error_kw={"linewidth": 0.8, "capsize": 2},
-            color=OUTCOME_COLOURS[list(OUTCOMES).index(name)],
-            label=OUTCOMES[name],
-        )
-    axes.axvline(LITTLE, **style.REFERENCE_LINE, label=f"little: {LITTLE:.0%}")
+        look = {"color": OUTCOME_COLOURS[list(OUTCOMES).index(name)], "label": OUTCOMES[name]}
+        errors = {"xerr": [share - low, high - share], "error_kw": {"linewidth": 0.8, "capsize": 2}}
+        add_bars(axes, share, number, len(shown), **look, **errors)
+    axes.axvline(LITTLE, **style.REFERENCE_LINE, label=f"negligible below {LITTLE:.0%}")
     names = [
         name + ("" if test.p_value is None else f"\np = {test.p_value:.2g}")
         for name, test in tests.items()

@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
 
 
 def iqm(scores: np.ndarray, minus: np.ndarray | None = None, *, draws: int = 50_000) -> Estimate:
-    """The IQM of `scores` [..., seeds, tasks], less that of another learner's if they are given.
+    """The IQM of `scores` [..., seeds, tasks], minus the IQM of `minus` if that is given.
 
     The bootstrap draws seeds with replacement, separately for each task and each learner.
     """

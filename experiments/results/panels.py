@@ -1,4 +1,4 @@
-"""What the panels of every command are made of: means over seeds, their bands, and references."""
+"""The pieces of every command's panels: means over seeds, their bands, and reference lines."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -77,72 +77,46 @@ def each_series(
     places: Mapping[Any, float],
     within: Range,
 ) -> None:
-    """Each one's rows in its own look. With one place for all, they stand side by side."""
+    """Plot `y` against `x` for each (rows, look). If `x` has one value, they stand side by side."""
     for number, (rows, look) in enumerate(series):
         aside = 0.5 * ((number + 0.5) / len(series) - 0.5) * (len(places) == 1)
-        moved = {value: place + aside for value, place in places.items()}
-        _against_setting(axes, rows, x, y, moved, within, **look)
-
-
-def _against_setting(
-    axes: Axes,
-    rows: pd.DataFrame,
-    x: str,
-    y: str,
-    places: Mapping[Any, float],
-    within: Range,
-    **look: Any,
-) -> None:
-    samples = {
-        value: _by_seed(rows[y][own], rows["seed"][own])
-        for value in places
-        if (own := rows[x] == value).any()
-    }
-    if samples:
-        _band(axes, [places[value] for value in samples], samples.values(), within, **look)
+        at = {place + aside: rows[rows[x] == value] for value, place in places.items()}
+        if samples := {p: _by_seed(own[y], own["seed"]) for p, own in at.items() if len(own)}:
+            _band(axes, list(samples), samples.values(), within, **look)
 
 
 def _by_seed(values: pd.Series, seeds: pd.Series) -> np.ndarray:
-    """Cells may repeat a value, but only seeds are independent."""
+    """Average within each seed, since only seeds are independent."""
     known = values.notna().to_numpy()
     seed = np.unique(seeds.to_numpy()[known], return_inverse=True)[1]
     return np.bincount(seed, values.to_numpy(float)[known]) / np.bincount(seed)
 
 
 def level(axes: Axes, rows: pd.DataFrame, y: str, within: Range, **look: Any) -> None:
-    """The mean of `y` across the whole panel, if the rows have it."""
+    """Draw the mean of `y` as a horizontal line, if the rows have that column."""
     if y in rows and rows[y].notna().any():
         ends = axes.get_xlim()
         _band(axes, ends, [_by_seed(rows[y], rows["seed"])] * 2, within, **look)
         axes.set_xlim(ends)
 
 
-def reference(
-    axes: Axes,
-    rows: pd.DataFrame,
-    x: str,
-    y: str,
-    places: Mapping[Any, float],
-    within: Range,
-    **look: Any,
-) -> None:
-    """A level, or a curve if `y` changes with `x`."""
-    if y not in rows:
-        return
-    pairs = {pair for pair in zip(rows["seed"], rows[y], strict=True) if pd.notna(pair[1])}
-    if len(places) > 1 and len(pairs) > len(dict(pairs)):
-        _against_setting(axes, rows, x, y, places, within, **look)
-    else:
-        level(axes, rows, y, within, **look)
-
-
 def against_steps(
     axes: Axes, steps: ArrayLike, curves: Sequence[Any], within: Range, **look: Any
 ) -> None:
-    """The mean of one curve for each seed. Long episodes leave spans in which none ends."""
+    """Plot the mean of the seeds' curves, skipping the points at which no episode ended."""
     points = np.array(curves, float).T
     known = ~np.isnan(points).all(1)
     _band(axes, np.asarray(steps)[known], points[known], within, **look)
+
+
+def about_episodes(steps: float, limit: int | None, counts: Sequence[int] = ()) -> str:
+    """Count the episodes behind a point: from stored `counts`, or else from their time `limit`."""
+    text = f"Each point spans {steps:,.0f} steps"
+    if counts:
+        return f"{text}, or typically {np.median(counts):,.0f} episodes."
+    if limit and steps >= limit:
+        return f"{text}: about {steps // limit:,.0f} episodes or more."
+    return f"{text}, and averages their episodes."
 
 
 def label_steps(axes: Axes, label: str) -> None:
@@ -164,7 +138,7 @@ def _band(axes: Axes, xs: Any, samples: Any, within: Range, **look: Any) -> None
 
 
 def bounds(samples: Any, within: Range = UNBOUNDED) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each sample's mean, and the ends of its 95% interval. A lucky mean may pass `within`."""
+    """Each sample's mean, and its 95% interval clipped to `within`. The mean is never clipped."""
     means, margins = np.array([interval(sample) for sample in samples]).reshape(-1, 2).T
     margins = np.nan_to_num(margins)
     lows, highs = np.maximum(means - margins, within[0]), np.minimum(means + margins, within[1])
@@ -172,6 +146,6 @@ def bounds(samples: Any, within: Range = UNBOUNDED) -> tuple[np.ndarray, np.ndar
 
 
 def plain_log_labels(axes: Axes) -> None:
-    """The usual labels of a logarithmic axis are mathematical text, which is off."""
+    """Label a logarithmic axis with plain numbers, since `plot_style` turns math text off."""
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())

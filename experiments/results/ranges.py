@@ -1,7 +1,7 @@
-"""The least and the most that a policy can earn in a task. No band is drawn beyond them.
+"""The lowest and highest return that is possible in a task. No band is drawn beyond them.
 
-Cutting an interval where the truth cannot lie leaves its coverage as it was. Rows name their task,
-so it is opened again here, unless that would run the user's code.
+Clipping an interval to the possible values does not change its coverage. The task is opened from
+its name in the rows, unless that would run the user's code.
 """
 
 import warnings
@@ -28,7 +28,7 @@ UNBOUNDED: Range = (-inf, inf)
 Score = Literal["mean value", "start value", "return", "discounted return"]
 """The first two are exact and have no time limit. The others are those of an episode."""
 
-# Of tasks with no table: the rewards of a step, or else of a whole episode.
+# For tasks with no table: the range of one step's reward, or else of an episode's return.
 _REWARDS = {
     "cart-pole": (0, 1),
     "gym:cartpole-v0": (0, 1),
@@ -39,17 +39,13 @@ _REWARDS = {
     "gym:pendulum-v1": (-16.2736044, 0),
 }
 _RETURNS = dict.fromkeys(("small-maze", "medium-maze", "large-maze"), (0, 1))
-_RETURNS |= {"gym:blackjack-v1": (-1, 1)}
-_KEEP_THE_REWARDS = {*KEYS, "max_episode_steps"}
+_RETURNS |= {"gym:blackjack-v1": (-1, 1), "catch": (0, 1)}  # Only pixel Catch has no table.
+_KEEP_THE_REWARDS = {*KEYS, "max_episode_steps", "pixels", "background"}
 _MOST_BYTES = _MOST_PAIRS = 100_000
 
 
 def possible(rows: pd.DataFrame, score: Score, steps: int | None = None) -> Range:
-    """What these rows of one task could have scored, as far as is known.
-
-    Args:
-        steps: the time limit, where it is not the task's own.
-    """
+    """The range of `score` for rows of one task. `steps` overrides the task's time limit."""
     low, high = _range(_task(rows), score, steps)
     if score.endswith("value"):
         exact = rows["start_value" if score == "start value" and "start_value" in rows else "value"]
@@ -61,6 +57,10 @@ def possible(rows: pd.DataFrame, score: Score, steps: int | None = None) -> Rang
     if score == "mean value" and (rows["planner"] == "vi").all():
         high = np.fmin(high, rows["true_model_value"].astype(float).max())
     return low, high
+
+
+def step_limit(rows: pd.DataFrame) -> int | None:
+    return named[1].step_limit if (named := _task(rows)) else None
 
 
 def uniform_value(rows: pd.DataFrame) -> float | None:

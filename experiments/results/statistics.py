@@ -20,7 +20,7 @@ class Interval(NamedTuple):
             return ""
         if not self.margin > 1e-6 * abs(self.mean) + 1e-9:
             return f"{round(self.mean, 9) + 0.0:.5g}"
-        # Two digits of the margin say all that there is to say of the mean.
+        # Round the mean to the second significant digit of the margin.
         decimals = int(np.clip(1 - np.floor(np.log10(self.margin)), 0, 4))
         return f"{self.mean:.{decimals}f} ± {self.margin:.{decimals}f}"
 
@@ -40,9 +40,13 @@ def interval(samples: ArrayLike) -> Interval:
 
 
 def about_seeds(rows: pd.DataFrame, what: str = "95% intervals") -> str:
-    """For a heading."""
     seeds = rows["seed"].nunique()
     return f"{what} over {seeds} seeds" if seeds > 1 else "one seed"
+
+
+def over_seeds(rows: pd.DataFrame) -> str:
+    source = "as" if rows["seed"].nunique() > 1 else "from"
+    return f"{source} {about_seeds(rows, 'means with 95% intervals')}"
 
 
 def groups(table: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -52,13 +56,6 @@ def groups(table: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[dict[str, A
         return
     for values, rows in table.groupby(list(by), sort=False, dropna=False):
         yield dict(zip(by, values, strict=True)), rows
-
-
-def over_seeds(table: pd.DataFrame, by: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
-    """A row for each combination of `by`, with an `Interval` for each of `measures`."""
-    return pd.DataFrame(
-        [key | {name: interval(rows[name]) for name in measures} for key, rows in groups(table, by)]
-    )
 
 
 def paired_difference(

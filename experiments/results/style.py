@@ -20,6 +20,7 @@ from vemodels.storage.files import replacing
 
 MAX_PANELS = 36
 _TITLE_WIDTH, _LETTERS_AN_INCH = 38, 13
+_SELF_NAMED = "env", "loss", "agent"
 _Rows = TypeVar("_Rows")
 
 # Okabe and Ito's colour-blind safe palette. Markers differ too, for print in grey.
@@ -48,9 +49,9 @@ RANDOM_POLICY: dict[str, Any] = {
 
 
 def plot_style() -> AbstractContextManager[Any]:
-    """The matplotlib settings of the commands' own figures, for a `with` block.
+    """A context manager that applies the matplotlib settings of the commands' own figures.
 
-    They give small type, a light grid, and PDF fonts that journals take.
+    They give small type, a light grid, and PDF fonts that journals accept.
     """
     return mpl.rc_context(
         {
@@ -73,7 +74,7 @@ def plot_style() -> AbstractContextManager[Any]:
 
 
 def label(name: object) -> str:
-    """A setting's value as a reader knows it."""
+    """Format a setting's value for a figure."""
     if isinstance(name, float):
         return f"{name:g}"
     if isinstance(name, Integral) and int(name) >= 1000:
@@ -84,7 +85,7 @@ def label(name: object) -> str:
 def describe(settings: Mapping[str, Any]) -> str:
     """A panel's title, such as "catch, basis size 40"."""
     return ", ".join(
-        label(value) if name in ("env", "loss") else f"{name.replace('_', ' ')} {label(value)}"
+        label(value) if name in _SELF_NAMED else f"{name.replace('_', ' ')} {label(value)}"
         for name, value in settings.items()
         if not pd.isna(value)
     )
@@ -133,7 +134,6 @@ def grid(
 
 
 def _wrapped(title: str) -> str:
-    """Broken after commas, to fit above a panel."""
     lines = [""]
     for part in re.split("(?<=,)", title):
         if lines[-1] and len(lines[-1] + part) > _TITLE_WIDTH:
@@ -164,7 +164,6 @@ def finish(figure: Figure, title: str) -> Figure:
 
 
 def _legend(figure: Figure) -> None:
-    """One legend below all the panels."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
@@ -179,7 +178,7 @@ def _legend(figure: Figure) -> None:
 
 
 def remove_titles(figure: Figure) -> None:
-    """Leave them to a caption. Those that tell several panels apart stay."""
+    """Remove the titles, except those that tell several panels apart."""
     if figure.get_suptitle():
         figure.suptitle("").set_in_layout(False)
     if len(titled := [axes for axes in figure.axes if axes.get_title()]) == 1:

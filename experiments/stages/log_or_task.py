@@ -8,25 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 from vemodels._support import user_code
 from vemodels.experiments.experiment import Experiment
-from vemodels.experiments.stages.logs import LOG_HELP, LogFlags
+from vemodels.experiments.stages.logs import OR_A_LOG, LogFlags
 
 if TYPE_CHECKING:
     from vemodels.records.transitions import Transitions
 
 _LOG_SUFFIXES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".npz", ".hdf5", ".h5"
-_LOG_FLAGS = tuple(setting.name for setting in fields(LogFlags))
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogOrTask(LogFlags, Experiment):
-    """A subclass says in `unused` which of its settings a log has no use for."""
+    """A subclass lists in `unused` the settings that do not apply to a log."""
 
     env: str = field(
         kw_only=False,
-        metadata={
-            "help": f"{fields(Experiment)[0].metadata['help']} Or a{LOG_HELP.removeprefix('A')}",
-            "axis": True,
-        },
+        metadata={"help": f"{fields(Experiment)[0].metadata['help']} {OR_A_LOG}", "axis": True},
     )
 
     def resolve(self) -> Self:
@@ -42,21 +38,20 @@ class LogOrTask(LogFlags, Experiment):
         raise NotImplementedError
 
     def all_but(self, *names: str) -> set[str]:
-        """Every setting but these, the seed and how to read the log."""
-        return vars(self).keys() - {"env", "seed", *_LOG_FLAGS, *names}
+        """Every setting except `names`, `env`, the seed and the log's flags."""
+        return vars(self).keys() - {"env", "seed", *vars(self.log_flags()), *names}
 
     def without_unused(self) -> Self:
-        """Cells that differ only in what they ignore then merge."""
+        """Reset the unused settings, so that cells that differ only in them merge."""
         unused = self.unused()
         defaults: dict[str, Any] = {f.name: f.default for f in fields(self) if f.name in unused}
         return replace(self, **defaults)
 
     def log(self) -> tuple[Transitions, list[str]]:
-        """Its steps, and sentences that say how they were read."""
+        """The log's steps, and sentences that say how they were read."""
         from vemodels.experiments.stages.shared_sources import read
 
-        flags: dict[str, Any] = {name: getattr(self, name) for name in _LOG_FLAGS}
-        return read(self.env, LogFlags(**flags))
+        return read(self.env, self.log_flags())
 
 
 def is_log(name: str) -> bool:

@@ -7,17 +7,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from vemodels.errors import InputError, check_count
-from vemodels.experiments.experiment import option
+from vemodels.errors import InputError
+from vemodels.experiments.experiment import count, option
 
 if TYPE_CHECKING:
     from vemodels.environments.readers.logs.steps import Log
 
-LOG_HELP = "A log: CSV, Parquet, Feather, .npz, a D4RL file or a Minari folder."
+_FORMATS = "a CSV, Parquet, Feather, .npz or D4RL file, or a Minari folder"
+LOG_HELP, OR_A_LOG = f"A log of transitions: {_FORMATS}.", f"Or give a log: {_FORMATS}."
+HIDE_NEEDS_A_TASK = "--hide is for a task. Choose a log's state with --columns state=NAME,NAME."
 _FEW_ACTIONS = 20
 IN_SAMPLE = (
     "These values are in-sample: they come from the data that made the plan, so they overstate "
-    "what it earns. `vemodels improve LOG` scores a policy on held-out episodes."
+    "its return. `vemodels improve LOG` scores a policy on held-out episodes."
 )
 
 
@@ -27,38 +29,38 @@ class LogFlags:
 
     columns: tuple[str, ...] = option(
         (),
-        "Your log's own names, each as ROLE=NAME, such as state=stock,backlog reward=profit. The "
+        "The log's column names, each as ROLE=NAME, such as state=stock,backlog reward=profit. The "
         "roles are state, action, reward, next_state, terminated, truncated, done, continues, "
-        "propensity, episode, step.",
+        "propensity, episode and step.",
     )
     states: Literal["labels", "vectors"] | None = option(
-        None, "What the log's states are. By default the columns decide, and the summary says how."
+        None, "Whether the log's states are labels or vectors. By default their columns decide."
     )
     decimal: Literal["point", "comma"] | None = option(
-        None, "The log's decimal mark, where its numbers leave that in doubt."
+        None, "The log's decimal mark, for numbers such as 1,234 that are ambiguous."
     )
-
     actions: Literal["discrete", "continuous"] | None = option(
-        None,
-        "What the log's actions are, if they are numbers. By default fractions are continuous.",
+        None, "The kind of the log's numeric actions. By default, fractions are continuous."
     )
-    one_step: bool = option(False, "Each row of the log is a whole episode, as in a bandit.")
-    episode_length: int | None = option(
-        None,
-        "The log's episodes terminate after this many steps. The state then counts the steps, and "
-        "the discount may be 1.",
-        check=check_count,
+    one_step: bool = option(False, "Treat each row of the log as a whole episode, as in a bandit.")
+    episode_length: int | None = count(
+        "The number of steps after which the log's episodes terminate. The state then includes the "
+        "step count, and the discount may be 1."
     )
     lagged: tuple[Literal["action", "reward", "done"], ...] = option(
-        (), "What the log holds one row late, such as the reward that led to the row's state."
+        (), "The columns that the log records one row late, such as a reward for the step before."
     )
 
+    def log_flags(self) -> LogFlags:
+        """These flags without the command's other settings."""
+        return LogFlags(**{each.name: getattr(self, each.name) for each in fields(LogFlags)})
+
     def refuse_log_flags(self, task: str) -> None:
-        if given := [each.name for each in fields(LogFlags) if getattr(self, each.name)]:
+        if given := [name for name, value in vars(self.log_flags()).items() if value]:
             raise InputError(f"--{given[0].replace('_', '-')} is for a log, not {task}.")
 
     def open_discrete_log(self, path: str | PathLike[str], discount: float) -> Log:
-        """For a command that needs discrete actions. A few fractions are taken as such."""
+        """Open a log, and treat fractional actions as discrete if they take only a few values."""
         import numpy as np
 
         data = (log := self.open_log(path, discount)).data
@@ -84,9 +86,7 @@ class LogFlags:
                     "columns, write state=stock,backlog."
                 )
             named[role] = names
-        given = {each.name: getattr(self, each.name) for each in fields(LogFlags)}
-        given["columns"] = named
-        return open_log(path, discount=discount, **given)
+        return open_log(path, discount=discount, **vars(self.log_flags()) | {"columns": named})
 
 
 def check_writable(

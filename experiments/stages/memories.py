@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 NONE = "none"
 MEMORY_HELP = (
-    "What to keep beside the observation: none, last-action, frames,count=N[,actions=False], a "
-    "file that `memory` saved, or your own."
+    "The memory to add to the observation: none, last-action, frames,count=N[,actions=False], a "
+    "file that `vemodels memory` saved, or your own."
 )
 
 
 def spelled(name: str) -> str:
-    """The usual spelling of a memory's name. One that stands for nothing is refused."""
+    """The standard spelling of a memory's name. An unknown name is refused."""
     name = user_code.respelled(name, [NONE, *MEMORIES]) or name
     memory_named(name)
     return name
@@ -46,7 +46,7 @@ def memory_named(name: str | None) -> Any:
 def remembered_log(
     data: Transitions, name: str | None, seed: int, *, is_saved: bool
 ) -> tuple[Transitions, Recall | None]:
-    """`is_saved` refuses now a memory that a file could not hold later."""
+    """Add the memory to a log. With `is_saved`, refuse early a memory that cannot be saved."""
     if (memory := memory_named(name)) is None:
         return data, None
     from vemodels.memories.logs import remember

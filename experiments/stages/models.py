@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 _Cell = TypeVar("_Cell", bound=Any)
 
 
-class Learner(NamedTuple):
-    """The parts that a settled cell names."""
+class ModelRecipe(NamedTuple):
+    """The model, loss and basis that a resolved cell names."""
 
     model: Choice
     loss: Choice
     basis: Choice
 
     @classmethod
-    def of(cls, cell: Any, task: Task | None = None) -> Learner:
+    def of(cls, cell: Any, task: Task | None = None) -> ModelRecipe:
         kind = kind_of(cell)
         return cls(*(parts.choose(part, cell, kind, task) for part in ("model", "loss", "basis")))
 
@@ -64,16 +64,16 @@ def settled(cell: _Cell, task: Task | None = None) -> _Cell:
         cell = replace(cell, loss="none")
     for part in "model", "loss", "basis":
         cell = parts.settle(cell, part, kind, task)
-    Learner.of(cell, task).blank_model()  # It refuses settings that are out of range.
+    ModelRecipe.of(cell, task).blank_model()  # It refuses settings that are out of range.
     return cell
 
 
 def with_planner(cell: _Cell, task: Task, usual: str = "search") -> _Cell:
-    """A settled cell with its planner too, and without the flags that no part of it takes."""
+    """Resolve the cell's planner too, and clear the flags that none of its parts takes."""
     kind = kind_of(cell)
     cell = replace(cell, planner="greedy" if kind == "none" else cell.planner or usual)
     cell = parts.settle(cell, "planner", kind, task)
-    learner, planner = Learner.of(cell, task), parts.choose("planner", cell, kind, task)
+    learner, planner = ModelRecipe.of(cell, task), parts.choose("planner", cell, kind, task)
     learner.basis.make({})  # It refuses what it cannot use.
     if kind != "neural" and not learner.loss.asks_for("basis"):
         return parts.without_unused_flags(cell, learner.model, planner)

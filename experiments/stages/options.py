@@ -4,83 +4,77 @@ from dataclasses import MISSING, field
 from functools import partial
 from typing import Any
 
-from vemodels.errors import check_count, check_discount, check_positive
-from vemodels.experiments.experiment import at_least_zero, option
+from vemodels.experiments.experiment import count, option, positive
 
 
 def positional(help: str, default: Any = MISSING) -> Any:
     return field(default=default, kw_only=False, metadata={"help": help})
 
 
-def discount(default: float | None, help: str) -> Any:
-    return option(default, help, check=lambda _, value: check_discount(value))
-
-
-json = partial(option, False, "Print the rows as a JSON list, and nothing else, on stdout.")
+json = partial(option, False, "Print only the rows, as a JSON list.")
 code = partial(option, None, "The Python file that defines and registers your own model's class.")
-seed = partial(option, 0, "The seed.", check=at_least_zero)
-first_seed = partial(option, 0, "The first seed.", check=at_least_zero)
+seed = partial(count, "The random seed.", default=0, least=0)
+first_seed = partial(count, "The first random seed.", default=0, least=0)
 protocol = partial(
-    option, "fast", "The source of the defaults: ours, which suit a CPU, or the paper's own."
+    option, "fast", "Which defaults to use: fast suits a CPU, and paper follows the paper."
 )
 
 # The task.
-hide = partial(option, None, "Coordinates of the observation to hide, from 0.", check=at_least_zero)
+hide = partial(count, "The observation's coordinates to hide, counted from 0.", least=0)
 show_rewards = partial(
-    option, False, "Show each reward in the next observation, which makes another task."
+    option, False, "Add each reward to the next observation. This changes the task."
 )
 random_hold = partial(
-    option,
-    None,
-    "With vectors, the steps for which each random action is held. With latent it is 1.",
-    check=check_count,
+    count,
+    "The number of steps to repeat each random action, in a task with vector observations. With "
+    "--model latent, the default is 1.",
 )
 
 # The model.
 MODEL_HELP = (
-    "neural predicts observations, latent predicts rewards and values from a latent state, and "
-    "none is latent's learner with no model. Or give your own as file.py:object. By default "
-    "neural, and a table where there are finitely many states."
+    "The kind of model: neural predicts observations, latent predicts rewards and values from a "
+    "latent state, and none is a model-free control for latent. Or give your own as "
+    "file.py:object. The default is neural, or a tabular model if the states are finite."
 )
 model = partial(option, None, MODEL_HELP)
 basis_size = partial(
-    option, None, "Value functions, clusters, or the networks' width.", check=check_count
+    count, "The size of the VE loss's basis: its value functions, clusters or network width."
 )
 batch_size = partial(
-    option, None, "The model's minibatch; 0 trains a table on all the data.", check=at_least_zero
+    count,
+    "The model's minibatch size. With 0, a tabular model trains on all the data at once.",
+    least=0,
 )
-learning_rate = partial(option, None, "The model's learning rate.", check=check_positive)
-max_steps = partial(option, None, "The most updates in a fit of the model.", check=check_count)
+learning_rate = partial(positive, "The model's learning rate.")
+max_steps = partial(count, "The maximum number of updates in each fit of the model.")
 tolerance = partial(
+    positive, "The relative fall in a tabular model's loss below which its training has stalled."
+)
+model_width = partial(count, "The number of units in each hidden layer of the model.")
+members = partial(count, "The number of networks in a neural model's ensemble.")
+unmix = partial(
     option,
     None,
-    "A table's loss stalls when it falls by less than this share.",
-    check=check_positive,
-)
-model_width = partial(option, None, "The units of each hidden layer.", check=check_count)
-members = partial(option, None, "The size of a neural model's ensemble.", check=check_count)
-unmix = partial(
-    option, None, "A neural model works in the data's slow features, for mixed coordinates."
+    "Fit a neural model to the data's slow features, which can separate the task from distractors "
+    "that are mixed into its coordinates.",
 )
 
 # The planner.
 episodes = partial(
-    option,
-    None,
-    "With vectors, the episodes that score a policy. By default 100.",
-    check=check_count,
+    count,
+    "The number of evaluation episodes, in a task with vector observations. The default is 100.",
 )
-hold = partial(
-    option, None, "The steps for which dqn, fvi or search holds an action.", check=check_count
-)
+hold = partial(count, "The number of steps for which dqn, fvi or search repeats an action.")
 wariness = partial(
-    option, None, "fvi and search take this many of an ensemble's standard deviations off a return."
-)
-dqn_steps = partial(option, None, "DQN's environment steps.", check=check_count)
-lstd_iterations = partial(option, None, "LSTD's policy improvements.", check=check_count)
-lstd_samples = partial(
     option,
     None,
-    "LSTD's sampled next states for a policy; 0 uses expected next features.",
-    check=at_least_zero,
+    "How many of an ensemble's standard deviations the planners fvi and search subtract from a "
+    "predicted return.",
+)
+dqn_steps = partial(count, "The number of environment steps for which DQN trains.")
+lstd_iterations = partial(count, "The number of LSTD's policy iterations.")
+lstd_samples = partial(
+    count,
+    "The number of next states that LSTD samples for each policy. With 0, it uses expectations.",
+    least=0,
 )

@@ -22,17 +22,18 @@ if TYPE_CHECKING:
 
 CATALOGS = {"loss": LOSSES, "basis": BASES, "planner": PLANNERS}
 _EVERY_CATALOG = CATALOGS | {"model": MODELS}
-LOSS_HELP = f"{', '.join(LOSSES)}, or your own."
+LOSS_HELP = f"The model's loss: {', '.join(LOSSES)}, or your own."
+PLANNER_HELP = f"The planner: {', '.join(PLANNERS)}, or your own."
 
 _Cell = TypeVar("_Cell", bound=Any)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A part with every key settled. Equal choices do the same work.
+    """A model, loss, basis or planner with all its arguments. Equal choices do the same work.
 
     Attributes:
-        found: the function with its keys bound, or the object that the name stands for.
+        found: the function with its arguments bound, or the object that the name stands for.
         columns: the value of each of its flags.
     """
 
@@ -47,12 +48,12 @@ class Choice:
 
     @property
     def is_called(self) -> bool:
-        """If not, it is a finished thing, such as a loss or an array."""
+        """Whether `found` must be called, unlike a ready object such as a loss or an array."""
         is_loss = any(fits(self.found, kind) for kind in ("tabular", "neural", "latent"))
         return isinstance(self.found, type) or (callable(self.found) and not is_loss)
 
     def make(self, offers: Mapping[str, Callable[[], Any]], *first: Any) -> Any:
-        """Call it with `first`, and with the offers that it asks for."""
+        """Call `found` with `first`, and with those of the `offers` that its signature names."""
         return user_code.call(self.found, offers, *first) if self.is_called else self.found
 
 
@@ -112,7 +113,7 @@ def has_flags_of(cell: Any, kind: str, name: str) -> bool:
 
 
 def without_unused_flags(cell: _Cell, *chosen: Choice) -> _Cell:
-    """Cells that differ only in the flags of other parts then merge."""
+    """Clear the flags of the parts that were not chosen, so that equivalent cells merge."""
     parts = (part for catalog in _EVERY_CATALOG.values() for part in catalog.values())
     flags = {column for part in parts for column in part.flags.values()} & vars(cell).keys()
     used = {column for choice in chosen for column in choice.columns}
@@ -142,7 +143,7 @@ def part_of_model(model: Any) -> Part:
 
 
 def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
-    """What a catalog would say of the user's own, as its signature and methods tell."""
+    """Infer a catalog entry for a user's own part from its signature and methods."""
     plain = getattr(found, "func", found)
     if kind == "model" or models is None:
         taken = MODEL_FLAGS.items() if callable(found) else ()

@@ -14,7 +14,7 @@ from vemodels.planners.tabular.upper_bound import belief_bounds
 from vemodels.records.pomdp import POMDP
 
 
-class Scale(NamedTuple):
+class ReturnScale(NamedTuple):
     """The returns that score 0 and 1."""
 
     random: float
@@ -22,7 +22,7 @@ class Scale(NamedTuple):
     optimal: float
     """The best return that point-based value iteration finds: a lower bound on the optimum."""
     upper: float
-    """No agent earns more."""
+    """An upper bound on the optimum."""
 
     def columns(self, value: float) -> dict[str, float | None]:
         """A return's score, and the scale that it is on."""
@@ -58,7 +58,8 @@ def pomdp_of(
     env = task(name, discount)
     if env.mdp is None:
         raise InputError(
-            f"{name} has no exact table, which the closed form needs. Give a tabular task such as "
+            f"{name} has no exact table of its dynamics, which is needed. Give a tabular task such "
+            "as "
             "t-maze, or a .POMDP file."
         )
     if clusters is None:
@@ -72,9 +73,9 @@ def pomdp_of(
 
 
 @shared(32)
-def scale_of(pomdp: POMDP) -> Scale:
-    """The same for every seed, so that scores differ only by what was learned."""
-    return Scale(_random_return(pomdp), *belief_bounds(pomdp))
+def scale_of(pomdp: POMDP) -> ReturnScale:
+    """The scale is the same for every seed, so that scores differ only by what was learned."""
+    return ReturnScale(_random_return(pomdp), *belief_bounds(pomdp))
 
 
 def _random_return(pomdp: POMDP) -> float:

@@ -16,12 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class InRememberedTask(Experiment):
-    """Its pipeline takes `task()`, and knows nothing more of the memory or of what is hidden."""
+    """Its pipeline uses `task()`, which has the memory and the hidden coordinates applied."""
 
     memory: str | None = option(
-        None,
-        f"{memories.MEMORY_HELP} With any of these, the task is only stepped.",
-        axis=True,
+        None, f"{memories.MEMORY_HELP} With this flag, a task's exact table is not used.", axis=True
     )
     hide: tuple[int, ...] | None = options.hide()
 
@@ -30,7 +28,7 @@ class InRememberedTask(Experiment):
         return Experiment.resolve(cell)
 
     def task(self) -> Task:
-        """A model that is named by `--model` needs vectors, so it sees indices as one-hot."""
+        """The task as the agent sees it. With `--model`, discrete observations become one-hot."""
         from vemodels.experiments.stages.shared_sources import with_vectors
 
         task = self._remembered()[0]

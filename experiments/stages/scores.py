@@ -17,7 +17,7 @@ def score(
     if played.is_cut:
         message = (
             f"A time limit cut episodes after {played.cut_after:,} steps, so their return and "
-            "discounted value stop there too. A model's own values know no such limit."
+            "discounted value stop there too. A model's own values ignore this limit."
         )
         warnings.warn(message, VemodelsWarning, stacklevel=1)
     return played

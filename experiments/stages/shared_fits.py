@@ -38,15 +38,14 @@ class Basis(NamedTuple):
 
 
 def with_tabular_defaults(cell: _Cell) -> _Cell:
-    """A cell that names its loss and basis, with the schedule of its `batch_size` and those
-    parts' settings."""
+    """Fill in the training schedule for the cell's `batch_size`, and the loss and basis flags."""
     schedule = schedule_for(cell.batch_size)
     cell = cell.with_defaults(**{name: getattr(schedule, name) for name in _TRAINING[1:]})
     return parts.settle(parts.settle(cell, "loss", "tabular"), "basis", "tabular")
 
 
 def check_sizes(cell: Any, states: int, actions: int) -> None:
-    """Refuse, before anything is collected, a resolved cell that a later stage would."""
+    """Refuse a cell that is too large, before any data is collected."""
     footprint.check_transitions(cell.transitions, 1)
     if cell.rank != "full":
         check_rank(cell.rank, states * actions)
@@ -54,8 +53,8 @@ def check_sizes(cell: Any, states: int, actions: int) -> None:
         footprint.check_basis(cell.basis_size, states * actions)
 
 
-class Once:
-    """Builds each thing on demand, once."""
+class Memo:
+    """Builds the value of each key on first use, and keeps it."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Any] = {}
@@ -66,7 +65,7 @@ class Once:
         return self._kept[key]
 
 
-class SharedFits(Once):
+class SharedFits(Memo):
     """What cells build from one set of transitions.
 
     Args:
@@ -85,7 +84,7 @@ class SharedFits(Once):
         super().__init__()
         # Models are large, and cells that share one run in a row, so one is kept.
         self._last_fit: tuple[Hashable, LowRankModel] | None = None
-        self._its_plans = Once()
+        self._its_plans = Memo()
 
     def basis(self, basis: Basis) -> np.ndarray:
         return self.once(basis, lambda: self._build_basis(basis))
@@ -93,7 +92,6 @@ class SharedFits(Once):
     def fit(
         self, cell: Any, rank: Any, progress: Progress, start: LowRankModel | None = None
     ) -> LowRankModel:
-        """By the cell's loss, basis and training settings."""
         from vemodels.models.low_rank.model import LowRankModel
 
         loss, basis = parts.choose("loss", cell, "tabular"), Basis.of(cell)
@@ -102,13 +100,11 @@ class SharedFits(Once):
         # One fit serves every basis if the loss takes none.
         key = loss, rank, loss.asks_for("basis") and basis, *training.items()
         if self._last_fit is None or self._last_fit[0] != key:
-            self._last_fit, self._its_plans = None, Once()
+            self._last_fit, self._its_plans = None, Memo()
             built = loss.make({"basis": lambda: self.basis(basis), "seed": lambda: self.seed})
-            model = LowRankModel(rank, **training)
-            self._last_fit = (
-                key,
-                model.fit(self.data, built, seed=self.seed, progress=progress, start=start),
-            )
+            blank = LowRankModel(rank, **training)
+            model = blank.fit(self.data, built, seed=self.seed, progress=progress, start=start)
+            self._last_fit = key, model
         return self._last_fit[1]
 
     def plan(self, model: TabularModel, planner: Choice, basis: Basis) -> np.ndarray:
@@ -127,7 +123,7 @@ class SharedFits(Once):
         return policy_of(planner.make(offers, model))
 
     def plans_with(self, planner: Choice, basis: Basis) -> Hashable:
-        """All that a plan depends on beside its model."""
+        """A key for everything that a plan depends on, other than its model."""
         return planner, planner.asks_for("features") and basis
 
     def _build_basis(self, basis: Basis) -> np.ndarray:

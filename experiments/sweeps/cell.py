@@ -31,15 +31,15 @@ class Finished(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """Why a cell has no row. `trace` is empty for bad input, whose cause says it all."""
+    """Why a cell has no row. `trace` is empty if the cause is bad input."""
 
     cause: str
     trace: str = ""
 
 
 def worker_variables() -> dict[str, str]:
-    """Thread counts change rounding, and small cells run faster side by side than each on many
-    threads. By default each process would also claim 75% of a GPU's memory."""
+    """The environment of a worker: one thread, since thread counts change rounding, and no
+    preallocation, since each process would otherwise claim 75% of a GPU's memory."""
     threads = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     claim = "XLA_PYTHON_CLIENT_PREALLOCATE"
     return threads | {claim: os.environ.get(claim, "false")}
@@ -108,7 +108,7 @@ def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> O
 
 
 def _files(outcome: Outcome) -> dict[str, bytes]:
-    """As bytes, since a worker on a cluster cannot reach the results' folder."""
+    """Serialise what `--keep` saves, since a cluster's worker cannot reach the results folder."""
     from vemodels.environments.readers.logs.images import write_archive
     from vemodels.storage.saving import write
 

@@ -36,13 +36,13 @@ class Cluster:
 
     @cached_property
     def _versions(self) -> dict[str, str]:
-        """This machine's packages, on the backend of the first worker to answer."""
+        """This machine's package versions, with the JAX backend of the first worker to answer."""
         theirs = self._client.submit(_worker_versions, pure=False).result()
         return package_versions() | {"backend": theirs["backend"]}
 
     def lanes(self) -> list[str]:
         if self._client.status != "running":
-            raise ConnectionError("The dask scheduler has gone. Start it, and run this again.")
+            raise ConnectionError("The dask scheduler has stopped. Start it, and run this again.")
         return sorted(self._client.nthreads())
 
     def submit(
@@ -69,7 +69,7 @@ def _run_remotely(parcel: _Parcel, keep: bool) -> Finished | Failed:
         if version != parcel.versions.get(name, version):
             return Failed(
                 f"A worker has {name} {version}, but this run uses {parcel.versions[name]}. "
-                "Install the same on every machine."
+                "Install the same version on every machine."
             )
     return run_cell(with_copies(parcel.cell, parcel.inputs, Path(folder.name)), keep=keep)
 

@@ -1,4 +1,4 @@
-"""From options, where a list is an axis, to cells."""
+"""Expanding options into the cells of a grid. An option that is a list is an axis."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from vemodels.experiments.experiment import Experiment, alternatives, setting_ty
 
 MAX_CELLS = 200_000
 _USUAL_SEEDS = 5
-_ABOUT_THE_RUN = ("workers", "scheduler", "out", "keep")
+_ONLY_FLAGS = ("workers", "scheduler", "out", "keep")
 
 
 def read_config(path: Path) -> tuple[str, dict[str, Any]]:
@@ -43,15 +43,15 @@ def expand(experiment: type[Experiment], options: Mapping[str, Any]) -> list[Exp
     names = list(kinds)
     keys = [*names, "seeds", "first_seed"] if "seed" in kinds else names
     for key in options:
-        if key in _ABOUT_THE_RUN:
-            raise InputError(f"{key} is not a setting of a cell. Pass --{key} to the command.")
+        if key in _ONLY_FLAGS:
+            raise InputError(f"{key} is not a setting of the grid. Pass --{key} to the command.")
         if key not in keys:
             raise unknown("key", key, keys)
     if "env" not in options:
         raise InputError('Name the task, such as env = "four-rooms".')
 
     given = {
-        name: _named(_axis(name, options[name], kind), kind)
+        name: _objects_as_names(_axis(name, options[name], kind), kind)
         for name, kind in kinds.items()
         if name in options
     }
@@ -81,8 +81,7 @@ def expand(experiment: type[Experiment], options: Mapping[str, Any]) -> list[Exp
     return list(cells)
 
 
-def _named(values: Sequence[Any], kind: Any) -> Sequence[Any]:
-    """Where a name is expected, a Python object serves."""
+def _objects_as_names(values: Sequence[Any], kind: Any) -> Sequence[Any]:
     if str not in alternatives(kind):
         return values
     names: list[Any] = []
@@ -108,7 +107,7 @@ def _seeds(options: Mapping[str, Any], listed: Sequence[int] | None, default: in
             raise InputError("Give either seed, or seeds and first_seed, but not both.")
         return listed
     if isinstance(options.get("seeds"), list | tuple | range):
-        raise InputError("seeds is how many to run. To list them, use seed.")
+        raise InputError("seeds is the number of seeds to run. To list them, use seed.")
     first = check_count("first_seed", options.get("first_seed", 0), least=0)
     count = check_count("seeds", options.get("seeds", default))
     check_grid_size(count)
@@ -118,5 +117,6 @@ def _seeds(options: Mapping[str, Any], listed: Sequence[int] | None, default: in
 def check_grid_size(cells: int) -> None:
     if cells > MAX_CELLS:
         raise InputError(
-            f"The grid has {cells:,} cells, past the limit of {MAX_CELLS:,}. Split it."
+            f"The grid has {cells:,} cells (combinations of settings and seed), which is past the "
+            f"limit of {MAX_CELLS:,}. Split it into smaller grids."
         )

@@ -39,10 +39,10 @@ class Input:
     """The files behind one setting.
 
     Attributes:
-        files: the content of each, all within `folder`.
+        files: the content of each file. They are all within `folder`.
         reference: the setting's value relative to that folder, or None for an installed module,
             which a worker imports for itself.
-        token: of a Python object, which has no files and is never taken for another.
+        token: the unique identity of a Python object, which has no files.
     """
 
     files: dict[Path, bytes]
@@ -57,13 +57,13 @@ class Input:
 
 
 def inputs_of(cell: Experiment) -> dict[str, Input]:
-    """Each setting that names a file or the user's code, and what stands behind it."""
+    """The files behind each setting that names a file or the user's code."""
     found = {name: _input(value) for name, value in vars(cell).items() if isinstance(value, str)}
     return {name: source for name, source in found.items() if source}
 
 
 def check_unchanged(cell: Experiment) -> None:
-    """A cell that may have read an edited file must not pass for one of the file as it was."""
+    """Refuse a cell whose files were edited, since it would be stored under their old digest."""
     for source in inputs_of(cell).values():
         for path, content in source.files.items():
             if not path.is_file() or path.read_bytes() != content:
@@ -94,7 +94,7 @@ def _input(value: str) -> Input | None:
     if parts is None:
         file, keywords = user_code.path_and_keywords(value)
         path = Path(file).absolute()
-        if not path.suffix and path.name == file:  # A plain word, whatever files lie about.
+        if not path.suffix and path.name == file:  # A bare word is never a file.
             return None
         # A Minari log is a folder, and may be named by its own `data`.
         within = path.glob("*.*" if (path / "main_data.hdf5").is_file() else "data/*.*")

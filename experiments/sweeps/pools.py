@@ -27,10 +27,10 @@ _POLL_SECONDS = 1.0  # How soon a worker that joins a cluster gets work.
 
 class Pool(Protocol):
     def lanes(self) -> list[str]:
-        """The workers that there are now."""
+        """The names of the workers that are available now."""
 
     def versions(self) -> dict[str, str]:
-        """What its workers compute with."""
+        """The package versions of the workers."""
         return package_versions()
 
     def submit(
@@ -49,7 +49,7 @@ def open_pool(workers: int = 1, scheduler: str | None = None, progress: Progress
     if scheduler is None:
         return _ThisProcess(progress) if workers == 1 else _LocalProcesses(workers)
     if workers != 1:
-        raise InputError("Give either workers or a scheduler, whose cluster has its own workers.")
+        raise InputError("Give either workers or a scheduler. A cluster has its own workers.")
     from vemodels.experiments.sweeps.cluster import Cluster
 
     return Cluster(scheduler)
@@ -119,7 +119,7 @@ def _end_with_parent() -> None:
 def dispatch(
     cells: list[Experiment], pool: Pool, store: CellStore | None, keep: bool
 ) -> Iterator[tuple[Experiment, Finished | Failed]]:
-    """Run the cells, and yield each as it ends. Those that share work meet the same caches."""
+    """Run the cells, and yield each as it finishes. Cells that share work go to the same worker."""
     waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
     claimed: dict[str, deque[Experiment]] = {}
     running: dict[Future[Finished | Failed], tuple[str, Experiment]] = {}
@@ -157,6 +157,6 @@ def _outcome(future: Future[Finished | Failed]) -> Finished | Failed:
     try:
         return future.result()
     except BrokenProcessPool:
-        return Failed("Its worker process died, perhaps for lack of memory.")
+        return Failed("The worker process died, perhaps for lack of memory.")
     except Exception as error:
-        return Failed(f"Its worker failed: {type(error).__name__}: {error}")
+        return Failed(f"The worker failed: {type(error).__name__}: {error}")

@@ -33,24 +33,31 @@ def sweep(
     progress: Progress = silent,
     **options: Any,
 ) -> Results:
-    """Run a grid of one command, as `vemodels sweep` does.
+    """Run a command once for each cell, which is one combination of settings and seed.
 
-    >>> sweep("run", env="catch", loss=["mle", "ve"], rank=[5, 10], seeds=4).table
+    This is what `vemodels sweep` does.
 
     Args:
-        command: such as "run" or "memory".
-        out: a folder for the results, the figures and each finished cell, which is then reused.
-        keep: also save each cell's policy and model in `out`. The columns `policy_file` and
-            `model_file` give their paths from there.
-        workers: local processes. A script that uses several needs `if __name__ == "__main__":`.
+        command: the name of the command, such as "run" or "memory".
+        out: a folder for the results and figures. Cells that it already holds are not run again.
+        keep: whether to save each cell's policy and model in `out`. The columns `policy_file` and
+            `model_file` give their paths within it.
+        workers: the number of local processes. A script that uses several needs `if __name__ ==
+            "__main__":`.
         scheduler: the address of a dask scheduler.
-        progress: called with the cells done and their total.
-        options: the fields of the command's settings record, where a list is an axis, and
-            `seeds` and `first_seed`. A task, loss, basis, planner or memory may be the object
-            itself. Its cells are never reused, and workers need it to be importable.
+        progress: a function that is called with the number of finished cells and their total.
+        options: the command's settings, named as its flags are. A list is an axis of the grid. A
+            task, loss, basis, planner or memory may be a Python object. Its cells are then never
+            reused, and workers must be able to import it.
 
     Returns:
         The rows, with any notes and failures.
+
+    Example:
+        >>> from vemodels.experiments import sweep
+        >>> results = sweep("solve", env=["catch", "four-rooms"], discount=[0.9, 0.99])
+        >>> results.table["states"].tolist()
+        [250, 250, 68, 68]
     """
     check_type("command", command, str, 'a name, such as "run"')
     folder = None if out is None else check_path(out, "out")
@@ -89,13 +96,13 @@ def run_grid(
         reused = len(outcomes)
         progress(reused, len(cells))
         missing = [cell for cell in cells if cell not in outcomes]
-        notes = store.why_again(missing) if store else []
+        notes = store.version_notes(missing) if store else []
         for cell, outcome in dispatch(missing, pool, store, keep):
             check_unchanged(cell)
             if isinstance(outcome, Finished) and store:
                 outcome = store.put(cell, outcome)
             elif isinstance(outcome, Failed) and stop_on_bad_input and not outcome.trace:
-                which = ", ".join(f"{k}={v}" for k, v in _told_apart(cell, cells).items())
+                which = ", ".join(f"{k}={v}" for k, v in _distinguishing(cell, cells).items())
                 raise InputError(outcome.cause + f" This is the cell {which}." * bool(which))
             outcomes[cell] = outcome
             progress(len(outcomes), len(cells))
@@ -103,7 +110,7 @@ def run_grid(
         results = _gather(command, {cell: outcomes[cell] for cell in cells}, versions, reused)
         unused = (f for f in fields(cells[0]) if f.name not in results.settings)
         if idle := [f.name for f in unused if _is_given(options.get(f.name), f.default)]:
-            notes.append(f"No cell has a use for {', '.join(idle)}.")
+            notes.append(f"These settings had no effect on any cell: {', '.join(idle)}.")
         results = replace(results, notes=(*results.notes, *notes))
         if out and results.rows:
             results.save(out)
@@ -124,11 +131,11 @@ def _save_best_policy(outcomes: Iterable[Finished | Failed], out: Path | None, p
 
 
 def _is_given(value: Any, default: Any) -> bool:
-    """An array or a data frame cannot say whether it equals a default."""
+    """Compare with care, since `==` on an array or a data frame does not give a bool."""
     return value is not None and (value == default) is not True
 
 
-def _told_apart(cell: Experiment, cells: list[Experiment]) -> dict[str, Any]:
+def _distinguishing(cell: Experiment, cells: list[Experiment]) -> dict[str, Any]:
     own = vars(cell).items()
     return {name: value for name, value in own if any(vars(c)[name] != value for c in cells)}
 
@@ -158,13 +165,5 @@ def _gather(
         rows.append(leading | outcome.measures | own | outcome.measures)
         details.append(outcome.details)
         notes += outcome.notes
-    return Results(
-        command,
-        rows,
-        details,
-        values,
-        versions,
-        notes=tuple(dict.fromkeys(notes)),
-        failures=tuple(failures),
-        reused=reused,
-    )
+    distinct = tuple(dict.fromkeys(notes))
+    return Results(command, rows, details, values, versions, distinct, tuple(failures), reused)

@@ -23,7 +23,7 @@ def shared(size: int) -> Callable[[_Function], _Function]:
 
 
 def forget() -> None:
-    """Drop everything kept: the files that names stand for may have changed."""
+    """Clear every cache, since the user's files may have changed."""
     user_modules.forget_edited()
     for cached in _caches:
         cached.cache_clear()

@@ -32,8 +32,7 @@ class CellStore:
         }
 
     def get(self, cell: Experiment) -> Finished | None:
-        """The stored outcome. A file that something else has damaged counts as missing, and so
-        does a cell whose policy or model is wanted and not there."""
+        """The stored outcome, or None if it is absent, damaged, or lacks a file for `--keep`."""
         try:
             stored = json.loads(self._path(self._identity(cell)).read_bytes())
             outcome = Finished(**stored["outcome"])
@@ -60,8 +59,8 @@ class CellStore:
             self.checkpoint(cell).with_suffix(suffix).unlink(missing_ok=True)
         return _with_paths(Finished(**stored), paths)
 
-    def why_again(self, missing: list[Experiment]) -> list[str]:
-        """A note for each other set of versions that stored cells come from, if any is missing."""
+    def version_notes(self, missing: list[Experiment]) -> list[str]:
+        """If any cell is missing, a note on the stored cells that other package versions made."""
         ours, counts = self._common["packages"], Counter[str]()
         for path in self._folder.glob("*.json") if missing else ():
             with suppress(ValueError, KeyError, TypeError, AttributeError):

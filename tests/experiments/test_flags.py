@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from vemodels.experiments import presets
 from vemodels.experiments.cli import flags
 from vemodels.experiments.commands import COMMANDS
 from vemodels.experiments.commands.learn.settings import Learn
@@ -22,6 +23,13 @@ def test_help_names_every_command_once(cli):
 def test_help_shows_a_few_flags_before_the_rest(cli, command):
     first = cli(f"{command} --help").out.partition("more options")[0]
     assert len(re.findall(r"^. --", first, re.M)) in range(command != "list", 8)
+
+
+def test_list_shows_the_manuals_presets_before_the_others(cli, monkeypatch):
+    Path("a.toml").write_text("# Spare.\n# Not in the manual.\n")
+    Path("b.toml").write_text("# Used.\n")
+    monkeypatch.setattr(presets, "available", lambda: {n: Path(f"{n}.toml") for n in "ab"})
+    assert cli("list").out.endswith("manual uses:\n  b  Used.\n\nother presets:\n  a  Spare.\n")
 
 
 @pytest.mark.parametrize("command", [Run, Learn])

@@ -13,7 +13,8 @@ from scipy import stats
 
 from vemodels import InputError
 from vemodels.experiments import Results, plot_curves, plot_panel, plot_values, sweep
-from vemodels.experiments.results import ranges
+from vemodels.experiments.commands.run.coordinates import own_coordinates
+from vemodels.experiments.results import panels, ranges
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/stored/sweep-v1"
@@ -163,3 +164,35 @@ def test_titles_can_be_left_off_but_for_those_that_tell_panels_apart(cli):
     assert cli("plot old --no-titles").status == 0
     Results.load("old").plot("bare", titles=False)
     assert Path("old/value-vs-rank.png").read_bytes() == Path("bare/value-vs-rank.png").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("row", "names"),
+    [
+        (
+            {"env": "gym:Pendulum-v1,distractors=2"},
+            ["angle cosine", "angle sine", "angular velocity"],
+        ),
+        ({"env": "reactor,distractors=3"}, ["0", "1"]),
+        ({"env": "gym:Pendulum-v1,distractors=2,mixed=True"}, None),
+        ({"env": "gym:Pendulum-v1,distractors=3", "hide": (0,)}, None),
+        ({"env": "gym:Pendulum-v1", "memory": "last-action"}, None),
+        ({"env": "mine.py:Task,distractors=2"}, None),
+    ],
+)
+def test_coordinates_are_named_only_where_the_row_shows_which_they_are(row, names):
+    assert own_coordinates(row, 5) == names
+
+
+def test_a_training_curve_says_how_many_episodes_are_behind_a_point():
+    assert panels.about_episodes(1000, 200, [7, 9, 30]).endswith("typically 9 episodes.")
+    assert panels.about_episodes(1000, 200).endswith("about 5 episodes or more.")
+    assert panels.about_episodes(1000, 2000).endswith("1,000 steps, and averages their episodes.")
+
+
+@pytest.mark.slow
+def test_no_two_rank_labels_overlap():
+    figure = stored("losses-other-goals").figures()["other-goals"]
+    figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for axes in figure.axes for text in axes.texts]
+    assert {box.count_overlaps(boxes) for box in boxes} == {1}

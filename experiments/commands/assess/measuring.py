@@ -16,17 +16,17 @@ from vemodels.environments.interfaces.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.assess.settings import Assess
-from vemodels.experiments.results.folder import Results, check_folder
+from vemodels.experiments.results.folder import check_folder
 from vemodels.experiments.stages.log_or_task import is_log
+from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.experiments.stages.shared_sources import with_hidden, with_vectors
-from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.memories.recall import ModelWithMemory
 from vemodels.records.transitions import Transitions
 from vemodels.storage.saving import load
 
 _REACTS_TO_NOISE = (
-    "If the logging policy reacts to noise, its later actions give that noise away. Beyond one "
-    "step, even the true model need not then score best."
+    "If the logging policy reacts to noise, its later actions reveal that noise. Beyond one step, "
+    "even the true model may then not have the lowest error."
 )
 _IN_SAMPLE = (
     "This model was fitted to a log of the same name. If it is this one, the errors are too low."
@@ -38,11 +38,8 @@ def assess_and_report(settings: Assess) -> None:
         check_folder(settings.out, "assess")
     with redirect_stdout(sys.stderr):
         user_code.run(settings.code)
-        model = (
-            user_code.load(settings.model)
-            if user_code.is_users(settings.model)
-            else load(settings.model)
-        )
+        is_own = user_code.is_users(settings.model)
+        model = user_code.load(settings.model) if is_own else load(settings.model)
         model = user_code.call(model, {}) if callable(model) else model
         is_own = user_code.is_users(settings.values)
         values: Any = user_code.load(settings.values) if is_own else settings.values
@@ -51,10 +48,9 @@ def assess_and_report(settings: Assess) -> None:
         found = assess(model, data, values=values, horizons=horizons, seed=settings.first_seed)
     used = {name: getattr(settings, name) for name in ("model", "env", "values")}
     used |= {"discount": data.discount, "seed": settings.first_seed}
-    rows, axes = [row | used for row in found.rows], {name: [used[name]] for name in used}
-    results = Results("assess", rows, [{}] * len(rows), axes, package_versions())
+    results = report.as_results("assess", [row | used for row in found.rows], used, {})
     if settings.json:
-        display.print_json(rows)
+        display.print_json(results.rows)
     else:
         report.print_summary(results)
     for note in notes:
@@ -71,7 +67,7 @@ def _steps(settings: Assess, model: Any) -> tuple[Transitions, list[str]]:
     discount = getattr(world, "discount", None) if settings.discount is None else settings.discount
     if is_log(settings.env):
         if settings.hide:
-            raise InputError("--hide is for a task. For a log, name the state with --columns.")
+            raise InputError(HIDE_NEEDS_A_TASK)
         log = settings.open_log(settings.env, USUAL_DISCOUNT if discount is None else discount)
         fitted_to = model.record.settings.get("log") if hasattr(model, "record") else None
         doubts = [_REACTS_TO_NOISE] * (settings.horizon > 1)

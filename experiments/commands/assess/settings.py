@@ -1,45 +1,43 @@
 """The settings of `assess`."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from vemodels.errors import check_count, check_horizon
-from vemodels.experiments.experiment import Summary, option
+from vemodels.errors import check_discount, check_horizon
+from vemodels.experiments.experiment import Command, count, option
 from vemodels.experiments.stages import options
-from vemodels.experiments.stages.logs import LOG_HELP, LogFlags
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from vemodels.experiments.results.folder import Results
-    from vemodels.experiments.results.panels import Panel
+from vemodels.experiments.stages.logs import OR_A_LOG, LogFlags
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assess(LogFlags):
-    """Run a model along held-out steps, and give its errors in value, reward and state at each
-    horizon, beside a trivial model's. Also test what its state has forgotten."""
+class Assess(LogFlags, Command):
+    """Roll a model out along held-out steps, and report its errors in value, reward and state at
+    each horizon, beside those of a trivial model. Also test whether its state is Markov."""
 
     usual_flags = "values horizon out"
 
     model: str = options.positional(
-        "A file that `fit`, --keep or `vemodels.save` wrote, or your own as file.py:object."
+        "The model: a file that `fit`, --keep or `vemodels.save` wrote, or your own as "
+        "file.py:object."
     )
     env: str = options.positional(
-        f"The task, named as for `run`, in which to act at random. Or a{LOG_HELP.removeprefix('A')}"
+        f"The task in which to take random actions, named as for `run`. {OR_A_LOG}"
     )
     values: str = option(
         "log",
-        "log is the logging policy's value, and random is random general value functions. Or give "
-        "file.py:object, a function from a batch of observations to their values.",
+        "The value function that measures the value error: log (the logging policy's), random "
+        "(random general value functions), or file.py:object (a function from a batch of "
+        "observations to their values).",
     )
-    horizon: int = option(10, "The most steps ahead.", check=lambda _, steps: check_horizon(steps))
-    transitions: int = option(20_000, "How many to collect in a task.", check=check_count)
-    discount: float | None = options.discount(None, "The discount. By default the model's own.")
+    horizon: int = option(
+        10, "The longest rollout, in steps.", check=lambda _, steps: check_horizon(steps)
+    )
+    transitions: int = count("The number of steps to collect in a task.", default=20000)
+    discount: float | None = option(
+        None,
+        "The discount factor. The default is the model's own.",
+        check=lambda _, x: check_discount(x),
+    )
     hide: tuple[int, ...] | None = options.hide()
     code: Path | None = options.code()
     first_seed: int = options.first_seed()
@@ -51,21 +49,3 @@ class Assess(LogFlags):
 
         assess_and_report(self)
         return 0
-
-    @classmethod
-    def summarise(cls, results: Results) -> Summary:
-        from vemodels.experiments.commands.assess.summary import summarise
-
-        return summarise(results)
-
-    @classmethod
-    def draw(cls, results: Results) -> Mapping[str, Figure]:
-        from vemodels.experiments.commands.assess.figures import draw
-
-        return draw(results)
-
-    @classmethod
-    def panels(cls, results: Results) -> Mapping[str, Panel]:
-        from vemodels.experiments.commands.assess.figures import PANELS
-
-        return PANELS

@@ -7,7 +7,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results import style
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import groups, interval
+from vemodels.experiments.results.statistics import groups, interval, over_seeds
 
 MEMORY, MODEL, NEITHER = "enlarge the memory", "enlarge the model", "enlarge neither"
 _SHOWN = "value", "history_gain", "reward_gain", "value_error", "trivial_value_error"
@@ -18,21 +18,20 @@ _SLIGHT_ERROR = 0.05
 def is_stepped(results: Results) -> bool:
     kinds = {bool(row.get("stepped")) for row in results.rows}
     if len(kinds) > 1:
-        raise InputError("Exact and stepped tasks have no summary in common. Compare them apart.")
+        raise InputError("Exact and sampled tasks cannot share a summary. Compare them separately.")
     return kinds.pop()
 
 
 def model_settings(results: Results) -> list[str]:
-    """Those that tell the models apart."""
     varying = results.varying(beyond=("env", "hide", "memory"))
     return varying or ["model" if "model" in results.table else "rank"]
 
 
 def advice(pairs: pd.DataFrame) -> list[str]:
-    """For each row of `pairs`, which holds the means of one memory and one model in one task.
+    """The advice for each row of `pairs`, which holds the means of one memory and one model.
 
-    Returns decide where they can, since what is forgotten or wrong need not matter. A difference
-    counts if it is more than a tenth of what the best pair gains on random play.
+    Returns decide where they can, since an error or a forgotten fact may not matter. A difference
+    counts if it is more than a tenth of the best pair's gain over random actions.
     """
     best = pairs.loc[pairs["value"].idxmax()]
     little = max(_NEGLIGIBLE * abs(best["value"] - best["uniform_value"]), 1e-9)
@@ -63,24 +62,24 @@ def _is_full_table(row: pd.Series) -> bool:
 def summarise(results: Results) -> Summary:
     settings, lines = model_settings(results), []
     remarks = [
-        f"Each figure is a mean over {results.table['seed'].nunique()} seed(s), with its 95% "
-        "interval. value is the return in the real task.",
-        "The gains are the shares of the next observation's and the reward's variance that history "
-        "explains beyond the memory. value_error is the model's, in standard deviations.",
+        f"value is the return in the real task, {over_seeds(results.table)}.",
+        "history_gain and reward_gain are the shares of the next observation's and the reward's "
+        "variance that history explains beyond the memory.",
+        "value_error is the model's error in predicting values, in standard deviations.",
     ]
     tasks = [name for name in ("env", "hide") if len(results.settings.get(name, ())) > 1]
     for task, table in groups(results.table, tasks):
-        cells = list(groups(table, ["memory", *settings]))
+        combinations = list(groups(table, ["memory", *settings]))
         pairs = pd.DataFrame(
             rows.mean(numeric_only=True).to_dict()
             | {"memory": key["memory"], "is_full_table": _is_full_table(rows.iloc[0])}
             | {"model": style.describe({name: key[name] for name in settings})}
-            for key, rows in cells
+            for key, rows in combinations
         )
         pairs["advice"] = advice(pairs)
         lines += [
             task | key | {name: interval(rows[name]) for name in _SHOWN} | {"advice": said}
-            for (key, rows), said in zip(cells, pairs["advice"], strict=True)
+            for (key, rows), said in zip(combinations, pairs["advice"], strict=True)
         ]
         best = pairs.loc[pairs["value"].idxmax()]
         remarks.append(

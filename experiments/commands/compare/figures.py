@@ -1,4 +1,4 @@
-"""The figures of `compare`: return and both parts of the discrepancy, and one against the other."""
+"""The figures of `compare`: the return and what loses it, and discrepancies against the return."""
 
 from math import inf
 
@@ -10,17 +10,19 @@ from matplotlib.figure import Figure
 from vemodels.experiments.commands.compare import advising
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
+from vemodels.experiments.results.panels import Panel
 from vemodels.experiments.results.statistics import about_seeds, groups, rank_correlation
 
-_OVER_RANK = {"value": "return", "memory_part": "memory's part", "model_part": "model's part"}
+_PARTS = {"memory_part": "memory's part", "model_part": "model's part"}
 _DISCREPANCIES = {
     "total_discrepancy": "total discrepancy",
     "sr_discrepancy": "successor discrepancy",
     "reward_discrepancy": "reward discrepancy",
 }
-_LABELS = _OVER_RANK | _DISCREPANCIES | {"rank": "model rank"}
+_LABELS = _PARTS | _DISCREPANCIES | {"value": "return", "rank": "model rank"}
 _STEPPED = {"value": "return", "history_gain": "history gain", "value_error": "value error"}
 _OF_THE_MEMORY = {"color": "black", "marker": "o", "label": None}
+_OPTIMAL = style.REFERENCE_LINE | {"label": "optimal (lower bound)"}
 _MEMORY = ("objective", "memory_states", "memory")
 
 
@@ -30,13 +32,12 @@ def draw(results: Results) -> dict[str, Figure]:
     others = [name for name in results.varying() if name not in (*_MEMORY, "loss", "rank")]
     title = style.describe({"env": results.rows[0]["env"]}) + ": " if "env" not in others else ""
     return {
-        "return-and-parts": _over_rank(results, [*others, "loss"], title),
+        "return-and-parts": _returns_by_memory(results, others, title),
         "discrepancy-vs-return": _against_return(results, others, title),
     }
 
 
 def _by_memory(results: Results) -> Figure:
-    """For a task that was only stepped."""
     slices = list(groups(results.table, ["env"]))[: style.MAX_PANELS // 3]
     figure, made = style.panels(3 * len(slices))
     for line, (key, rows) in enumerate(slices):
@@ -64,17 +65,31 @@ def _against_memory(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y:
         panels.level(axes, rows, "uniform_value", within, **style.RANDOM_POLICY)
 
 
-def _over_rank(results: Results, by: list[str], title: str) -> Figure:
-    slices = list(groups(results.table, by))[: style.MAX_PANELS // 3]
-    figure, made = style.panels(3 * len(slices))
-    for line, (key, rows) in enumerate(slices):
-        for column, y in enumerate(_OVER_RANK):
-            axes = made[3 * line + column]
-            if line and "env" not in by:
-                axes.sharey(made[column])
-            _values(axes, results, rows, "rank", y)
-            axes.set_title(style.describe(key))
-    return style.finish(figure, title + about_seeds(results.table))
+def _returns_by_memory(results: Results, by: list[str], title: str) -> Figure:
+    names = [" memory, ".join(_memory_name(row).rsplit(", ", 1)) for row in results.rows]
+    slices = groups(results.table.assign(agent=names), [*by, "agent"])
+    title += "the return that is lost by the memory, and by a small model\n"
+    title += (
+        f"The model loses the gap from its curve to the shading ({about_seeds(results.table)})."
+    )
+    return panels.arrange(results, _lost_return, slices, title, sharey="env" not in by)
+
+
+def _lost_return(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    places, looks = panels.positions(axes, rows["rank"]), panels.loss_looks(results)
+    series = [(own, looks[key["loss"]]) for key, own in groups(rows, ["loss"])]
+    panels.each_series(axes, series, "rank", "value", places, ranges.possible(rows, "start value"))
+    optimal, full_rank = rows["optimal_value"].mean(), rows["empirical_value"].mean()
+    attainable = optimal - rows["memory_regret"].mean()
+    axes.axhline(optimal, **_OPTIMAL)
+    # In the rows of version 0.1, the memory's regret includes the planner's.
+    label = "lost by the memory" + " or the planner" * ("planner_regret" not in rows)
+    axes.axhspan(attainable, optimal, color="#D9D9D9", lw=0, zorder=0.6, label=label)
+    if "planner_regret" in rows:
+        label = "lost by the planner"
+        axes.axhspan(full_rank, attainable, color="#F6E8B1", lw=0, zorder=0.6, label=label)
+    axes.axhline(rows["random_value"].mean(), **style.RANDOM_POLICY)
+    axes.set(xlabel="model rank", ylabel="return")
 
 
 def _against_return(results: Results, by: list[str], title: str) -> Figure:
@@ -101,9 +116,7 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) ->
             pale = {"color": look["color"], "alpha": 0.3, "label": None, "gid": look["label"]}
             axes.axhline(own["empirical_value"].mean(), **style.EMPIRICAL_MODEL | pale)
         axes.plot([], **style.EMPIRICAL_MODEL)
-        axes.axhline(
-            rows["optimal_value"].mean(), label="optimal, at least", **style.REFERENCE_LINE
-        )
+        axes.axhline(rows["optimal_value"].mean(), **_OPTIMAL)
         axes.axhline(rows["random_value"].mean(), **style.RANDOM_POLICY)
     else:
         axes.update_datalim([(0, 0)])
@@ -130,14 +143,10 @@ def _memory_name(row: dict) -> str:
     return f"{row.get('memory') or style.label(row['objective'])}, {row['memory_states']} states"
 
 
-PANELS = {
-    "values": panels.Panel(_values, _MEMORY, {"x": "rank", "y": "value"}),
-    "discrepancy-vs-return": panels.Panel(
-        _scatter, (*_MEMORY, "loss", "rank"), {"x": "total_discrepancy"}
-    ),
-}
-STEPPED_PANELS = {
-    "values": panels.Panel(
-        _against_memory, ("model", "loss", "rank"), {"x": "memory", "y": "value"}
-    )
-}
+def panels_of(results: Results) -> dict[str, Panel]:
+    if results.rows[0].get("stepped"):
+        spans = "model", "loss", "rank"
+        return {"values": Panel(_against_memory, spans, {"x": "memory", "y": "value"})}
+    scatter = Panel(_scatter, (*_MEMORY, "loss", "rank"), {"x": "total_discrepancy"})
+    values = Panel(_values, _MEMORY, {"x": "rank", "y": "value"})
+    return {"values": values, "discrepancy-vs-return": scatter}

@@ -1,7 +1,5 @@
 """One cell of `compare`: a memory, a model over what the agent sees, and what each one loses."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
@@ -20,14 +18,9 @@ from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.memories import memory_named
 from vemodels.experiments.stages.parts import Choice
 from vemodels.experiments.stages.pomdps import pomdp_of, scale_of
-from vemodels.experiments.stages.shared_fits import (
-    Basis,
-    SharedFits,
-    with_tabular_defaults,
-)
+from vemodels.experiments.stages.shared_fits import Basis, SharedFits, with_tabular_defaults
 from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.gvd.closed_loop import ClosedLoop, check_pairs, draw_discounts
-from vemodels.gvd.learning import learn_memory
 from vemodels.gvd.models import model_discrepancy
 from vemodels.planners.tabular.regret import References, best_return_with
 from vemodels.planners.tabular.upper_bound import is_fully_observed
@@ -66,10 +59,10 @@ def _planner(cell: Compare) -> Choice:
 def measure(cell: Compare, progress: Progress) -> Outcome:
     pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards, cell.clusters)
     memory, attainable = _memory(cell, pomdp, progress)
-    # Bases never see the hidden states, so only a task that shows them lends its coordinates.
+    # Bases never see the hidden states, so only a task that shows them gives its coordinates.
     shows_states = not (cell.clusters or cell.show_rewards) and memory.num_states == 1
-    lender = task(cell.env, cell.discount) if shows_states else None
-    fits = _fits(pomdp, memory, lender, cell.transitions, cell.seed)
+    observed = task(cell.env, cell.discount) if shows_states else None
+    fits = _fits(pomdp, memory, observed, cell.transitions, cell.seed)
     basis, planner = Basis.of(cell), _planner(cell)
     model = fits.fit(cell, cell.rank, progress)
 
@@ -115,14 +108,7 @@ def _memory(cell: Compare, pomdp: POMDP, progress: Progress) -> tuple[Memory, fl
         memory = _users_memory(cell.memory) if cell.memory else Memory.blank(pomdp)
         earned = -np.inf
     else:
-        agent = learn_memory(
-            pomdp,
-            cell.memory_states,
-            objective=cell.objective,
-            settings=settings,
-            seed=cell.seed,
-            progress=progress,
-        )
+        agent = learning.learn(cell, pomdp, progress)
         memory, earned = agent.memory, agent.value
     best = best_return_with(pomdp, memory, scale_of(pomdp).optimal, settings, cell.seed)
     known[key] = memory, max(earned, best)
@@ -136,17 +122,15 @@ def _memories(pomdp: POMDP) -> dict[Hashable, tuple[Memory, float]]:
 
 @shared(1)
 def _fits(
-    pomdp: POMDP, memory: Memory, lender: Task | None, transitions: int, seed: int
+    pomdp: POMDP, memory: Memory, observed: Task | None, transitions: int, seed: int
 ) -> SharedFits:
     data = collect(pomdp, transitions, seed=seed, memory=memory)
-    return SharedFits(data, seed, coordinates=lender.coordinates if lender else None)
+    return SharedFits(data, seed, coordinates=observed.coordinates if observed else None)
 
 
 @shared(8)
 def _users_memory(name: str) -> Memory:
     found = memory_named(name)
     if not isinstance(found, Memory):
-        raise InputError(
-            f"{name} is not a Memory. Exact returns need a saved machine, or your own."
-        )
+        raise InputError(f"{name} is not a Memory. Exact returns need a saved Memory or your own.")
     return found

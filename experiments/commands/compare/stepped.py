@@ -20,9 +20,11 @@ from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.markov.testing import MarkovTest, markov_test
 from vemodels.policies.uniform import UniformPolicy
 
-_OF_RUN = {each.name for each in fields(Compare)} & {each.name for each in fields(Run)}
-_OF_RUN -= {"reward_weight"}  # Here it is the GVD's.
-_DEFAULTS = {f.name: f.default for f in fields(Compare) if f.name not in {*_OF_RUN, "stepped"}}
+_SHARED_WITH_RUN = {each.name for each in fields(Compare)} & {each.name for each in fields(Run)}
+_SHARED_WITH_RUN -= {"reward_weight"}  # In `compare` this weight belongs to the GVD.
+_DEFAULTS = {
+    f.name: f.default for f in fields(Compare) if f.name not in {*_SHARED_WITH_RUN, "stepped"}
+}
 UNUSED = set(_DEFAULTS)
 _TESTED_STEPS = 10_000
 
@@ -42,7 +44,7 @@ def resolve(cell: Compare) -> Compare:
     if cell.clusters or cell.show_rewards:
         raise InputError("--clusters and --show-rewards need the task's table. Leave them out.")
     run = _as_run(cell).resolve()
-    settled: dict[str, Any] = _DEFAULTS | {name: getattr(run, name) for name in _OF_RUN}
+    settled: dict[str, Any] = _DEFAULTS | {name: getattr(run, name) for name in _SHARED_WITH_RUN}
     return replace(cell, **settled).with_defaults(memory=memories.NONE)
 
 
@@ -51,13 +53,13 @@ def measure(cell: Compare, progress: Progress) -> Outcome:
     seen = with_hidden(task(cell.env, cell.discount), cell.hide)
     if seen.spaces.has_images:  # The Markov test takes vectors, so the encoder's gains stand.
         return outcome._replace(details={})
-    found = findings.columns_of(_forgotten(seen, cell.memory, cell.seed))
+    found = findings.columns_of(_test_memory(seen, cell.memory, cell.seed))
     gains = {name: found[name] for name in outcome.measures if "_gain" in name}
     return outcome._replace(measures={**outcome.measures, **gains}, details={})
 
 
 def _as_run(cell: Compare) -> Run:
-    given = {name: getattr(cell, name) for name in _OF_RUN}
+    given = {name: getattr(cell, name) for name in _SHARED_WITH_RUN}
     is_bare = memories.memory_named(cell.memory) is None
     # Without a wrapper, `run` would see the states of a table.
     has_table = task(canonical(cell.env), cell.discount).mdp
@@ -67,7 +69,7 @@ def _as_run(cell: Compare) -> Run:
 
 
 @shared(8)
-def _forgotten(seen: Task, memory: str | None, seed: int) -> MarkovTest:
+def _test_memory(seen: Task, memory: str | None, seed: int) -> MarkovTest:
     # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
     data = collect(seen, _TESTED_STEPS, seed=seed, policy=UniformPolicy(spaces=seen.spaces))
     return markov_test(data, memories.memory_named(memory), by_depth=False, seed=seed)

@@ -8,23 +8,23 @@ from vemodels.experiments.commands.compare import advising
 from vemodels.experiments.commands.memory import optimum
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import groups, interval
+from vemodels.experiments.results.statistics import groups, interval, over_seeds
 
 _REGRETS = ("memory_regret", "planner_regret", "model_regret")
 _MEASURES = ("value", *_REGRETS, "memory_part", "model_part")
 _UNSPLIT = "improve the memory or the planner"
 _EXPLAINED = {
-    "improve the memory": "A memory's part of 0 is no proof: random actions can hide what it "
-    "forgets.",
+    "improve the memory": "A memory_part of 0 does not prove that the memory is enough: random "
+    "actions can hide what it forgets.",
     "change the planner": "A better policy exists for the same memory. Where observations hide "
-    "the state, `vemodels memory` finds it by ascending the return.",
-    _UNSPLIT: "These rows are from before planner_regret, which their memory_regret includes. Run "
-    "them again to split it.",
+    "the state, `vemodels memory` finds it by gradient ascent on the return.",
+    _UNSPLIT: "These rows are from version 0.1, whose memory_regret includes the planner's. Run "
+    "them again to separate the two.",
 }
 
 
 def advice(rows: pd.DataFrame) -> str:
-    """From the lost return, since a useless memory can have the lower discrepancy."""
+    """Advise from the lost return, since a useless memory can have the lower discrepancy."""
     memory, planner, model = rows.reindex(columns=_REGRETS).mean()
     is_split = "planner_regret" in rows
     if not is_split:
@@ -54,9 +54,9 @@ def summarise(results: Results) -> Summary:
     ]
     given = dict.fromkeys(line["advice"] for line in lines)
     remarks = [
-        f"value is the true discounted return from the start, over {table['seed'].nunique()} "
-        "seed(s), with its 95% interval.",
-        "The regrets add up to the return that is lost; the parts split the discrepancy.",
+        f"value is the exact discounted return from the start, {over_seeds(table)}.",
+        "The regrets are the return that the memory, the planner and the model each lose.",
+        "memory_part and model_part split the discrepancy between predicted and true values.",
         *optimum.caveats(table),
         *(_EXPLAINED[each] for each in given if each in _EXPLAINED),
     ]

@@ -1,8 +1,4 @@
-"""The figures of `discrepancy`.
-
-From samples: what each memory leaves, where that lies, and how far back. In closed form: which
-observations carry each discrepancy.
-"""
+"""The figures of `discrepancy`: how much history explains, where, and from how far back."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,17 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from vemodels.experiments.commands.discrepancy.summary import (
-    DISCREPANCIES,
-    exact_rows,
-    shares,
-    tests_by_slice,
-    tests_of,
-)
+from vemodels.experiments.commands.discrepancy import summary
 from vemodels.experiments.results import findings, panels, style
 from vemodels.experiments.results.findings import OUTCOMES
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.gain_bars import OUTCOME_COLOURS, draw_gains, label_rows
+from vemodels.experiments.results.gain_bars import OUTCOME_COLOURS, add_bars, draw_gains, label_rows
 from vemodels.experiments.results.statistics import groups
 from vemodels.markov.testing import MarkovTest
 
@@ -34,11 +24,12 @@ _COLOURS = dict(zip(("gvd", "ld", "sr_gvd", "reward_gvd"), style.COLOURS, strict
 
 def draw(results: Results) -> dict[str, Figure]:
     figures = {}
-    if (exact := exact_rows(results)) and any(exact.details):
+    if (exact := summary.exact_rows(results)) and any(exact.details):
         slices = groups(exact.table, exact.varying() or ["env"])
         title = "The observations that carry each nonzero discrepancy"
         figures["discrepancy-by-observation"] = panels.arrange(exact, _shares, slices, title)
-    for number, (key, tests, _) in enumerate(list(tests_by_slice(results))[: style.MAX_PANELS]):
+    sampled = list(summary.tests_by_slice(results))[: style.MAX_PANELS]
+    for number, (key, tests, _) in enumerate(sampled):
         title = style.describe(key or {"env": results.rows[0]["env"]})
         figures["markov-test" + f"-{number + 1}" * bool(number)] = _draw_test(tests, title)
     return figures
@@ -49,7 +40,7 @@ def _draw_test(tests: dict[str, MarkovTest], title: str) -> Figure:
     figure = Figure(figsize=(11 if _is_located(test) else 5.5, 3.6), layout="constrained")
     made = figure.subplots(1, 3 if _is_located(test) else 1, squeeze=False)[0]
     draw_gains(made[0], tests)
-    made[0].set_title("What each memory leaves")
+    made[0].set_title("What history explains beyond each memory")
     if _is_located(test):
         _draw_places(made[1], test, memory)
         _draw_depths(made[2], test, memory)
@@ -67,10 +58,9 @@ def _is_located(test: MarkovTest) -> bool:
 def _draw_places(axes: Axes, test: MarkovTest, memory: str) -> None:
     largest = sorted(test.places, key=lambda place: -max(test.places[place]))[:_MOST_PLACES]
     shares = np.maximum([test.places[place] for place in largest], 0)
-    thickness, places = 0.8 / shares.shape[1], np.arange(len(largest))
     for number, (column, name) in enumerate(zip(shares.T, OUTCOMES.values(), strict=False)):
-        at, label = places - 0.4 + (number + 0.5) * thickness, name if column.any() else None
-        axes.barh(at, column, thickness, color=OUTCOME_COLOURS[number], label=label)
+        label = name if column.any() else None
+        add_bars(axes, column, number, shares.shape[1], color=OUTCOME_COLOURS[number], label=label)
     label_rows(axes, largest)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     is_vector = test.p_value is None
@@ -83,14 +73,14 @@ def _draw_depths(axes: Axes, test: MarkovTest, memory: str) -> None:
     axes.plot([0, *test.by_depth.values(), 1], marker="o", color="#444444")
     axes.set_xticks(range(len(ticks)), ticks)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="steps of history", ylabel="part of the gain")
+    axes.set(xlabel="steps of history", ylabel="share of what history explains")
     axes.set_title(f"How far back (memory: {memory})")
 
 
 def _sampled(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
     rows = panels.with_detail(results, rows, "places")
     panels.require(len(rows), "test on samples. Run with --transitions N")
-    return tests_of(results, rows)
+    return summary.tests_of(results, rows)
 
 
 def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
@@ -106,18 +96,17 @@ def _located(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.D
 def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = panels.with_detail(results, rows, "squares")
     panels.require(len(rows), "closed form, which needs a task with a table")
-    table = shares(results, rows)
+    table = summary.shares(results, rows)
     if table.empty:
         axes.text(0.5, 0.5, "Every discrepancy is 0.", ha="center", transform=axes.transAxes)
         axes.set_axis_off()
         return
     largest = np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:_MOST_OBSERVATIONS]
     table = table.iloc[largest]
-    places, thickness = np.arange(len(table)), 0.8 / table.shape[1]
     for number, name in enumerate(table):
-        at = places - 0.4 + (number + 0.5) * thickness
-        axes.barh(at, table[name], thickness, color=_COLOURS[name], label=DISCREPANCIES[name])
-    axes.set_yticks(places, table.index)
+        look = {"color": _COLOURS[name], "label": summary.LABELS[name]}
+        add_bars(axes, table[name], number, table.shape[1], **look)
+    axes.set_yticks(range(len(table)), table.index)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(False, axis="y")

@@ -18,6 +18,7 @@ from vemodels.experiments.commands.discrepancy.settings import USUAL_TRANSITIONS
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.results import findings
 from vemodels.experiments.stages import memories
+from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.experiments.stages.pomdps import pomdp_of
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.sharing import shared, task
@@ -42,7 +43,7 @@ def resolve(cell: Discrepancy) -> Discrepancy:
 
 def resolve_for_log(cell: Discrepancy) -> Discrepancy:
     if cell.hide:
-        raise InputError("--hide is for a task. In a log, choose with --columns state=NAME,NAME.")
+        raise InputError(HIDE_NEEDS_A_TASK)
     cell = replace(cell.without_unused(), memory=memories.spelled(cell.memory or memories.NONE))
     data = cell.log()[0]
     check_order(data)
@@ -87,7 +88,7 @@ def _collected(cell: Discrepancy) -> Transitions:
 
 
 def _policy(cell: Discrepancy) -> Any:
-    """None acts uniformly at random, as a task with a table always does here."""
+    """The policy to sample with, or None for uniformly random actions."""
     name = cell.policy
     if cell.is_exact or name.lower() in ("random", "uniform"):
         return None

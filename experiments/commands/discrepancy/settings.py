@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from vemodels.errors import check_count
-from vemodels.experiments.experiment import option
+from vemodels.experiments.experiment import count, option
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.log_or_task import LogOrTask, is_log
 from vemodels.experiments.stages.memories import MEMORY_HELP
@@ -16,38 +15,42 @@ USUAL_TRANSITIONS = 20_000
 
 @dataclass(frozen=True, kw_only=True)
 class Discrepancy(LogOrTask):
-    """Is the state Markov? A log, or a task that can be stepped, gets a test on samples, with
-    where history matters and what each candidate memory leaves. A task with an exact table gets
-    the closed form: distances between two value functions, which are 0 in an MDP."""
+    """Test whether the state is Markov. On a log or on samples of a task, this reports where
+    history matters and whether each candidate memory is enough. For a task with an exact table, it
+    computes discrepancies: distances between two value functions that are equal in an MDP."""
 
     usual_flags = "memory columns transitions hide policy out"
 
-    memory: str | None = option(None, f"{MEMORY_HELP} Each gets a row.", axis=True)
-    transitions: int | None = option(
-        None,
-        f"Steps to take in a task; by default {USUAL_TRANSITIONS:,}. A task with a table is "
-        "sampled only if this or --memory is given.",
-        check=check_count,
+    memory: str | None = option(None, f"{MEMORY_HELP} Each memory is tested in turn.", axis=True)
+    transitions: int | None = count(
+        f"The number of steps to sample in a task. The default is {USUAL_TRANSITIONS:,}. A task "
+        "with an exact table is sampled only if this or --memory is given."
     )
     hide: tuple[int, ...] | None = options.hide()
 
     policy: str = option(
         "random",
-        "For the closed form: random (Dirichlet(1), by seed), uniform, or a .csv, .json or .npy "
-        "file with a row of action probabilities for each observation. Samples take uniformly "
-        "random actions, or in a task with no table those of a saved policy.",
+        "The policy to test under. For exact discrepancies: random (drawn from Dirichlet(1) for "
+        "each seed), uniform, or a .csv, .json or .npy file with a row of action probabilities for "
+        "each observation. Sampling takes uniformly random actions, unless the task has no exact "
+        "table and this names a saved policy.",
     )
     discounts: tuple[float, ...] | None = option(
-        None, "GVD's discount for each observation. By default 5 draws from [0.8, 0.99]."
+        None,
+        "The discount of each observation in the general value discrepancy (GVD). The default is 5 "
+        "random draws from [0.8, 0.99].",
     )
     show_rewards: bool = options.show_rewards()
-    lambdas: tuple[float, ...] = option((0.0, 1.0), "The two λ of TD(λ) to compare.")
-    weighting: Weighting = option(
-        "occupancy", "Weigh observations by their visits, equally, or with 1 each."
+    lambdas: tuple[float, ...] = option(
+        (0.0, 1.0), "The two values of λ whose TD(λ) values are compared."
     )
-    action_values: bool = option(False, "Compare Q instead of V.")
+    weighting: Weighting = option(
+        "occupancy",
+        "How to weight the observations: by their visits, equally, or with a weight of 1 each.",
+    )
+    action_values: bool = option(False, "Compare action values instead of state values.")
     occupancy_discount: float | None = option(
-        None, "How visits are discounted; 1 is the paper's. By default the task's discount."
+        None, "The discount used in counting visits. The paper uses 1. The default is the task's."
     )
     seed: int = options.seed()
 
@@ -56,7 +59,7 @@ class Discrepancy(LogOrTask):
         return {"seeds": 1}
 
     def resolve_for_log(self) -> Self:
-        return self._beside("measuring").resolve_for_log(self)
+        return self._sibling("measuring").resolve_for_log(self)
 
     @property
     def is_exact(self) -> bool:

@@ -9,14 +9,14 @@ import pandas as pd
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import groups, over_seeds
+from vemodels.experiments.results.statistics import groups, interval
 from vemodels.experiments.stages.memories import NONE
 from vemodels.markov.testing import MarkovTest
 
 _GAINS = (
     "A gain is the share of variance that history explains on held-out episodes (95% interval)."
 )
-DISCREPANCIES = {"ld": "LD", "sr_gvd": "SR-GVD", "gvd": "GVD", "reward_gvd": "reward GVD"}
+LABELS = {"ld": "LD", "sr_gvd": "SR-GVD", "gvd": "GVD", "reward_gvd": "reward GVD"}
 _OBSERVATIONS_NAMED = 4
 
 
@@ -32,7 +32,7 @@ def summarise(results: Results) -> Summary:
         return exact
     remarks.append(_GAINS)
     if (seeds := len(results.settings["seed"])) > 1:
-        remarks.append(f"Each line is the middle one of {seeds} seeds.")
+        remarks.append(f"Each line shows the median of {seeds} seeds.")
     if exact:
         remarks += ["", "In closed form, with no memory:"]
         for row in exact.table.to_dict("records"):
@@ -59,14 +59,14 @@ def exact_rows(results: Results) -> Results | None:
 def tests_by_slice(
     results: Results,
 ) -> Iterator[tuple[dict[str, Any], dict[str, MarkovTest], list[str]]]:
-    """For each task or log: its settings, each memory's middle seed, and how it was read."""
+    """For each task or log: its settings, each memory's test, and how it was read."""
     table = results.table[["places" in details for details in results.details]]
     for key, rows in groups(table, results.varying(beyond=("memory",))) if len(table) else ():
         yield key, tests_of(results, rows), results.details[rows.index[0]]["log"]
 
 
 def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
-    """Each memory's middle seed."""
+    """For each memory, the test of its median seed."""
     tests = {}
     for key, seeds in groups(rows, ["memory"]):
         ranked = seeds.sort_values(["p_value", "history_gain"], ascending=[False, True]).index
@@ -78,7 +78,7 @@ def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
 def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
     by_size = sorted(tests, key=lambda memory: (tests[memory].size, memory != NONE))
     first = by_size[0]
-    remarks = [f"{_called(first)}: {findings.in_words(tests[first])}"]
+    remarks = [f"With {'no memory' if first == NONE else first}: {findings.in_words(tests[first])}"]
     remarks += [f"  {line}" for line in findings.where(tests[first])]
     clean, nearly = (
         next((memory for memory in by_size if tests[memory].verdict == verdict), None)
@@ -86,9 +86,9 @@ def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
     )
     if len(tests) > 1:
         if nearly and (clean is None or tests[nearly].size < tests[clean].size):
-            remarks.append(f"The smallest memory that leaves little to find is {nearly}.")
+            remarks.append(f"The smallest memory that is nearly Markov is {nearly}.")
         if clean:
-            remarks.append(f"The smallest memory that leaves nothing to find is {clean}.")
+            remarks.append(f"The smallest memory that passes the test is {clean}.")
         if (best := clean or nearly) is None:
             remarks.append("None of these memories is shown to be enough.")
         elif best != first:
@@ -100,16 +100,12 @@ def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
     return remarks
 
 
-def _called(memory: str) -> str:
-    return "With no memory" if memory == NONE else f"With {memory}"
-
-
 def shares(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
     """Each observation's share of each squared discrepancy that is not 0, over `rows`."""
     details = [results.details[index] for index in rows.index if results.details[index]]
     if not details:
         return pd.DataFrame()
-    squares = {name: np.sum([d["squares"][name] for d in details], 0) for name in DISCREPANCIES}
+    squares = {name: np.sum([d["squares"][name] for d in details], 0) for name in LABELS}
     return pd.DataFrame(
         {name: terms / terms.sum() for name, terms in squares.items() if terms.any()},
         index=details[0]["observations"],
@@ -118,17 +114,18 @@ def shares(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _closed_form(results: Results) -> Summary:
     by = results.varying() or ["env"]
-    remarks = []
+    lines, remarks = [], []
     for key, rows in groups(results.table, by):
+        lines.append(key | {name: interval(rows[name]) for name in LABELS})
         where = ", ".join(map(str, key.values()))
-        if not rows[list(DISCREPANCIES)].any(axis=None):
+        if not rows[list(LABELS)].any(axis=None):
             uniform = (rows["policy"].str.lower() == "uniform").all()
             caveat = " The uniform policy can hide one: try --policy random." * int(uniform)
-            remarks.append(f"{where}: no discrepancy under this policy.{caveat}")
+            remarks.append(f"{where}: there is no discrepancy under this policy.{caveat}")
             continue
         remarks.append(f"{where}: the observations are not Markov.")
         for name, share in shares(results, rows).items():
             largest = share[share >= 0.005].nlargest(_OBSERVATIONS_NAMED)
             carriers = ", ".join(f"{seen} ({part:.0%})" for seen, part in largest.items())
-            remarks.append(f"  {DISCREPANCIES[name]} comes from {carriers or 'many observations'}.")
-    return Summary(over_seeds(results.table, by, list(DISCREPANCIES)), tuple(remarks))
+            remarks.append(f"  {LABELS[name]} comes from {carriers or 'many observations'}.")
+    return Summary(pd.DataFrame(lines), tuple(remarks))

@@ -46,24 +46,17 @@ def evaluate_and_report(settings: Evaluate) -> None:
     if settings.json:
         display.print_json([row])
         return
-    display.print_table(
-        [
-            {
-                "policy": name,
-                "mean return": Interval(each.mean_return, each.interval),
-                "discounted value": f"{each.discounted_value:.5g}",
-            }
-            for name, each in ((settings.policy, played), ("uniformly random", uniform))
-        ]
-    )
-    print(
-        f"\nMeans of {settings.episodes:,} episodes, with 95% intervals. The discount is "
-        f"{task.discount:g}."
-    )
+    lines: list[dict[str, Any]] = []
+    for name, each in (settings.policy, played), ("uniformly random", uniform):
+        mean, discounted = Interval(each.mean_return, each.interval), f"{each.discounted_value:.5g}"
+        lines.append({"policy": name, "mean return": mean, "discounted value": discounted})
+    display.print_table(lines)
+    about = f"These are means of {count:,} episodes, with 95% intervals."
+    print(f"\n{about} The discount is {task.discount:g}.")
 
 
 def _policy(name: str) -> Any:
-    """A `Policy`, or a function of the observation. A function of nothing makes one of these."""
+    """Load a `Policy` or a function of the observation. A factory with no arguments is called."""
     with redirect_stdout(sys.stderr):
         found = user_code.load(name) if user_code.is_users(name) else load(name)
     if callable(found):

@@ -11,6 +11,7 @@ from vemodels.experiments.cli import display
 from vemodels.experiments.commands.evaluate.settings import Evaluate
 from vemodels.experiments.commands.improve.assumption import check_assumptions
 from vemodels.experiments.commands.improve.summary import assumptions, comparison
+from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.planners.improvement.evaluating import MOST_UNSUPPORTED, evaluate_on_log
 
 _SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
@@ -18,7 +19,7 @@ _SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
 
 def report_on_log(settings: Evaluate, policy: Any) -> None:
     if settings.hide:
-        raise InputError("--hide is for a task. Choose a log's columns with --columns state=NAMES.")
+        raise InputError(HIDE_NEEDS_A_TASK)
     discount = USUAL_DISCOUNT if settings.discount is None else settings.discount
     with redirect_stdout(sys.stderr):
         log = settings.open_discrete_log(settings.env, discount)
@@ -42,6 +43,6 @@ def report_on_log(settings: Evaluate, policy: Any) -> None:
     else:
         verdict = (
             f"{comparison('The policy', row, details['failed'])} If the policy was made from this "
-            "log, that is too high. Score it on other episodes."
+            "log, this estimate is too high, so score it on other episodes."
         )
     print("", verdict, *assumptions(details), sep="\n")

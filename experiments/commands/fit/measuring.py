@@ -1,7 +1,5 @@
 """`fit`: a model of a user's log, and how well it predicts rows that it has not seen."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -17,7 +15,7 @@ from vemodels.bases.learned_values import LearnedValues
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.fit.settings import Fit
-from vemodels.experiments.commands.run.summary import is_far_worse
+from vemodels.experiments.commands.run.summary import is_far_worse, what_to_try
 from vemodels.experiments.stages import memories, models, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.shared_fits import SharedFits
@@ -42,7 +40,7 @@ class Fitter:
 
     def fit(self, cell: Fit, seed: int, data: Transitions) -> Any:
         if data.spaces.vectors:
-            return models.Learner.of(cell).fit(data, seed, self._progress)
+            return models.ModelRecipe.of(cell).fit(data, seed, self._progress)
         fits = self._tables.setdefault((id(data), seed), SharedFits(data, seed))
         return fits.fit(cell, cell.rank, self._progress)
 
@@ -106,7 +104,7 @@ def _is_value_aware(cell: Fit, data: Transitions) -> bool:
     """Only a neural model whose loss ignores values is judged by the state that it predicts."""
     if not data.spaces.vectors or models.kind_of(cell) != "neural":
         return True
-    loss = models.Learner.of(cell).built_loss(cell.first_seed)
+    loss = models.ModelRecipe.of(cell).built_loss(cell.first_seed)
     return isinstance(loss, VELoss | ValueRelevanceLoss) or hasattr(loss, "value_error")
 
 
@@ -152,7 +150,7 @@ def _provenance(cell: Fit) -> Row:
 
 
 def _importances(model: Any, data: Transitions) -> dict[str, float]:
-    """By the log's own names, the largest first. A loss may have learned them already."""
+    """Each column's importance by name, largest first. The loss may have learned them already."""
     if not isinstance(model, NeuralModel):
         return {}
     settings, updates = model.record.settings, min(model.max_steps, LearnedValues().updates)
@@ -187,18 +185,13 @@ def _remarks(settings: Fit, rows: list[Row], by: str) -> list[str]:
         remarks.append(
             "The errors in value and state are in standard deviations. The value and rollout "
             f"errors are after {chosen['horizon']} steps."
-            + f" The row with the lowest held_out_{by}_error is chosen."
-            * (len(rows) > 1)
         )
+        remarks += [f"The row with the lowest held_out_{by}_error is chosen."] * (len(rows) > 1)
     if not chosen.get("converged", True):
         remarks.append("The loss was still falling. Raise --max-steps.")
     if is_far_worse(chosen.get("plan_value", 0), chosen.get("empirical_value", 0)):
-        tried = chosen["loss"] == "ve" and settings.basis == "improvement"
-        other = "another --basis-size" if tried else "--loss ve --basis improvement"
-        remarks.append(
-            "This plan is far worse than the empirical model's. Try a higher --rank, "
-            f"{other}, or --rank full."
-        )
+        advice = what_to_try(chosen["loss"] == "ve" and settings.basis == "improvement")
+        remarks.append(f"This plan is far worse than the empirical model's. {advice}")
     if settings.save is None:
         return [*remarks, "Nothing was saved. Give --save MODEL to keep the chosen model."]
     if chosen.get("model") == "neural" and settings.kept_states != 0:

@@ -34,7 +34,7 @@ def _test_markov(data: Transitions, memory: Any, seed: int) -> tuple[dict[str, A
     try:
         check_order(data)
     except InputError:
-        why = "its rows are not in order, or its episodes are one step long"
+        why = "the log's rows are not in order, or its episodes are one step long"
         blank = dict.fromkeys(("p_value", "history_gain", "verdict"))
         return blank, f"It was not run, since {why}.", False
     test = markov_test(data, memory, by_depth=False, seed=seed)

@@ -1,4 +1,4 @@
-"""Each candidate's held-out value beside its own claim and the logging policy's value."""
+"""Each candidate's held-out value, beside its in-sample value and the logging policy's value."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def draw(results: Results) -> dict[str, Figure]:
         _estimates(axes, results, rows)
         if rows["loss"].isna().all():
             axes.set_title("")
-    _frame(shown[0][0], results.rows)
+    _limit_y_axis(shown[0][0], results.rows)
     chosen = next(row for row in results.rows if row["chosen"])
     supports = "suggests, but cannot confirm," if failed_assumptions(results) else "supports"
     supports = supports if chosen["changed_states"] else "does not support"
@@ -32,7 +32,7 @@ def _estimates(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
         rows[["held_out_value", "in_sample_value", "low", "high"]].to_numpy(float).T
     )
     axes.axhline(rows["logged_value"].iloc[0], **style.REFERENCE_LINE, label="logging policy")
-    axes.plot(x, claims, "x", color=style.COLOURS[1], markersize=6, label="in-sample claim")
+    axes.plot(x, claims, "x", color=style.COLOURS[1], markersize=6, label="in-sample estimate")
     margins = np.nan_to_num([values - lows, highs - values]).clip(0)
     look: dict[str, Any] = {"color": style.COLOURS[0], "capsize": 3}
     axes.errorbar(x, values, margins, fmt="o", **look, label="held out, 95% interval")
@@ -42,7 +42,7 @@ def _estimates(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     axes.set(xlabel="visits needed to trust an action", ylabel="discounted return")
 
 
-def _frame(axes: Axes, rows: list[dict[str, Any]]) -> None:
+def _limit_y_axis(axes: Axes, rows: list[dict[str, Any]]) -> None:
     """One huge interval may run off the axes, so that it does not flatten the others."""
     points = [
         row[name] for row in rows for name in ("logged_value", "held_out_value", "in_sample_value")

@@ -1,9 +1,10 @@
-"""`improve`: a safer policy than the log's, and what it is worth."""
+"""`improve`: a safe improvement on the logging policy, and its estimated value."""
 
 import sys
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from vemodels._support.progress import Progress
@@ -15,9 +16,8 @@ from vemodels.experiments.commands.fit.settings import Fit
 from vemodels.experiments.commands.improve.assumption import check_assumptions
 from vemodels.experiments.commands.improve.settings import Improve
 from vemodels.experiments.commands.improve.summary import print_changes
-from vemodels.experiments.results.folder import Results, check_folder
+from vemodels.experiments.results.folder import check_folder
 from vemodels.experiments.stages import memories
-from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.planners.improvement import method
 from vemodels.planners.improvement.improving import MIN_VISITS, improve
 from vemodels.planners.improvement.result import Improvement
@@ -25,10 +25,10 @@ from vemodels.records.transitions import Transitions
 from vemodels.storage.files import write_text
 from vemodels.storage.saving import save
 
-_OF_THE_MODEL = "log", "basis", "basis_size", "learning_rate", "max_steps"
+_SHARED_WITH_FIT = "log", "basis", "basis_size", "learning_rate", "max_steps"
 
 
-class _Model(NamedTuple):
+class _ModelOption(NamedTuple):
     loss: str | None
     rank: int | str | None
     fit: method.Fit | None
@@ -36,7 +36,7 @@ class _Model(NamedTuple):
 
 def improve_and_report(settings: Improve) -> None:
     if settings.out:
-        _check_out(settings)
+        _check_out(settings.out, settings.log)
     with redirect_stdout(sys.stderr), display.progress_bars("folds", "steps") as (folds, steps):
         log = settings.open_discrete_log(settings.log, settings.discount)
         data, recall = memories.remembered_log(
@@ -50,18 +50,18 @@ def improve_and_report(settings: Improve) -> None:
             seed=settings.first_seed,
             progress=folds,
         )
-        memory, disagree = (
-            memories.memory_named(settings.memory),
-            any(each.disagrees for each in found.candidates),
-        )
+        memory = memories.memory_named(settings.memory)
+        disagree = any(each.disagrees for each in found.candidates)
         tested, detail = check_assumptions(log, memory, settings.first_seed, disagree)
     tested = {"memory": settings.memory or memories.NONE} | tested
     rows = [row | tested for row in _rows(settings, data, found, models)]
     axes = "log", "memory", "discount", "seed", "loss", "rank", "min_visits"
-    taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in axes}
-    details = [detail] * len(rows)
-    results = Results("improve", rows, details, taken, package_versions())
-    _store(settings, found, results)
+    results = report.as_results("improve", rows, axes, detail)
+    if settings.out:
+        results.save(settings.out)
+        changes = to_csv(change._asdict() for change in found.chosen.changes)
+        header = ",".join(method.Change._fields) + "\r\n"
+        write_text(settings.out / "changes.csv", changes if found.supports_change else header)
     if settings.save:
         save(memories.on_raw_observations(found.agent, recall), settings.save)
     if settings.json:
@@ -79,28 +79,25 @@ def improve_and_report(settings: Improve) -> None:
         print("Give --out DIR to draw the estimates and keep every change.")
 
 
-def _check_out(settings: Improve) -> None:
-    assert settings.out
-    check_folder(settings.out, "improve")
-    if settings.log.resolve() in [
-        (settings.out / n).resolve() for n in ("results.csv", "changes.csv")
-    ]:
-        raise InputError(f"--out would overwrite the log {settings.log}. Name another folder.")
+def _check_out(out: Path, log: Path) -> None:
+    check_folder(out, "improve")
+    if log.resolve() in [(out / name).resolve() for name in ("results.csv", "changes.csv")]:
+        raise InputError(f"--out would overwrite the log {log}. Name another folder.")
 
 
-def _models(settings: Improve, data: Transitions, progress: Progress) -> dict[str, _Model]:
-    """Each is fitted as `fit` would fit it, and only ever on the episodes that it plans from."""
+def _models(settings: Improve, data: Transitions, progress: Progress) -> dict[str, _ModelOption]:
+    """The models to plan in. Each is fitted as in `fit`, and never on held-out episodes."""
     if not settings.loss and not settings.rank:
-        return {"log": _Model(None, None if data.spaces.vectors else "full", None)}
-    models: dict[str, _Model] = {}
-    shared = {name: getattr(settings, name) for name in _OF_THE_MODEL}
+        return {"log": _ModelOption(None, None if data.spaces.vectors else "full", None)}
+    models: dict[str, _ModelOption] = {}
+    shared = {name: getattr(settings, name) for name in _SHARED_WITH_FIT}
     for loss, rank in product(settings.loss or [None], settings.rank or [10]):
         fit = resolved(Fit(loss=loss, **shared), data, None, rank)
         if rank == "full" and not data.spaces.vectors:  # Every loss gives the empirical model.
-            models.setdefault("log", _Model(fit.loss, rank, None))
+            models.setdefault("log", _ModelOption(fit.loss, rank, None))
         else:
             fitting = partial(_fit, fit, settings.first_seed, progress)
-            models[f"{fit.loss} {rank}"] = _Model(fit.loss, rank, fitting)
+            models[f"{fit.loss} {rank}"] = _ModelOption(fit.loss, rank, fitting)
     return models
 
 
@@ -109,7 +106,7 @@ def _fit(cell: Fit, seed: int, progress: Progress, steps: Transitions) -> Any:
 
 
 def _rows(
-    settings: Improve, data: Transitions, found: Improvement, models: dict[str, _Model]
+    settings: Improve, data: Transitions, found: Improvement, models: dict[str, _ModelOption]
 ) -> list[dict[str, Any]]:
     return [
         {
@@ -135,11 +132,3 @@ def _rows(
         }
         for each in found.candidates
     ]
-
-
-def _store(settings: Improve, found: Improvement, results: Results) -> None:
-    if settings.out:
-        results.save(settings.out)
-        changes = to_csv(change._asdict() for change in found.chosen.changes)
-        header = ",".join(method.Change._fields) + "\r\n"
-        write_text(settings.out / "changes.csv", changes if found.supports_change else header)

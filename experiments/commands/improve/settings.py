@@ -1,56 +1,49 @@
 """The settings of `improve`."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from vemodels.errors import InputError, check_count
-from vemodels.experiments.experiment import Summary, at_least_zero, option
+from vemodels.errors import InputError
+from vemodels.experiments.experiment import Command, count, option
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.logs import LOG_HELP, LogFlags, check_writable
 from vemodels.experiments.stages.memories import MEMORY_HELP
 from vemodels.experiments.stages.parts import LOSS_HELP
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from vemodels.experiments.results.folder import Results
-    from vemodels.experiments.results.panels import Panel
-
 
 @dataclass(frozen=True, kw_only=True)
-class Improve(LogFlags):
-    """Find a policy that departs from a log's only where the log has evidence, and say what it is
-    worth on held-out episodes. Values are discounted returns from the log's own starts."""
+class Improve(LogFlags, Command):
+    """Find a policy that departs from the logging policy only where the log has evidence, and
+    estimate its value on held-out episodes. Values are discounted returns from the log's starts."""
 
     usual_flags = "columns discount min_visits memory save out"
 
     log: Path = options.positional(LOG_HELP)
-    memory: str | None = option(None, f"{MEMORY_HELP} What is saved carries it.")
-    discount: float = option(0.99, "The discount, in [0, 1). With --episode-length it may be 1.")
-    min_visits: tuple[int, ...] = option(
-        (),
-        "How often an action must be logged in a state to be trusted. By default 5 10 20 50 100.",
-        check=check_count,
+    memory: str | None = option(None, f"{MEMORY_HELP} The saved policy includes it.")
+    discount: float = option(
+        0.99, "The discount factor, in [0, 1). With --episode-length it may be 1."
     )
-    save: Path | None = option(None, "A file for the chosen policy.")
+    min_visits: tuple[int, ...] = count(
+        "How often an action must be logged in a state to be trusted. The default is 5 10 20 50 "
+        "100.",
+        default=(),
+    )
+    save: Path | None = option(None, "A file to save the chosen policy in.")
     out: Path | None = option(None, "A folder for results.csv, changes.csv and the figure.")
     loss: tuple[str, ...] = option(
-        (), f"Plan in a model with this loss: {LOSS_HELP} With --rank, ve, or mle for vectors."
+        (), f"{LOSS_HELP} With --rank alone, it is ve, or mle for vector states."
     )
-    rank: tuple[int | Literal["full"], ...] = option(
-        (),
-        "That model's rank: 10 with --loss. With neither flag, the plan comes from the log itself.",
-        check=check_count,
+    rank: tuple[int | Literal["full"], ...] = count(
+        "The rank of a model to plan in. With --loss alone, it is 10. With neither flag, the plan "
+        "comes directly from the log.",
+        default=(),
     )
-    basis: str | None = option(None, "The loss's basis, as in `fit`.")
+    basis: str | None = option(None, "The value functions that the VE loss matches, as in `fit`.")
     basis_size: int | None = options.basis_size()
     learning_rate: float | None = options.learning_rate()
     max_steps: int | None = options.max_steps()
-    first_seed: int = option(0, "The seed of the folds and the models.", check=at_least_zero)
+    first_seed: int = count("The random seed of the folds and models.", default=0, least=0)
     json: bool = options.json()
 
     def execute(self) -> int:
@@ -66,21 +59,3 @@ class Improve(LogFlags):
 
         improve_and_report(self)
         return 0
-
-    @classmethod
-    def summarise(cls, results: Results) -> Summary:
-        from vemodels.experiments.commands.improve.summary import summarise
-
-        return summarise(results)
-
-    @classmethod
-    def draw(cls, results: Results) -> Mapping[str, Figure]:
-        from vemodels.experiments.commands.improve.figures import draw
-
-        return draw(results)
-
-    @classmethod
-    def panels(cls, results: Results) -> Mapping[str, Panel]:
-        from vemodels.experiments.commands.improve.figures import PANELS
-
-        return PANELS

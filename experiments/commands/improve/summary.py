@@ -18,11 +18,11 @@ _MOST_CHANGES = 25
 _MUCH = 0.05
 _MEANING = (
     "held_out_value comes from episodes that took no part in planning, and low to high is its 95% "
-    "interval. in_sample_value is the plan's own claim, and is no evidence."
+    "interval. in_sample_value comes from the data that made the plan, so do not rely on it."
 )
 _ASSUMED = (
-    "All this assumes that the state is Markov, and that nothing outside it drove the logged "
-    "actions."
+    "These estimates assume that the state is Markov, and that the logged actions depended on "
+    "nothing outside it."
 )
 
 
@@ -31,7 +31,8 @@ def summarise(results: Results) -> Summary:
     names = ["loss", "rank"] * any(row["loss"] for row in rows) + _SHOWN.split()
     if any(row.get("weighted_value") is not None for row in rows):
         names.insert(names.index("gain_low"), "weighted_value")
-    table = [{name: _short(name, row[name]) for name in names} for row in rows]
+    rounded = (row | {"fell_back": round(row["fell_back"], 3)} for row in rows)
+    table = [{name: display.short(row[name]) for name in names} for row in rounded]
     chosen = next(row for row in rows if row["chosen"])
     remarks = [verdict(chosen, rows, failed_assumptions(results))]
     if chosen.get("unexplored_share", 0) > _MUCH:
@@ -42,7 +43,7 @@ def summarise(results: Results) -> Summary:
     if chosen["fell_back"] > _MUCH:
         remarks.append(
             f"The log lacks support for {chosen['fell_back']:.0%} of the chosen policy's steps, so "
-            "its score leans on the logging policy there."
+            "its estimate falls back on the logging policy there."
         )
     return Summary(pd.DataFrame(table, dtype=object), (*remarks, _MEANING, *assumptions(details)))
 
@@ -59,13 +60,13 @@ def assumptions(details: Mapping[str, Any]) -> list[str]:
 
 
 def comparison(name: str, row: Mapping[str, Any], failed: Sequence[str]) -> str:
-    """A gain is never called sure beside a failed assumption."""
+    """Compare a policy with the logging policy. No gain is guaranteed if an assumption failed."""
     said = (
-        f"{name} is worth about {row['held_out_value']:.4g} ({row['low']:.4g} to "
+        f"{name} has a value of about {row['held_out_value']:.4g} ({row['low']:.4g} to "
         f"{row['high']:.4g}), against the logging policy's {row['logged_value']:.4g}."
     )
     if row.get("weighted_value") is not None:
-        said += f" Weighted by the logged propensities, it is worth {row['weighted_value']:.4g}."
+        said += f" Weighted by the logged propensities, its value is {row['weighted_value']:.4g}."
     if failed:
         return f"{said} These figures may be wrong, because {' and '.join(failed)}."
     if row["gain_low"] > 0:
@@ -80,12 +81,12 @@ def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]], failed: Sequence
     if chosen["low"] is None:
         why = "It is too short to hold any episodes out."
     elif any(row["changed_states"] for row in rows):
-        why = "No candidate's gain is surely above 0."
+        why = "No candidate's gain is above 0 with 95% confidence."
     else:
         why = "No state has a better action among those logged --min-visits times."
     return (
         f"The log does not support a change. {why} The chosen row keeps the logging policy, which "
-        f"is worth about {chosen['logged_value']:.4g}."
+        f"has a value of about {chosen['logged_value']:.4g}."
     ) + f" That may be wrong, because {' and '.join(failed)}." * bool(failed)
 
 
@@ -102,13 +103,9 @@ def print_changes(changes: Sequence[Change]) -> None:
                 "steps": change.steps,
                 "usual action": change.logged_action,
                 "better action": change.action,
-                "its share in the log": f"{change.logged_probability:.0%}",
-                "in the policy": f"{change.probability:.0%}",
+                "logged probability": f"{change.logged_probability:.0%}",
+                "new probability": f"{change.probability:.0%}",
             }
             for change in busiest
-        ],
+        ]
     )
-
-
-def _short(name: str, value: Any) -> Any:
-    return round(value, 3) if name == "fell_back" else display.short(value)

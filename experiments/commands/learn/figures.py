@@ -1,30 +1,40 @@
-"""Return against real steps."""
+"""Return against real steps: a panel for each task, and a line for each model or loss."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vemodels.experiments.commands.learn import suite
+from vemodels.experiments.commands.run.summary import learner_names
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import about_seeds, groups
 
 
 def draw(results: Results) -> dict[str, Figure]:
-    by = results.varying(beyond=("loss",)) or ["env"]
-    figure, shown = style.grid(list(groups(results.table, by)), sharey="env" not in by)
-    for axes, rows in shown:
-        _curves(axes, results, rows)
-    title = f"Online learning: {about_seeds(results.table)}"
-    figures = {"learning-curves": style.finish(figure, title)}
+    by = results.varying(beyond=("model", "loss")) or ["env"]
+    slices = list(groups(results.table, by))
+    title = f"Online learning: {about_seeds(results.table)}\n{_about_episodes(results)}"
+    columns, sharey = 4 if len(slices) > 9 else 3, "env" not in by
+    figure = panels.arrange(results, _curves, slices, title, columns=columns, sharey=sharey)
     compared = suite.compare(dict(suite.learners(results)))
-    return figures | ({"suite": suite.draw(compared)} if compared else {})
+    return {"learning-curves": figure} | ({"suite": suite.draw(compared)} if compared else {})
+
+
+def _about_episodes(results: Results) -> str:
+    earlier, last = (
+        " or ".join(f"{count:,}" for count in results.settings.get(name, [usual]))
+        for name, usual in (("curve_episodes", 2), ("episodes", 100))
+    )
+    text = f"Each seed's last point averages {last} episodes"
+    return text + ("." if earlier == "0" else f", and each earlier one {earlier}.")
 
 
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     within = ranges.possible(rows, "return")
-    for loss, look in style.looks(list(results.table["loss"].unique())).items():
-        if seeds := [results.details[index] for index in rows.index[rows["loss"] == loss]]:
+    names = learner_names(results)
+    for name, look in style.looks(list(dict.fromkeys(names))).items():
+        if seeds := [results.details[index] for index in rows.index if names[index] == name]:
             returns = [curve["returns"] for curve in seeds]
             panels.against_steps(axes, seeds[0]["steps"], returns, within, **look)
     panels.label_steps(axes, "real steps")
@@ -32,4 +42,4 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     axes.set_ylabel("episode return")
 
 
-PANELS = {"curves": panels.Panel(_curves, ("loss",))}
+PANELS = {"curves": panels.Panel(_curves, ("model", "loss"))}

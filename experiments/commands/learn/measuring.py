@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from vemodels.experiments.commands.learn import tables
 from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import models, parts
-from vemodels.experiments.stages.logs import LogFlags
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import read
 from vemodels.experiments.sweeps import sharing
@@ -37,20 +36,29 @@ def learn(
 ) -> Round:
     """Learn online, as `vemodels learn` does for one seed.
 
-    It calls `learn_online` with the parts that the settings name. An exception that stops it has
-    the real steps so far as its attribute `data`.
+    It calls `learn_online` with the model, loss and planner that the settings name. If an exception
+    stops it, the exception's attribute `data` holds the steps taken so far.
 
     Args:
         env: a task's name, or anything that `as_task` takes.
-        steps: real steps in all.
-        seed: of the task, the fits and the plans.
-        after_round: called with each `Round`, as to score or save its policy.
-        checkpoint: a file to store the steps and the latest fit in, and to continue from.
+        steps: the total number of real environment steps.
+        seed: the random seed of the task, the model and the planner.
+        after_round: a function that is called with each `Round`, for example to save its policy.
+        checkpoint: a file in which to store the steps and the latest fit, and to resume from.
         settings: one value for any other option of the command, such as `model="latent"` or
-            `rank=8`. A model, loss, basis, planner or `data` may be the object itself.
+            `rank=8`. A model, loss, basis, planner or `data` may be a Python object.
 
     Returns:
-        The last round, whose `agent` is for `evaluate` and `save`.
+        The last round. Pass its `agent` to `evaluate` or `save`.
+
+    Example:
+        >>> import gymnasium
+        >>> from vemodels.environments import evaluate
+        >>> from vemodels.experiments import learn
+        >>> env = gymnasium.make("FrozenLake-v1", is_slippery=False)
+        >>> last = learn(env, 1500, rounds=2)
+        >>> len(last.data), evaluate(env, last.agent, 5).mean_return
+        (1500, 1.0)
     """
     sharing.forget()
     cell, *others = expand(Learn, {"env": env, "steps": steps, "seed": seed, **settings})
@@ -81,8 +89,9 @@ def measure(cell: Learn, progress: Progress, checkpoint: Path | None) -> Outcome
         if checkpoint and (data := getattr(error, "data", None)):
             write_log(data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz")
             error.add_note(
-                f"The steps so far are in {log}. The same command continues from them, and after "
-                "a change to the task so does --data."
+                f"The steps so far are in {log}. Run the same command to continue from them. If "
+                "you "
+                "change the task, pass that file as --data."
             )
         raise
     seconds = time.process_time() - began
@@ -109,16 +118,16 @@ def measure(cell: Learn, progress: Progress, checkpoint: Path | None) -> Outcome
 def _learn(
     cell: Learn, after_round: Callable[[Round], object], checkpoint: Any, progress: Progress
 ) -> Round:
-    task, data = cell.task(), None
-    if cell.data:
-        flags: dict[str, Any] = {each.name: getattr(cell, each.name) for each in fields(LogFlags)}
-        data = read(cell.data, LogFlags(**flags))[0]
+    task, data = cell.task(), read(cell.data, cell.log_flags())[0] if cell.data else None
     if task.spaces.vectors:
-        learner = models.Learner.of(cell, task)
+        learner = models.ModelRecipe.of(cell, task)
         model, loss = learner.blank_model(), learner.built_loss(cell.seed)
         planner = parts.choose("planner", cell, models.kind_of(cell), task).found
     else:
-        model, loss = tables.Table(cell, None if task.build_pomdp else task.coordinates), None
+        model, loss = (
+            tables.TabularLearner(cell, None if task.build_pomdp else task.coordinates),
+            None,
+        )
         planner = model.plan
     return learn_online(
         task,

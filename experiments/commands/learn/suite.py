@@ -84,7 +84,7 @@ def summarise(comparisons: Comparisons) -> Summary:
             line = {"tasks": tasks, "learner": name, "seeds": own.scores.shape[1]}
             line |= {"real steps": f"{own.steps[-1]:,}", "CPU-seconds": f"{own.cpu_seconds:.0f}"}
             lead = "" if own is first else str(iqm(first.scores[-1], own.scores[-1]))
-            lines.append(line | {"IQM": str(iqm(own.scores[-1])), f"{first_name} minus it": lead})
+            lines.append(line | {"IQM": str(iqm(own.scores[-1])), f"{first_name} − learner": lead})
     meaning = (
         "On the suite, random actions score 0 and the reference scores 1. IQM is the interquartile "
         "mean over tasks and seeds, with its 95% stratified bootstrap interval."

@@ -18,7 +18,7 @@ from vemodels.records.transitions import Transitions
 
 def resolve(cell: Learn, task: Task) -> Learn:
     if task.spaces.bounds:
-        raise InputError("A table cannot hold continuous actions. Give --model latent.")
+        raise InputError("A tabular model cannot take continuous actions. Give --model latent.")
     cell = cell.without("model_width", "members", "batch_size").with_defaults(
         steps=50_000, basis="improvement", loss="mle", rank="full"
     )
@@ -29,7 +29,7 @@ def resolve(cell: Learn, task: Task) -> Learn:
 
 
 @dataclass(frozen=True)
-class Table:
+class TabularLearner:
     cell: Learn
     coordinates: np.ndarray | None
 

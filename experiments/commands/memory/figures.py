@@ -22,7 +22,7 @@ def draw(results: Results) -> dict[str, Figure]:
     table = results.table
     if from_log.is_of_log(results):
         slices = list(groups(table, results.varying(beyond=("memory_states",)) or ["env"]))
-        title = "What each learned memory leaves, on held-out episodes"
+        title = "What history explains beyond each memory, on held-out episodes"
         return {"gain-vs-memory": panels.arrange(results, _gains, slices, title)}
     by = results.varying(beyond=("objective", "memory_states"))
     slices = list(groups(table, by if "env" in by else ["env", *by]))
@@ -52,9 +52,11 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) ->
     panels.each_series(axes, series, x, y, places, within)
     panels.level(axes, rows[memoryless], y, within, **_NO_MEMORY)
     if y in _LABELS:
-        axes.axhline(best, **style.REFERENCE_LINE, label="belief-optimal, at least")
+        axes.axhline(best, **style.REFERENCE_LINE, label="optimal (lower bound)")
         if most > best:
-            axes.axhspan(best, most, color="#444444", alpha=0.1, lw=0, label="at most")
+            axes.axhspan(
+                best, most, color="#444444", alpha=0.1, lw=0, label="up to the upper bound"
+            )
         axes.axhline(random, **style.RANDOM_POLICY)
     axes.set(xlabel=x.replace("_", " "), ylabel=_LABELS.get(y, y.replace("_", " ")))
 
@@ -63,8 +65,10 @@ def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     draw_gains(axes, from_log.tests_of(results, rows))
 
 
-PANELS = {
-    "values": panels.Panel(_values, ("objective",), {"x": "memory_states", "y": "normalized"}),
-    "machine": panels.Panel(best_machine, ("objective", "memory_states")),
-}
-PANELS_OF_A_LOG = {"gains": panels.Panel(_gains, ("memory_states",))}
+def panels_of(results: Results) -> dict[str, panels.Panel]:
+    if from_log.is_of_log(results):
+        return {"gains": panels.Panel(_gains, ("memory_states",))}
+    return {
+        "values": panels.Panel(_values, ("objective",), {"x": "memory_states", "y": "normalized"}),
+        "machine": panels.Panel(best_machine, ("objective", "memory_states")),
+    }

@@ -24,7 +24,7 @@ _NEARLY_AS_GOOD = 0.01  # Of the variance.
 def resolve(cell: LearnMemory) -> LearnMemory:
     if cell.objective != "gvd" or cell.protocol == "paper":
         raise InputError(
-            "From a log, `memory` descends the sampled discrepancy. Other objectives and "
+            "From a log, `memory` minimises the sampled discrepancy. Other objectives and "
             "protocols need a task with an exact table."
         )
     cell = cell.without_unused().with_defaults(**LOG_DEFAULTS)
@@ -57,7 +57,7 @@ def measure(cell: Any, progress: Progress) -> Outcome:
 def is_of_log(results: Results) -> bool:
     kinds = {"moves" in details for details in results.details}
     if len(kinds) > 1:
-        raise InputError("A log and a task have no summary in common. Sweep them one at a time.")
+        raise InputError("A log and a task cannot share a summary. Sweep them separately.")
     return True in kinds
 
 
@@ -67,14 +67,12 @@ def summarise(results: Results) -> Summary:
         best, tests = _best(results, rows), tests_of(results, rows)
         lines += [key | findings.line_of(*each) for each in tests.items()]
         remarks += results.details[best]["log"]
-        name = _called(results, best)
-        remarks.append(f"The smallest machine that does about as well as any has {name}.")
-        remarks.append(
-            f"On episodes that it was not learned from: {findings.in_words(tests[name])}"
-        )
+        name = _memory_name(results, best)
+        remarks.append(f"The smallest memory that does about as well as any has {name}.")
+        remarks.append(f"On held-out episodes: {findings.in_words(tests[name])}")
     remarks.append(
         "A gain is the share of variance that history still explains (95% interval). A memory can "
-        "serve a plan well and still leave some: `improve LOG --memory FILE` says what it is worth."
+        "leave some gain and still be enough to plan with: check with `improve LOG --memory FILE`."
     )
     return Summary(pd.DataFrame(lines), tuple(remarks))
 
@@ -83,12 +81,12 @@ def save(results: Results, path: Path) -> str:
     best = _best(results, results.table)
     details, size = results.details[best], results.rows[best]["memory_states"]
     saving.save(Memory(np.eye(size)[details["moves"]], labels=details["labels"]), path)
-    return f"Saved the machine with {_called(results, best)} in {path}."
+    return f"Saved the memory with {_memory_name(results, best)} in {path}."
 
 
 def _best(results: Results, rows: pd.DataFrame) -> int:
-    """The row of the smallest machine that leaves about as little as any. Seeds hold out other
-    episodes, so each counts against no memory on its own."""
+    """The row of the smallest memory that does about as well as any. Each seed holds out different
+    episodes, so each row is measured against its own memoryless test."""
     left = sum(
         rows[name].clip(0) - rows[f"memoryless_{name}"].clip(0) for name in findings.OUTCOMES
     )
@@ -101,13 +99,13 @@ def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
     best = _best(results, rows)
     tests = {"none": findings.restored(*results.details[best]["memoryless"])}
     for index in rows.index[rows["seed"] == rows["seed"][best]]:
-        tests[_called(results, index)] = findings.restored(
+        tests[_memory_name(results, index)] = findings.restored(
             results.rows[index], results.details[index]
         )
     return tests
 
 
-def _called(results: Results, index: int) -> str:
+def _memory_name(results: Results, index: int) -> str:
     row = results.rows[index]
     seed = f", seed {row['seed']}" * (len(results.settings["seed"]) > 1)
     return f"{row['memory_states']} state{'s' * (row['memory_states'] > 1)}{seed}"

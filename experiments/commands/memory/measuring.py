@@ -49,17 +49,14 @@ def resolve(cell: _Cell, pomdp: POMDP | None = None) -> _Cell:
     return replace(cell, memory_states=states, **resolved)
 
 
+def learn(cell: MemorySearch, pomdp: POMDP, progress: Progress) -> Agent:
+    given: dict[str, Any] = {"objective": cell.objective, "settings": settings_of(cell)}
+    return learn_memory(pomdp, cell.memory_states, seed=cell.seed, progress=progress, **given)
+
+
 def measure(cell: MemorySearch, progress: Progress) -> Outcome:
     pomdp = pomdp_of(cell.env, cell.discount, cell.show_rewards)
-    scale = scale_of(pomdp)
-    agent = learn_memory(
-        pomdp,
-        cell.memory_states,
-        objective=cell.objective,
-        settings=settings_of(cell),
-        seed=cell.seed,
-        progress=progress,
-    )
+    scale, agent = scale_of(pomdp), learn(cell, pomdp, progress)
     measures = {
         "value": agent.value,
         "unpolished_value": agent.unpolished_value if cell.polish else agent.value,
@@ -72,19 +69,19 @@ def measure(cell: MemorySearch, progress: Progress) -> Outcome:
 def rules(pomdp: POMDP, agent: Agent) -> list[dict[str, Any]]:
     """What the agent mostly does: in each memory state, its commonest (o, a, m′).
 
-    A rule's chance is P(a, m′ | o, m). Rare rules and terminal observations are left out.
+    A rule's "chance" is P(a, m′ | o, m). Rare rules and terminal observations are left out.
     """
     loop, states = ClosedLoop(pomdp, agent.policy, agent.memory), agent.memory.num_states
     effective = loop.effective_mdp()
     acts = effective.allowed.any(0)
     visits = (loop.occupancy * acts).reshape(-1, states)
     # What the memory does as an episode ends is arbitrary, so draw no arrow for it.
-    goes_on = effective.expect(acts.astype(float)).reshape(pomdp.num_actions, -1, states, 1) > 0
-    updates = np.where(goes_on, agent.memory.updates, np.eye(states))
+    continues = effective.expect(acts.astype(float)).reshape(pomdp.num_actions, -1, states, 1) > 0
+    updates = np.where(continues, agent.memory.updates, np.eye(states))
     policy = agent.policy.reshape(-1, states, pomdp.num_actions)
-    chances = np.einsum("oma,aomn->moan", policy, updates)
-    flows = chances * visits.T[..., None, None]
-    common = (flows > 0.002 * flows.sum()) & (chances > 0.1)
+    probabilities = np.einsum("oma,aomn->moan", policy, updates)
+    flows = probabilities * visits.T[..., None, None]
+    common = (flows > 0.002 * flows.sum()) & (probabilities > 0.1)
     found = []
     for state in range(states):
         commonest = np.argsort(-flows[state][common[state]], kind="stable")[:_RULES_PER_STATE]
@@ -94,7 +91,7 @@ def rules(pomdp: POMDP, agent: Agent) -> list[dict[str, Any]]:
                 "observation": pomdp.observation_names[observation],
                 "action": pomdp.action_names[action],
                 "next_state": int(following),
-                "chance": round(float(chances[state, observation, action, following]), 3),
+                "chance": round(float(probabilities[state, observation, action, following]), 3),
             }
             for observation, action, following in np.argwhere(common[state])[np.sort(commonest)]
         ]

@@ -23,19 +23,18 @@ def is_loose(rows: pd.DataFrame) -> bool:
 
 
 def caveats(rows: pd.DataFrame) -> list[str]:
-    """What a reader must know of loose bounds."""
     if not is_loose(rows) and not (rows["normalized"].astype(float) > 1).any():
         return []
     return [
-        "The best return is known only within bounds. Scores and regrets count from the lower one, "
-        "so a score can pass 1."
+        "The best return is known only within bounds. Scores and regrets are measured from the "
+        "lower bound, so a score can exceed 1."
     ]
 
 
 def negligible(rows: pd.DataFrame) -> float:
-    """A loss of return that is not worth chasing: 2% of the optimum, or of its lead over chance.
+    """A negligible loss of return: 2% of the optimum, or of its gain over random actions.
 
-    The lead alone would forgive too much where random actions are ruinous, as on Tiger.
+    The gain alone would allow too much where random actions are ruinous, as on Tiger.
     """
     optimal = rows["optimal_value"].mean()
     lead = max(optimal - rows["random_value"].mean(), 0)

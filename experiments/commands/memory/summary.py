@@ -5,10 +5,10 @@ import pandas as pd
 from vemodels.experiments.commands.memory import from_log, optimum
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import about_seeds, groups, interval, paired_difference
+from vemodels.experiments.results.statistics import groups, interval, over_seeds, paired_difference
 
-_POLISH = "The best return is far off. Try --polish, which also ascends the return in the memory."
-_MORE = "Even polished, the best return is far off. Try more --memory-states, or more --restarts."
+_POLISH = "No memory is near optimal. Try --polish, which also trains the memory on the return."
+_MORE = "No memory is near optimal, even polished. Try more --memory-states, or more --restarts."
 
 
 def summarise(results: Results) -> Summary:
@@ -29,13 +29,11 @@ def summarise(results: Results) -> Summary:
                 if {"gvd", rival} <= set(objectives):
                     line[f"gvd − {rival}"] = paired_difference(alike, "objective", "gvd", rival)
             lines.append(line | {"belief-optimal": optimum.describe(alike)})
-    over = about_seeds(table, "the mean and 95% interval")
-    remarks = [f"The exact discounted return from the start: {over}.", *optimum.caveats(table)]
-    return Summary(pd.DataFrame(lines), (*remarks, *_suggestions(results)))
+    meaning = f"These are exact discounted returns from the start, {over_seeds(table)}."
+    return Summary(pd.DataFrame(lines), (meaning, *optimum.caveats(table), *_suggestions(results)))
 
 
 def _suggestions(results: Results) -> list[str]:
-    """What to try on a task where no memory came near the optimum."""
     table, found = results.table, []
     for _, rows in groups(table[table["objective"] != "none"], ["env"]):
         settings = results.varying(beyond=("env",))

@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,13 @@ from vemodels._support import user_code
 from vemodels.environments import catalog
 from vemodels.environments.wrappers.remembering import with_memory
 from vemodels.errors import InputError
-from vemodels.experiments.cli import display
+from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.plan.settings import Plan
-from vemodels.experiments.results.folder import Results, check_folder
+from vemodels.experiments.results.folder import check_folder
 from vemodels.experiments.stages import memories, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
-from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.interfaces import Policy, World
 from vemodels.memories.recall import ModelWithMemory, Recall
 from vemodels.models.fitted import fit_of
@@ -56,13 +56,12 @@ def plan_and_report(settings: Plan) -> None:
         save(memories.on_raw_observations(policy, recall), settings.save)
     if settings.out:
         used = {"model": str(settings.model), "discount": discount}
-        stored, axes = [row | used for row in rows], {name: [used[name]] for name in used}
-        Results("plan", stored, [{}] * len(rows), axes, package_versions()).save(settings.out)
+        report.as_results("plan", [row | used for row in rows], used, {}).save(settings.out)
     (display.print_json if settings.json else display.print_table)(rows)
     if "predicted_value" in rows[0] and not settings.json:
-        print("\npredicted_value is the model's own promise, as a mean over the logged states.")
+        print("\npredicted_value is the model's own estimate, averaged over the logged states.")
     if {"rows", "median_rows"} & rows[0].keys() and not settings.json:
-        print("The rows that are counted took the chosen action in the same or a similar state.")
+        print("Counts of rows show how often the log took the chosen action in such a state.")
     if settings.env is None or is_table:
         print(IN_SAMPLE, file=sys.stderr if settings.json else sys.stdout)
     if settings.save:
@@ -94,7 +93,7 @@ def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Ro
 
 
 def _rows_behind(model: Any, agent: Any, seed: int) -> dict[str, int]:
-    """At some logged states, the log's rows that took the policy's action in similar ones."""
+    """Count the log's rows that took the policy's action near each of some logged states."""
     world = getattr(model, "world", model)
     if not (world.coverage and world.coverage.support) or world.has("encode"):
         return {}
@@ -121,18 +120,10 @@ def _by_seed(
     planner = parts.choose(
         "planner", replace(settings, planner=settings.planner or usual), kind, task
     )
-    rows, agents = [], []
+    plan, rows, agents = partial(plan_with, planner.found, model), [], []
     with display.progress_bars("steps") as (steps,):
         for seed in range(settings.first_seed, settings.first_seed + settings.seeds):
-            planned = plan_with(
-                planner.found,
-                model,
-                task=task,
-                data=None,
-                discount=discount,
-                seed=seed,
-                progress=steps,
-            )
+            planned = plan(task=task, data=None, discount=discount, seed=seed, progress=steps)
             row = {"env": settings.env} if task else {}
             rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
             if isinstance(planned.agent, Policy):
@@ -143,5 +134,5 @@ def _by_seed(
                 played = score(task, planned.agent, seed=seed, progress=steps)
                 rows[-1]["value"] = played.mean_return
             agents.append(planned.acting_in(task.spaces if task else None))
-    # Without the task, a higher promise is no sign of a better policy, so the first seed's stands.
+    # Without the task, a higher predicted value proves nothing, so the first seed's policy is kept.
     return rows, agents[int(np.argmax([row.get("value", 0) for row in rows]))]

@@ -55,6 +55,12 @@ def _figure(results: Results, y: str, title: str) -> Figure:
     by = results.varying(beyond=(_series(table),))
     slices = list(groups(table, by if "env" in by else ["env", *by]))
     title, columns = f"{title}: {about_seeds(table)}", 4 if len(slices) > 9 else 3
+    if y in _SCORES:
+        curves = [results.details[index] for index in table.index]
+        apart = np.median([each["steps"][-1] / len(each["steps"]) for each in curves])
+        counts = [count for each in curves for count in each.get("episodes", ())]
+        limit = max(results.settings.get("max_steps", [0]))
+        title += "\n" + panels.about_episodes(apart, limit, counts)
     return panels.arrange(results, partial(_curves, y=y), slices, title, columns=columns)
 
 

@@ -43,8 +43,8 @@ def resolve(cell: PPO) -> PPO:
     ends = [*(cell.continue_from or ()), settings.steps]
     if ends != sorted(set(ends)) or ends[0] < settings.pretrain_steps:
         raise InputError(
-            f"A run goes on to more steps, from no fewer than its pretrain_steps, but {ends} do "
-            "not. Raise steps, or mend continue_from."
+            f"continue_from and steps must increase, starting at pretrain_steps or more, but they "
+            f"are {ends}. Raise steps, or fix continue_from."
         )
     if method.successors:
         size = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
@@ -83,8 +83,9 @@ def measure(cell: PPO, progress: Progress, checkpoint: Path | None) -> Outcome:
         name: [None if isnan(point) else float(f"{point:.4g}") for point in curve]
         for name, curve in curves.items()
     }
+    episodes = np.bincount(spans, result.episodes).astype(int)
     measures = {"value": result.value, "discounted_value": result.discounted_value}
-    return Outcome(measures, details | {"steps": steps}, result.agent)
+    return Outcome(measures, details | {"steps": steps, "episodes": episodes}, result.agent)
 
 
 def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> PPOResult:
@@ -96,7 +97,7 @@ def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> PPOResult:
         try:
             _train(earlier, progress, stored)
         except CheckpointError as error:  # It is not this cell's own, which a sweep sets aside.
-            raise InputError(f"Cannot go on from {last:,} steps: {error}") from error
+            raise InputError(f"Cannot continue from {last:,} steps: {error}") from error
         _copy(stored, checkpoint)
     return recurrent_ppo(
         _as_trained(sharing.task(cell.env, cell.discount), cell.max_steps, cell.hide),
@@ -142,12 +143,11 @@ def _as_trained(task: Task, max_steps: int | None, hide: tuple[int, ...] | None)
 
 
 def _default_settings(task: Task, protocol: str) -> PPOSettings:
-    """Those of this kind of task. Every method gets the same."""
     if own := task.defaults_for("ppo", protocol):
         return PPOSettings(**own)
     if protocol == "paper":
         raise InputError(
-            "The paper ran only rock-sample, the mazes and walker. Use the protocol fast."
+            "The paper ran only rock-sample, the mazes and walker. Use --protocol fast."
         )
     if task.mdp:
         return PPOSettings()

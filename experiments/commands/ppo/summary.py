@@ -7,7 +7,7 @@ import pandas as pd
 
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import about_seeds, groups, interval
+from vemodels.experiments.results.statistics import groups, interval, over_seeds
 
 _MEASURES = {"discounted_value": "discounted", "value": "return"}
 # The paper's table 3, and the one weight that it holds fixed.
@@ -24,13 +24,12 @@ def summarise(results: Results) -> Summary:
         if key["method"] != "gvd" and not ours.empty and ours["seed"].is_unique:
             gaps = ours.set_index("seed")[[*_MEASURES]] - rows.set_index("seed")[[*_MEASURES]]
             line |= {
-                f"gvd's lead, {title}": interval(gaps[name]) for name, title in _MEASURES.items()
+                f"gvd − method, {title}": interval(gaps[name]) for name, title in _MEASURES.items()
             }
         lines.append(line)
-    over = about_seeds(table, "the mean and 95% interval")
-    remarks = [f"The episode return at the end of training: {over}."]
+    remarks = [f"These are episode returns at the end of training, {over_seeds(table)}."]
     if winners := [key for key, _ in best_settings(results)]:
-        remarks.append("The best settings follow. Choosing flatters them, so rerun on other seeds.")
+        remarks.append("The best settings follow. Selection biases them up, so rerun on new seeds.")
         remarks += [
             "  " + ", ".join(f"{name} {value}" for name, value in key.items() if not pd.isna(value))
             for key in winners

@@ -11,7 +11,7 @@ _HELD_OUT_STEPS = 5000
 
 
 def assessed_columns(cell: Run, model: Any, fits: SharedFits) -> dict[str, Any]:
-    """Every model of one log is tested on the same steps, and on that log's own values."""
+    """All models of one data set are tested on the same steps, with values learned from it."""
     if not cell.horizon:
         return {}
     from vemodels.assessment import assessing, values  # They load JAX.

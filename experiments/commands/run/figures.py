@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vemodels.experiments.commands.run import policies, predictors
+from vemodels.experiments.commands.run.coordinates import own_coordinates
 from vemodels.experiments.commands.run.summary import either_beats_random
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
@@ -25,11 +26,7 @@ _SIZE_LABELS = {
 _REFERENCES = {
     "true_model_value": style.TRUE_MODEL,
     "empirical_value": style.EMPIRICAL_MODEL,
-    "fitted_q_value": {
-        "color": style.COLOURS[5],
-        "linestyle": ":",
-        "label": "fitted Q, with no model",
-    },
+    "fitted_q_value": {"color": style.COLOURS[5], "ls": ":", "label": "fitted Q, with no model"},
     "uniform_value": style.RANDOM_POLICY,
 }
 _Grids = list[tuple[dict, pd.DataFrame]]
@@ -73,7 +70,11 @@ def values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "v
     if y == "value":
         rows = _with_random_policy(rows)
         for column, look in _REFERENCES.items():
-            panels.reference(axes, rows, x, column, places, within, **look)
+            varies = column in rows and rows.groupby("seed")[column].nunique().max() > 1
+            if varies and len(places) > 1:
+                panels.each_series(axes, [(rows, look)], x, column, places, within)
+            else:
+                panels.level(axes, rows, column, within, **look)
     axes.set(xlabel=_x_label(rows, x), ylabel=label)
 
 
@@ -83,11 +84,11 @@ def differences(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = _with_random_policy(rows).dropna(axis=1, how="all")
     ranks, sizes = style.in_order(rows["rank"]), style.in_order(rows["basis_size"])
     means, is_clear = np.full((len(sizes), len(ranks)), np.nan), {}
-    for at, cell in groups(rows, ["basis_size", "rank"]):
+    for at, own in groups(rows, ["basis_size", "rank"]):
         place = sizes.index(at["basis_size"]), ranks.index(at["rank"])
-        difference = paired_difference(cell, "loss", "ve", "mle")
+        difference = paired_difference(own, "loss", "ve", "mle")
         means[place] = difference.mean
-        is_clear[place] = difference.sign and either_beats_random(cell, "ve", "mle")
+        is_clear[place] = difference.sign and either_beats_random(own, "ve", "mle")
     reach = np.abs(np.nan_to_num(means)).max() or 1.0
     for (y, x), clear in is_clear.items():
         text = f"{means[y, x]:+.{max(0, 1 - int(np.log10(reach) // 1))}f}"
@@ -143,13 +144,17 @@ def _x_label(rows: pd.DataFrame, x: str) -> str:
 def _title(table: pd.DataFrame, what: str = "95% intervals") -> str:
     named = [name for name in ("env", "basis", "basis_size", "planner") if name in table]
     fixed = {name: table[name].iloc[0] for name in named if table[name].nunique() == 1}
+    if fixed.get("basis") == "networks" and "basis_size" not in table:  # No loss used it.
+        del fixed["basis"]
     return f"{style.describe(fixed)}\n{about_seeds(table, what)}".strip()
 
 
 def _learning_curves(results: Results) -> Figure:
     table = panels.with_detail(results, results.table, "returns")
     by = results.varying(beyond=("loss",)) or ["rank"]
-    slices, title = list(groups(table, by)), f"Double DQN: {about_seeds(table)}"
+    apart = table["dqn_steps"].median() / len(results.details[table.index[0]]["returns"])
+    episodes = panels.about_episodes(apart, ranges.step_limit(table))
+    slices, title = list(groups(table, by)), f"Double DQN: {about_seeds(table)}\n{episodes}"
     columns = 4 if len(slices) > 9 else 3
     return panels.arrange(results, curves, slices, title, columns=columns, sharey="env" not in by)
 
@@ -173,17 +178,16 @@ def curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 
 def _coordinates(results: Results) -> Figure:
-    """Each coordinate's importance, above its prediction error under each loss."""
     table, by = results.table, results.varying(beyond=("loss",)) or ["rank"]
     slices = [each for each in groups(table, by) if _medians(results, each[1], "importances").size]
     shown, is_cut = slices[:_MOST_COLUMNS], len(slices) > _MOST_COLUMNS
-    figure = Figure(figsize=(3.2 + 3.6 * len(shown), 5), layout="constrained")
+    figure = Figure(figsize=(1.4 + 5.8 * len(shown), 5), layout="constrained")
     columns = figure.subplots(2, len(shown), squeeze=False, sharex="col", sharey="row").T
     for (above, below), (key, rows) in zip(columns, shown, strict=True):
         importances(above, results, rows)
         errors(below, results, rows)
         above.set(title=style.describe({"env": rows["env"].iloc[0]} | key), xlabel="")
-    title = f"What each model kept: {about_seeds(table, 'medians')}"
+    title = f"Which coordinates each model learns to predict: {about_seeds(table, 'medians')}"
     title += f" (the first {len(shown)} of {len(slices)})" * is_cut
     return style.finish(figure, title)
 
@@ -191,25 +195,44 @@ def _coordinates(results: Results) -> Figure:
 def importances(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     found = _medians(results, rows, "importances")
     panels.require(found.size, "importances, which the loss value-relevance learns")
-    axes.bar(range(len(found)), found, color="#666666")
-    _label_coordinates(axes, f"importance, from {_FLOOR:g} up")
+    label = "importance, as learned\nby value-relevance"
+    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], len(found), label)
+    axes.bar(places, found, 0.7 * widths, color="#666666")
     axes.set_ylim(0.7 * _FLOOR, 1.5)
 
 
 def errors(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    panels.require(_medians(results, rows, "errors").size, "errors of a neural model")
-    looks = panels.loss_looks(results)
+    size, looks = _medians(results, rows, "errors").size, panels.loss_looks(results)
+    panels.require(size, "errors of a neural model")
+    label = "relative prediction error\n(1 = nothing was learned)"
+    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], size, label)
     for number, (loss, look) in enumerate(looks.items()):
         if (found := _medians(results, rows[rows["loss"] == loss], "errors")).size:
-            beside = 0.6 * ((number + 0.5) / len(looks) - 0.5)
-            axes.plot(np.arange(len(found)) + beside, found, linestyle="", **look)
-    _label_coordinates(axes, "error ÷ usual change")
+            beside = 0.6 * ((number + 0.5) / len(looks) - 0.5) * widths
+            axes.plot(places + beside, found, linestyle="", **look)
 
 
-def _label_coordinates(axes: Axes, label: str) -> None:
-    axes.set(yscale="log", xlabel="coordinate", ylabel=label)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+def _coordinate_axes(axes: Axes, row: dict, size: int, label: str) -> tuple[np.ndarray, ...]:
+    """Label the axes, shade any distractors, and return each coordinate's place and width."""
+    axes.set(yscale="log", xlabel="coordinate of the observation", ylabel=label)
     panels.plain_log_labels(axes)
+    axes.yaxis.set_major_formatter(lambda y, _: "≤ " * bool(np.isclose(y, _FLOOR)) + f"{y:g}")
+    if not (names := own_coordinates(row, size)):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return np.arange(size), np.ones(size)
+    own, extra = len(names), size - len(names)
+    # However many distractors there are, they take up no more room than the task's coordinates.
+    widths = np.where(np.arange(size) < own, 1, own / max(own, extra))
+    places, end = widths.cumsum() - widths / 2, widths.sum()
+    named = list(zip(places, names, strict=False))[:: 1 + own // 12]
+    ticks = {place: name.replace(" ", "\n") for place, name in named}
+    if extra:
+        axes.axvspan(own, end, color="#EEEEEE", zorder=0)
+        ticks[(own + end) / 2] = f"{extra} distractor{'s' * (extra > 1)}"
+    axes.set_xticks(list(ticks), ticks.values())
+    axes.set_xlim(0, end)
+    axes.grid(False, axis="x")
+    return places, widths
 
 
 def _medians(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
@@ -218,7 +241,6 @@ def _medians(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def _other_goals_by_loss(results: Results) -> Figure:
-    """A panel for each loss, where the others stay in view as faint lines."""
     table = results.table.dropna(subset="other_goals_value")
     slices = groups(table, results.varying(beyond=("loss", "rank")))
     losses = table["loss"].unique()
@@ -227,31 +249,32 @@ def _other_goals_by_loss(results: Results) -> Figure:
     )
     for axes, (rows, loss) in shown:
         other_goals(axes, results, rows, loss)
-    return style.finish(figure, f"Each point is a rank: {about_seeds(table)}")
+    title = "Planning for other goals in the same model. Each label is a model's rank."
+    return style.finish(figure, f"{title}\n{about_seeds(table)}")
 
 
 def other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | None = None) -> None:
     """Return on the task that a model was fitted under, against return on other goals."""
     panels.require("other_goals_value" in rows, "other goals. Run with --other-goals N")
-    near = 0.07 * rows[["value", "other_goals_value"]].abs().max(axis=None)
     best = rows["other_goals_optimal"].mean()
     within = {"value": _scale_of(rows)[1], "other_goals_value": (0, best)}
     for loss, look in panels.loss_looks(results).items():
-        by_rank = {at["rank"]: cell for at, cell in groups(rows[rows["loss"] == loss], ["rank"])}
+        by_rank = {at["rank"]: own for at, own in groups(rows[rows["loss"] == loss], ["rank"])}
         ranks = style.in_order(by_rank)
         (x, *x_ends), (y, *y_ends) = (
             panels.bounds([by_rank[rank][column] for rank in ranks], within[column])
             for column in within
         )
         if only not in (None, loss):
-            axes.plot(x, y, color="#CCCCCC", linewidth=0.8, zorder=1)
+            axes.plot(x, y, color="#CCCCCC", lw=0.8, zorder=1, label="the other panels' losses")
         elif ranks:
             bars = {"color": look["color"], "elinewidth": 0.6, "fmt": "none", "gid": look["label"]}
             axes.errorbar(x, y, np.abs(y_ends - y), np.abs(x_ends - x), **bars)
             look["label"] = None if only else look["label"]  # Its panel's title names it.
             axes.plot(x, y, **look)
-            for text, place in _rank_labels(ranks, x, y, near).items():
-                axes.annotate(text, place, (-5, 4), textcoords="offset points", ha="right", size=8)
+            _label_ranks(
+                axes, ranks, np.column_stack([x, y]), [rows["true_model_value"].max(), best]
+            )
     axes.axvline(rows["true_model_value"].mean(), **style.TRUE_MODEL)
     axes.axhline(best, **style.REFERENCE_LINE, gid=style.TRUE_MODEL["label"])
     if (floor := _with_random_policy(rows)["uniform_value"]).notna().any():
@@ -261,20 +284,30 @@ def other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | No
     axes.set(xlabel="mean value on the trained task", ylabel="mean value on other goals")
 
 
-def _rank_labels(
-    ranks: list, x: np.ndarray, y: np.ndarray, near: float
-) -> dict[str, tuple[float, float]]:
-    """Points within `near` of each other share a label, such as "2–50"."""
+def _label_ranks(axes: Axes, ranks: list, points: np.ndarray, extent: list[float]) -> None:
+    """Put each label on the clearest side of its point. Close points share one, such as "2–50"."""
+    scaled = points / np.maximum(np.abs(extent), 1e-9)
     runs: list[list[int]] = []
-    for index in range(len(ranks)):
-        if runs and np.hypot(x[index] - x[runs[-1][0]], y[index] - y[runs[-1][0]]) <= near:
+    for index, point in enumerate(scaled):
+        if runs and np.linalg.norm(point - scaled[index - 1]) <= 0.065:
             runs[-1].append(index)
         else:
             runs.append([index])
-    return {
-        "–".join(dict.fromkeys(map(str, (ranks[run[0]], ranks[run[-1]])))): (x[run[0]], y[run[0]])
-        for run in runs
-    }
+    taken = [*np.linspace(scaled[:-1], scaled[1:], 6).reshape(-1, 2), *scaled]
+    for run in runs:
+        text = "–".join(str(ranks[index]) for index in sorted({run[0], run[-1]}))
+        middle = run[len(run) // 2]
+        # Directly above, below and beside a point are its error bars.
+        sides = np.array([(-1, 1), (1, -1), (-1, -1), (1, 1)])
+        spots = scaled[middle] + sides * (0.025 + 0.013 * len(text), 0.05)
+        room = np.linalg.norm(spots[:, None] - taken, axis=-1).min(1).clip(max=0.06)
+        best = np.argmax(room * (spots[:, 0] < 0.98))
+        taken.append(spots[best])
+        side = sides[best]
+        ha, va = "left" if side[0] > 0 else "right", "bottom" if side[1] > 0 else "top"
+        axes.annotate(
+            text, points[middle], 3 * side, textcoords="offset points", ha=ha, va=va, size=8
+        )
 
 
 def _scale_of(rows: pd.DataFrame, column: str = "value") -> tuple[str, Range]:

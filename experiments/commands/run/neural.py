@@ -15,7 +15,7 @@ from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import models, parts
 from vemodels.experiments.stages.scores import score
-from vemodels.experiments.stages.shared_fits import Once, SharedFits
+from vemodels.experiments.stages.shared_fits import Memo, SharedFits
 from vemodels.experiments.sweeps.sharing import shared
 from vemodels.planners.dqn.fitted_q import fitted_q
 from vemodels.planners.planned import Planned, plan_with
@@ -34,19 +34,19 @@ def resolve(cell: Run, task: Task) -> Run:
         raise InputError(f"{cell.env} has vector observations, so it needs a batch_size above 0.")
     if cell.fitted_q and task.spaces.bounds:
         raise InputError(f"{cell.env} has continuous actions, so leave out fitted_q.")
-    is_dqns = is_paper or parts.has_flags_of(cell, "planner", "dqn")
+    wants_dqn = is_paper or parts.has_flags_of(cell, "planner", "dqn")
     cell = cell.without("tolerance", "basis_source").with_defaults(
         transitions=1_000_000 if is_paper else 100_000,
         starts="spread" if can_spread(task) and not is_paper else "task",
     )
     cell = cell.with_defaults(random_hold=1 if is_paper or cell.starts == "spread" else "varied")
-    return models.with_planner(models.settled(cell, task), task, "dqn" if is_dqns else "search")
+    return models.with_planner(models.settled(cell, task), task, "dqn" if wants_dqn else "search")
 
 
 def measure(cell: Run, progress: Progress) -> Outcome:
     task, seed, episodes = cell.task(), cell.seed, cell.episodes or 100
     fits = _fits(task, cell.transitions, cell.starts, cell.random_hold, seed)
-    learner = models.Learner.of(cell, task)
+    learner = models.ModelRecipe.of(cell, task)
     planner = parts.choose("planner", cell, models.kind_of(cell), task)
 
     def scored(model: Any) -> tuple[Planned, Evaluation | None]:
@@ -58,7 +58,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
-    def without_a_model() -> float:
+    def model_free() -> float:
         policy = fitted_q(fits.data, seed=seed, progress=progress)
         return evaluate(task, policy, episodes, seed=seed, progress=progress).mean_return
 
@@ -75,9 +75,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         "value": planned.value,
         "true_model_value": truth.value,
         "uniform_value": uniform.mean_return,
-        **(
-            {"fitted_q_value": fits.once(("Q", episodes), without_a_model)} if cell.fitted_q else {}
-        ),
+        **({"fitted_q_value": fits.once(("Q", episodes), model_free)} if cell.fitted_q else {}),
         "discounted_value": played and played.discounted_value,
         "train_loss": model.record.loss if hasattr(model, "record") else None,
         **assessed_columns(cell, model, fits),
@@ -93,6 +91,6 @@ def _fits(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> Sh
 
 
 @shared(1)
-def _without_data(task: Task) -> Once:
+def _without_data(task: Task) -> Memo:
     """What every data set and fit of a task share."""
-    return Once()
+    return Memo()

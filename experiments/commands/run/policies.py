@@ -21,15 +21,12 @@ def counts(rows: pd.DataFrame) -> pd.Series:
 
 
 def draw(results: Results) -> Figure:
-    """A panel for each latent size."""
     table = results.table.assign(policies=counts(results.table))
     slices = list(groups(table, results.varying(beyond=("loss",))))
     figure, shown = style.grid(slices, columns=4, sharey=True)
     for axes, rows in shown:
-        places, within = (
-            panels.positions(axes, rows["policies"].dropna()),
-            ranges.possible(rows, "return"),
-        )
+        places = panels.positions(axes, rows["policies"].dropna())
+        within = ranges.possible(rows, "return")
         series = [(rows.dropna(subset="policies"), style.looks(["muzero"])["muzero"])]
         panels.each_series(axes, series, "policies", "value", places, within)
         panels.level(axes, rows[rows["loss"] == "mle"], "value", within, **_BASELINE)

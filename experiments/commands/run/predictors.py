@@ -15,7 +15,7 @@ _FEWEST_MODELS = 6
 
 
 def errors_of(rows: pd.DataFrame) -> list[str]:
-    """Those that every row has, if there are enough rows to compare."""
+    """The errors that every row has, if there are enough rows to compare."""
     known = [name for name in _ERRORS if name in rows and rows[name].notna().all()]
     return known if len(rows) >= _FEWEST_MODELS else []
 
@@ -26,7 +26,7 @@ def correlation(rows: pd.DataFrame, error: str) -> float:
 
 
 def lost_by_picking(rows: pd.DataFrame, error: str) -> pd.Series:
-    """For each seed's log, the best return less that of the model with the lowest error."""
+    """For each seed, the best return minus the return of the model with the lowest error."""
     by_seed = rows.groupby("seed")
     return by_seed["value"].max() - rows["value"][by_seed[error].idxmin()].to_numpy()
 
@@ -34,7 +34,8 @@ def lost_by_picking(rows: pd.DataFrame, error: str) -> pd.Series:
 def remarks(results: Results) -> list[str]:
     return [
         f"On {key['env']}, a low {error} has a rank correlation of {rho:.2f} with the return, and "
-        f"picking each seed's model by it loses {interval(lost_by_picking(rows, error))}."
+        f"choosing each seed's model by it loses {interval(lost_by_picking(rows, error))} in "
+        "return."
         for key, rows in groups(results.table, ["env"])
         for error in errors_of(rows)
         if not np.isnan(rho := correlation(rows, error))
@@ -51,5 +52,6 @@ def draw(results: Results) -> Figure:
         title = f"{style.describe(key)}\nrank correlation {correlation(rows, error):.2f}"
         axes.set(xlabel=error.replace("_", " "), ylabel="return", title=title)
     return style.finish(
-        figure, "Each point is a model. At a correlation of 1, less error earns more."
+        figure,
+        "Each point is a model. A correlation of 1 means that lower error always earns more.",
     )

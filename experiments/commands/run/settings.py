@@ -1,40 +1,38 @@
 """The settings of `run`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from vemodels.errors import check_count, check_positive
-from vemodels.experiments.experiment import option
+from vemodels.experiments.experiment import count, option, positive
 from vemodels.experiments.stages import models, options, parts
 from vemodels.experiments.stages.remembered_tasks import InRememberedTask
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(InRememberedTask):
-    """Collect transitions with a random policy, fit a small model by each loss, plan in it, and
-    score the policy in the real task. A setting that is not given follows the task and protocol."""
+    """Collect transitions with a random policy, fit a small model with each loss, plan in it, and
+    evaluate the policy in the real task. Defaults depend on the task and on --protocol."""
 
     usual_flags = "model loss rank planner transitions seeds out"
     makes_policy = True
 
     protocol: Literal["fast", "paper"] = options.protocol()
-    transitions: int | None = option(None, "How many to collect.", check=check_count)
+    transitions: int | None = count("The number of transitions to collect.")
     starts: Literal["spread", "task"] | None = option(
-        None, "Collect from starts spread over the states, or from the task's own."
+        None, "Where data collection starts: spread over all states, or at the task's own starts."
     )
     random_hold: int | Literal["varied"] | None = options.random_hold()
 
     model: str | None = options.model(axis=True)
     loss: str | None = option(
-        "ve", f"{parts.LOSS_HELP} By default mle and ve, and self-predictive for latent.", axis=True
+        "ve",
+        f"{parts.LOSS_HELP} The default is mle and ve, or self-predictive for a latent model.",
+        axis=True,
     )
-    rank: int | Literal["full"] | None = option(
-        10,
-        "The model's rank, by default several, or the size of a latent state.",
-        check=check_count,
+    rank: int | Literal["full"] | None = count(
+        "The model's rank, or the size of its latent state. By default several are compared.",
+        default=10,
         axis=True,
     )
     batch_size: int | None = options.batch_size()
@@ -43,57 +41,63 @@ class Run(InRememberedTask):
     tolerance: float | None = options.tolerance()
 
     model_width: int | None = options.model_width()
-    model_depth: int | None = option(None, "Its hidden layers.", check=check_count)
-    anneal: bool | None = option(None, "Lower its rate linearly to 0.")
-    predict_change: bool | None = option(None, "It predicts the change of state.")
-    standardize: bool | None = option(None, "Scale its inputs and outputs to variance 1.")
+    model_depth: int | None = count("The number of hidden layers in a neural model.")
+    anneal: bool | None = option(None, "Lower the model's learning rate linearly to 0.")
+    predict_change: bool | None = option(None, "Make a neural model predict the change in state.")
+    standardize: bool | None = option(None, "Standardise a neural model's inputs and outputs.")
     unmix: bool | None = options.unmix()
-    joint_reward: bool | None = option(None, "Its reward is within the rank limit, as published.")
-    reward_weight: float | None = option(
-        None, "Of that reward in its loss. It implies --joint-reward.", check=check_positive
+    joint_reward: bool | None = option(
+        None, "Predict the reward with the rank-limited network too, as in the paper."
+    )
+    reward_weight: float | None = positive(
+        "The weight of the reward's error in a neural model's loss. It implies --joint-reward."
     )
     members: int | None = options.members()
 
     basis: str | None = option(
         None,
-        "polytope, kmeans, improvement, networks, learned, a .npy file, or your own.",
+        "The value functions that the VE loss matches: polytope, kmeans, improvement, networks, "
+        "learned, a .npy file, or your own.",
         axis=True,
     )
     basis_size: int | None = options.basis_size(axis=True)
     basis_source: Literal["true", "empirical"] | None = option(
         None, "The MDP in which a basis evaluates its policies."
     )
-    network_count: int | None = option(None, "Random networks an update.", check=check_count)
-    network_scale: float | None = option(None, "Of their first weights.", check=check_positive)
+    network_count: int | None = count("The number of random value networks in each VE update.")
+    network_scale: float | None = positive("The scale of the random value networks' first layer.")
 
-    planner: str | None = option(None, f"{', '.join(parts.PLANNERS)}, or your own.", axis=True)
+    planner: str | None = option(None, parts.PLANNER_HELP, axis=True)
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()
     lstd_iterations: int | None = options.lstd_iterations()
     lstd_samples: int | None = options.lstd_samples()
     lstd_states: Literal["uniform", "policy"] | None = option(
-        None, "Sample states uniformly, or by following the policy in the real task."
+        None, "How LSTD samples states: uniformly, or by following the policy in the real task."
     )
     dqn_steps: int | None = options.dqn_steps()
-    dqn_learning_rate: float | None = option(None, "Its rate.", check=check_positive)
-    dqn_anneal: bool | None = option(None, "Lower that linearly to 0.")
-    dqn_batch_size: int | None = option(None, "Its minibatch.", check=check_count)
-    dqn_update_every: int | None = option(None, "Steps for each update.", check=check_count)
-    dqn_target_every: int | None = option(None, "Steps between target copies.", check=check_count)
-    dqn_epsilon: float | None = option(None, "The chance of a random action.")
-    dqn_replay_size: int | None = option(None, "Transitions kept.", check=check_count)
-    dqn_round_steps: int | None = option(None, "Steps between bouts of updates.", check=check_count)
-    dqn_copies: int | None = option(None, "Copies of the task that share them.", check=check_count)
+    dqn_learning_rate: float | None = positive("DQN's learning rate.")
+    dqn_anneal: bool | None = option(None, "Lower DQN's learning rate linearly to 0.")
+    dqn_batch_size: int | None = count("DQN's minibatch size.")
+    dqn_update_every: int | None = count("The number of environment steps per DQN update.")
+    dqn_target_every: int | None = count("The steps between updates of DQN's target network.")
+    dqn_epsilon: float | None = option(None, "DQN's probability of taking a random action.")
+    dqn_replay_size: int | None = count("The capacity of DQN's replay buffer.")
+    dqn_round_steps: int | None = count("The steps that DQN takes between batches of updates.")
+    dqn_copies: int | None = count("The number of parallel environments for DQN.")
 
     episodes: int | None = options.episodes()
-    assess: bool | None = option(None, "Add the columns of `assess`, from fresh transitions.")
-    horizon: int | None = option(
-        None, "The steps after which --assess measures. By default 5.", check=check_count
+    assess: bool | None = option(None, "Also measure the model's errors, as `assess` does.")
+    horizon: int | None = count("How many steps ahead --assess measures. The default is 5.")
+    discrepancies: bool = option(
+        False, "Also measure the model's reward and successor discrepancies."
     )
-    discrepancies: bool = option(False, "Add the model's reward and successor discrepancies.")
-    fitted_q: bool | None = option(None, "With vectors, add model-free fitted Q on the same log.")
-    other_goals: int | None = option(
-        None, "Also plan in the same model for this many other goal states.", check=check_count
+    fitted_q: bool | None = option(
+        None,
+        "Also run model-free fitted Q iteration on the same data. It needs vector observations.",
+    )
+    other_goals: int | None = count(
+        "The number of other goal states to plan for in the same model."
     )
     seed: int = options.seed()
 
@@ -101,4 +105,4 @@ class Run(InRememberedTask):
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         if own := models.own_defaults(given["axes"]):
             return {**own, "random_hold": 1, "seeds": 3}
-        return cls._beside("measuring").default_axes(given["env"], given["discount"])
+        return cls._sibling("measuring").default_axes(given["env"], given["discount"])

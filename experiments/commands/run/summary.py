@@ -1,11 +1,13 @@
-"""What `run` tells a person: values by loss, paired differences, and advice."""
+"""The summary of `run`: values by loss or model, their paired differences, and advice."""
+
+from dataclasses import replace
 
 import pandas as pd
 
 from vemodels.experiments.commands.run import predictors
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.results.statistics import groups, interval, paired_difference
+from vemodels.experiments.results.statistics import groups, interval, over_seeds, paired_difference
 
 _REFERENCES = {
     "empirical_value": "empirical model",
@@ -13,15 +15,32 @@ _REFERENCES = {
     "fitted_q_value": "fitted Q",
     "uniform_value": "random",
 }
-_MOST_LOSSES_WITH_DIFFERENCES = 3  # With more, a row would not fit a terminal.
+_MOST_IN_ONE_TABLE = 3  # With more losses, the differences get a table of their own.
 _FAR_WORSE = 0.25  # As a share of the empirical model's value.
 
 
+def learner_names(results: Results) -> list[str]:
+    """Name each row by its loss or, if there are several models, by its model and any loss."""
+    losses: dict[str, set[str]] = {}
+    for row in filter(lambda row: row.get("model"), results.rows):
+        losses.setdefault(row["model"], set()).add(row["loss"])
+
+    def name(model: str | None, loss: str) -> str:
+        if not model or len(losses) == 1:
+            return loss
+        return model if len(losses[model]) == 1 else f"{model} ({loss})"
+
+    return [name(row.get("model"), row["loss"]) for row in results.rows]
+
+
 def summarise(results: Results) -> Summary:
+    named = zip(results.rows, learner_names(results), strict=True)
+    results = replace(results, rows=[row | {"loss": name} for row, name in named])
     table = results.table
     losses = list(table["loss"].unique())
-    by = results.varying(beyond=("loss",)) or ["rank"]
-    baseline = next(loss for loss in ("mle", "none", losses[0]) if loss in losses)
+    # Models with different default ranks must still share a line.
+    by = results.varying(beyond=("loss",)) or ["env" if table["rank"].nunique() > 1 else "rank"]
+    baseline = next(loss for loss in ("none", "mle", losses[0]) if loss in losses)
     rivals = [loss for loss in losses if loss != baseline]
     lines = []
     for line, rows in groups(table, by):
@@ -40,9 +59,8 @@ def summarise(results: Results) -> Summary:
 
     seeds = table["seed"].nunique()
     remarks = [
-        f"The policy's value in the real task: the mean and 95% interval over {seeds} seeds."
-        if seeds > 1
-        else "The policy's value in the real task. Run several seeds for intervals."
+        f"These are the policies' values in the real task, {over_seeds(table)}."
+        + " Run several seeds for intervals." * (seeds == 1)
     ]
     for loss in rivals if seeds > 1 else ():
         slices = [rows for _, rows in groups(table, by)]
@@ -52,25 +70,27 @@ def summarise(results: Results) -> Summary:
             if either_beats_random(rows, loss, baseline)
         ]
         remark = (
-            f"{loss} − {baseline}, paired by seed: above 0 in {signs.count(1)} of {len(slices)} "
-            f"rows, and below 0 in {signs.count(-1)}."
+            f"{loss} − {baseline}, paired by seed, is clearly above 0 in {signs.count(1)} of "
+            f"{len(slices)} rows, and clearly below 0 in {signs.count(-1)}."
         )
         if idle := len(slices) - len(signs):
-            remark += f" In {idle}, neither is clearly better than random, so neither wins."
+            remark += f" In {idle} of them, neither is clearly better than random, so neither wins."
         remarks.append(remark)
     if "converged" in table and (unfinished := int(table["converged"].eq(False).sum())):
         remarks.append(
             f"{unfinished} of {len(table)} fits were still improving at max_steps; see `converged`."
         )
-    remarks += predictors.remarks(results)
+    remarks += predictors.remarks(results) + _advice(table, [*by, "loss"])
     shown = pd.DataFrame(lines)
-    if len(losses) > _MOST_LOSSES_WITH_DIFFERENCES:
-        shown = shown[[name for name in shown if " − " not in name]]
-    return Summary(shown, (*remarks, *_advice(table, [*by, "loss"])))
+    if len(losses) <= _MOST_IN_ONE_TABLE:
+        return Summary(shown, tuple(remarks))
+    differences = [f"{loss} − {baseline}" for loss in rivals]
+    below = Summary(shown[[*by, *differences]])
+    return Summary(shown.drop(columns=differences), tuple(remarks), (below,))
 
 
 def either_beats_random(rows: pd.DataFrame, *losses: str) -> bool:
-    """Paired by seed, with the interval clear of 0. Results that were stored with no floor pass."""
+    """Whether any of these losses clearly beats random actions, or the rows cannot tell."""
     if "uniform_value" not in rows:
         return True
     gains = (rows["value"] - rows["uniform_value"]).groupby([rows["loss"], rows["seed"]]).mean()
@@ -79,6 +99,11 @@ def either_beats_random(rows: pd.DataFrame, *losses: str) -> bool:
 
 def is_far_worse(value: float, empirical_value: float) -> bool:
     return value < empirical_value - _FAR_WORSE * abs(empirical_value) - 1e-9
+
+
+def what_to_try(tried_improvement: bool) -> str:
+    other = "another --basis-size" if tried_improvement else "--loss ve --basis improvement"
+    return f"For a better plan, try a higher --rank, {other}, or --rank full."
 
 
 def _advice(table: pd.DataFrame, by: list[str]) -> list[str]:
@@ -100,8 +125,4 @@ def _advice(table: pd.DataFrame, by: list[str]) -> list[str]:
     if set(by) - {"env", "loss", "rank"}:
         where += ", in one row or more"
     tried = ((worse["loss"] == "ve") & (worse["basis"] == "improvement")).any()
-    other = "another --basis-size" if tried else "--loss ve --basis improvement"
-    return [
-        f"Far worse than the empirical model: {where}.",
-        f"For a better plan, try a higher --rank, {other}, or --rank full.",
-    ]
+    return [f"These plans are far worse than the empirical model's: {where}.", what_to_try(tried)]

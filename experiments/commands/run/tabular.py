@@ -31,13 +31,8 @@ from vemodels.planners.tabular.other_goals import OtherGoals
 from vemodels.policies.table import TablePolicy
 from vemodels.records.bellman import NO_ACTION, TabularModel, uniform_policy
 
-_FOR_NETWORKS = set(MODEL_FLAGS.values()) - {
-    "rank",
-    "batch_size",
-    "learning_rate",
-    "max_steps",
-    "kept_states",
-}
+_FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
+_FOR_NETWORKS = set(MODEL_FLAGS.values()) - _FOR_ANY_MODEL
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 
 
@@ -65,11 +60,8 @@ def resolve(cell: Run, task: Task) -> Run:
     cell = parts.settle(cell, "planner", "tabular")
     basis, planner = (parts.choose(kind, cell, "tabular") for kind in ("basis", "planner"))
     cell = parts.without_unused_flags(cell, basis, planner)
-    check_sizes(
-        cell,
-        task.spaces.observations if task.mdp is None else task.mdp.num_states,
-        task.spaces.actions,
-    )
+    states = task.spaces.observations if task.mdp is None else task.mdp.num_states
+    check_sizes(cell, states, task.spaces.actions)
     return cell if basis.asks_for("mdp") else cell.without("basis_source")
 
 
@@ -93,7 +85,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
     model = fits.fit(cell, cell.rank, progress)
 
     def evaluate(policy: np.ndarray) -> tuple[float, float]:
-        """Its value in the real task: the mean over states, and from the start."""
+        """The policy's value in the real task: the mean over states, and from the start."""
         if task.mdp is None:
             return (task.source.rollout_value(policy, seed=cell.seed),) * 2
         values = task.mdp.evaluate(policy)

@@ -125,7 +125,9 @@ def test_a_saved_policy_and_a_function_are_scored_on_a_log(cli):
     (row,) = cli(f"evaluate policy {log} --json").rows
     assert row["logged_value"] < row["low"] < 2 < row["high"]
     assert row["unsupported_share"] == 0
-    assert f"worth about {row['held_out_value']:.4g}" in cli(f"evaluate rules.py:stock {log}").out
+    assert (
+        f"a value of about {row['held_out_value']:.4g}" in cli(f"evaluate rules.py:stock {log}").out
+    )
     assert "cannot score this policy" in cli(f"evaluate rules.py:close {log}").out
     assert "--one-step is for a log" in cli("evaluate policy four-rooms --one-step").refusal
 

@@ -24,7 +24,7 @@ def test_a_log_gets_a_row_for_each_memory_and_the_smallest_is_named(cli, log):
     ended = cli(
         "discrepancy log.csv --memory frames,count=4 none frames,count=3,actions=False --out o"
     )
-    assert "leaves nothing to find is frames,count=3,actions=False." in ended.out
+    assert "passes the test is frames,count=3,actions=False." in ended.out
     for words in "no proof", "1,500 transitions", "on seeing 4", "last 2 steps", "action = action":
         assert words in ended.out
     assert "Note" not in ended.err
@@ -68,7 +68,7 @@ def test_a_task_that_can_only_be_stepped(cli):
     line = "discrepancy gym:CartPole-v1 --hide 1 3 --transitions 3000 --memory none frames,count=2"
     told = cli(line).out
     assert "coordinate 2" in told
-    assert "leaves little to find is frames,count=2." in told
+    assert "is nearly Markov is frames,count=2." in told
 
 
 @pytest.mark.slow

@@ -113,7 +113,7 @@ def test_a_score_above_one_is_explained(cli, monkeypatch):
     ended = cli("memory t-maze --objective none --seeds 1 --out out")
     assert "above 1 because" in ended.err
     assert "0.5 to 3" in ended.out
-    assert "a score can pass 1" in cli("plot out").out
+    assert "a score can exceed 1" in cli("plot out").out
 
 
 def test_the_machine_shows_the_rules_that_are_used():

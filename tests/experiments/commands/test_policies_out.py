@@ -58,7 +58,8 @@ def test_the_floor_is_the_uniform_policy_scored_as_value_is(cli):
 @pytest.mark.parametrize(("floor", "wins"), [(5, 1), (30, 0)])
 def test_no_loss_wins_where_both_are_no_better_than_random(floor, wins):
     rows = [
-        {"loss": loss, "rank": 2, "seed": seed, "value": value + seed, "uniform_value": floor}
+        {"env": "catch", "loss": loss, "rank": 2, "seed": seed}
+        | {"value": value + seed, "uniform_value": floor}
         for loss, value in (("mle", 10), ("ve", 20))
         for seed in range(3)
     ]

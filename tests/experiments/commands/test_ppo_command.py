@@ -58,7 +58,7 @@ def test_a_finished_run_goes_on_to_the_same_numbers_stored_or_not(cli, monkeypat
     for path in Path("out/checkpoints").iterdir():
         path.write_bytes(b"cut off")
     line = "ppo t-maze --method memoryless --seeds 1 --steps 6144 --continue-from 4096 --out out"
-    assert "Cannot go on from 4,096 steps" in cli(line).refusal
+    assert "Cannot continue from 4,096 steps" in cli(line).refusal
 
 
 @pytest.mark.slow
@@ -68,6 +68,7 @@ def test_the_auxiliary_losses_are_stored_and_drawn_and_the_policy_is_kept(cli):
     assert "features" not in row
     assert row["discrepancy_weight"] == 0.25 / 5
     (details,) = Results.load("out").details
+    assert [count > 0 for count in details["episodes"]] == [x is not None for x in details["value"]]
     for name in ("critic", "successor", "discrepancy"):
         assert len(details[f"{name}_loss"]) == 8
         assert min(details[f"{name}_loss"]) > 0
@@ -134,7 +135,7 @@ def test_the_summary_pairs_each_method_with_gvd_by_seed():
         for seed, value in enumerate(values)
     ]
     results = Results("ppo", rows, [], {"method": [*returns], "seed": [0, 1]}, {})
-    rnn, ld, _ = PPO.summarise(results).table["gvd's lead, return"]
+    rnn, ld, _ = PPO.summarise(results).table["gvd − method, return"]
     assert (rnn, ld.mean, ld.sign) == ((1, 0), 0, 0)
 
 
@@ -166,8 +167,8 @@ def test_a_sweep_names_and_draws_each_methods_best_settings():
     ("line", "message"),
     [
         ("t-maze --method rnn --pretrain-steps 100", "Pre-train sf or gvd"),
-        ("t-maze --protocol paper", "Use the protocol fast"),
-        ("t-maze --steps 5000 --continue-from 5000", "goes on to more steps"),
+        ("t-maze --protocol paper", "Use --protocol fast"),
+        ("t-maze --steps 5000 --continue-from 5000", "steps must increase"),
         ("t-maze --copies 7", "multiple of minibatches"),
         ("gym:CartPole-v1 --method full-state", "hide some coordinates"),
         ("gym:CartPole-v1 --hide 4", "0 to 3"),

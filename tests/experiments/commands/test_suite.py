@@ -10,6 +10,7 @@ from scipy.stats import trim_mean
 from vemodels.experiments import Results, presets
 from vemodels.experiments.cli.report import print_summary
 from vemodels.experiments.commands.learn import suite
+from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.results.interquartile import iqm
 from vemodels.experiments.sweeps.grid import read_config
 
@@ -87,6 +88,35 @@ def test_learn_reports_on_the_suite_only_when_its_rows_cover_a_half(capsys):
         assert ("suite" in results.figures()) == is_covered
 
 
+def test_the_models_of_one_task_share_a_panel_and_a_line_of_the_summary():
+    results = made_up({"latent": 0.9, "none": 0.6}, ["inventory", "docking"])
+    results.settings.update(episodes=[50], curve_episodes=[3])
+    figure = results.figures()["learning-curves"]
+    assert [axes.get_title() for axes in figure.axes] == ["inventory", "docking"]
+    assert figure.axes[1].get_legend_handles_labels()[1] == ["latent", "none", "random policy"]
+    assert "averages 50 episodes, and each earlier one 3" in figure.get_suptitle()
+    table = Learn.summarise(results).table
+    assert list(table) == ["env", "latent", "none", "latent − none", "random"]
+    assert table["latent − none"][1].mean == pytest.approx(0.3 * 79.1)
+
+
+def test_models_with_different_default_ranks_share_a_line():
+    results = made_up({"latent": 0.9, "neural": 0.6}, ["docking"])
+    for row in results.rows[3:]:
+        row["rank"] = "full"
+    results.settings["rank"].append("full")
+    (difference,) = Learn.summarise(results).table["neural − latent"]
+    assert difference.mean == pytest.approx(-0.3 * 79.1)
+
+
+def test_many_learners_get_their_differences_in_a_second_table():
+    results = made_up({"a": 0.9, "b": 0.8, "c": 0.7, "none": 0.6}, ["docking"])
+    for row in results.rows[3:6]:
+        row.update(model="a", loss="ve")
+    (differences,) = Learn.summarise(results).further
+    assert list(differences.table)[1:] == ["a (mle) − none", "a (ve) − none", "c − none"]
+
+
 def test_the_presets_run_the_suites_tasks():
     assert read_config(presets.find("suite"))[1]["env"] == list(suite.LEVELS)
     assert read_config(presets.find("suite-neural"))[1]["env"] == VECTORS
@@ -97,23 +127,23 @@ def test_a_seed_that_lacks_a_task_is_left_out():
     assert suite.Runs.of(rows[1:], list(suite.TUNING)).scores.shape == (2, 2, 5)
 
 
-def test_the_report_gives_the_peer_the_first_checkpoint_past_our_time(tmp_path, monkeypatch):
+def test_the_report_compares_the_peer_at_equal_steps_and_at_equal_time(tmp_path, monkeypatch):
     monkeypatch.setattr(Results, "plot", lambda *_: [])  # Drawing is slow.
     made_up({"latent": 0.9, "none": 0.6}).save(tmp_path / "suite")
     made_up({"neural": 0.5}, VECTORS).save(tmp_path / "suite-neural")
     (tmp_path / "suite-sb3").mkdir()
     with (tmp_path / "suite-sb3" / "rows.jsonl").open("w") as file:
         for task, seed in product(suite.HELD_OUT, range(2)):
-            *timed, last = (
+            timed, last = (
                 {"cpu_seconds": time, "steps": 100 * time, "value": returning(task, time / 200)}
-                for time in (10, 20, 30, 100)
+                for time in (20, 100)
             )
             curve = {"steps": [10_000], "returns": [last["value"]]}
-            row = {"env": task, "seed": seed, "curve": curve, "checkpoints": timed}
+            row = {"env": task, "seed": seed, "curve": curve, "timed": timed}
             print(json.dumps(row | last), file=file)
     learners = BENCHMARK["stored_learners"](tmp_path)
     at_steps = BENCHMARK["at_equal_steps"](learners).set_index(["tasks", "learner"])
-    assert at_steps.loc[("held-out", "SB3"), "latent minus it"] == "0.40 [0.40, 0.40]"
+    assert at_steps.loc[("held-out", "SB3"), "latent − learner"] == "0.40 [0.40, 0.40]"
     assert list(at_steps.loc["held-out, vector tasks"].index) == ["latent", "none", "neural", "SB3"]
     peer = BENCHMARK["at_equal_time"](learners).iloc[1].tolist()
     assert peer == ["SB3", 2, "2,000", "20", "0.10 [0.10, 0.10]", "0.80 [0.80, 0.80]"]

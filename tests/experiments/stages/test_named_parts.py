@@ -109,7 +109,7 @@ def test_a_setting_that_no_cell_uses_is_named(cli):
         f"run four-rooms --loss ve --basis basis.npy --basis-size 7 8 --dqn-steps 9 {SMALL}"
     )
     assert [row["basis_size"] for row in ended.rows] == [3]
-    assert "No cell has a use for basis_size, dqn_steps." in ended.err
+    assert "no effect on any cell: basis_size, dqn_steps." in ended.err
 
 
 @pytest.mark.slow
