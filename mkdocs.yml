@@ -33,12 +33,13 @@ plugins:
             docstring_options: { warn_missing_types: false }
 nav:
   - The ideas: index.md
+  - Installing: install.md
   - Tutorials:
       - Catch and Four Rooms: tutorial-tabular.md
       - Cart-pole: tutorial-cart-pole.md
       - From pixels to a policy: tutorial-pixels.md
       - A POMDP: tutorial-pomdp.md
-  - Which loss for my small model?:
+  - Which model and loss?:
       - losses.md
       - value-equivalence.md
       - neural-models.md
@@ -66,6 +67,8 @@ nav:
       - benchmarks.md
   - Reference:
       - commands.md
+      - tasks.md
+      - glossary.md
       - sweeps.md
       - formats.md
       - architecture.md

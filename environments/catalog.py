@@ -79,7 +79,7 @@ def load(name: str, discount: float | None = None) -> Any:
             observations also takes the arguments of `with_distractors`.
         discount: γ, to replace the task's own.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import load
         >>> load("four-rooms", discount=0.9).mdp
         MDP(states=68, actions=4, discount=0.9)

@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 
 Looks = Mapping[str, Mapping[str, Any]]
 
+# Programs written against version 0.2 name these series by their old labels.
+_RENAMED = {
+    "optimal, at least": "optimal (lower bound)",
+    "belief-optimal, at least": "optimal (lower bound)",
+    "at most": "up to the upper bound",
+    "in-sample claim": "in-sample estimate",
+    "little: 5%": "negligible below 5%",
+}
+
 
 def plot_values(
     results: Results,
@@ -192,6 +201,7 @@ def _drawn(ax: Axes | None, draw: Callable[[Axes], None], looks: Looks | None) -
     labels = [str(each.get_label() or "_") for each in drawn]
     series = {label: each for label, each in zip(labels, drawn, strict=True) if label[0] != "_"}
     for label, look in (looks or {}).items():
+        label = label if label in series else _RENAMED.get(label, label)
         if label not in series:
             raise unknown("series", label, series)
         beside = [each for each in ax.get_children() if each.get_gid() == label]

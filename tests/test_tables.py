@@ -4,11 +4,15 @@ import re
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import pearsonr, rankdata
 
 from vemodels.experiments import Results
+from vemodels.experiments.commands.compare import advising
 from vemodels.experiments.commands.learn import suite
+from vemodels.experiments.commands.run import predictors
 from vemodels.experiments.results.statistics import interval
 
 ROOT = Path(__file__).parent.parent
@@ -79,7 +83,7 @@ def grids():
         return preset, f"{signs.count(1)}, {signs.count(-1)}", *leads, largest - smallest
 
     leads = "VE − MLE", "at the two lowest ranks", "at the two highest"
-    yield "preset", "cells won, lost", *leads, "largest basis − smallest"
+    yield "preset", "settings won, lost", *leads, "largest basis − smallest"
     yield from map(summary, GRIDS)
 
 
@@ -96,14 +100,15 @@ def cart_pole():
 
 @table
 def tabular_losses():
-    yield "loss", "Catch", "Four Rooms", "its other goals", "those at rank 50", "scarce data"
+    of_four_rooms = "other goals", "other goals at rank 50", "scarce data"
+    yield "loss", "Catch", "Four Rooms", "Taxi", *of_four_rooms
     for loss in "mle", "ve", "iterated-ve", "proper-ve":
         own, others, scarce = (
             rows(f"losses-{name}", loss=loss) for name in ("tabular", "other-goals", "scarce-data")
         )
         yield (
             f"`{loss}`",
-            *(by_seed(own, env=env, rank=10) for env in ("catch", "four-rooms")),
+            *(by_seed(own, env=env, rank=10) for env in ("catch", "four-rooms", "gym:Taxi-v4")),
             *(by_seed(others, "other_goals_value", rank=rank) for rank in (10, 50)),
             by_seed(scarce, env="four-rooms", rank=10, transitions=1000),
         )
@@ -121,9 +126,11 @@ def neural_losses():
         "mixed": rows("losses-mixed", unmix=False),
         "mixed, with `--unmix`": rows("losses-mixed", unmix=True),
     }
-    yield "task", "seeds", "`mle`", "`gaussian`", "`value-relevance`", "its lead on the better"
+    lead = "`value-relevance` minus the best baseline"
+    yield "task", "seeds", "random actions", "`mle`", "`gaussian`", "`value-relevance`", lead
     for name, case in cases.items():
         *others, ours = (by_seed(case, loss=x) for x in ("mle", "gaussian", "value-relevance"))
+        others.insert(0, by_seed(case, "uniform_value"))
         better = max((other for other in others if len(other)), key=pd.Series.mean)
         yield name, len(ours), *others, ours, ours - better
 
@@ -147,7 +154,8 @@ def suite_levels():
 
 @table
 def memories():
-    yield "task", "optimal", "LD", "GVD", "lead with 2 states", "4", "8", "reward-free, 4"
+    leads = "GVD − LD, 2 states", "4 states", "8 states", "4 states, without the reward"
+    yield "task", "optimal", "LD, 8 states", "GVD, 8 states", *leads
     for env in POMDPS:
         case = rows("memory-eight-tasks", env=env)
         ld, gvd = (
@@ -196,9 +204,45 @@ def ppo_trial():
     varied = score("ppo-observation-discounts", observation_discounts=True)
     cases["`gvd --observation-discounts`"] = varied
     cases["`full-state`"] = score("ppo-trial", method="full-state")
-    yield "method", "seeds", "discounted return", "lead on `rnn`"
+    yield "method", "seeds", "discounted return", "minus `rnn`"
     for name, values in cases.items():
         yield name, len(values), values, "" if name == "`rnn`" else values - cases["`rnn`"]
+
+
+@table
+def errors_and_returns():
+    def correlation(models, error):
+        draws = np.random.default_rng(0).integers(len(models), size=(1000, len(models)))
+        resampled = (rankdata(models[name].to_numpy()[draws], axis=1) for name in (error, "value"))
+        low, high = np.percentile(-pearsonr(*resampled, axis=1).statistic, [2.5, 97.5])
+        found = f"{predictors.correlation(models, error):.2f} ({low:.2f} to {high:.2f})"
+        return found.replace("-", "−")
+
+    yield "task", "best return", "measure", "rank correlation", "return lost by picking with it"
+    for env, models in rows("errors-and-returns").groupby("env"):
+        first = env, models.groupby("seed")["value"].max()
+        for error in "value_error", "state_error":
+            lost = predictors.lost_by_picking(models, error)
+            yield *first, f"`{error}`", correlation(models, error), lost
+            first = "", ""
+
+
+@table
+def rank_and_policies():
+    losses = rows("latent-rank-and-policies")["loss"].unique()
+    yield "latent size", *(f"`{loss}`" for loss in losses)
+    for rank, at_rank in rows("latent-rank-and-policies").groupby("rank"):
+        yield rank, *(by_seed(at_rank, loss=loss) for loss in losses)
+
+
+@table
+def compare_cart_pole():
+    results = Results.load(ROOT / "docs" / "results" / "compare-cart-pole")
+    names = "value", "history_gain", "value_error"
+    yield "memory", "latent size", *(f"`{name}`" for name in names), "advice"
+    for line in advising.summarise(results).table.itertuples():
+        own = rows(results.table, memory=line.memory, rank=line.rank)
+        yield f"`{line.memory}`", line.rank, *(by_seed(own, name) for name in names), line.advice
 
 
 def in_sentences():

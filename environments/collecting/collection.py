@@ -40,7 +40,7 @@ def collect(
     Returns:
         The steps, episode by episode.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import FourRooms, collect
         >>> data = collect(FourRooms(), 1000)
         >>> len(data), data.num_states, data.num_actions

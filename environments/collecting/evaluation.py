@@ -93,7 +93,7 @@ def evaluate(
     Returns:
         Each episode's return, their mean with its interval, and the discounted value.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import Tiger, evaluate
         >>> evaluate(Tiger(), lambda observation: 0, episodes=2).mean_return  # Listen 200 times.
         -200.0

@@ -42,7 +42,7 @@ def with_distractors(
     Returns:
         `Dynamics` if the task has them, and otherwise a wrapper.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import Inventory, with_distractors
         >>> with_distractors(Inventory(), 10).observation_space.shape  # The task has 5 of its own.
         (15,)

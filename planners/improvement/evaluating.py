@@ -69,7 +69,7 @@ def evaluate_on_log(
     Returns:
         The policy's value with its interval, beside the logging policy's value.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import GridWorld, collect
         >>> from vemodels.planners import evaluate_on_log
         >>> log = collect(GridWorld("..G", discount=0.9), 2000)

@@ -51,7 +51,7 @@ def improve(
     Returns:
         Every candidate policy with its estimates, and the chosen one.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import GridWorld, collect
         >>> from vemodels.planners import improve
         >>> result = improve(collect(GridWorld("..G", discount=0.9), 2000))

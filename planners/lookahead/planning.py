@@ -78,7 +78,7 @@ def fvi(
     Returns:
         The policy as `agent`, and the learned `values`.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import CartPole, collect
         >>> from vemodels.planners import FVISettings, fvi
         >>> task = CartPole()  # Its true dynamics serve as the model.
@@ -113,7 +113,7 @@ def search(
 
     The arguments and the result are those of `fvi`. `settings` also sets the size of the search.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import CartPole, collect
         >>> from vemodels.planners import SearchSettings, search
         >>> task = CartPole()  # Its true dynamics serve as the model.

@@ -95,7 +95,7 @@ def learn_online(
     Returns:
         The last round, whose `agent` can be passed to `evaluate` and `save`.
 
-    Example:
+    Examples:
         >>> from vemodels import LowRankModel, MLELoss
         >>> from vemodels.environments import GridWorld
         >>> from vemodels.planners import learn_online, value_iteration

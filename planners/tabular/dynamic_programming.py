@@ -65,7 +65,7 @@ def value_iteration(
     Returns:
         The policy and its values in the model.
 
-    Example:
+    Examples:
         >>> from vemodels import MDP
         >>> from vemodels.planners import value_iteration
         >>> stay, switch = [[1, 0], [0, 1]], [[0, 1], [1, 0]]

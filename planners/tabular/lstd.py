@@ -47,7 +47,7 @@ def lstd_policy_iteration(
     Returns:
         The last policy and its estimated values.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from vemodels.environments import GridWorld
         >>> from vemodels.planners import lstd_policy_iteration

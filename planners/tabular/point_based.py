@@ -72,7 +72,7 @@ def point_based_value_iteration(
     Returns:
         The value of every belief, and a policy that earns it.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import Tiger
         >>> from vemodels.planners import point_based_value_iteration
         >>> round(point_based_value_iteration(Tiger().pomdp).start_value, 2)

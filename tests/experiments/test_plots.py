@@ -196,3 +196,10 @@ def test_no_two_rank_labels_overlap():
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for axes in figure.axes for text in axes.texts]
     assert {box.count_overlaps(boxes) for box in boxes} == {1}
+
+
+def test_a_series_can_be_named_by_its_label_in_version_0_2():
+    stored = Results.load(Path(__file__).parents[2] / "docs" / "results" / "memory-machines")
+    looks = {"belief-optimal, at least": {"label": "best"}}
+    ax = plot_values(stored, Figure().add_subplot(), env="t-maze", looks=looks)
+    assert "best" in ax.get_legend_handles_labels()[1]

@@ -104,7 +104,7 @@ def assess(
         horizons: the values of k, up to 100. A horizon that few episodes reach is shortened.
         seed: the random seed of the values, the split into halves and the model's samples.
 
-    Example:
+    Examples:
         >>> from vemodels import assess
         >>> from vemodels.environments import FourRooms, collect
         >>> env = FourRooms()  # Its true MDP beats the trivial model at every horizon.

@@ -39,7 +39,7 @@ def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
         size: the number of policies.
         seed: the random seed of the policies.
 
-    Example:
+    Examples:
         >>> from vemodels import MDP, polytope_basis
         >>> mdp = MDP([[[1]], [[1]]], rewards=[[0], [1]], discount=0.9)  # One state, two actions.
         >>> sorted(set(polytope_basis(mdp, 20)[0].round(6).tolist()))

@@ -44,7 +44,7 @@ class ClosedLoop:
         memory: the agent's memory. By default it has none.
         occupancy_discount: β, which weighs time steps in the beliefs and occupancy. γ by default.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import TMaze
         >>> from vemodels.gvd import ClosedLoop, random_policy
         >>> pomdp = TMaze().pomdp  # The corridor hides the goal, so observations are not Markov.

@@ -81,7 +81,7 @@ def learn_memory(
         seed: the random seed.
         progress: called with the steps done and their total.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import TMaze
         >>> from vemodels.gvd import MemorySettings, learn_memory
         >>> pomdp, short = TMaze().pomdp, MemorySettings(restarts=2)

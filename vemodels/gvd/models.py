@@ -49,7 +49,7 @@ def model_discrepancy(
         discounts: a number, g(o) [O], or several such vectors [N, O], over which the squares are
             averaged. γ by default.
 
-    Example:
+    Examples:
         >>> from vemodels import MDP
         >>> from vemodels.gvd import model_discrepancy
         >>> task = MDP([[[0, 1], [1, 0]]], [[1, 1]], 0.9)  # Two states alternate, and both pay 1.

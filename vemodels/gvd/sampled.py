@@ -29,7 +29,7 @@ def lambda_returns(
             was truncated it belongs to that episode's last observation, not the next one's first.
         lambdas: λ, [T] or a scalar. Give 0 where the episode was truncated.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from vemodels.gvd import lambda_returns
         >>> lambda_returns(jnp.ones(3), 0.5, jnp.zeros(3), 1.0).tolist()

@@ -32,7 +32,7 @@ def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> jax.
             model, [..., N]. For a next state that is drawn, use `calibrated_value_error`.
         observed_values: each function at the real next state, [..., N].
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from vemodels.losses import value_error
         >>> predicted, observed = jnp.array([[1.0, 5.0], [3.0, 0.0]]), jnp.array([[1.0, 0.0]] * 2)
@@ -53,7 +53,7 @@ def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) 
         drawn_values: each function at K ≥ 2 independent draws of the next state, [K, ..., N].
         observed_values: each function at the real next state, [..., N].
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from vemodels.losses import calibrated_value_error
         >>> draws = jnp.array([[1.0], [3.0]])  # Their mean is 2, and its estimated variance is 1.
@@ -75,7 +75,7 @@ def value_gradient_error(slopes: ArrayLike, predicted: ArrayLike, observed: Arra
         predicted: the model's next state, or its mean, [..., D].
         observed: the real next state, [..., D].
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> from vemodels.losses import value_gradient_error
         >>> slopes = jnp.array([2.0, 0.0])  # The value ignores the second coordinate.

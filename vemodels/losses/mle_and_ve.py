@@ -90,7 +90,7 @@ class VELoss:
         real_units: a neural basis is given states as the task gives them. By default they are
             standardised, with mean 0 and variance 1 on the data.
 
-    Example:
+    Examples:
         >>> from vemodels import LowRankModel, VELoss, polytope_basis
         >>> from vemodels.environments import Catch, collect
         >>> data = collect(Catch(), 5000)

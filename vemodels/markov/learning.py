@@ -76,7 +76,7 @@ def learn_memory_from_log(
         seed: the random seed of the split and the initial memories.
         progress: called with the updates done and their total.
 
-    Example:
+    Examples:
         >>> from vemodels import Transitions
         >>> from vemodels.markov import learn_memory_from_log
         >>> same, rewards = [0] * 1000, [0, 1] * 500  # Only the step's parity tells the reward.

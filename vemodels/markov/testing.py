@@ -106,7 +106,7 @@ def markov_test(
         by_depth: also find how far back history matters, which can double the time.
         seed: the random seed of the traces, the signs and the held-out episodes.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import TMaze, collect
         >>> from vemodels.markov import markov_test
         >>> markov_test(collect(TMaze(), 5000), by_depth=False).verdict

@@ -30,7 +30,7 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
         The new log, and the `Recall` whose `attach` makes a policy for that log act on the raw
         observations. Discrete states are the histories that occur, the commonest first.
 
-    Example:
+    Examples:
         >>> from vemodels import Transitions
         >>> from vemodels.memories import LastAction, remember
         >>> steps = [0, 0], [1, 0], [0.0, 0.0], [0, 0]  # One observation, and the actions 1 and 0.

@@ -32,7 +32,7 @@ class MDP:
         allowed: which pairs a policy may choose, [A, S]. All by default. A state with no
             allowed action is terminal and has value 0.
 
-    Example:
+    Examples:
         >>> from vemodels import MDP
         >>> stay, switch = [[1, 0], [0, 1]], [[0, 1], [1, 0]]
         >>> mdp = MDP([stay, switch], rewards=[[0, 1], [0, 0]], discount=0.9)

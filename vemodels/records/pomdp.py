@@ -33,7 +33,7 @@ class POMDP:
         observation_names: the observations' labels in tables and drawings. Indices by default.
         action_names: the actions' labels. Indices by default.
 
-    Example:
+    Examples:
         >>> from vemodels import POMDP
         >>> swap, one_observation = [[0, 1], [1, 0]], [[1], [1]]
         >>> pomdp = POMDP([swap], one_observation, rewards=[[0, 3]], discount=0.5)

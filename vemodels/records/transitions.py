@@ -64,7 +64,7 @@ class Transitions:
             records where each action was tried, and its plans use only those actions.
         spaces: the task's spaces, which give the structure of compound observations and actions.
 
-    Example:
+    Examples:
         >>> from vemodels import Transitions
         >>> steps = [0, 1, 0], [1, 0, 1], [0.0, 1.0, 0.5], [1, 0, 1], [False, True, False]
         >>> data = Transitions(*steps, num_states=2, num_actions=2, discount=0.9)

@@ -44,7 +44,7 @@ def save(thing: Any, path: str | PathLike[str]) -> None:
         thing: a fitted model, a `Memory`, or the `agent` of any planner's result.
         path: the file to write. No suffix is added.
 
-    Example:
+    Examples:
         >>> from vemodels import LowRankModel, MLELoss, load, save
         >>> from vemodels.environments import Catch, collect
         >>> model = LowRankModel("full").fit(collect(Catch(), 1000), MLELoss())
@@ -74,7 +74,7 @@ def pack(thing: Any) -> tuple[str, int, archive.Contents]:
 def load(path: str | PathLike[str]) -> Any:
     """Read the model, `Memory` or `Policy` that `save` wrote, in this or any earlier version.
 
-    Example:
+    Examples:
         >>> from vemodels import Memory, load, save
         >>> save(Memory([[[[0, 1], [1, 0]]]]), "toggle.npz")
         >>> load("toggle.npz")

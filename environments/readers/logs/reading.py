@@ -73,7 +73,7 @@ def read_log(
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from vemodels.environments import read_log
         >>> rows = ["state,action,profit,next_state", "new,run,5,worn", "worn,run,2,worn"]

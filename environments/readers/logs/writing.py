@@ -32,7 +32,7 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
             the labels, the bounds of actions and the names of coordinates. An .npz keeps all that,
             images in their own shape and dtype, and compound observations and actions.
 
-    Example:
+    Examples:
         >>> from vemodels.environments import GridWorld, collect, read_log, write_log
         >>> write_log(collect(GridWorld("..G"), 200), "steps.csv")
         >>> len(read_log("steps.csv"))

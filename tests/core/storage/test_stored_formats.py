@@ -72,7 +72,7 @@ def test_a_stored_run_of_online_learning_continues(tmp_path):
 @pytest.mark.parametrize(
     ("folder", "said", "figure"),
     [
-        ("improve-v1", "worth about 14.58 (13 to 16.17)", "estimates"),
+        ("improve-v1", "a value of about 14.58 (13 to 16.17)", "estimates"),
         ("learn-v1", "after 1,500 real steps", "learning-curves"),
         ("markov-v1", "The last 2 steps give at least 90%", "markov-test"),
         ("memory-log-v1", "about as well as any has 2 states", "gain-vs-memory"),

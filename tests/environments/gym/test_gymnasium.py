@@ -130,7 +130,7 @@ def test_the_improvement_basis_plans_near_the_empirical_model_at_rank_ten(cli, n
 @pytest.mark.slow
 def test_a_far_worse_plan_is_told_with_what_to_try(cli):
     out = cli("run gym:Taxi-v4 --loss mle --rank 10 full --seeds 1").out
-    assert "Far worse than the empirical model: mle at rank 10." in out
+    assert "far worse than the empirical model's: mle at rank 10." in out
     assert "--basis improvement" in out
 
 

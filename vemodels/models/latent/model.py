@@ -75,7 +75,7 @@ class LatentModel:
             learning turns this off, since it can try the other actions.
         kept_states: the most latent states of the log to keep, for `fvi` and `dqn` to start from.
 
-    Example:
+    Examples:
         >>> from vemodels import LatentModel, Transitions
         >>> states, rewards = [[0.0], [1.0]], [1.0, 3.0]  # Two episodes of one step each.
         >>> data = Transitions(states, [0, 0], rewards, states, [1, 1], num_actions=1, discount=0.9)

@@ -56,7 +56,7 @@ class LowRankModel:
             default, or 0.001 with minibatches.
         check_every: the steps between checks: 25 by default, or 10,000 with minibatches.
 
-    Example:
+    Examples:
         >>> from vemodels import LowRankModel, MLELoss
         >>> from vemodels.environments import Catch, collect
         >>> model = LowRankModel(rank=5).fit(collect(Catch(), 5000), MLELoss())

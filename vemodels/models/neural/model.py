@@ -65,7 +65,7 @@ class NeuralModel:
         kept_states: the most logged states to keep, for planners to start from. They are saved
             with the model, so whoever has the file can read them. 0 keeps none.
 
-    Example:
+    Examples:
         >>> from vemodels import MLELoss, NeuralModel
         >>> from vemodels.environments import CartPole, collect
         >>> data = collect(CartPole(), 1000)
