@@ -145,6 +145,18 @@ def policies():
 
 
 @table
+def latent_offline():
+    losses = "muzero", "self-predictive", "mle"
+    yield "learner", "CartPole-v1", "minus `none`", "Pendulum-v1", "minus `none`"
+    tasks = [case for _, case in rows("latent-offline").groupby("env")]
+    for loss in losses:
+        own = [(by_seed(case, loss=loss), by_seed(case, loss="none")) for case in tasks]
+        yield f"`--loss {loss}`", *(x for ours, control in own for x in (ours, ours - control))
+    for name, column in ("`--model none`", "value"), ("random actions", "uniform_value"):
+        yield name, *(x for case in tasks for x in (by_seed(case, column, loss="none"), ""))
+
+
+@table
 def suite_levels():
     yield "task", "half", "random return", "reference return"
     for half, levels in suite.HALVES.items():

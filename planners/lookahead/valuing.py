@@ -86,7 +86,7 @@ def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[i
             old = earlier.learned
             scales = Scale(*old[1:3]), Scale(*fresh[1:3])
             heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
-            params = rescale_value(old.params, states, scales, heads, jax.nn.silu)
+            params = rescale_value(old.params, states, scales, heads)
             return start.hold, fresh._replace(params=params)  # type: ignore[attr-defined]
     raise InputError("start must be the agent of fvi or search, for the same task and width.")
 

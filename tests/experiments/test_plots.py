@@ -199,7 +199,7 @@ def test_no_two_rank_labels_overlap():
 
 
 def test_a_series_can_be_named_by_its_label_in_version_0_2():
-    stored = Results.load(Path(__file__).parents[2] / "docs" / "results" / "memory-machines")
+
     looks = {"belief-optimal, at least": {"label": "best"}}
-    ax = plot_values(stored, Figure().add_subplot(), env="t-maze", looks=looks)
+    ax = plot_values(stored("memory-machines"), blank(), env="t-maze", looks=looks)
     assert "best" in ax.get_legend_handles_labels()[1]

@@ -4,15 +4,14 @@ A fit that continues on a wider log needs new units, and must not forget what it
 layer is haiku's {"w": [..., inputs, outputs], "b": [..., outputs]}.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import haiku as hk
-import jax
 import numpy as np
 from scipy.special import expit, logit
 
-from vemodels.training.networks import BoundedValue, Scale, mlp
+from vemodels.training.networks import BoundedValue, Scale
 
 _Layer = Mapping[str, Any]
 _NEAREST_SHARE = 1e-6
@@ -38,9 +37,8 @@ def rescale_value(
     states: np.ndarray,
     scales: tuple[Scale, Scale],
     heads: tuple[BoundedValue, BoundedValue],
-    activation: Callable[[jax.Array], jax.Array],
 ) -> hk.Params:
-    """The weights of an `mlp` with one output, for a new input scale and a new value head.
+    """The weights of a SiLU `mlp` with one output, for a new input scale and value head.
 
     The change of scale is exact. No weights undo a change of bounds exactly, so the last layer is
     fitted by least squares to give the old values on `states` [N, D].
@@ -48,15 +46,15 @@ def rescale_value(
     Args:
         scales: the old input scale and the new one.
         heads: the old value head and the new one.
-        activation: the network's activation function.
     """
     params = {**params, "layer0": rescale_inputs(params["layer0"], *scales)}
     if np.array_equal(*heads):
         return params
     *inner, last = (f"layer{index}" for index in range(len(params)))
-    sizes = [len(params[name]["b"]) for name in inner]
-    hidden = hk.transform(lambda x: mlp(x, sizes, activation=activation, activate_last=True))
-    features = np.asarray(hidden.apply(params, None, scales[1].standard(states)), float)
+    features = scales[1].standard(states).astype(float)
+    for name in inner:  # In NumPy, since JAX would compile for each number of states.
+        features = features @ np.asarray(params[name]["w"]) + np.asarray(params[name]["b"])
+        features *= expit(features)
     features = np.column_stack([features, np.ones(len(states))])
     weights = np.append(params[last]["w"], params[last]["b"])
     (low, high), (new_low, new_high) = np.asarray(heads, float)

@@ -59,7 +59,8 @@ Comparisons = dict[str, dict[str, Runs]]
 def learners(results: Results) -> Iterator[tuple[str, pd.DataFrame]]:
     """The name and the rows of each combination of settings."""
     table = results.table.assign(curve=results.details)
-    if "cpu_seconds" in table:  # Releases before 0.3 did not store it.
+    # A tabular task has no `model`, and releases before 0.3 stored no time.
+    if {"model", "cpu_seconds"} <= set(table):
         for key, rows in groups(table, ["model", *results.varying(beyond=("env", "model"))]):
             yield style.describe(key).removeprefix("model "), rows
 

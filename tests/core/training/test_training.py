@@ -74,7 +74,7 @@ def test_a_value_survives_new_units_and_wider_bounds(bounds, tolerance):
     states = np.random.default_rng(1).normal(1, 2, (500, 3)).astype(np.float32)
     scales = origin_and_unit(X), origin_and_unit(states)
     heads = BoundedValue(0, 10), BoundedValue(*bounds)
-    moved = rescale_value(params, states, scales, heads, jax.nn.silu)
+    moved = rescale_value(params, states, scales, heads)
     before, after = (
         head(jax.jit(network.apply)(weights, None, scale.standard(states)))
         for weights, scale, head in zip((params, moved), scales, heads, strict=True)
