@@ -92,7 +92,9 @@ def run_cell(
 
 
 def _with_notes(error: Exception) -> str:
-    return " ".join([str(error), *getattr(error, "__notes__", ())])
+    """JAX's note is about a traceback, which the message does not show."""
+    notes = getattr(error, "__notes__", ())
+    return " ".join([str(error), *(x for x in notes if "JAX_TRACEBACK_FILTERING" not in x)])
 
 
 def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> Outcome:

@@ -106,7 +106,7 @@ def test_a_log_of_vectors_becomes_a_policy_with_no_task(cli):
 
     cli(f"{fit} private.npz --kept-states 0")
     assert np.load("private.npz")["logged.states"].size == 0
-    assert "kept no logged states" in cli("plan private.npz").refusal
+    assert "holds no logged states" in cli("plan private.npz").refusal
 
 
 def test_a_released_model_must_be_refitted_to_plan_alone(cli):
