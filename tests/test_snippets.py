@@ -93,7 +93,7 @@ def test_the_code_does_what_the_page_says(cli, capsys, monkeypatch, page):
             check_python(code, names, capsys)
         for line in COMMAND.findall(code):
             with monkeypatch.context() as patch:
-                if language == "console":
+                if language == "console" and not line.startswith("evaluate"):
                     patch.setattr(runner, "expand", one_small_cell)
                     line += " --workers 1"
                 ended = cli("", *shlex.split(line))

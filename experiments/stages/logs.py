@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import count, option
@@ -86,7 +86,8 @@ class LogFlags:
                     "columns, write state=stock,backlog."
                 )
             named[role] = names
-        return open_log(path, discount=discount, **vars(self.log_flags()) | {"columns": named})
+        flags: dict[str, Any] = vars(self.log_flags()) | {"columns": named}
+        return open_log(path, discount=discount, **flags)
 
 
 def check_writable(

@@ -59,7 +59,7 @@ def test_evaluate_hides_coordinates_and_says_when_a_time_limit_cuts_a_score(cli)
         ("plan model.npz --seeds 0", "seeds must be"),
         ("evaluate model.npz catch --hide -1", "hide must be"),
         ("fit log.csv --save a --out b", "another name for --save"),
-        ("compare t-maze --memory frames", "not a Memory"),
+        ("compare t-maze --memory frames --show-rewards", "need the task's table"),
     ],
 )
 def test_bad_flags_are_refused(cli, line, message):

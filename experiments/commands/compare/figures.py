@@ -1,6 +1,7 @@
 """The figures of `compare`: the return and what loses it, and discrepancies against the return."""
 
 from math import inf
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ _DISCREPANCIES = {
 _LABELS = _PARTS | _DISCREPANCIES | {"value": "return", "rank": "model rank"}
 _STEPPED = {"value": "return", "history_gain": "history gain", "value_error": "value error"}
 _OF_THE_MEMORY = {"color": "black", "marker": "o", "label": None}
-_OPTIMAL = style.REFERENCE_LINE | {"label": "optimal (lower bound)"}
+_OPTIMAL: dict[str, Any] = style.REFERENCE_LINE | {"label": "optimal (lower bound)"}
 _MEMORY = ("objective", "memory_states", "memory")
 
 

@@ -169,7 +169,8 @@ class FactoredNetwork:
         still = 0 if self.predict_change else units.state_origin[ignored]
         w[..., ignored] = 0
         b[..., ignored] = (still - units.output_origin[ignored]) / units.output_unit[ignored]
-        return {**params, name: {"w": w, "b": b}}
+        layer: dict[str, Any] = {"w": w, "b": b}
+        return {**params, name: layer}
 
     def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         rank, suffix = (None, "_D") if self.rank == "full" else (self.rank, "")
