@@ -67,6 +67,7 @@ nav:
       - benchmarks.md
   - Reference:
       - commands.md
+      - sample-output.md
       - tasks.md
       - glossary.md
       - sweeps.md

@@ -230,10 +230,10 @@ def errors_and_returns():
         found = f"{predictors.correlation(models, error):.2f} ({low:.2f} to {high:.2f})"
         return found.replace("-", "−")
 
-    yield "task", "best return", "measure", "rank correlation", "return lost by picking with it"
+    yield "task", "best return", "measure", "rank correlation", "return lost by choosing with it"
     for env, models in rows("errors-and-returns").groupby("env"):
-        first = env, models.groupby("seed")["value"].max()
-        for error in "value_error", "state_error":
+        first = f"`{env}`", models.groupby("seed")["value"].max()
+        for error in "value_error", "reward_error", "state_error":
             lost = predictors.lost_by_picking(models, error)
             yield *first, f"`{error}`", correlation(models, error), lost
             first = "", ""
