@@ -1,6 +1,7 @@
 """Makes the manual's tables from the stored rows. Run this file to write them into the pages."""
 
 import re
+import runpy
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GRIDS = "catch-polytope", "four-rooms-polytope", "catch-kmeans", "four-rooms-kmeans"
 POMDPS = "t-maze", "parity-check", "cheese", "4x3", "network", "shuttle", "paint", "tiger"
+SUITE = runpy.run_path(str(ROOT / "benchmarks" / "sample_efficiency.py"))
 TABLES = []
 
 
@@ -69,7 +71,7 @@ def rank_ten():
         yield env, "the data", *mle_and_ve("rank-ten", env=env, basis_source="empirical")
         yield "", "the true MDP", *mle_and_ve("rank-ten", env=env, basis_source="true")
         literal = mle_and_ve("tabular-protocols", env=env, protocol="paper")
-        yield "", "that, by the paper's protocol", *literal
+        yield "", "the true MDP, under the paper's protocol", *literal
 
 
 @table
@@ -154,6 +156,27 @@ def latent_offline():
         yield f"`--loss {loss}`", *(x for ours, control in own for x in (ours, ours - control))
     for name, column in ("`--model none`", "value"), ("random actions", "uniform_value"):
         yield name, *(x for case in tasks for x in (by_seed(case, column, loss="none"), ""))
+
+
+@table
+def suite_iqms():
+    learners = SUITE["stored_learners"]()
+    steps, time = (SUITE[f"at_equal_{what}"](learners) for what in ("steps", "time"))
+    time = time.rename(columns={"mean real steps": "real steps"}).iloc[1:]
+    time = time.assign(tasks="held-out", learner="SB3, at equal time")
+    yield "half", *steps.columns[1:]
+    for line in pd.concat([steps, time]).itertuples(index=False):
+        yield *line[:3], *(each.replace("-", "−") for each in line[3:])
+
+
+@table
+def suite_returns():
+    peer = SUITE["stored_learners"]()["SB3"]
+    yield "task", "`latent`", "`none`", "`latent` minus `none`", "score of `latent`", "SB3"
+    for task, (random, reference) in suite.LEVELS.items():
+        ours, control = (by_seed("suite", env=task, model=name) for name in ("latent", "none"))
+        score, name = (ours.mean() - random) / (reference - random), task.partition(",")[0]
+        yield f"`{name}`", ours, control, ours - control, f"{score:.2f}", by_seed(peer, env=task)
 
 
 @table
@@ -260,6 +283,9 @@ def compare_cart_pole():
 def in_sentences():
     yield mle_and_ve("cart-pole")[2]
     yield by_seed("losses-rank-four")
+    yield by_seed("latent-catch")
+    yield by_seed("losses-screen")
+    yield by_seed("losses-neural", loss="value-relevance") - by_seed("losses-screen")
     yield by_seed("losses-neural", "fitted_q_value")
     yield from (by_seed(case) for _, case in rows("losses-learned-values").groupby("loss"))
 
