@@ -39,13 +39,14 @@ def advice(pairs: pd.DataFrame) -> list[str]:
     found = []
     for index, own in pairs.iterrows():
         by_memory = pairs["value"][pairs["model"] == own["model"]].max() - own["value"]
-        by_model = pairs["value"][pairs["memory"] == own["memory"]].max() - own["value"]
+        rival = pairs.loc[pairs["value"][pairs["memory"] == own["memory"]].idxmax()]
+        by_model = rival["value"] - own["value"]
         is_short = best["value"] - own["value"] > little
         is_wrong = own["trusted"] < 0.5 and own["value_error"] > _SLIGHT_ERROR
         if by_memory > max(by_model, little):
             found.append(MEMORY if forgets[index] else "change the memory")
         elif by_model > little:
-            found.append(MODEL)
+            found.append("change the model" if rival["rank"] < own["rank"] else MODEL)
         elif forgets[index] and (is_short or is_wrong or forgets.all()):
             found.append(MEMORY)
         elif is_short or is_wrong:
@@ -53,6 +54,10 @@ def advice(pairs: pd.DataFrame) -> list[str]:
         else:
             found.append(NEITHER)
     return found
+
+
+def _size(row: pd.Series) -> float:
+    return float("inf" if row.get("rank") in (None, "full") else row["rank"])
 
 
 def _is_full_table(row: pd.Series) -> bool:
@@ -73,6 +78,7 @@ def summarise(results: Results) -> Summary:
         pairs = pd.DataFrame(
             rows.mean(numeric_only=True).to_dict()
             | {"memory": key["memory"], "is_full_table": _is_full_table(rows.iloc[0])}
+            | {"rank": _size(rows.iloc[0])}
             | {"model": style.describe({name: key[name] for name in settings})}
             for key, rows in combinations
         )

@@ -182,5 +182,7 @@ def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli):
 def test_returns_decide_the_advice_where_they_can(values, gains, advice):
     pairs = pd.DataFrame({"memory": list("aabb"), "model": list("xyxy"), "value": values})
     pairs = pairs.assign(history_gain_low=np.repeat(gains, 2), reward_gain_low=0, uniform_value=0)
-    pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False)
+    pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False, rank=[1, 8, 1, 8])
     assert [each.split()[-1] for each in advising.advice(pairs)] == advice
+    swapped = advising.advice(pairs.assign(rank=[8, 1, 8, 1]))
+    assert "enlarge the model" not in swapped, "The smaller model is now the better one."
