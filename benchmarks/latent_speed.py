@@ -37,7 +37,7 @@ def only_the_products(fit):
     latent.advance = lambda *given: calls.append(given) or advance(*given)
     fit()
     latent.advance = advance
-    layouts, shapes = zip(*products(jax.make_jaxpr(advance)(*calls[0]).jaxpr), strict=True)
+    layouts, shapes = zip(*products(advance.trace(*calls[0]).jaxpr.jaxpr), strict=True)
     rng = np.random.default_rng(0)
     left, right = ([rng.random(x, np.float32) for x in side] for side in zip(*shapes, strict=True))
 
