@@ -55,7 +55,7 @@ def plot_values(
     Returns:
         The axes, without a title or a legend.
 
-    Example:
+    Examples:
         >>> from vemodels.experiments import plot_values, sweep
         >>> results = sweep("run", env="catch", loss="mle", rank="full", transitions=[500, 20_000])
         >>> ax = plot_values(results, x="transitions", looks={"MLE": {"label": "counts"}})

@@ -18,6 +18,8 @@ from vemodels.experiments.results.statistics import interval
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The sample output comes from the commands that it shows, and not from stored rows.
+RESULT_PAGES = [page for page in PAGES if page.stem != "sample-output"]
 GRIDS = "catch-polytope", "four-rooms-polytope", "catch-kmeans", "four-rooms-kmeans"
 POMDPS = "t-maze", "parity-check", "cheese", "4x3", "network", "shuttle", "paint", "tiger"
 SUITE = runpy.run_path(str(ROOT / "benchmarks" / "sample_efficiency.py"))
@@ -304,7 +306,7 @@ def test_a_table_is_what_its_rows_give(make):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", RESULT_PAGES, ids=lambda page: page.stem)
 def test_every_interval_is_one_that_the_rows_give(page):
     figure = re.compile(r"−?[\d.]+ ± [\d.]*\d")
     known = figure.findall(" ".join([*map(markdown, TABLES), *map(text, in_sentences())]))

@@ -44,7 +44,7 @@ class Results:
         failures: the cells that gave no row.
         reused: the number of cells that came from an earlier run.
 
-    Example:
+    Examples:
         >>> from vemodels.experiments import Results, sweep
         >>> sweep("solve", env="catch", discount=[0.9, 0.99]).save("solved")
         >>> results = Results.load("solved")

@@ -53,7 +53,7 @@ def sweep(
     Returns:
         The rows, with any notes and failures.
 
-    Example:
+    Examples:
         >>> from vemodels.experiments import sweep
         >>> results = sweep("solve", env=["catch", "four-rooms"], discount=[0.9, 0.99])
         >>> results.table["states"].tolist()

@@ -51,7 +51,7 @@ def learn(
     Returns:
         The last round. Pass its `agent` to `evaluate` or `save`.
 
-    Example:
+    Examples:
         >>> import gymnasium
         >>> from vemodels.environments import evaluate
         >>> from vemodels.experiments import learn
