@@ -42,15 +42,13 @@ def with_learned_value(
     origin, unit = origin_and_unit(coverage.states)
     with compiling.float32():
         effect, is_random = _probe(world, coverage, unit, seed)
-        if data is not None and not data.spaces.has_images:
-            # Every model of one log then gets the same hold, so losses are compared alike.
-            effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE
-        # A continuous action can be gentle, so repeating it loses little and steadies the backups.
-        hold = max(_hold_for(effect), 2 if world.spaces.bounds else 1)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
         value = Value(params, origin, unit, coverage.value_bounds(discount))
+        hold = settings.hold
         if start is not None:
-            hold, value = _continuing_from(unrestricted(start), value, coverage.states)
+            earlier_hold, value = _continuing_from(unrestricted(start), value, coverage.states)
+            hold = hold or earlier_hold
+        hold = hold or _chosen_hold(world, data, effect)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
         value_iteration.check_rollouts(coverage.actions, draws * world.members)
         support = coverage.support
@@ -66,7 +64,6 @@ def with_learned_value(
             draws=draws,
             support=support if support and not support.is_uniform else None,
         )
-        hold = settings.hold or hold
         ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)
     return ahead, hold, mean_value(ahead, coverage.states)
 
@@ -102,6 +99,14 @@ def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tup
     )
     effect = (first[0].std(0) / unit).max(1).mean()
     return float(effect), not all(map(partial(np.array_equal, equal_nan=True), first, second))
+
+
+def _chosen_hold(world: World, data: Transitions | None, effect: float) -> int:
+    """The log decides where it can, so that every model of one log gets the same hold."""
+    if data is not None and not data.spaces.has_images:
+        effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE
+    # A continuous action can be gentle, so repeating it loses little and steadies the backups.
+    return max(_hold_for(effect), 2 if world.spaces.bounds else 1)
 
 
 def _hold_for(effect: float) -> int:
