@@ -19,7 +19,13 @@ from vemodels.losses.mle_and_ve import IndexBatch
 from vemodels.losses.protocols import Objective, TabularLoss
 from vemodels.models.fit_record import FitRecord
 from vemodels.models.fitted import fit_of, with_fit
-from vemodels.models.low_rank.descent import MinibatchDescent, MirrorDescent, as_partial, descend
+from vemodels.models.low_rank.descent import (
+    Descent,
+    MinibatchDescent,
+    MirrorDescent,
+    as_partial,
+    descend,
+)
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule, check_rank, schedule_for
@@ -144,7 +150,7 @@ class LowRankModel:
             if start is not None:
                 logits = _logits_near(start, logits)
             objective = as_partial(loss.objective(data.empirical))
-            descent: MirrorDescent | MinibatchDescent = (
+            descent: Descent = (
                 MirrorDescent(logits, objective)
                 if self.batch_size is None or not data.empirical.counts.nnz
                 else _minibatch_descent(logits, data, loss, objective, self.batch_size, seed)
