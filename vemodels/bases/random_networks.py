@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import haiku as hk
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from vemodels.errors import check_count, check_positive
 
@@ -50,4 +51,7 @@ class RandomNetworks:
             hk.initializers.TruncatedNormal(),
         )
         inner, outer = weights[:, :-1] * (self.scale / size**0.5), weights[:, -1] / self.width**0.5
-        return jnp.stack([jnp.tanh(states @ W) @ w for W, w in zip(inner, outer, strict=True)], -1)
+        # Side by side, the networks are one wide network whose second layer is block diagonal.
+        first = inner.swapaxes(0, 1).reshape(size, -1)
+        second = outer.reshape(-1, 1) * np.eye(self.count, dtype=bool).repeat(self.width, 0)
+        return jnp.tanh(states @ first) @ second
