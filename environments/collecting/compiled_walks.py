@@ -78,7 +78,7 @@ def walk(
         yield jax.device_get(seen)
 
 
-@partial(jax.jit, static_argnames="dynamics")
+@partial(compiling.jit_for_long_runs, static_argnames="dynamics")
 def _follow(
     dynamics: Dynamics, policy: Policy, episodes: Episodes, carry: Any, blank: Any, keys: jax.Array
 ) -> tuple[tuple[Episodes, Any], Experience]:
@@ -105,7 +105,7 @@ def chooser(policy: Policy, copies: int, rng: np.random.Generator) -> Chooser:
     return choose
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiling.jit_for_long_runs, static_argnums=0)
 def _act(kind: Any, leaves: Any, carry: Any, begins: Any, observations: Any, keys: Any) -> Any:
     policy = jax.tree.unflatten(kind, leaves)
 

@@ -102,7 +102,7 @@ def _round(
     return _RunState(learn(learner, run.learner, made, draws.bits, world, discount), episodes), made
 
 
-@partial(jax.jit, static_argnames="learner", donate_argnames="runs")
+@partial(compiling.jit_for_long_runs, static_argnames="learner", donate_argnames="runs")
 def _advance_runs(
     arena: RealTask | ImaginedTask,
     learner: Learner,

@@ -88,7 +88,7 @@ def _init(key: jax.Array, state: jax.Array, width: int, actions: int) -> _State:
     return Adam.of(params), params
 
 
-@jax.jit
+@compiling.jit_for_long_runs
 def _train(
     state: _State, head: BoundedValue, barred: Any, shrinkage: float, rates: Any, batches: Log
 ) -> _State:

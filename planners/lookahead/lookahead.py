@@ -1,6 +1,7 @@
 """A model with a learned value, and the return that it expects from a sequence of actions.
 
-Axes: H stretches of T model steps, C candidate plans, N start states, D state coordinates.
+Axes: H stretches of T model steps, C candidate plans, N start states, D state coordinates,
+K draws, M members.
 """
 
 from dataclasses import dataclass
@@ -99,6 +100,16 @@ class Lookahead(World):
         return jnp.tile(logits, (len(states), 1))
 
     def returns(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> tuple[Any, Any, Any]:
+        """As `roll_out`, with one return [C, N] for each plan."""
+        drawn, ends, alive = self.roll_out(key, states, plans)
+        return self.combined(drawn), ends, alive
+
+    def combined(self, drawn: Any) -> Any:
+        """The mean of returns [..., K, M], less `wariness` standard deviations over the members."""
+        by_member = drawn.mean(-2)
+        return by_member.mean(-1) - self.wariness * by_member.std(-1)
+
+    def roll_out(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> tuple[Any, Any, Any]:
         """Roll out `plans` [H, T, C, N, ...] from `states` [N, D].
 
         A plan's return is the mean, over its H stretches, of the rewards so far and the value
@@ -106,8 +117,8 @@ class Lookahead(World):
         Every candidate meets the same noise, so that noise does not choose between them.
 
         Returns:
-            Each plan's return [C, N]. For one particle of each, also its last state [C, N, D] and
-            the probability that its episode has not terminated [C, N].
+            Each rollout's return [C, N, K, M]. For one rollout of each plan, also its last state
+            [C, N, D] and the probability that its episode has not terminated [C, N].
         """
         particles, candidates = self.draws * self.members, plans.shape[2]
 
@@ -128,9 +139,8 @@ class Lookahead(World):
         last, returns = jax.lax.scan(
             stretch, _Rollouts(starts, 0 * ones, ones, np.float32(1)), steps
         )
-        by_member = returns.mean(0).reshape(candidates, -1, self.draws, self.members).mean(2)
-        wary = by_member.mean(2) - self.wariness * by_member.std(2)
-        return wary, last.states[:, ::particles], last.alive[:, ::particles]
+        drawn = returns.mean(0).reshape(candidates, -1, self.draws, self.members)
+        return drawn, last.states[:, ::particles], last.alive[:, ::particles]
 
     def _failure_probability(self, states: jax.Array) -> jax.Array:
         """The probability grows with the distance beyond the log's range, where dangers are unseen.
@@ -140,8 +150,10 @@ class Lookahead(World):
         """
         beyond = (states - jnp.clip(states, *self.familiar)) / self.learned.state_unit
         within = (states - self.learned.state_origin) / self.learned.state_unit
-        distance = jnp.square(beyond).sum(-1) + _TIE_BREAK * jnp.square(within).mean(-1)
-        return jnp.minimum(self.caution * distance, 1)
+        size = states.shape[-1]
+        squares = jnp.square(beyond) + _TIE_BREAK / size * jnp.square(within)
+        # On a CPU, this product is faster than a sum over a short axis.
+        return jnp.minimum(squares @ jnp.full(size, self.caution), 1)
 
 
 def _pack(ahead: Lookahead) -> Contents:

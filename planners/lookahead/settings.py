@@ -36,8 +36,9 @@ class FVISettings:
         width: the number of units in each of the value network's two hidden layers.
         learning_rate: Adam's learning rate, which falls linearly to 0.
         shrinkage: the penalty on each input's weights, which drops inputs that are not needed.
-        draws: the number of rollouts to average in each member of an ensemble. By default it is 8
-            in a stochastic model, and otherwise 1.
+        draws: the number of rollouts that a decision averages in each member of an ensemble. A
+            backup takes about a quarter as many. By default it is 1, or 8 in a stochastic model.
+            The policy then takes fewer than 8 if those choose as well in the logged states.
         wariness: how many standard deviations over an ensemble's members are subtracted from an
             action's mean return.
         caution: the probability of terminating with the lowest value, on a step that leads one

@@ -1,6 +1,7 @@
 """Fitted value iteration, on logged states and on states that the model's own rollouts reach.
 
-Axes: R backups, U updates, C candidate actions, N states, D state coordinates.
+Axes: R backups, U updates, C candidate actions, N states, D state coordinates, K draws,
+M members.
 """
 
 from dataclasses import replace
@@ -71,6 +72,8 @@ def improve(
     low, high = lookahead.familiar
     box = low - _MARGIN * (high - low) - 1e-3, high + _MARGIN * (high - low) + 1e-3
     rates = annealed(settings.learning_rate, total)
+    # The network averages over many targets, so each needs only a quarter of a decision's draws.
+    sampler = replace(lookahead, draws=min(lookahead.draws, 2 * -(-lookahead.draws // 8)))
 
     def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
         draws = _BackupDraws(
@@ -79,7 +82,7 @@ def improve(
             candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
             rng.random((len(backups), 3, _STATES), np.float32),
         )
-        now = _back_up(lookahead, hold, now, box, settings.shrinkage, key, backups.start, draws)
+        now = _back_up(sampler, hold, now, box, settings.shrinkage, key, backups.start, draws)
         return now, now[0].params
 
     _, weights = train(
@@ -98,7 +101,7 @@ def improve(
 _adam_of = compiling.jit(Adam.of)
 
 
-@partial(jax.jit, static_argnames="hold")
+@partial(compiling.jit_for_long_runs, static_argnames="hold")
 def _back_up(
     lookahead: Lookahead,
     hold: int,
@@ -125,8 +128,8 @@ def _back_up(
         (adam, states), (key, drawn) = now, given
         frozen = replace(lookahead, learned=value._replace(params=adam.params))
         plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
-        returns, ends, alive = frozen.returns(key, states, plans)
-        shares = BoundedValue(*value.bounds).share(returns.max(0))
+        sampled, ends, alive = frozen.roll_out(key, states, plans)
+        shares = BoundedValue(*value.bounds).share(best_return(frozen, sampled))
         batches = states.reshape(-1, _BATCH, states.shape[1]), shares.reshape(-1, _BATCH)
 
         def update(index: jax.Array, adam: Adam) -> Adam:
@@ -134,10 +137,23 @@ def _back_up(
             return adam.step(jax.grad(loss)(adam.params, *batch), drawn.learning_rates)
 
         adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
-        return (adam, _next_states(returns, ends, alive, box, drawn)), None
+        return (adam, _next_states(frozen.combined(sampled), ends, alive, box, drawn)), None
 
     keys = jax.random.split(jax.random.fold_in(key, done), len(draws.learning_rates))
     return jax.lax.scan(backup, now, (keys, draws))[0]
+
+
+def best_return(lookahead: Lookahead, sampled: Any) -> jax.Array:
+    """The best candidate's expected return [N], from the returns of rollouts [C, N, K, M].
+
+    The maximum of noisy means is too high, and more so with fewer draws. Extrapolating from the
+    two halves of the draws to the whole (the jackknife) removes most of that bias.
+    """
+    whole = lookahead.combined(sampled).max(0)
+    if sampled.shape[2] == 1:
+        return whole
+    first, second = (lookahead.combined(half).max(0) for half in jnp.split(sampled, 2, 2))
+    return 2 * whole - (first + second) / 2
 
 
 def _next_states(

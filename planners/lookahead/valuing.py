@@ -1,5 +1,6 @@
 """Learning a value for any model: choosing `hold` and `draws`, and the network's first weights."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ _PROBES, _AVERAGED = 512, 10_000
 _NOTICEABLE = 0.5  # In standard deviations of a coordinate.
 _LONGEST_CHOSEN_HOLD = 8
 _USUAL_DRAWS = 8
+_NEGLIGIBLE = 0.01  # As a fraction of what the best action gains over a random one.
 
 
 def with_learned_value(
@@ -65,6 +67,8 @@ def with_learned_value(
             support=support if support and not support.is_uniform else None,
         )
         ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)
+        if is_random and not settings.draws:
+            ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
     return ahead, hold, mean_value(ahead, coverage.states)
 
 
@@ -101,6 +105,23 @@ def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tup
     return float(effect), not all(map(partial(np.array_equal, equal_nan=True), first, second))
 
 
+def _enough_draws(ahead: Lookahead, states: np.ndarray, hold: int, seed: int) -> int:
+    """The fewest draws that choose as well as the usual number does, as judged by fresh draws."""
+    rng = seeds.stream(seed, "draws")
+    actions = value_iteration.candidate_actions(ahead.actions, rng, _PROBES)
+    plans = np.broadcast_to(actions, (1, hold, *actions.shape))
+    twice, starts = replace(ahead, draws=2 * _USUAL_DRAWS), rng.choice(states, _PROBES)
+    sampled = np.asarray(_roll_out(twice, seeds.key(seed, "draws"), starts, plans), float)
+    judged = ahead.combined(sampled[:, :, _USUAL_DRAWS:])
+
+    def gain(draws: int) -> float:
+        chosen = ahead.combined(sampled[:, :, :draws]).argmax(0)
+        return judged[chosen, range(_PROBES)].mean() - judged.mean()
+
+    enough = (1 - _NEGLIGIBLE) * gain(_USUAL_DRAWS)
+    return next((draws for draws in (1, 2, 4) if gain(draws) >= enough > 0), _USUAL_DRAWS)
+
+
 def _chosen_hold(world: World, data: Transitions | None, effect: float) -> int:
     """The log decides where it can, so that every model of one log gets the same hold."""
     if data is not None and not data.spaces.has_images:
@@ -126,4 +147,5 @@ def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
     return value_network(width).init(key, state)
 
 
+_roll_out = compiling.jit(lambda ahead, *given: ahead.roll_out(*given)[0])
 _values = compiling.jit(lambda world, states: world.value(states))

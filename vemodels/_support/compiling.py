@@ -65,8 +65,9 @@ jit: Any = partial(jax.jit, compiler_options=_OPTIONS)
 """`jax.jit` for code that runs briefly or has only small kernels. Large matrix products run slower
 with it, and it cannot be called from other compiled code."""
 
-# The newer code generator also vectorises the kernels that write over their own input.
 jit_for_long_runs: Any = partial(
     jax.jit,
     compiler_options={"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512},
 )
+"""`jax.jit` for the hot loops of small networks. It keeps the newer code generator, which
+vectorises more. At level 1, the activations of a narrow layer run twice as fast."""

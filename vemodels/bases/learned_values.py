@@ -170,7 +170,7 @@ def _init(keys: jax.Array, row: jax.Array, width: int) -> Adam:
     return Adam.of(jax.vmap(lambda key: _network(width).init(key, row))(keys))
 
 
-@jax.jit
+@compiling.jit_for_long_runs
 def _train(
     adam: Adam, scales: _ValueScales, shrinkage: float, sample: Log, rates: Any, batches: Any
 ) -> Adam:

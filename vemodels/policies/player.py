@@ -88,7 +88,7 @@ def is_whole(label: str) -> bool:
     return label.removeprefix("-").isdecimal()
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiling.jit_for_long_runs, static_argnums=0)
 def _act(kind: Any, leaves: Any, carry: Any, observation: Any, key: jax.Array) -> tuple[Any, ...]:
     return jax.tree.unflatten(kind, leaves).act(carry, observation, jax.random.wrap_key_data(key))
 

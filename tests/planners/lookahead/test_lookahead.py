@@ -1,4 +1,4 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import product
 
 import jax
@@ -20,6 +20,7 @@ from vemodels import (
 from vemodels.environments import CartPole, collect, hide_coordinates
 from vemodels.planners import FVISettings, SearchSettings, fvi, search
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
+from vemodels.planners.lookahead.value_iteration import best_return
 
 QUICK = {"backups": 50, "width": 16, "learning_rate": 0.02}
 STATES = np.linspace(-1, 1, 300)[:, None]
@@ -126,6 +127,28 @@ def test_only_a_stochastic_model_sees_a_risk(loss, choice):
     player = plan.agent.player()
     assert np.mean([player([0, 0]) == choice for _ in range(50)]) > 0.9
     assert plan.values([[0, 0]])[0] == pytest.approx(-0.225 * choice, abs=0.08)
+
+
+@pytest.mark.parametrize("gap", [0, 0.5, 1, 3])
+def test_a_backup_of_two_draws_is_about_as_unbiased_as_a_plain_maximum_over_eight(gap):
+    ahead = Lookahead(**dict.fromkeys(each.name for each in fields(Lookahead)) | {"wariness": 0})
+    sampled = np.random.default_rng(0).normal(size=(2, 200_000, 8, 1))
+    sampled[1] -= gap  # So the best expected return is 0.
+    ours = float(best_return(ahead, sampled[:, :, :2]).mean())
+    two, eight = (sampled[:, :, :draws].mean(2).max(0).mean() for draws in (2, 8))
+    assert abs(ours) < eight + 0.04
+    assert gap == 3 or abs(ours) < 0.6 * two
+
+
+@pytest.mark.parametrize(("stake", "draws"), [(0.01, 1), (3.0, 8)])
+def test_a_policy_takes_many_draws_only_if_noise_can_change_its_choice(stake, draws):
+    class Gamble:
+        def step(self, key, states, actions):
+            luck = jax.random.normal(key, actions.shape)
+            return states, 1 + actions * (1 + stake * luck), jnp.zeros(len(states))
+
+    data, settings = log([0, 1], num_actions=2), FVISettings(hold=1, backups=2, width=4)
+    assert fvi(Gamble(), data, settings=settings).agent.world.draws == draws
 
 
 def test_what_cannot_be_planned_in_is_refused():

@@ -155,7 +155,7 @@ class OutcomeNetwork:
             params = over_stack(lambda key: init(key, row.states, row.actions, row.states), keys)
         return over_stack(Adam.of, params)
 
-    @partial(jax.jit, static_argnums=0)
+    @partial(compiling.jit_for_long_runs, static_argnums=0)
     def _train(
         self, adam: Adam, scales: OutcomeScales, shrinkage: float, rates: Any, batches: Log
     ) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
+from vemodels._support import compiling
 from vemodels.interfaces import static
 from vemodels.losses.kinds import LossKind
 from vemodels.losses.protocols import StateValue
@@ -126,7 +127,7 @@ class Trainer:
 
         return over_stack(member, keys, self.world.params, self.world.outcomes)
 
-    @jax.jit
+    @compiling.jit_for_long_runs
     def train(
         self, state: TrainingState, key: jax.Array, batches: Log | Window, rates: jax.Array
     ) -> tuple[TrainingState, jax.Array]:
