@@ -13,8 +13,8 @@ from vemodels.experiments.sweeps.grid import expand, read_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-PEERS = "suite-sb3"  # A benchmark wrote these rows, and no preset.
-STORED = sorted(path for path in (ROOT / "docs" / "results").iterdir() if path.name != PEERS)
+SCRIPTED = "suite-sb3", "memory-search"  # A benchmark wrote these rows, and no preset.
+STORED = sorted(path for path in (ROOT / "docs" / "results").iterdir() if path.name not in SCRIPTED)
 
 
 @pytest.mark.slow

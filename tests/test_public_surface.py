@@ -126,7 +126,6 @@ def pinned(kind):
 
 def columns():
     """Each experiment's measures. Settings are columns too, and are pinned as settings."""
-    stored = map(Results.load, (ROOT / "docs" / "results").iterdir())
     small = {"rank": "full", "loss": "mle", "transitions": 1000, "discrepancies": True}
     fresh = [
         sweep("solve", env="catch"),
@@ -136,7 +135,7 @@ def columns():
         sweep("compare", env="t-maze", objective="none", seeds=1, rank="full", transitions=1000),
     ]
     # PPO takes long to compile, and its own tests read these columns from a fresh run.
-    for results in [*fresh, next(each for each in stored if each.command == "ppo")]:
+    for results in [*fresh, Results.load(ROOT / "docs" / "results" / "ppo-trial")]:
         measures = results.rows[0].keys() - results.settings.keys()
         yield from (f"column {results.command} {name}" for name in measures)
 

@@ -14,8 +14,9 @@ from vemodels.planners.improvement.method import Change, Fit, Proposal, Reweight
 from vemodels.policies.table import TablePolicy
 from vemodels.records import bellman, episodes
 from vemodels.records.bellman import NO_ACTION, TabularModel
+from vemodels.records.empirical import EmpiricalMDP
 from vemodels.records.mdp import MDP
-from vemodels.records.transitions import EmpiricalMDP, Transitions
+from vemodels.records.transitions import Transitions
 
 _TIE = 1e-9
 _MOST_ROUNDS = 200

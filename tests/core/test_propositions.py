@@ -15,7 +15,7 @@ from vemodels import MDP, MLELoss, VELoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.planners import value_iteration
 from vemodels.records import bellman
-from vemodels.records.transitions import EmpiricalMDP
+from vemodels.records.empirical import EmpiricalMDP
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "three_states.py"
 STATES, ACTIONS = 6, 3

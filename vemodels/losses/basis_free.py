@@ -20,7 +20,8 @@ from vemodels.losses.functions import value_gradient_error
 from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, ValueAwareLoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.records import bellman
-from vemodels.records.transitions import EmpiricalMDP, Transitions
+from vemodels.records.empirical import EmpiricalMDP
+from vemodels.records.transitions import Transitions
 
 MAX_ORDER = 100
 

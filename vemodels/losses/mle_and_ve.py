@@ -20,7 +20,8 @@ from vemodels.losses.functions import squared_error, value_error
 from vemodels.losses.protocols import Objective, StateFunctions
 from vemodels.models.low_rank.equivalent import Equivalent, equivalent_factors
 from vemodels.models.low_rank.factors import Factors
-from vemodels.records.transitions import EmpiricalMDP, Transitions
+from vemodels.records.empirical import EmpiricalMDP
+from vemodels.records.transitions import Transitions
 
 _NARROWEST = 10
 

@@ -10,7 +10,7 @@ import jax
 
 from vemodels.interfaces import World
 from vemodels.models.low_rank.factors import Factors
-from vemodels.records.transitions import EmpiricalMDP
+from vemodels.records.empirical import EmpiricalMDP
 from vemodels.records.windows import Window
 
 Objective = Callable[[Factors], jax.Array]

@@ -1,4 +1,4 @@
-"""Logged transitions, and the empirical MDP that they define."""
+"""Logged transitions."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from vemodels._support import arrays, footprint
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, check_type
 from vemodels.records.columns import Columns
+from vemodels.records.empirical import EmpiricalMDP, count_transitions
 from vemodels.records.frames import FrameStore, checked
 from vemodels.records.layout import Observation, check_image_size, layout_of, leaves_of, nest
-from vemodels.records.mdp import MDP
 from vemodels.records.spaces import Spaces
 
 MAX_PAIRS = 20_000_000
@@ -304,20 +303,7 @@ class Transitions:
         """The full-rank maximum-likelihood model of these transitions."""
         if self.num_states is None:
             raise InputError("These states are vectors, so they need a NeuralModel, not a table.")
-        shape = self.num_actions, self.num_states
-        size = self.num_actions * self.num_states
-        pairs = self.actions.astype(np.intp) * self.num_states + self.states
-        visits = np.bincount(pairs, minlength=size).reshape(shape)
-        total_rewards = np.bincount(pairs, self.rewards, minlength=size).reshape(shape)
-        continues = ~self.terminated
-        triples, repeats = np.unique(
-            (pairs * self.num_states + self.next_states)[continues], return_counts=True
-        )
-        counts = sparse.csr_array(
-            (repeats, np.divmod(triples, self.num_states)), shape=(size, self.num_states)
-        )
-        rewards = total_rewards / np.maximum(visits, 1)
-        return EmpiricalMDP(counts, visits, rewards, self.discount, self.labels, self.spaces)
+        return count_transitions(self, self.num_states)
 
 
 def assemble(
@@ -392,33 +378,3 @@ def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], 
     if (pairs[:, 0] > pairs[:, 1]).any():
         raise InputError(f"Each of bounds must be (lowest, highest), not {pairs.tolist()}.")
     return tuple((low, high) for low, high in pairs.tolist())
-
-
-class EmpiricalMDP(MDP):
-    """The MDP of observed frequencies and mean rewards. A pair never seen is not allowed.
-
-    Attributes:
-        counts: N(a, s, s′) of the transitions that did not terminate, sparse [A·S, S].
-        visits: how often each pair was tried, [A, S].
-        labels: the names of the states and actions.
-        spaces: the spaces of the transitions.
-    """
-
-    def __init__(
-        self,
-        counts: sparse.csr_array,
-        visits: np.ndarray,
-        rewards: np.ndarray,
-        discount: float,
-        labels: Labels | None = None,
-        spaces: Spaces | None = None,
-    ) -> None:
-        continued = counts.sum(1)
-        super().__init__(
-            sparse.diags_array(1 / np.maximum(continued, 1)) @ counts,
-            rewards,
-            discount,
-            continuation=continued.reshape(visits.shape) / np.maximum(visits, 1),
-            allowed=visits > 0,
-        )
-        self.counts, self.visits, self.labels, self.spaces = counts, visits, labels, spaces

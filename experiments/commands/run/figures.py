@@ -1,4 +1,4 @@
-"""The figures of `run`: values, DQN's learning curves, what a model kept, and other goals."""
+"""The figures of `run`: which are drawn, and those of values and of DQN's learning curves."""
 
 from functools import partial
 
@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
-from vemodels.experiments.commands.run import policies, predictors
-from vemodels.experiments.commands.run.coordinates import own_coordinates
+from vemodels.experiments.commands.run import goals, kept, policies, predictors
+from vemodels.experiments.commands.run.scales import scale_of, with_random_policy
 from vemodels.experiments.commands.run.summary import either_beats_random
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.panels import Panel
-from vemodels.experiments.results.ranges import UNBOUNDED, Range, Score
 from vemodels.experiments.results.statistics import about_seeds, groups, paired_difference
 
 _SIZE_LABELS = {
@@ -30,9 +28,6 @@ _REFERENCES = {
     "uniform_value": style.RANDOM_POLICY,
 }
 _Grids = list[tuple[dict, pd.DataFrame]]
-_MOST_COLUMNS = 3
-_FLOOR = 1e-4  # Of the logarithmic axes.
-_SCORE_LABELS = {"return": "episode return", "start value": "value from the start"}
 
 
 def draw(results: Results) -> dict[str, Figure]:
@@ -52,9 +47,9 @@ def draw(results: Results) -> dict[str, Figure]:
     if any("returns" in details for details in results.details):
         figures["learning-curves"] = _learning_curves(results)
     if any("importances" in details for details in results.details):
-        figures["what-was-kept"] = _coordinates(results)
+        figures["what-was-kept"] = kept.draw(results)
     if "other_goals_value" in table:
-        figures["other-goals"] = _other_goals_by_loss(results)
+        figures["other-goals"] = goals.draw(results)
     if predictors.errors_of(table):
         figures["error-vs-return"] = predictors.draw(results)
     if len(policies.counts(table).dropna().unique()) > 1:
@@ -63,12 +58,12 @@ def draw(results: Results) -> dict[str, Figure]:
 
 
 def values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "value") -> None:
-    places, (label, within) = panels.positions(axes, rows[x].dropna()), _scale_of(rows, y)
+    places, (label, within) = panels.positions(axes, rows[x].dropna()), scale_of(rows, y)
     looks = panels.loss_looks(results)
     series = [(own, looks[key["loss"]]) for key, own in groups(rows, ["loss"])]
     panels.each_series(axes, series, x, y, places, within)
     if y == "value":
-        rows = _with_random_policy(rows)
+        rows = with_random_policy(rows)
         for column, look in _REFERENCES.items():
             varies = column in rows and rows.groupby("seed")[column].nunique().max() > 1
             if varies and len(places) > 1:
@@ -81,7 +76,7 @@ def values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "v
 def differences(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     panels.require({"ve", "mle"} <= set(rows["loss"]), "pairs of ve and mle")
     panels.require("basis_size" in rows, "basis sizes")
-    rows = _with_random_policy(rows).dropna(axis=1, how="all")
+    rows = with_random_policy(rows).dropna(axis=1, how="all")
     ranks, sizes = style.in_order(rows["rank"]), style.in_order(rows["basis_size"])
     means, is_clear = np.full((len(sizes), len(ranks)), np.nan), {}
     for at, own in groups(rows, ["basis_size", "rank"]):
@@ -162,7 +157,7 @@ def _learning_curves(results: Results) -> Figure:
 def curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = panels.with_detail(results, rows, "returns")
     panels.require(len(rows), "learning curves, which only the planner dqn gives")
-    label, within = _scale_of(rows)
+    label, within = scale_of(rows)
 
     def draw(own: pd.DataFrame, name: str, look: dict) -> None:
         if found := [results.details[index][name] for index in own.index]:
@@ -177,173 +172,11 @@ def curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     axes.set_ylabel(label)
 
 
-def _coordinates(results: Results) -> Figure:
-    table, by = results.table, results.varying(beyond=("loss",)) or ["rank"]
-    slices = [each for each in groups(table, by) if _medians(results, each[1], "importances").size]
-    shown, is_cut = slices[:_MOST_COLUMNS], len(slices) > _MOST_COLUMNS
-    figure = Figure(figsize=(1.4 + 5.8 * len(shown), 5), layout="constrained")
-    columns = figure.subplots(2, len(shown), squeeze=False, sharex="col", sharey="row").T
-    for (above, below), (key, rows) in zip(columns, shown, strict=True):
-        importances(above, results, rows)
-        errors(below, results, rows)
-        above.set(title=style.describe({"env": rows["env"].iloc[0]} | key), xlabel="")
-    title = f"Which coordinates each model learns to predict: {about_seeds(table, 'medians')}"
-    title += f" (the first {len(shown)} of {len(slices)})" * is_cut
-    return style.finish(figure, title)
-
-
-def importances(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    found = _medians(results, rows, "importances")
-    panels.require(found.size, "importances, which the loss value-relevance learns")
-    label = "importance, as learned\nby value-relevance"
-    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], len(found), label)
-    axes.bar(places, found, 0.7 * widths, color="#666666")
-    axes.set_ylim(0.7 * _FLOOR, 1.5)
-
-
-def errors(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    size, looks = _medians(results, rows, "errors").size, panels.loss_looks(results)
-    panels.require(size, "errors of a neural model")
-    label = "relative prediction error\n(1 = nothing was learned)"
-    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], size, label)
-    for number, (loss, look) in enumerate(looks.items()):
-        if (found := _medians(results, rows[rows["loss"] == loss], "errors")).size:
-            beside = 0.6 * ((number + 0.5) / len(looks) - 0.5) * widths
-            axes.plot(places + beside, found, linestyle="", **look)
-
-
-def _coordinate_axes(axes: Axes, row: dict, size: int, label: str) -> tuple[np.ndarray, ...]:
-    """Label the axes, shade any distractors, and return each coordinate's place and width."""
-    axes.set(yscale="log", xlabel="coordinate of the observation", ylabel=label)
-    panels.plain_log_labels(axes)
-    axes.yaxis.set_major_formatter(lambda y, _: "≤ " * bool(np.isclose(y, _FLOOR)) + f"{y:g}")
-    if not (names := own_coordinates(row, size)):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        return np.arange(size), np.ones(size)
-    own, extra = len(names), size - len(names)
-    # However many distractors there are, they take up no more room than the task's coordinates.
-    widths = np.where(np.arange(size) < own, 1, own / max(own, extra))
-    places, end = widths.cumsum() - widths / 2, widths.sum()
-    named = list(zip(places, names, strict=False))[:: 1 + own // 12]
-    ticks = {place: name.replace(" ", "\n") for place, name in named}
-    if extra:
-        axes.axvspan(own, end, color="#EEEEEE", zorder=0)
-        ticks[(own + end) / 2] = f"{extra} distractor{'s' * (extra > 1)}"
-    axes.set_xticks(list(ticks), ticks.values())
-    axes.set_xlim(0, end)
-    axes.grid(False, axis="x")
-    return places, widths
-
-
-def _medians(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
-    found = [results.details[i][name] for i in panels.with_detail(results, rows, name).index]
-    return np.maximum(np.median(found, 0), _FLOOR) if found else np.zeros(0)
-
-
-def _other_goals_by_loss(results: Results) -> Figure:
-    table = results.table.dropna(subset="other_goals_value")
-    slices = groups(table, results.varying(beyond=("loss", "rank")))
-    losses = table["loss"].unique()
-    figure, shown = style.grid(
-        [({"loss": loss} | key, (rows, loss)) for key, rows in slices for loss in losses]
-    )
-    for axes, (rows, loss) in shown:
-        other_goals(axes, results, rows, loss)
-    title = "Planning for other goals in the same model. Each label is a model's rank."
-    return style.finish(figure, f"{title}\n{about_seeds(table)}")
-
-
-def other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | None = None) -> None:
-    """Return on the task that a model was fitted under, against return on other goals."""
-    panels.require("other_goals_value" in rows, "other goals. Run with --other-goals N")
-    best = rows["other_goals_optimal"].mean()
-    within = {"value": _scale_of(rows)[1], "other_goals_value": (0, best)}
-    for loss, look in panels.loss_looks(results).items():
-        by_rank = {at["rank"]: own for at, own in groups(rows[rows["loss"] == loss], ["rank"])}
-        ranks = style.in_order(by_rank)
-        (x, *x_ends), (y, *y_ends) = (
-            panels.bounds([by_rank[rank][column] for rank in ranks], within[column])
-            for column in within
-        )
-        if only not in (None, loss):
-            axes.plot(x, y, color="#CCCCCC", lw=0.8, zorder=1, label="the other panels' losses")
-        elif ranks:
-            bars = {"color": look["color"], "elinewidth": 0.6, "fmt": "none", "gid": look["label"]}
-            axes.errorbar(x, y, np.abs(y_ends - y), np.abs(x_ends - x), **bars)
-            look["label"] = None if only else look["label"]  # Its panel's title names it.
-            axes.plot(x, y, **look)
-            _label_ranks(
-                axes, ranks, np.column_stack([x, y]), [rows["true_model_value"].max(), best]
-            )
-    axes.axvline(rows["true_model_value"].mean(), **style.TRUE_MODEL)
-    axes.axhline(best, **style.REFERENCE_LINE, gid=style.TRUE_MODEL["label"])
-    if (floor := _with_random_policy(rows)["uniform_value"]).notna().any():
-        axes.axvline(floor.mean(), **style.RANDOM_POLICY)
-    axes.update_datalim([(0, 0)])
-    axes.autoscale()
-    axes.set(xlabel="mean value on the trained task", ylabel="mean value on other goals")
-
-
-def _label_ranks(axes: Axes, ranks: list, points: np.ndarray, extent: list[float]) -> None:
-    """Put each label on the clearest side of its point. Close points share one, such as "2–50"."""
-    scaled = points / np.maximum(np.abs(extent), 1e-9)
-    runs: list[list[int]] = []
-    for index, point in enumerate(scaled):
-        if runs and np.linalg.norm(point - scaled[index - 1]) <= 0.065:
-            runs[-1].append(index)
-        else:
-            runs.append([index])
-    taken = [*np.linspace(scaled[:-1], scaled[1:], 6).reshape(-1, 2), *scaled]
-    for run in runs:
-        text = "–".join(str(ranks[index]) for index in sorted({run[0], run[-1]}))
-        middle = run[len(run) // 2]
-        # Directly above, below and beside a point are its error bars.
-        sides = np.array([(-1, 1), (1, -1), (-1, -1), (1, 1)])
-        spots = scaled[middle] + sides * (0.025 + 0.013 * len(text), 0.05)
-        room = np.linalg.norm(spots[:, None] - taken, axis=-1).min(1).clip(max=0.06)
-        best = np.argmax(room * (spots[:, 0] < 0.98))
-        taken.append(spots[best])
-        side = sides[best]
-        ha, va = "left" if side[0] > 0 else "right", "bottom" if side[1] > 0 else "top"
-        axes.annotate(
-            text, points[middle], 3 * side, textcoords="offset points", ha=ha, va=va, size=8
-        )
-
-
-def _scale_of(rows: pd.DataFrame, column: str = "value") -> tuple[str, Range]:
-    """What a column measures, which depends on the task, and the range that it lies in."""
-    score: Score
-    if column not in ("value", "start_value", "discounted_value"):
-        return column.replace("_", " "), UNBOUNDED
-    if _has_vectors(rows):
-        score = "return" if column == "value" else "discounted return"
-    elif _has(rows, "true_model_value"):
-        score = "mean value" if column == "value" else "start value"
-    else:
-        score = "discounted return"
-    return _SCORE_LABELS.get(score, score), ranges.possible(rows, score)
-
-
-def _with_random_policy(rows: pd.DataFrame) -> pd.DataFrame:
-    if "uniform_value" in rows or _has_vectors(rows):
-        return rows
-    return rows.assign(uniform_value=ranges.uniform_value(rows))
-
-
-def _has_vectors(rows: pd.DataFrame) -> bool:
-    """Rows from before version 0.3 name no model."""
-    return _has(rows, "model") or _has(rows, "model_width")
-
-
-def _has(rows: pd.DataFrame, column: str) -> bool:
-    return column in rows and rows[column].notna().any()
-
-
 PANELS = {
     "values": Panel(values, ("loss",), {"x": "rank", "y": "value"}),
     "curves": Panel(curves, ("loss",)),
     "ve-minus-mle": Panel(differences, ("loss", "rank", "basis_size")),
-    "other-goals": Panel(other_goals, ("loss", "rank")),
-    "importances": Panel(importances, ("loss",)),
-    "errors": Panel(errors, ("loss",)),
+    "other-goals": Panel(goals.other_goals, ("loss", "rank")),
+    "importances": Panel(kept.importances, ("loss",)),
+    "errors": Panel(kept.errors, ("loss",)),
 }

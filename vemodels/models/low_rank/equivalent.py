@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vemodels.records.transitions import EmpiricalMDP
+from vemodels.records.empirical import EmpiricalMDP
 
 # Descent is quick on a smaller table, and it is what the paper studies.
 _LEAST_STATES = 1_000

@@ -29,9 +29,10 @@ from vemodels.models.low_rank.descent import (
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule, check_rank, schedule_for
+from vemodels.records.empirical import EmpiricalMDP
 from vemodels.records.mdp import MDP
 from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import EmpiricalMDP, Labels, Transitions
+from vemodels.records.transitions import Labels, Transitions
 
 
 class TabularFit(NamedTuple):
