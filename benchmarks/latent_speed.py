@@ -1,6 +1,7 @@
 """The latent learner's updates a second, beside its matrix products alone. About a minute.
 
 The baseline runs every product of one update, at the same shapes, and nothing else.
+`latent_speed.py acting` gives the share of a LunarLander run that is not updates. It needs Box2D.
 """
 
 import os
@@ -8,7 +9,9 @@ import os
 os.environ.update(PJRT_NPROC="1", OPENBLAS_NUM_THREADS="1")
 
 import statistics
+import sys
 import time
+from functools import partial
 
 import jax
 import numpy as np
@@ -17,6 +20,7 @@ from measure import print_header, print_row
 
 from vemodels import LatentModel
 from vemodels.environments import collect, load
+from vemodels.experiments import learn
 from vemodels.models.latent import model as latent
 
 UPDATES, TURNS = 250, 7
@@ -61,16 +65,35 @@ def seconds(function):
     return time.process_time() - began
 
 
-print_header("task", "width", "updates a second", "the products alone", "share of that limit")
-for task, width in CASES:
-    data = collect(load(task), 2000)
-    blank = LatentModel(width=width, max_steps=UPDATES, supported=False, kept_states=0)
+def time_updates():
+    print_header("task", "width", "updates a second", "the products alone", "share of that limit")
+    for task, width in CASES:
+        blank = LatentModel(width=width, max_steps=UPDATES, supported=False, kept_states=0)
+        fit = partial(blank.fit, collect(load(task), 2000))
+        baseline = only_the_products(fit)
+        baseline()
+        turns = [(seconds(fit), seconds(baseline)) for _ in range(TURNS)]
+        ours, limit = (UPDATES / statistics.median(each) for each in zip(*turns, strict=True))
+        print_row(task, width, f"{ours:,.0f}", f"{limit:,.0f}", f"{ours / limit:.0%}")
 
-    def fit(blank=blank, data=data):
-        return blank.fit(data)
 
-    baseline = only_the_products(fit)
-    baseline()
-    turns = [(seconds(fit), seconds(baseline)) for _ in range(TURNS)]
-    ours, limit = (UPDATES / statistics.median(each) for each in zip(*turns, strict=True))
-    print_row(task, width, f"{ours:,.0f}", f"{limit:,.0f}", f"{ours / limit:.0%}")
+def time_acting():
+    """The first round compiles, so the clock starts after it."""
+    fit, fitting, marks = LatentModel.fit, [], []
+
+    def timed_fit(*arguments, seed, start):
+        began = time.process_time()
+        fitted = fit(*arguments, seed=seed, start=start)
+        fitting.append(time.process_time() - began)
+        return fitted
+
+    def mark(_):
+        marks.append((time.process_time(), sum(fitting)))
+
+    LatentModel.fit = timed_fit
+    learn("gym:LunarLander-v3", 40_000, model="latent", after_round=mark)
+    whole, updates = np.subtract(marks[-1], marks[0])
+    print(f"Of {whole:.0f} s, stepping the task and acting took {1 - updates / whole:.0%}.")
+
+
+time_acting() if sys.argv[1:] == ["acting"] else time_updates()

@@ -5,8 +5,10 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from vemodels import InputError
+from vemodels import InputError, LatentModel
 from vemodels._support import compiling, footprint
+from vemodels.environments import collect, load
+from vemodels.models.latent import model as latent
 
 
 @pytest.mark.parametrize("enter", [compiling.float32, compiling.float64])
@@ -26,3 +28,18 @@ def test_a_network_must_fit_on_the_device_but_a_log_need_not(monkeypatch):
     with pytest.raises(InputError, match=r"0\.3 GB of the accelerator's memory, and 0\.2 GB"):
         footprint.check_network(10**7, 0)
     footprint.check_transitions(5 * 10**6, 1)
+
+
+@pytest.mark.parametrize("task", ["gym:CartPole-v1", "gym:Pendulum-v1"])
+def test_a_chunk_of_latent_updates_is_one_program_that_never_calls_the_host(task, monkeypatch):
+    advance, programs = latent.advance, []
+
+    def traced(learner, *given):
+        programs.append(advance.trace(learner, *given).lower().as_text())
+        return learner, 0.0
+
+    monkeypatch.setattr(latent, "advance", traced)
+    LatentModel(2, width=8, max_steps=25, kept_states=0).fit(collect(load(task), 50))
+    (program,) = programs
+    assert "stablehlo.while" in program
+    assert not any(word in program for word in ("callback", "stablehlo.send", "infeed"))
