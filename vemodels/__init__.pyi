@@ -11,7 +11,7 @@ from .losses.latent import LatentLoss, MuZeroLoss, SelfPredictiveLoss
 from .losses.mle_and_ve import MLELoss, VELoss
 from .losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, TabularLoss, ValueAwareLoss
 from .losses.relevance import LinearScreenLoss, ValueRelevanceLoss, importances
-from .models.fit_record import FitRecord
+from .models.fitted import FitRecord
 from .models.latent.model import LatentModel, ModelFree
 from .models.low_rank.factors import Factors
 from .models.low_rank.model import LowRankModel

@@ -25,8 +25,7 @@ from vemodels.losses.latent import (
     SelfPredictiveLoss,
 )
 from vemodels.losses.mle_and_ve import MLELoss
-from vemodels.models.fit_record import FitRecord, levelled_off
-from vemodels.models.fitted import fit_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, levelled_off, with_fit
 from vemodels.models.latent.learning import LatentLearner, WindowBatch, advance
 from vemodels.models.latent.networks import Networks
 from vemodels.models.latent.world import LatentUnits, LatentWorld

@@ -8,8 +8,7 @@ import optax
 
 from vemodels._support import arrays
 from vemodels.errors import check_discount
-from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import fit_of, header_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.latent.learning import LatentLearner
 from vemodels.models.latent.model import LatentFit, LatentModel, ModelFree
 from vemodels.models.latent.networks import Networks

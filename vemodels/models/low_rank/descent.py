@@ -18,7 +18,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError, InputError, VemodelsWarning
 from vemodels.losses.mle_and_ve import BatchObjective, IndexBatch
 from vemodels.losses.protocols import Objective
-from vemodels.models.fit_record import FitRecord
+from vemodels.models.fitted import FitRecord
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule
 

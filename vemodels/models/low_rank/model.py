@@ -17,8 +17,7 @@ from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.mle_and_ve import IndexBatch
 from vemodels.losses.protocols import Objective, TabularLoss
-from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import fit_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,
     MinibatchDescent,

@@ -3,8 +3,7 @@
 from scipy import sparse
 
 from vemodels._support import arrays
-from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import fit_of, header_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.low_rank.factored_mdp import FactoredMDP
 from vemodels.models.low_rank.model import LowRankModel, TabularFit
 from vemodels.records.mdp import MDP

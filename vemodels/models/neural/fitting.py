@@ -14,7 +14,7 @@ from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
-from vemodels.models.fit_record import FitRecord, levelled_off
+from vemodels.models.fitted import FitRecord, levelled_off
 from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
 from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
 from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument

@@ -19,8 +19,7 @@ from vemodels.errors import InputError, check_count, check_not_negative, check_p
 from vemodels.interfaces import Prediction, World
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, ValueAwareLoss
-from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import fit_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.models.schedule import Refit, after_each_round

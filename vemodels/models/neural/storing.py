@@ -8,8 +8,7 @@ import numpy as np
 
 from vemodels._support import arrays
 from vemodels.errors import check_discount
-from vemodels.models.fit_record import FitRecord
-from vemodels.models.fitted import fit_of, header_of, with_fit
+from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.neural.fitting import NeuralFit, network_of
 from vemodels.models.neural.model import NeuralModel
 from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
