@@ -14,6 +14,7 @@ import optax
 from jax.tree_util import Partial
 from scipy.special import softmax
 
+from vemodels._support import seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import DivergedError, InputError, VemodelsWarning
 from vemodels.losses.mle_and_ve import BatchObjective, IndexBatch
@@ -21,6 +22,7 @@ from vemodels.losses.protocols import Objective
 from vemodels.models.fitted import FitRecord
 from vemodels.models.low_rank.factors import Factors
 from vemodels.models.low_rank.schedule import Schedule
+from vemodels.records.transitions import Transitions
 
 _SUMMED_AXES = (1, 2)  # The axis along which each factor is a distribution.
 _ADAM = optax.scale_by_adam()
@@ -49,8 +51,8 @@ class MirrorDescent:
     rate serves every loss. A step on the logits is a product on p, so only p is kept.
     """
 
-    def __init__(self, logits: Factors, objective: Objective) -> None:
-        self._objective = as_partial(objective)
+    def __init__(self, logits: Factors, objective: Partial) -> None:
+        self._objective = objective
         # In NumPy, since compiling a softmax takes longer than a small fit.
         self._point = self._at_rest(Factors(*map(softmax, logits, _SUMMED_AXES)), 1.0)
         # Gradients relative to the first loss can be squared in float32, whatever its units.
@@ -79,19 +81,19 @@ class MinibatchDescent:
     """The paper's training: plain Adam on the logits, with transitions drawn uniformly."""
 
     def __init__(
-        self,
-        logits: Factors,
-        whole: Objective,
-        objective: BatchObjective,
-        log: IndexBatch,
-        size: int,
-        key: jax.Array,
+        self, logits: Factors, whole: Partial, data: Transitions, loss: object, size: int, seed: int
     ) -> None:
-        self._whole = as_partial(whole)
-        self._state = logits, _ADAM.init(logits)
-        self._steps = partial(
-            _minibatch_steps, objective=as_partial(objective), log=log, size=size, key=key
-        )
+        if not hasattr(loss, "batch_objective"):
+            raise InputError(
+                f"{type(loss).__name__} has no method batch_objective(empirical), so it cannot "
+                "train on minibatches. Add one, or use the fast protocol with no batch size."
+            )
+        self._whole, self._state = whole, (logits, _ADAM.init(logits))
+        objective = as_partial(loss.batch_objective(data.empirical))
+        columns = data.actions, data.states, data.next_states
+        log = IndexBatch(*(jnp.asarray(column[~data.terminated]) for column in columns))
+        key = seeds.key(seed, "minibatches")
+        self._steps = partial(_minibatch_steps, objective=objective, log=log, size=size, key=key)
 
     @property
     def factors(self) -> Factors:

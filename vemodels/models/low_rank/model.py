@@ -6,7 +6,6 @@ import time
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Literal, NamedTuple, cast
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
@@ -15,8 +14,7 @@ from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.mle_and_ve import IndexBatch
-from vemodels.losses.protocols import Objective, TabularLoss
+from vemodels.losses.protocols import TabularLoss
 from vemodels.models.fitted import FitRecord, fit_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,
@@ -116,8 +114,8 @@ class LowRankModel:
             check_rank(self.rank, empirical.rewards.size)
             if hasattr(loss, "minimiser"):
                 D, K = loss.minimiser(empirical, self.rank)
-            elif built := self._built(loss, empirical, self.rank):
-                D, K, record = built
+            elif found := self._closed_form(loss, empirical, self.rank):
+                D, K, record = found
             else:
                 D, K, record = self._train(data, loss, self.rank, seed, progress, start)
                 settings |= {"seed": seed, **asdict(self._schedule())}
@@ -125,7 +123,7 @@ class LowRankModel:
         record = replace(record or _untrained_record(loss, empirical, mdp), settings=settings)
         return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces, empirical.visits))
 
-    def _built(
+    def _closed_form(
         self, loss: TabularLoss, empirical: EmpiricalMDP, rank: int
     ) -> tuple[np.ndarray, np.ndarray, FitRecord] | None:
         if self.batch_size is not None or not hasattr(loss, "_equivalent"):
@@ -153,7 +151,7 @@ class LowRankModel:
             descent: Descent = (
                 MirrorDescent(logits, objective)
                 if self.batch_size is None or not data.empirical.counts.nnz
-                else _minibatch_descent(logits, data, loss, objective, self.batch_size, seed)
+                else MinibatchDescent(logits, objective, data, loss, self.batch_size, seed)
             )
             del logits  # As large as the model.
             record = descend(descent, self._schedule(), progress)
@@ -267,27 +265,3 @@ def _logits_near(start: LowRankModel, drawn: Factors) -> Factors:
     fresh = softmax(drawn.to_latent, 1), softmax(drawn.from_latent, 2)
     mixed = (0.9 * old + 0.1 * new for old, new in zip((D.mT, K), fresh, strict=True))
     return Factors._make(np.log(rows).astype(np.float32) for rows in mixed)
-
-
-def _minibatch_descent(
-    logits: Factors,
-    data: Transitions,
-    loss: TabularLoss,
-    whole: Objective,
-    batch_size: int,
-    seed: int,
-) -> MinibatchDescent:
-    if not hasattr(loss, "batch_objective"):
-        raise InputError(
-            f"{type(loss).__name__} has no method batch_objective(empirical), so it cannot train "
-            "on minibatches. Add one, or use the fast protocol with no batch size."
-        )
-    columns = data.actions, data.states, data.next_states
-    return MinibatchDescent(
-        logits,
-        whole,
-        loss.batch_objective(data.empirical),
-        IndexBatch(*(jnp.asarray(column[~data.terminated]) for column in columns)),
-        batch_size,
-        seeds.key(seed, "minibatches"),
-    )
