@@ -81,18 +81,16 @@ class Networks:
     def action_values(self, states: jax.Array) -> jax.Array:
         """Q [N, A] for discrete actions. Head 0 is the greedy policy's."""
         shape = 1 + self.policies, 1 + self.spaces.actions
-        outputs = self._head(states, shape[0] * shape[1], "value").reshape(
-            *states.shape[:-1], *shape
-        )
+        outputs = self._head(states, shape[0] * shape[1], "value")
+        outputs = outputs.reshape(*states.shape[:-1], *shape)
         # What the actions share is learned from all of them at once.
         return outputs[..., :1] + outputs[..., 1:] + _level(shape[0])[:, None]
 
     def critics(self, states: jax.Array, actions: jax.Array) -> jax.Array:
         """Two estimates of Q [2] for a continuous action."""
         inputs = jnp.concatenate([states, actions], -1)
-        return jnp.concatenate(
-            [self._head(inputs, 1, f"critic{i}_") for i in range(2)], -1
-        ) + _level(2)
+        estimates = [self._head(inputs, 1, f"critic{i}_") for i in range(2)]
+        return jnp.concatenate(estimates, -1) + _level(2)
 
     def actor(self, states: jax.Array) -> jax.Array:
         """A continuous action [A], before the tanh that bounds it."""

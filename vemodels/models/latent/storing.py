@@ -17,30 +17,30 @@ from vemodels.records.coverage import Coverage
 from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.loop import Adam
+from vemodels.training.networks import Scale
 
 
 def _pack_world(world: LatentWorld) -> Contents:
     networks = {each.name: getattr(world.networks, each.name) for each in fields(Networks)}
     header = {"networks": networks | {"spaces": world.spaces._asdict()}, "discount": world.discount}
-    origins, units, reward = world.units
-    scales = {
-        f"part{index}": np.stack(pair)
-        for index, pair in enumerate(zip(origins, units, strict=True))
-    }
-    return Contents(header, {"weights": world.params, "scales": scales, "reward_unit": reward})
+    scales = {f"part{index}": np.stack(scale) for index, scale in enumerate(world.units.scales)}
+    stored = {"weights": world.params, "scales": scales, "reward_unit": world.units.reward}
+    return Contents(header, stored)
 
 
 def _unpack_world(contents: Contents) -> LatentWorld:
     header, stored = contents
     for name, array in stored.items():
         arrays.finite(name, array, None, array.dtype)
-    spaces, scales = Spaces(**header["networks"]["spaces"]), contents.nested("scales")
-    origins, units = zip(*(scales[f"part{index}"] for index in range(len(scales))), strict=True)
+    spaces, parts = Spaces(**header["networks"]["spaces"]), contents.nested("scales")
+    if not parts:
+        raise ValueError("it has no scales")
+    scales = tuple(Scale(*parts[f"part{index}"]) for index in range(len(parts)))
     return LatentWorld(
         spaces=spaces,
         discount=check_discount(header["discount"]),
         params=contents.nested("weights"),
-        units=LatentUnits(origins, units, stored["reward_unit"]),
+        units=LatentUnits(scales, stored["reward_unit"]),
         networks=Networks(**header["networks"] | {"spaces": spaces}),
     )
 

@@ -15,7 +15,7 @@ from vemodels.errors import InputError
 from vemodels.interfaces import Prediction, World, static
 from vemodels.models.latent.networks import Networks
 from vemodels.records.transitions import Transitions
-from vemodels.training.networks import action_inputs, origin_and_unit
+from vemodels.training.networks import Scale, action_inputs, origin_and_unit
 
 _SAMPLE = 1024
 _LEAST_LOG_ODDS = np.log(0.03)  # An action this much rarer than the likeliest is not supported.
@@ -28,13 +28,11 @@ class LatentUnits(NamedTuple):
     """How observations are standardised, and the size of a typical reward.
 
     Attributes:
-        origins: for each image its channels' means [C], and then the vector's means [V].
-        units: the same for the standard deviations.
+        scales: for each image the scale of its channels [C], and then that of the vector [V].
         reward: the mean size of a nonzero reward, or 0 until one has been seen.
     """
 
-    origins: tuple[Any, ...]
-    units: tuple[Any, ...]
+    scales: tuple[Scale, ...]
     reward: Any
 
     @classmethod
@@ -48,7 +46,7 @@ class LatentUnits(NamedTuple):
             for scale, image in zip(scales, images, strict=True)
         ]
         scales += [] if vector is None else [origin_and_unit(vector)]
-        return cls(*zip(*scales, strict=True), np.float32(0))  # type: ignore[call-arg]
+        return cls(tuple(scales), np.float32(0))
 
     def with_rewards_of(self, data: Transitions) -> Self:
         """The unit never changes once it is set. Until then every reward and value is exactly 0."""
@@ -104,8 +102,8 @@ class LatentWorld(World):
     def standardised(self, observations: Any) -> tuple[list[jax.Array], jax.Array | None]:
         images, vector = self.spaces.split(observations)
         parts = [*images] if vector is None else [*images, vector]
-        scales = zip(parts, self.units.origins, self.units.units, strict=True)
-        parts = [(part.astype(np.float32) - origin) / unit for part, origin, unit in scales]
+        scales = zip(parts, self.units.scales, strict=True)
+        parts = [scale.standard(part.astype(np.float32)) for part, scale in scales]
         if vector is None:
             return parts, None
         # A good policy may go far beyond the range of the first random steps.
