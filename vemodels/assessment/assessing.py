@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import dropwhile, takewhile
 from typing import Any, Literal
 
@@ -70,8 +71,8 @@ class Assessment:
                 names = name, f"{name}_low", f"{name}_high", f"trivial_{name}"
                 row |= zip(names, getattr(self, name).get(horizon, [None] * 4), strict=False)
             for name in "history_gain", "reward_gain":
-                names3 = name, f"{name}_low", f"{name}_high"
-                row |= zip(names3, getattr(self, name) or [None] * 3, strict=True)
+                gain_names = name, f"{name}_low", f"{name}_high"
+                row |= zip(gain_names, getattr(self, name) or [None] * 3, strict=True)
             rows.append(row | {"value_unit": value.unit, "trusted": horizon in trusted})
         return rows
 
@@ -139,12 +140,10 @@ def measure(
     gains: Sequence[Gain | None] = None, None
     if data.follows.any() and episodes.is_in_order(data):
         if simulator.is_latent:
-            encoded = before_and_after(
-                lambda seen: raveled(world_of(model)._of_observations("encode", seen)), data
-            )
-            gains = encoder_gains(
-                as_vector_log(data), encoded, before_and_after(values, data), seed
-            )
+            encode = partial(world_of(model)._of_observations, "encode")
+            encoded = before_and_after(lambda seen: raveled(encode(seen)), data)
+            real_values = before_and_after(values, data)
+            gains = encoder_gains(as_vector_log(data), encoded, real_values, seed)
         else:
             test = markov_test(data, by_depth=False, seed=seed)
             gains = test.history_gain, test.reward_gain

@@ -79,9 +79,8 @@ def select_model(
         model = fit(train)
         if data.spaces.vectors:
             spaces = getattr(world_of(model), "spaces", None)
-            errors.append(
-                _of_vectors(model, *as_seen(bool(spaces and spaces.has_images)), horizon, seed)
-            )
+            seen = as_seen(bool(spaces and spaces.has_images))
+            errors.append(_of_vectors(model, *seen, horizon, seed))
         else:
             errors.append(_of_table(model, held_out, optimal()))
         if f"held_out_{by}_error" not in errors[-1]:
@@ -99,14 +98,13 @@ def _of_table(model: Any, held_out: Transitions, values: np.ndarray) -> HeldOutE
     known = model.allowed[pairs]
     continued = known & (model.continuation[pairs] > 0) & ~held_out.terminated
     value_errors = model.expect(values)[pairs] - values[held_out.next_states]
+    reward_errors = model.rewards[pairs] - held_out.rewards
     probs = getattr(model, "mdp", model).probability(*pairs, held_out.next_states)[continued]
     # The empirical model gives an unseen next state probability 0, so its NLL is infinite.
     has_nll = probs.size and probs.all()
     return {
         "held_out_value_error": _root_mean_square(value_errors[continued]),
-        "held_out_reward_error": _root_mean_square(
-            (model.rewards[pairs] - held_out.rewards)[known]
-        ),
+        "held_out_reward_error": _root_mean_square(reward_errors[known]),
         "held_out_nll": float(-np.log(probs).mean()) + 0.0 if has_nll else None,
     }
 

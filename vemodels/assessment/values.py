@@ -59,9 +59,8 @@ def own_values(given: Any, data: Transitions) -> Values:
     states = np.arange(data.num_states)
     if data.labels:
         states = np.array([from_label(label) for label in data.labels.states], object)
-    return partial(
-        np.take, _checked(given(states) if callable(given) else given, len(states)), axis=0
-    )
+    table = _checked(given(states) if callable(given) else given, len(states))
+    return partial(np.take, table, axis=0)
 
 
 def _checked(values: ArrayLike, count: int) -> np.ndarray:

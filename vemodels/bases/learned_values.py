@@ -127,10 +127,9 @@ class _ValueScales(NamedTuple):
         coverage = Coverage.of(data, 0, rng)
         low, high = np.array([coverage.value_bounds(each) for each in discounts]).T
         share = np.clip((_constant_value(data, discounts) - low) / (high - low), 1e-4, 1 - 1e-4)
-        columns = np.array([discounts, low, high, np.log(share / (1 - share))], np.float32)
-        return cls(
-            origin_and_unit(data.states), columns[0], BoundedValue(*columns[1:3]), columns[3]
-        )
+        typical = np.log(share / (1 - share))
+        discounts, low, high, typical = np.array([discounts, low, high, typical], np.float32)
+        return cls(origin_and_unit(data.states), discounts, BoundedValue(low, high), typical)
 
 
 def _constant_value(data: Transitions, discounts: Any) -> Any:

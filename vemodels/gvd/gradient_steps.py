@@ -54,7 +54,6 @@ class DescentState(NamedTuple):
 
 @jax.jit
 def begin(logits: Any) -> DescentState:
-    """The state before the first step."""
     return DescentState(logits, optax.scale_by_adam().init(logits))
 
 

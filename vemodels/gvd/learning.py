@@ -29,8 +29,8 @@ MAX_LEARNING_PAIRS = 1_000
 
 _INITIAL_SCALE = 0.5
 _SOFTENING = 0.1
-_FAST = MemorySettings()
-_value = attrgetter("value")
+_DEFAULT_SETTINGS = MemorySettings()
+_by_value = attrgetter("value")
 _softmax = partial(softmax, axis=-1)
 
 
@@ -57,7 +57,7 @@ def learn_memory(
     states: int = 2,
     *,
     objective: Objective = "gvd",
-    settings: MemorySettings = _FAST,
+    settings: MemorySettings = _DEFAULT_SETTINGS,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Agent:
@@ -98,11 +98,11 @@ def learn_memory(
     with compiling.float64():
         search = _Search(pomdp, states, objective, settings, seed, progress)
         agents = [agent for _ in range(settings.restarts) for agent in search.attempt()]
-        best = max(agents, key=_value)
+        best = max(agents, key=_by_value)
         if not settings.polish:
             return best
         # The best round is often not the one that polishes best.
-        polished = max(best, *map(search.polish, agents), key=_value)
+        polished = max(best, *map(search.polish, agents), key=_by_value)
         return replace(polished, unpolished_value=best.value)
 
 
@@ -111,7 +111,7 @@ def best_policy(pomdp: POMDP, memory: Memory, settings: MemorySettings, seed: in
     with compiling.float64():
         search = _Search(pomdp, memory.num_states, "random", settings, seed, silent)
         searches = range(settings.restarts * settings.rounds)
-        return max((search.fit_policy(memory.updates) for _ in searches), key=_value)
+        return max((search.fit_policy(memory.updates) for _ in searches), key=_by_value)
 
 
 class _Search:

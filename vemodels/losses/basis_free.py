@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.bases.tabular import check_basis_size
-from vemodels.errors import InputError, check_count, check_type, unknown
+from vemodels.errors import InputError, check_chance, check_count, check_type, unknown
 from vemodels.losses.functions import value_gradient_error
 from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, ValueAwareLoss
 from vemodels.models.low_rank.factors import Factors
@@ -163,8 +163,7 @@ class ProperVELoss:
         check_count("policies", shape[0] if shape else self.policies)
         if self.order is not None and check_count("order", self.order) > MAX_ORDER:
             raise InputError(f"order must be at most {MAX_ORDER}. Leave it out for the limit.")
-        if not (isinstance(self.greedy_share, int | float) and 0 <= self.greedy_share <= 1):
-            raise InputError(f"greedy_share must be in [0, 1], not {self.greedy_share!r}.")
+        check_chance("greedy_share", self.greedy_share)
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         rng = stream(self.seed, "basis")

@@ -34,12 +34,8 @@ class CrossFit:
         alone = [[self._fit([fold], each) for each in penalties] for fold in range(FOLDS)]
         for fold, (x, _) in enumerate(self._parts):
             one, other = (each for each in range(FOLDS) if each != fold)
-            losses = np.array(
-                [
-                    self._squares(other, from_one).sum(0) + self._squares(one, from_other).sum(0)
-                    for from_one, from_other in zip(alone[one], alone[other], strict=True)
-                ]
-            )
+            pairs = zip(alone[one], alone[other], strict=True)
+            losses = np.array([self._loss(other, a) + self._loss(one, b) for a, b in pairs])
             losses[1:] *= 1 + 6 / len(predicted)
             best = losses.argmin(0)
             weights = np.zeros((x.shape[1], len(best)))
@@ -54,8 +50,8 @@ class CrossFit:
         gram = np.diag(penalty) + sum(self._grams[fold][:size, :size] for fold in folds)
         return dposv(gram, sum(self._moments[fold][:size] for fold in folds))[1]
 
-    def _squares(self, fold: int, weights: np.ndarray) -> np.ndarray:
-        return np.square(self._parts[fold][1] - self._predicted(fold, weights))
+    def _loss(self, fold: int, weights: np.ndarray) -> np.ndarray:
+        return np.square(self._parts[fold][1] - self._predicted(fold, weights)).sum(0)
 
     def _predicted(self, fold: int, weights: np.ndarray) -> np.ndarray:
         """Predictions are clipped, or one unusual episode would outweigh all the others."""

@@ -223,10 +223,8 @@ class _Sample:
         totals = np.maximum(totals, explained.saved.sum(0))
         shares = explained.saved / np.where(totals > 0, totals, np.inf)
         if not data.num_states:
-            names = name_coordinates(data)
-            return {
-                name: (share,) for name, share in zip(names, shares.sum(0).tolist(), strict=False)
-            }
+            named = zip(name_coordinates(data), shares.sum(0).tolist(), strict=False)
+            return {name: (share,) for name, share in named}
         table = np.column_stack([np.bincount(data.states, column) for column in shares.T])
         return {
             data.labels.states[index] if data.labels else str(index): tuple(table[index].tolist())

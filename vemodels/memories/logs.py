@@ -57,10 +57,8 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
     elif own := data.coordinate_names:
         kept = (f"kept {number}" for number in range(states.shape[1] - len(own)))
         described = {"coordinate_names": (*own, *kept)}
-    remembered = data.with_states(states, next_states, **described)
-    return remembered, Recall(
-        candidate, data.spaces, data.labels if data.num_states else None, known
-    )
+    recall = Recall(candidate, data.spaces, data.labels if data.num_states else None, known)
+    return data.with_states(states, next_states, **described), recall
 
 
 def remembered_as(recall: Recall, data: Transitions, seed: int) -> Transitions:

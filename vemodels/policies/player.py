@@ -42,9 +42,8 @@ class Player:
         if not spaces.vectors or spaces.layout:
             seen = spaces.encode(observation)
         else:
-            seen = arrays.finite(
-                "observation", np.ravel(observation), (spaces.observations,), np.float32
-            )
+            row = np.ravel(observation)
+            seen = arrays.finite("observation", row, (spaces.observations,), np.float32)
         for array in jax.tree.leaves(seen) if spaces.layout else ():
             arrays.finite("observation", array, None, array.dtype)
         action = self.choose(seen)

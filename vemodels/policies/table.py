@@ -81,18 +81,15 @@ class TablePolicy(Policy):
         """Labels that are whole numbers are the task's indices, in whatever order they came."""
         if self.labels is None:
             return super().suited_to(spaces)
-        sizes = spaces.observations, spaces.actions
         states, actions = task_indices(self.labels, self.spaces, spaces)
-        size = self.memory_states
-        table = np.zeros((sizes[0], size, sizes[1]))
-        table[np.ix_(states, range(size), actions)] = self.probabilities.reshape(
-            len(states), size, -1
-        )
-        updates = self.updates
+        size, updates = self.memory_states, self.updates
+        table = np.zeros((spaces.observations, size, spaces.actions))
+        by_state = self.probabilities.reshape(len(states), size, -1)
+        table[np.ix_(states, range(size), actions)] = by_state
         if updates is not None:
-            updates = np.tile(np.eye(size), (sizes[1], sizes[0], 1, 1))
+            updates = np.tile(np.eye(size), (spaces.actions, spaces.observations, 1, 1))
             updates[np.ix_(actions, states)] = self.updates
-        rows = table.reshape(-1, sizes[1])
+        rows = table.reshape(-1, spaces.actions)
         return replace(self, spaces=spaces, probabilities=rows, updates=updates, labels=None)
 
     def exact_value(self, task: MDP | POMDP) -> float | None:

@@ -54,11 +54,9 @@ def starts(data: Transitions) -> tuple[np.ndarray, bool]:
     At discount 0 the value of a few starts would ignore all other rows, so every row is one.
     """
     is_sample = blocks(data) is data.episodes
-    return (
-        (first_steps(data), is_sample)
-        if is_sample or data.discount
-        else (np.arange(len(data)), True)
-    )
+    if is_sample or data.discount:
+        return first_steps(data), is_sample
+    return np.arange(len(data)), True
 
 
 def blocks(data: Transitions) -> np.ndarray:

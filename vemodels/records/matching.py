@@ -5,6 +5,7 @@ Two logs of one task may order their labels and columns, or encode their categor
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def with_actions(spaces: Spaces, data: Transitions) -> Transitions:
         return data
     names = wanted or range(spaces.first_action, spaces.first_action + spaces.actions)
     actions = places(own, names, "action", "model")[data.actions]
-    return _known_steps(data, data.states, actions, data.next_states, None, spaces.actions, None)
+    return _known_steps(data, (data.states, actions, data.next_states), num_actions=spaces.actions)
 
 
 def in_table(shape: tuple[int, ...], labels: Labels | None, data: Transitions) -> Transitions:
@@ -65,21 +66,14 @@ def in_table(shape: tuple[int, ...], labels: Labels | None, data: Transitions) -
     wanted = labels or (range(states), range(actions))
     seen, acted = map(places, own, wanted, ("state", "action"), ("model",) * 2)
     steps = seen[data.states], acted[data.actions], seen[data.next_states]
-    return _known_steps(data, *steps, states, actions, labels)
+    return _known_steps(data, steps, num_states=states, num_actions=actions, labels=labels)
 
 
-def _known_steps(
-    data: Transitions,
-    states: np.ndarray,
-    actions: np.ndarray,
-    next_states: np.ndarray,
-    num_states: int | None,
-    num_actions: int,
-    labels: Labels | None,
-) -> Transitions:
-    """The log without the steps that have an index of −1."""
+def _known_steps(data: Transitions, steps: Sequence[np.ndarray], **described: Any) -> Transitions:
+    """The log with `steps` as its states, actions and next states, less those with an index −1."""
+    states, actions, next_states = steps
     is_known = actions >= 0
-    if num_states:
+    if "num_states" in described:
         is_known &= (states >= 0) & ((next_states >= 0) | data.terminated)
         next_states = np.maximum(next_states, 0)
     if not is_known.all():
@@ -89,6 +83,5 @@ def _known_steps(
         )
         warnings.warn(message, VemodelsWarning, stacklevel=1)
     kept = data[is_known]
-    steps = states[is_known], actions[is_known], kept.rewards, next_states[is_known]
-    sizes = {"num_states": num_states, "num_actions": num_actions, "discount": data.discount}
-    return Transitions(*steps, kept.terminated, kept.truncated, labels=labels, **sizes)  # type: ignore[arg-type]
+    known = states[is_known], actions[is_known], kept.rewards, next_states[is_known]
+    return Transitions(*known, kept.terminated, kept.truncated, discount=data.discount, **described)

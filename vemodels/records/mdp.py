@@ -131,13 +131,11 @@ class MDP:
         is_plan = np.ndim(policy) == 1
         is_large = self.num_states >= (5 if is_plan else 1) * wavefront.LEAST_STATES
         if is_large or not (is_plan or self._factorises_sparsely):
-            guess = (
-                wavefront.guess_values(
-                    chain, np.full((1, len(rewards)), self.discount), rewards[None]
-                )
-                if is_plan
-                else _krylov_guess(system, rewards)
-            )
+            if is_plan:
+                discounts = np.full((1, len(rewards)), self.discount)
+                guess = wavefront.guess_values(chain, discounts, rewards[None])
+            else:
+                guess = _krylov_guess(system, rewards)
             if guess is not None and (checked := check(guess, sweeps=_CHECKING_SWEEPS))[2]:
                 return checked[0]
         if self.num_states > _ALWAYS_FACTORISED and not self._factorises_sparsely:

@@ -127,14 +127,9 @@ class POMDP:
     @cached_property
     def mdp(self) -> MDP:
         """The fully observed MDP, in which a terminal state has no action."""
-        allowed = np.broadcast_to(~self.terminal, self.expected_rewards.shape)
-        return MDP(
-            self.transitions,
-            self.expected_rewards,
-            self.discount,
-            start=self.start,
-            allowed=allowed,
-        )
+        rewards = self.expected_rewards
+        allowed = np.broadcast_to(~self.terminal, rewards.shape)
+        return MDP(self.transitions, rewards, self.discount, start=self.start, allowed=allowed)
 
 
 class Memory:

@@ -156,7 +156,8 @@ def _regression(x: np.ndarray, actions: np.ndarray, count: int) -> tuple[np.ndar
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    size, (taken, codes, rows) = x.shape[1], np.unique(actions, False, True, True)
+    size = x.shape[1]
+    taken, codes, rows = np.unique(actions, return_inverse=True, return_counts=True)
     if len(taken) == 1 or len(taken) * size > _MOST_WEIGHTS:
         return np.zeros((size, 0)), np.zeros((1 + 2 * size, count))
     # These are the principal Hessian directions of Li (1992). They reveal products of coordinates.

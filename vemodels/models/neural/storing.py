@@ -19,8 +19,7 @@ from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
 
 
-def pack_world(world: NeuralWorld) -> Contents:
-    """Policies that look ahead also store their model in this form."""
+def _pack_world(world: NeuralWorld) -> Contents:
     network = asdict(world.network) | {"spaces": world.network.spaces._asdict()}
     stored = {
         "dynamics": world.params,
@@ -32,7 +31,7 @@ def pack_world(world: NeuralWorld) -> Contents:
     return Contents({"network": network}, stored)
 
 
-def unpack_world(contents: Contents) -> NeuralWorld:
+def _unpack_world(contents: Contents) -> NeuralWorld:
     for name, array in contents.arrays.items():
         arrays.finite(name, array, array.shape, array.dtype)
     weights = jax.tree.leaves([contents.nested("dynamics"), contents.nested("outcomes")])
@@ -52,7 +51,7 @@ def unpack_world(contents: Contents) -> NeuralWorld:
 
 def _pack(model: NeuralModel) -> Contents:
     fit = fit_of(model)
-    header, stored = pack_world(fit.world)
+    header, stored = _pack_world(fit.world)
     logged = fit.coverage and fit.coverage.pack()
     return Contents(header_of(model) | header, stored | {"logged": logged})
 
@@ -62,7 +61,7 @@ def _unpack(contents: Contents) -> NeuralModel:
         contents = _from_version_1(contents)
     header, logged = contents.header, contents.nested("logged")
     fit = NeuralFit(
-        world := unpack_world(contents),
+        world := _unpack_world(contents),
         Coverage.unpack(logged, world.spaces) if logged else None,
         FitRecord(**header["record"]),
         check_discount(header["discount"]),
@@ -96,4 +95,4 @@ def _from_version_1(contents: Contents) -> Contents:
 
 
 FORMAT = Format(NeuralModel, 3, _pack, _unpack)
-WORLD_FORMAT = Format(NeuralWorld, 1, pack_world, unpack_world)
+WORLD_FORMAT = Format(NeuralWorld, 1, _pack_world, _unpack_world)

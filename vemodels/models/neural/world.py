@@ -61,9 +61,8 @@ class NeuralWorld(World):
 
     def mean(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The next states [B, D] and rewards [B], averaged over the members."""
-        each = over_stack(
-            partial(self._member, states=states, actions=actions), self.params, self.outcomes
-        )
+        member = partial(self._member, states=states, actions=actions)
+        each = over_stack(member, self.params, self.outcomes)
         return each.next_states.mean(0), each.rewards.mean(0)
 
     def _member(
