@@ -1,30 +1,19 @@
 """Random actions that are held for several steps, and so reach further than fresh ones do."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
 
-from vemodels.errors import check_count
 from vemodels.records.spaces import Spaces, check_bounded
 
 Hold = int | Literal["varied"]
 _BLOCK = 1024
+# Varied lengths have a heavy tail, as in εz-greedy (Dabney et al., 2021), so that one policy
+# explores fast tasks and slow ones.
 _LENGTHS = np.arange(1, 33)
 _PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
-
-
-def check_hold(name: str, hold: object) -> None:
-    if hold != "varied":
-        check_count(name, hold)
-
-
-def lengths(hold: Hold, rng: np.random.Generator, count: int) -> np.ndarray:
-    """How long each of `count` actions lasts. Varied lengths have a heavy tail, as in εz-greedy
-    (Dabney et al., 2021), so that one policy explores fast tasks and slow ones."""
-    return (
-        rng.choice(_LENGTHS, count, p=_PROBABILITIES) if hold == "varied" else np.full(count, hold)
-    )
 
 
 def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iterator[Any]:
@@ -37,6 +26,9 @@ def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iter
         else:
             lowest, highest = np.transpose(spaces.bounds)
             actions = rng.uniform(lowest, highest, (_BLOCK, spaces.actions))
-        for action, length in zip(actions, lengths(hold, rng, _BLOCK).tolist(), strict=True):
-            for _ in range(length):
-                yield action
+        if hold == "varied":
+            lengths = rng.choice(_LENGTHS, _BLOCK, p=_PROBABILITIES).tolist()
+        else:
+            lengths = [hold] * _BLOCK
+        for action, length in zip(actions, lengths, strict=True):
+            yield from repeat(action, length)

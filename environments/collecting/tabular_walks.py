@@ -1,6 +1,7 @@
 """Random walks in a task with a known table, many steps at a time."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,7 @@ def _one_walk(walker: _RandomWalker, steps: int) -> list[np.ndarray]:
     batches: list[_WalkSteps] = []
     drawn = 0
 
+    @cache  # Each state has one queue, which every visit continues.
     def departures(state: int) -> Iterator[tuple[int, int]]:
         nonlocal drawn
         size = 32
@@ -94,10 +96,7 @@ def _one_walk(walker: _RandomWalker, steps: int) -> list[np.ndarray]:
             yield from enumerate(resume.tolist(), drawn - size)
             size = min(2 * size, 2048)
 
-    queues: dict[int, Iterator[tuple[int, int]]] = {}
     state, used = int(walker.begin(1)[0]), np.empty(steps, np.intp)
     for step in range(steps):
-        if state not in queues:
-            queues[state] = departures(state)
-        used[step], state = next(queues[state])
+        used[step], state = next(departures(state))
     return [np.concatenate(field)[used] for field in zip(*batches, strict=True)]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vemodels.environments.collecting import host_walks
-from vemodels.environments.collecting.held_actions import Hold, check_hold
+from vemodels.environments.collecting.held_actions import Hold
 from vemodels.environments.collecting.observed_walks import collect_observed
 from vemodels.environments.collecting.tabular_walks import collect_tabular
 from vemodels.environments.interfaces.task import Task
@@ -30,7 +30,8 @@ def collect_in(
         raise InputError(f"{steps:,} transitions is past the limit of {MAX_STEPS:,}.")
     if starts not in (None, "spread", "task"):
         raise unknown("starts", starts, ["spread", "task"])
-    check_hold("hold", hold)
+    if hold != "varied":
+        check_count("hold", hold)
     if hold != 1 and (policy is not None or task.mdp or task.build_pomdp):
         raise InputError("Only random actions in a task with no table can be held. Leave out hold.")
     check_room(task.spaces, steps)

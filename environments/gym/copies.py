@@ -49,7 +49,7 @@ def with_time_limit(env: gymnasium.Env, steps: int) -> gymnasium.Env:
 
 def _ways_to_copy(env: gymnasium.Env) -> Iterator[Callable[[], gymnasium.Env]]:
     if isinstance(env.unwrapped, EzPickle):
-        yield lambda: _with_edits(env)
+        yield lambda: _copy_by_attributes(env)
     yield lambda: deepcopy(env)
     for layer in layers(env):
         if remake := vars(layer).get("_factory"):
@@ -60,7 +60,7 @@ def _remade(env: gymnasium.Env, layer: gymnasium.Env, remake: Callable[[], Any])
     return deepcopy(env, {id(layer): from_factory(remake)})
 
 
-def _with_edits(env: gymnasium.Env) -> gymnasium.Env:
+def _copy_by_attributes(env: gymnasium.Env) -> gymnasium.Env:
     """MuJoCo's environments copy themselves from their constructor's arguments alone."""
     core = object.__new__(type(env.unwrapped))
     known: dict[int, Any] = {id(env.unwrapped): core}

@@ -11,13 +11,11 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
 from vemodels._support.seeds import stream
-from vemodels.environments.collecting.walks import collect_in
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
-from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount
 from vemodels.records.bellman import NO_ACTION
-from vemodels.records.transitions import Transitions, check_table_size
+from vemodels.records.transitions import check_table_size
 
 _NEGLIGIBLE_WEIGHT = 1e-4  # A rollout stops where γᵗ falls below this.
 
@@ -57,9 +55,6 @@ class SampledTask:
 
     def with_discount(self, discount: float) -> Self:
         return replace(self, discount=discount)
-
-    def collect(self, steps: int, seed: int) -> Transitions:
-        return collect_in(Task.of(self.env, self.discount), steps, seed)
 
     def rollout_value(self, policy: ArrayLike, *, steps: int = 20_000, seed: int = 0) -> float:
         """The mean discounted return of the episodes that begin within `steps` steps.

@@ -37,14 +37,14 @@ def is_transparent(env: gymnasium.Env) -> bool:
 
 def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
     """The task that the table `P` defines, if `env` has one and its steps agree with it."""
-    if _holder(env) is None:
+    if _table_owner(env) is None:
         return None
     table = TableEnv(env, discount)
     fault = None
     has_step = type(env.unwrapped).step is not gymnasium.Env.step
     with suppress(NotImplementedError):  # A task that cannot be stepped has only its table.
         if has_step and not _is_gymnasiums_own(env, "step"):
-            fault = disagreement(env, table.mdp, table._listed)
+            fault = disagreement(env, table.mdp, table._outcomes)
     if fault:
         message = f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead."
         warnings.warn(message, VemodelsWarning, stacklevel=1)
@@ -52,7 +52,7 @@ def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
     return table
 
 
-def _holder(env: gymnasium.Env) -> Any:
+def _table_owner(env: gymnasium.Env) -> Any:
     """The outermost layer with a `P`, unless a wrapper around it could have changed the task."""
     if not all(isinstance(space, Discrete) for space in single_spaces(env)):
         return None
@@ -66,7 +66,7 @@ def _holder(env: gymnasium.Env) -> Any:
 
 
 def _is_gymnasiums_own(env: gymnasium.Env, method: str) -> bool:
-    home = getattr(getattr(_holder(env), method), "__module__", "")
+    home = getattr(getattr(_table_owner(env), method), "__module__", "")
     return home.startswith("gymnasium.envs.toy_text.")
 
 
@@ -82,27 +82,27 @@ class TableEnv(TabularEnv):
     def __init__(self, env: Any, discount: float) -> None:
         states, actions = env.observation_space, env.action_space
         shape = int(actions.n), int(states.n)
-        P = _holder(env).P
+        P = _table_owner(env).P
         try:
             outcomes = np.array(
                 [
                     (pair, *outcome)
                     for pair, (a, s) in enumerate(np.ndindex(shape))
-                    for outcome in _entry(P[s + int(states.start)], a + int(actions.start))
+                    for outcome in _outcomes_of(P[s + int(states.start)], a + int(actions.start))
                 ],
                 float,
             )
-            pairs, probs, next_states, self._rewards, ends = outcomes.T
+            pairs, probs, next_states, rewards, ends = outcomes.T
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 "P[state][action] must list (probability, next state, reward, terminated) for "
                 f"every state ({type(error).__name__}: {error})."
             ) from error
-        pairs, self._ends = pairs.astype(int), ends.astype(bool)
+        pairs, ends = pairs.astype(int), ends.astype(bool)
         next_states = next_states.astype(int) - states.start
         # A terminating outcome may name a next state that does not exist, such as −1.
-        is_beyond = self._ends & ((next_states < 0) | (next_states >= shape[1]))
-        self._next_states = arrays.indices(
+        is_beyond = ends & ((next_states < 0) | (next_states >= shape[1]))
+        next_states = arrays.indices(
             "P's next states", np.where(is_beyond, pairs % shape[1], next_states), (None,), shape[1]
         )
 
@@ -112,42 +112,42 @@ class TableEnv(TabularEnv):
         allowed = total(np.ones(len(pairs))) > 0
         arrays.check_totals("P, by [action, state],", total(probs), exempt=~allowed)
         probs = probs / total(probs).ravel()[pairs]
-        onward = probs * ~self._ends
+        onward = probs * ~ends
         continuation = np.minimum(total(onward), 1)
         given_onward = onward / np.where(continuation > 0, continuation, 1).ravel()[pairs]
         # A next state that is listed twice is summed here.
         transitions = sparse.csr_array(
-            (given_onward, (pairs, self._next_states)), shape=(continuation.size, shape[1])
+            (given_onward, (pairs, next_states)), shape=(continuation.size, shape[1])
         )
-        rewards = total(probs * self._rewards)
         mdp = MDP(
             transitions,
-            rewards,
+            total(probs * rewards),
             discount,
-            start=_start(env),
+            start=_start_distribution(env),
             continuation=continuation,
             allowed=allowed,
         )
-        self._listed = Outcomes(pairs, probs, self._next_states, self._rewards, self._ends)
-        self._outcome = RowSampler(
+        self._outcomes = Outcomes(pairs, probs, next_states, rewards, ends)
+        self._draw_outcome = RowSampler(
             sparse.csr_array(
                 (probs, (pairs, np.arange(len(pairs)))), shape=(allowed.size, len(pairs))
             )
         )
-        super().__init__(mdp, coordinates=_coordinates(_holder(env), shape[1]))
+        super().__init__(mdp, coordinates=_coordinates(_table_owner(env), shape[1]))
 
     def transition(self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> Step:
         actions = arrays.indices("actions", actions, states.shape, self.mdp.num_actions)
-        drawn = self._outcome(actions * self.mdp.num_states + states, rng)
-        return Step(self._next_states[drawn], self._rewards[drawn], self._ends[drawn])
+        drawn = self._draw_outcome(actions * self.mdp.num_states + states, rng)
+        outcomes = self._outcomes
+        return Step(outcomes.next_states[drawn], outcomes.rewards[drawn], outcomes.ends[drawn])
 
 
-def _entry(actions: Any, action: int) -> Any:
+def _outcomes_of(actions: Any, action: int) -> Any:
     return actions.get(action, ()) if isinstance(actions, dict) else actions[action]
 
 
-def _start(env: Any) -> np.ndarray:
-    stated = getattr(_holder(env), "initial_state_distrib", None)
+def _start_distribution(env: Any) -> np.ndarray:
+    stated = getattr(_table_owner(env), "initial_state_distrib", None)
     has_no_reset = type(env.unwrapped).reset is gymnasium.Env.reset
     if stated is not None and (has_no_reset or _is_gymnasiums_own(env, "reset")):
         return stated

@@ -10,7 +10,7 @@ from vemodels.records.pomdp import POMDP, check_size
 
 _COMPASS = {"north": (-1, 0), "south": (1, 0), "east": (0, 1), "west": (0, -1)}
 # Appendix B of the paper doubles its steps on two tasks.
-_LONGER = {("memory", "paper"): {"memory_steps": 100_000, "policy_steps": 100_000}}
+_LONGER_TRAINING = {("memory", "paper"): {"memory_steps": 100_000, "policy_steps": 100_000}}
 
 
 class TMaze(POMDPEnv):
@@ -24,7 +24,7 @@ class TMaze(POMDPEnv):
         render_mode: None, or "ansi" for text.
     """
 
-    _command_defaults = _LONGER
+    _command_defaults = _LONGER_TRAINING
 
     def __init__(self, corridor: int = 5, *, render_mode: str | None = None) -> None:
         junction = 2 * (check_count("corridor", corridor) + 1)
@@ -56,7 +56,7 @@ class ParityCheck(POMDPEnv):
     show the reward.
     """
 
-    _command_defaults = _LONGER
+    _command_defaults = _LONGER_TRAINING
 
     def __init__(self, *, render_mode: str | None = None) -> None:
         won, lost = 12, 13

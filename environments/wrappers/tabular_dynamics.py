@@ -19,7 +19,7 @@ class Situation(NamedTuple):
     observation: jax.Array  # It is drawn once, so that acting and learning see the same one.
 
 
-class _Rows:
+class _Categorical:
     """Distributions [..., S], each cut down to the outcomes that it can have."""
 
     def __init__(self, probs: np.ndarray) -> None:
@@ -54,8 +54,8 @@ def tabular_dynamics(task: Any, *, step_limit: int = TABULAR_STEP_LIMIT) -> Dyna
 def _dynamics(model: MDP | POMDP, step_limit: int) -> Dynamics:
     pomdp = POMDP.from_mdp(model) if isinstance(model, MDP) else model
     # An episode that begins in a terminal state stays there, and ends with its first step.
-    moves = _Rows(pomdp.transitions + np.diag(pomdp.terminal))
-    starts, emissions = _Rows(pomdp.start), _Rows(pomdp.emissions)
+    moves = _Categorical(pomdp.transitions + np.diag(pomdp.terminal))
+    starts, emissions = _Categorical(pomdp.start), _Categorical(pomdp.emissions)
     rewards = np.take_along_axis(pomdp.rewards, moves.outcomes, -1)
 
     def reset(key: jax.Array) -> Situation:

@@ -153,20 +153,20 @@ def _start(words: list[Token], form: str, states: Axis, tokens: Tokens) -> np.nd
 
 
 def _discount(words: list[Token], tokens: Tokens) -> float:
-    value = tokens.number(_only(words, tokens), "a discount such as 0.95")
+    value = tokens.number(_single_word(words, tokens), "a discount such as 0.95")
     if not 0 <= value <= 1:
         raise tokens.error(words[0].line, f"the discount must be from 0 to 1, not {words[0]}.")
     return value
 
 
 def _costs(words: list[Token], tokens: Tokens) -> bool:
-    word = _only(words, tokens)
+    word = _single_word(words, tokens)
     if word.text not in ("reward", "rewards", "cost"):
         raise tokens.error(word.line, f"values must be reward or cost, not {word}.")
     return word.text == "cost"
 
 
-def _only(words: list[Token], tokens: Tokens) -> Token:
+def _single_word(words: list[Token], tokens: Tokens) -> Token:
     if len(words) > 1:
         raise tokens.error(words[1].line, f"expected a keyword and a colon, but found {words[1]}.")
     return words[0]

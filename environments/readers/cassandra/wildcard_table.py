@@ -55,15 +55,15 @@ class WildcardTable:
 
     def values(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         """The values of the cells whose indices are given as an array for each axis."""
-        return np.asarray(self._values)[self._winners(indices)]
+        return np.asarray(self._values)[self._last_matches(indices)]
 
     def last_line(self, row: Sequence[int]) -> int:
         """The last line that wrote to a row of the final axis, or 0 if none did."""
         columns = np.arange(self.shape[-1])
         indices = [*(np.full_like(columns, index) for index in row), columns]
-        return self._lines[self._winners(indices).max()]
+        return self._lines[self._last_matches(indices).max()]
 
-    def _winners(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+    def _last_matches(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         winners = np.zeros(len(indices[0]), dtype=np.int64)
         for fixed, (keys, entries) in self._groups.items():
             wanted = np.zeros_like(winners)

@@ -30,7 +30,8 @@ def open_hdf5(path: Path, request: Request) -> Source:
         episodes = [name for name in file if re.fullmatch(r"episode_\d+", name)]
         if episodes:
             episodes.sort(key=lambda name: int(name.removeprefix("episode_")))
-            return _minari([file[name] for name in episodes], _described(path, file.attrs), request)
+            described = _minari_metadata(path, file.attrs)
+            return _minari([file[name] for name in episodes], described, request)
         sizes = {name: sum(each.nbytes for each in _datasets(file[name])) for name in file}
 
     def read(name: str) -> np.ndarray:
@@ -134,7 +135,7 @@ def _observations(node: Any, space: dict[str, Any], in_dict: bool = False) -> np
     return values
 
 
-def _described(path: Path, attributes: Any) -> Any:
+def _minari_metadata(path: Path, attributes: Any) -> Any:
     """Minari describes its spaces beside the file, and once did so inside it."""
     beside = path.with_name("metadata.json")
     return json.loads(beside.read_bytes()) if beside.exists() else attributes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vemodels.environments.readers.logs import roles
+from vemodels.environments.readers.logs.ordering import Order
 from vemodels.environments.readers.logs.source import Source
 from vemodels.errors import InputError
 from vemodels.records import episodes
@@ -22,17 +23,37 @@ class Hint(NamedTuple):
     is_doubt: bool = True
 
 
-def hints_for(data: Transitions, source: Source, left_out: Sequence[str]) -> list[Hint]:
+def hints_for(
+    data: Transitions, source: Source, order: Order, left_out: Sequence[str]
+) -> Iterator[Hint]:
+    yield from _gap_hints(order, data, source)
     if len(data) < _FEWEST_ROWS:
-        return []
-    found = [*_missing_end_hints(data, source, left_out), *_order_hints(data, source)]
+        return
+    yield from _missing_end_hints(data, source, left_out)
+    yield from _order_hints(data, source)
     if (length := episodes.common_length(data)) and not _shows_the_end(data):
-        text = (
+        yield Hint(
             f"Every episode terminates after {length:,} steps, and the state does not count them. "
-            f"Give --episode-length {length} to tell the policy how many have passed."
+            f"Give --episode-length {length} to tell the policy how many have passed.",
+            is_doubt=False,
         )
-        found.append(Hint(text, is_doubt=False))
-    return found
+
+
+def _gap_hints(order: Order, data: Transitions, source: Source) -> Iterator[Hint]:
+    if order.cuts:
+        starts = max(data.episodes[-1] + 1 - (order.ends.sum() - order.cuts), 0)
+        yield Hint(
+            f"Gaps in the column {source.roles['step'][0]} were taken as missing rows, which made "
+            f"{starts:,} new starts. If no rows are missing, as when it counts days, give "
+            "--columns step= to leave it out."
+        )
+    if order.leaps:
+        yield Hint(
+            f"The column {source.roles['step'][0]} has gaps of over ten times the usual one, and "
+            f"each of the {order.leaps:,} is taken as one step. If an episode ends there, mark it "
+            "with --columns episode=NAME or truncated=NAME.",
+            is_doubt=False,
+        )
 
 
 def _missing_end_hints(

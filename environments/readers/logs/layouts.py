@@ -27,7 +27,7 @@ _READERS = {
     b"\x89HDF": open_hdf5,
     _ZIP: open_npz,
 }
-_PACKED: dict[bytes, Callable[[Path], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
@@ -47,7 +47,7 @@ def opened(path: Path, request: Request) -> Iterator[Source]:
     if path.is_dir() and any(path.rglob("*.parquet")) and not any(path.rglob("metadata.json")):
         yield open_arrow(path, request)
         return
-    path = _within(path) if path.is_dir() else path
+    path = _minari_file(path) if path.is_dir() else path
     request.check_bytes(path.stat().st_size)
     with _unpacked(path, request) as plain:
         if refusal := _by_first_bytes(plain, _REFUSED):
@@ -56,7 +56,7 @@ def opened(path: Path, request: Request) -> Iterator[Source]:
         yield (_by_first_bytes(plain, _READERS) or by_name)(plain, request)
 
 
-def _within(folder: Path) -> Path:
+def _minari_file(folder: Path) -> Path:
     for path in folder / "data" / "main_data.hdf5", folder / "main_data.hdf5":
         if path.is_file():
             return path
@@ -77,7 +77,7 @@ def _unpacked(path: Path, request: Request) -> Iterator[Path]:
     """The file itself, or a plain copy if it is compressed."""
     with TemporaryDirectory() as folder:
         try:
-            unpack = _by_first_bytes(path, _PACKED | {_ZIP: _only_member})
+            unpack = _by_first_bytes(path, _DECOMPRESSORS | {_ZIP: _only_member})
             if packed := unpack and unpack(path):
                 path = Path(folder) / "log"
                 with packed, path.open("wb") as plain:

@@ -88,7 +88,10 @@ def read_log(
         decimal=decimal,
         columns=columns,
         states=states,
-        **StepOptions(actions, one_step, episode_length, _as_tuple(lagged))._asdict(),
+        actions=actions,
+        one_step=one_step,
+        episode_length=episode_length,
+        lagged=lagged,
     )
     for hint in log.hints:
         warnings.warn(hint.text, VemodelsWarning, stacklevel=2)
@@ -108,7 +111,9 @@ def open_log(
     lagged: str | Sequence[str] = (),
 ) -> Log:
     """Read a log as `read_log` does, with an account of how its columns were used."""
-    options = _checked(StepOptions(actions, one_step, episode_length, _as_tuple(lagged)))
+    lagged = lagged.split() if isinstance(lagged, str) else lagged
+    options = StepOptions(actions, one_step, episode_length, tuple(lagged))
+    _check_options(options)
     if discount == 1 and not (one_step or episode_length):
         raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
     discount = _UNDISCOUNTED if discount == 1 else check_discount(discount)
@@ -142,7 +147,7 @@ def open_log(
     return log
 
 
-def _checked(options: StepOptions) -> StepOptions:
+def _check_options(options: StepOptions) -> None:
     if options.actions not in (None, "discrete", "continuous"):
         raise unknown("kind of action", options.actions, ("discrete", "continuous"))
     if wrong := [role for role in options.lagged if role not in _LAGGED]:
@@ -151,11 +156,6 @@ def _checked(options: StepOptions) -> StepOptions:
         check_count("episode_length", options.episode_length)
     if options.one_step and (options.episode_length or options.lagged):
         raise InputError("--one-step cannot be combined with --episode-length or --lagged.")
-    return options
-
-
-def _as_tuple(lagged: str | Sequence[str]) -> tuple[str, ...]:
-    return tuple(lagged.split() if isinstance(lagged, str) else lagged)
 
 
 def _as_names(given: object) -> str | list[str]:

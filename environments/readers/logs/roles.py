@@ -74,12 +74,13 @@ def assign(names: Sequence[str], named: Named, standard: Sequence[str]) -> Roles
     """The columns of each role that the log fills."""
     if wrong := [role for role in named if role not in ROLES]:
         raise unknown("role", wrong[0], ROLES)
-    roles = {role: _find(role, given, names) for role, given in named.items()}
+    roles = {role: _find_named(role, given, names) for role, given in named.items()}
+    is_standard = has_standard_names(names, standard)
     for role in ROLES:
         if role not in roles:
             taken = {name for columns in roles.values() for name in columns}
             free = [name for name in names if name not in taken]
-            roles[role] = _usual(role, free, roles, standard, has_standard_names(names, standard))
+            roles[role] = _find_usual(role, free, roles, standard, is_standard)
     if missing := [role for role in REQUIRED if not roles[role]]:
         raise InputError(
             f"it has no column {', '.join(missing)}. It has {listed(names) or 'none'}. Name your "
@@ -102,7 +103,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(name[:40] for name in shown[:most]) + rest
 
 
-def _find(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+def _find_named(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     if isinstance(given, str):
         given = [given] if given in names else given.split(",")
     found: list[str] = []
@@ -117,7 +118,7 @@ def _find(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[
     return tuple(found)
 
 
-def _usual(
+def _find_usual(
     role: str, free: Sequence[str], roles: Roles, standard: Sequence[str], is_standard: bool
 ) -> tuple[str, ...]:
     usual = _USUAL[role].split()

@@ -199,7 +199,8 @@ def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) 
     if kind == "continuous" or ("labels" not in stated and is_numeric):
         is_whole = all(map(_is_whole, action))
         if kind == "continuous" or (not kind and ("bounds" in stated or not is_whole)):
-            actions = _stacked(action)
+            with np.errstate(over="ignore"):  # `Transitions` refuses what float32 cannot hold.
+                actions = np.stack([c.numbers() for c in action], 1, dtype=np.float32)
             bounds = stated.get("bounds", np.stack([actions.min(0), actions.max(0)], 1))
             return {"actions": actions, "num_actions": len(action), "bounds": bounds}
         values = action[0].numbers()
@@ -235,11 +236,6 @@ def _label_parts(columns: Sequence[Column]) -> list[Column]:
 
 def _joint(columns: Sequence[Column]) -> Coded:
     return labels.joint_labels([column.coded for column in columns])
-
-
-def _stacked(columns: Sequence[Column]) -> np.ndarray:
-    with np.errstate(over="ignore"):  # `Transitions` refuses what float32 cannot hold.
-        return np.stack([c.numbers() for c in columns], 1, dtype=np.float32)
 
 
 def _check_widths(state: Sequence[Column], following: Sequence[Column]) -> None:

@@ -1,7 +1,7 @@
 """From a source's columns to ordered `Transitions`, with terminations and next states."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from vemodels.errors import InputError, VemodelsWarning
 from vemodels.records.columns import STEP_COUNT
 from vemodels.records.transitions import Transitions
 
-_STEP = "state", "action", "reward", "next_state", "propensity"
+_STEP_ROLES = "state", "action", "reward", "next_state", "propensity"
 _FLAGS = "terminated", "truncated", "done", "continues"
 _MARKERS: dict[str, Callable[[list[Column]], np.ndarray]] = {
     **dict.fromkeys(_FLAGS, lambda columns: columns[0].flags()),
@@ -68,7 +68,9 @@ class Log(NamedTuple):
 def assemble(
     source: Source, kind: spaces.StateKind | None, discount: float, options: StepOptions
 ) -> Log:
-    columns = {r: list(map(source.column, source.roles[r])) for r in _STEP if r in source.roles}
+    columns = {
+        r: list(map(source.column, source.roles[r])) for r in _STEP_ROLES if r in source.roles
+    }
     size = _common_length([column for each in columns.values() for column in each])
     markers = _markers(source, columns["reward"][0])
     order = ordering.order(markers.get("episode"), markers.get("step"), size)
@@ -100,7 +102,7 @@ def assemble(
             "give --one-step if each row is a decision of its own."
         )
     if lost.any():
-        _note(
+        _warn(
             f"{lost.sum():,} of {size:,} rows end an episode without terminating it. They have no "
             "next state, so they are dropped."
         )
@@ -120,9 +122,7 @@ def assemble(
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
     taken = {name for names in used.values() for name in names}
     left_out = tuple(name for name in source.names if name not in taken)
-    hints: tuple[Hint, ...] = ()
-    if not options.one_step:
-        hints = *_gap_hints(order, data, source), *hints_for(data, source, left_out)
+    hints = () if options.one_step else tuple(hints_for(data, source, order, left_out))
     return Log(data, used, left_out, rule, int(lost.sum()), hints)
 
 
@@ -153,7 +153,7 @@ def _count_steps(
         if role in columns:
             columns[role].append(ArrayColumn(STEP_COUNT, taken + later))
     if (cut := (taken == length - 1) & ~(terminated | truncated))[:-1].any() and begins[1:].any():
-        _note(f"Episodes ran past {length:,} steps in {cut.sum():,} places, and are split there.")
+        _warn(f"Episodes ran past {length:,} steps in {cut.sum():,} places, and are split there.")
     return terminated | (taken == length - 1)
 
 
@@ -168,26 +168,9 @@ def _propensities(columns: Columns) -> np.ndarray | None:
     except InputError as error:
         if not roles.is_usual("propensity", column.name):
             raise
-        _note(f"The column {columns.pop('propensity')[0].name} is left out, since {error}")
+        _warn(f"The column {columns.pop('propensity')[0].name} is left out, since {error}")
         return None
     return column.values
-
-
-def _gap_hints(order: ordering.Order, data: Transitions, source: Source) -> Iterator[Hint]:
-    if order.cuts:
-        starts = max(data.episodes[-1] + 1 - (order.ends.sum() - order.cuts), 0)
-        yield Hint(
-            f"Gaps in the column {source.roles['step'][0]} were taken as missing rows, which made "
-            f"{starts:,} new starts. If no rows are missing, as when it counts days, give "
-            "--columns step= to leave it out."
-        )
-    if order.leaps:
-        yield Hint(
-            f"The column {source.roles['step'][0]} has gaps of over ten times the usual one, and "
-            f"each of the {order.leaps:,} is taken as one step. If an episode ends there, mark it "
-            "with --columns episode=NAME or truncated=NAME.",
-            is_doubt=False,
-        )
 
 
 def _common_length(columns: list[Column]) -> int:
@@ -212,7 +195,7 @@ def _markers(source: Source, rewards: Column) -> dict[str, np.ndarray]:
                     advice = f"If that column means something else, give --columns {role}= alone."
                     raise BadCell(error.row, f"{error} {advice}") from None
                 raise
-            _note(f"The column {names[0]} is left out, since {error}")
+            _warn(f"The column {names[0]} is left out, since {error}")
     return found
 
 
@@ -242,16 +225,16 @@ def _end_flags(
         return terminated, truncated | ((done | ends) & ~terminated)
     if "done" in markers and not {"terminated", "truncated"} & markers.keys():
         name = source.roles["done"][0]
-        _note(f"The column {name} is taken as termination, since no column marks truncation.")
+        _warn(f"The column {name} is taken as termination, since no column marks truncation.")
         lasts = np.flatnonzero(done | ends)
         lengths = np.diff(lasts, prepend=-1)[done[lasts]]
         if len(lengths) > 1 and lengths.min() == lengths.max() > 1:
-            _note(
+            _warn(
                 f"Every episode that {name} ends has one length, {lengths[0]:,} steps, as under a "
                 f"time limit. If that is what it marks, give --columns truncated={name}."
             )
     if "episode" in markers and not flags:
-        _note(
+        _warn(
             "No column marks termination, so each episode is taken as truncated, and values count "
             "what would have followed. If episodes really terminate, add a column called "
             "terminated, or give --episode-length N."
@@ -271,5 +254,5 @@ def _taken(columns: Columns, rows: np.ndarray) -> Columns:
     return {role: [column.take(rows) for column in each] for role, each in columns.items()}
 
 
-def _note(message: str) -> None:
+def _warn(message: str) -> None:
     warnings.warn(message, VemodelsWarning, stacklevel=3)
