@@ -75,7 +75,8 @@ def errors_at(
     coordinates = None if model.is_latent else _coordinates(data, rng)
     size = max(raveled(model.states).shape[1], _TABLE_COORDINATES) * np.prod(model.draws)
     firsts = np.arange(0, len(data), 1 + len(data) * size // _MOST_NUMBERS)
-    lasts, blocks, room = firsts + left[firsts] - 1, blocks[firsts], _room(data, left)[firsts]
+    lasts, blocks = firsts + left[firsts] - 1, blocks[firsts]
+    longest_known = _known_horizons(data, left)[firsts]
     folds = rng.permutation(blocks.max() + 1)[blocks] % FOLDS
 
     def actions(step: int) -> np.ndarray:
@@ -96,7 +97,7 @@ def errors_at(
         model_sums += data.discount ** (horizon - 1) * model_rewards
         if horizon not in wanted:
             continue
-        is_known, is_alive = room >= horizon, is_inside & ~data.terminated[rows]
+        is_known, is_alive = longest_known >= horizon, is_inside & ~data.terminated[rows]
         real_tails = data.discount**horizon * is_alive[:, None] * following[rows]
         if model.is_latent:
             targets = real_tails if model.has_dynamics else real_tails + real_sums
@@ -120,7 +121,7 @@ def errors_at(
         yield HorizonErrors(horizon, value, reward if model.has_dynamics else None, state)
 
 
-def _room(data: Transitions, left: np.ndarray) -> np.ndarray:
+def _known_horizons(data: Transitions, left: np.ndarray) -> np.ndarray:
     """The longest horizon whose outcome is known from each step, [T].
 
     Near a time limit only the windows that terminate would be known, so all of them are left out.

@@ -68,11 +68,11 @@ def general_values(chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambd
         discounts: g, [O] or a scalar. Step t is weighted by g(o₀) ⋯ g(o_{t−1}).
         lambda_: a static λ. 1 gives the Monte Carlo value, and 0 the value in the effective MDP.
     """
-    onward = _by_row(chain, discounts) * chains.mean_successors(chain)
+    onward = _discount_column(chain, discounts) * chains.mean_successors(chain)
     if lambda_ == 0:
         # Y = E V, which leaves a system of size Z.
         return chains.resolve(chains.emit(chain.process, onward), cumulant.given_observation)
-    future = _future(chain, cumulant, discounts, lambda_, onward)
+    future = _mean_return(chain, cumulant, discounts, lambda_, onward)
     return cumulant.given_observation + onward @ future
 
 
@@ -80,12 +80,13 @@ def general_action_values(
     chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float
 ) -> Array:
     """Q_λ(a, ·) = c_{a,z} + G B_a Y, [A, Z, K], with Y as in `general_values`."""
-    by_row = _by_row(chain, discounts)
-    future = _future(chain, cumulant, discounts, lambda_, by_row * chains.mean_successors(chain))
+    by_row = _discount_column(chain, discounts)
+    onward = by_row * chains.mean_successors(chain)
+    future = _mean_return(chain, cumulant, discounts, lambda_, onward)
     return cumulant.given_action + by_row * chains.successors(chain) @ future
 
 
-def _future(
+def _mean_return(
     chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float, onward: Array
 ) -> Array:
     """Y, the mean λ-return given x, [X, K]. `onward` is G B."""
@@ -98,7 +99,7 @@ def _future(
     return chains.resolve(steps, signal)
 
 
-def _by_row(chain: Chain, discounts: ArrayLike) -> Array:
+def _discount_column(chain: Chain, discounts: ArrayLike) -> Array:
     """g(o) for each z, [Z, 1]."""
     column = jnp.reshape(discounts, (-1, 1))
     return jnp.broadcast_to(column, chain.policy.shape[:2]).reshape(-1, 1)

@@ -23,7 +23,7 @@ from vemodels.models.low_rank.factors import Factors
 from vemodels.records.empirical import EmpiricalMDP
 from vemodels.records.transitions import Transitions
 
-_NARROWEST = 10
+_FEWEST_COLUMNS = 10
 
 
 class IndexBatch(NamedTuple):
@@ -173,7 +173,7 @@ class VELoss:
         # Rows of P and P̃ both sum to 1, so a constant cancels. Removing it saves float32's digits.
         values = values - values.mean(0)
         # Zero columns change nothing, and let all narrow bases share compiled code.
-        values = np.pad(values, [(0, 0), (0, max(_NARROWEST - values.shape[1], 0))])
+        values = np.pad(values, [(0, 0), (0, max(_FEWEST_COLUMNS - values.shape[1], 0))])
         return values, empirical.expect(values)
 
 

@@ -26,7 +26,7 @@ _MOST_CELLS, _MOST_CELLS_BY_DEPTH = 2000, 100
 # The most steps behind a gain, and behind its profile by depth. The p-value takes them all.
 _MOST_STEPS = {"labels": (1_000_000, 200_000), "vectors": (25_000, 20_000)}
 _VISITS_EACH = 50
-_GLANCE = 5000
+_FIRST_ROWS = 5000
 _MOST_RAW_DIRECTIONS = 64
 
 
@@ -260,7 +260,8 @@ def _as_labels(data: Transitions) -> Transitions | None:
     """The same steps with a label for each vector, if they take few values, as one-hot ones do."""
     if data.num_states or data.bounds:
         return None
-    if len(np.unique(data.states[:_GLANCE], axis=0)) * _VISITS_EACH > min(len(data), 10 * _GLANCE):
+    first_values = np.unique(data.states[:_FIRST_ROWS], axis=0)
+    if len(first_values) * _VISITS_EACH > min(len(data), 10 * _FIRST_ROWS):
         return None
     values, found = np.unique(
         np.vstack([data.states, data.next_states]), axis=0, return_inverse=True

@@ -120,12 +120,12 @@ class Transitions:
         self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
         if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
             raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
-        self.spaces = self._hold(states, next_states, spaces or Spaces(0, 0, vectors=True))
+        self.spaces = self._set_states(states, next_states, spaces or Spaces(0, 0, vectors=True))
         names = self.coordinate_names = coordinate_names and tuple(map(str, coordinate_names))
         if names and (self.num_states or len(names) != self.spaces.observations):
             raise InputError(f"{len(names)} coordinate_names do not fit {self.spaces}.")
 
-    def _hold(self, states: Observation, next_states: Observation, given: Spaces) -> Spaces:
+    def _set_states(self, states: Observation, next_states: Observation, given: Spaces) -> Spaces:
         """Check the observations and keep them. The result describes what was kept."""
         steps, named = len(self), self.labels.actions if self.labels else ()
         spaces = given._replace(actions=self.num_actions, bounds=self.bounds)
@@ -198,7 +198,7 @@ class Transitions:
             return self
         footprint.check_transitions(len(self), self.spaces.observations)
         seen = self.spaces.flatten(self.observed()), self.spaces.flatten(self.observed_next())
-        return self._like(seen, self._outcomes, self.spaces.flattened(), self.propensities)
+        return self._with_steps(seen, self._outcomes, self.spaces.flattened(), self.propensities)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -213,7 +213,7 @@ class Transitions:
         frames = self._frames
         seen = frames.take(rows) if frames else (self.states[rows], self.next_states[rows])
         probs = None if self.propensities is None else self.propensities[rows]
-        return self._like(seen, outcomes, self.spaces, probs)
+        return self._with_steps(seen, outcomes, self.spaces, probs)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("Transitions are not an array. Give a policy, or a column like .states.")
@@ -243,10 +243,10 @@ class Transitions:
         if len(stores) == len(parts):
             for other in later:
                 self.spaces.check_same(other.spaces, "first log")
-            return self._like(FrameStore.joined(stores), outcomes, self.spaces, probs)
+            return self._with_steps(FrameStore.joined(stores), outcomes, self.spaces, probs)
         states = np.concatenate([part.states for part in parts])
         next_states = np.concatenate([part.next_states for part in parts])
-        return self._like((states, next_states), outcomes, self.spaces.flattened(), probs)
+        return self._with_steps((states, next_states), outcomes, self.spaces.flattened(), probs)
 
     @cached_property
     def episodes(self) -> np.ndarray:
@@ -275,7 +275,7 @@ class Transitions:
         blank["spaces"] = self.spaces._replace(layout=(), digits=())
         return Transitions(*steps, **self._description | blank | described)
 
-    def _like(
+    def _with_steps(
         self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, probs: np.ndarray | None
     ) -> Transitions:
         data = assemble(seen, outcomes, spaces, self.discount)

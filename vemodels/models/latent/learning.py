@@ -131,12 +131,12 @@ def _unroll(
     """The latent state before each step [K, B, Z], and the predictions for the steps."""
     networks = world.networks
     if not networks.has_dynamics:  # Only its values can be wrong.
-        states = _over_steps(world.encode, _steps(window.observations, slice(-1)))
+        states = _over_steps(world.encode, _at_steps(window.observations, slice(-1)))
         certain = 30 * (2 * target.continuation - 1)
         return states, target._replace(
             continuation=certain, values=_values_of(world, states, actions)
         )
-    first = world.encode(_steps(window.observations, 0))
+    first = world.encode(_at_steps(window.observations, 0))
     steps = [world.run(networks.dynamics, first, actions[0])]
     for action in actions[1:]:
         steps.append(world.run(networks.dynamics, steps[-1][0], action))
@@ -152,7 +152,7 @@ def _targets(
 ) -> LatentStep:
     """The targets, which come from real rewards and observations and never from predictions."""
     window, networks = batch.window, target.networks
-    following = _steps(window.observations, slice(1, None))
+    following = _at_steps(window.observations, slice(1, None))
     next_states = _over_steps(target.encode, following)
     if target.spaces.bounds:  # The lower of two critics at a smoothed action, as in TD3.
         noise = jnp.clip(_TARGET_NOISE * batch.noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE)
@@ -178,7 +178,7 @@ def _targets(
     )
     seen = None
     if networks.has_decoder:
-        seen = _over_steps(target.flat, _steps(window.observations, slice(-1)))
+        seen = _over_steps(target.flat, _at_steps(window.observations, slice(-1)))
     return LatentStep(rewards, window.continuation, returns, next_states, seen)
 
 
@@ -207,7 +207,7 @@ def _behaviour_loss(world: LatentWorld, states: jax.Array, actions: jax.Array) -
     return optax.softmax_cross_entropy(logits, actions)
 
 
-def _steps(observations: Any, which: int | slice) -> Any:
+def _at_steps(observations: Any, which: int | slice) -> Any:
     return jax.tree.map(lambda part: part[which], observations)
 
 

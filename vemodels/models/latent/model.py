@@ -132,7 +132,7 @@ class LatentModel:
         if data.spaces.has_images and loss == SelfPredictiveLoss():
             loss = SelfPredictiveLoss(weight=IMAGE_WEIGHT)
         rng, rates = seeds.stream(seed, "minibatches"), np.full(steps, self.learning_rate, "f")
-        rates *= _fading(np.arange(steps) / steps) if self.anneal else 1
+        rates *= _decay(np.arange(steps) / steps) if self.anneal else 1
         argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
 
         def updates(learner: LatentLearner, chunk: range) -> tuple[LatentLearner, jax.Array]:
@@ -200,7 +200,7 @@ class LatentModel:
         counts[0] += min(logged, _OFFLINE_UPDATES)
         refits = []
         for step, count in zip(ends, counts.tolist(), strict=True):
-            left = float(_fading(step / (steps + between)))
+            left = float(_decay(step / (steps + between)))
             model = replace(
                 self,
                 width=self.width or _usual_width(spaces, steps + logged),
@@ -253,7 +253,7 @@ class ModelFree(LatentModel):
         return MuZeroLoss()
 
 
-def _fading(progress: Any) -> Any:
+def _decay(progress: Any) -> Any:
     return np.minimum(1, (1 - progress) / (1 - _STEADY_SHARE))
 
 

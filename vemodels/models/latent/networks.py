@@ -140,7 +140,7 @@ def _convolve(images: jax.Array, name: str) -> jax.Array:
         images = _padded(images, size, size)
         count, height, width, _ = images.shape
         patches = images.reshape(count, height // size, size, width // size, -1).swapaxes(2, 3)
-        images = _filtered(patches.reshape(*patches.shape[:3], -1), f"{name}_patches")
+        images = _patch_features(patches.reshape(*patches.shape[:3], -1), f"{name}_patches")
     stride = -(-max(images.shape[1:3]) // _LARGEST_MAP)
     size = 2 + stride
     # On a CPU, a product with gathered patches is several times faster than XLA's convolution.
@@ -149,7 +149,7 @@ def _convolve(images: jax.Array, name: str) -> jax.Array:
         last = patches.shape[axis] - size + 1
         shifted = (jax.lax.slice_in_dim(patches, i, last + i, stride, axis) for i in range(size))
         patches = jnp.concatenate(list(shifted), -1)
-    return _filtered(patches, name).reshape(len(images), -1)
+    return _patch_features(patches, name).reshape(len(images), -1)
 
 
 def _padded(images: jax.Array, size: int, stride: int) -> jax.Array:
@@ -158,6 +158,6 @@ def _padded(images: jax.Array, size: int, stride: int) -> jax.Array:
     return jnp.pad(images, [(0, 0), (0, extra[0]), (0, extra[1]), (0, 0)])
 
 
-def _filtered(patches: jax.Array, name: str) -> jax.Array:
+def _patch_features(patches: jax.Array, name: str) -> jax.Array:
     rows = mlp(jax.lax.collapse(patches, 0, 3), [_CHANNELS], [name])
     return jax.nn.relu(rows).reshape(*patches.shape[:3], _CHANNELS)

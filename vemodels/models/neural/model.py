@@ -170,7 +170,7 @@ class NeuralModel:
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
         """Predict one step, as a `WorldModel`. In an ensemble, member i mod M predicts row i."""
-        return self._whole().step(key, states, actions)
+        return self._bare_world().step(key, states, actions)
 
     def rollout(self, states: ArrayLike, actions: ArrayLike, *, seed: int = 0) -> Prediction:
         """Follow `actions` [T, B] or [T, B, A] from `states` [B, D], in the model alone.
@@ -183,12 +183,12 @@ class NeuralModel:
         actions = self._checked_actions(actions, None, len(states))
         with compiling.float32():
             keys = jax.random.split(seeds.key(seed, "rollout"), len(actions))
-            return jax.device_get(_roll_out(self._whole(), keys, states, actions))
+            return jax.device_get(_roll_out(self._bare_world(), keys, states, actions))
 
     @property
     def world(self) -> World:
         """The model as a `World`, which is what planners use."""
-        return replace(self._whole(), discount=self.discount, coverage=fit_of(self).coverage)
+        return replace(self._bare_world(), discount=self.discount, coverage=fit_of(self).coverage)
 
     @property
     def predictor(self) -> Partial:
@@ -226,7 +226,7 @@ class NeuralModel:
         """The number of discrete actions, or the length of a continuous one."""
         return self.spaces.actions
 
-    def _whole(self) -> NeuralWorld:
+    def _bare_world(self) -> NeuralWorld:
         if fit_of(self).coverage is None:
             raise InputError(
                 "This model is from a version that learned no termination and kept no states. "

@@ -68,7 +68,7 @@ class OutcomeScales(NamedTuple):
         return Scale(np.array(origin, np.float32), np.array(unit, np.float32))
 
 
-def _continued(
+def _rescaled(
     params: hk.Params, old: OutcomeScales, new: OutcomeScales
 ) -> tuple[hk.Params, OutcomeScales]:
     """The weights of the same function in the `new` scales, which are widened to cover the old."""
@@ -128,7 +128,7 @@ class OutcomeNetwork:
         if not scales.seen.all():
             kinds = [np.arange(len(log.rewards))] * 2
         if start:
-            params, scales = _continued(*start, scales)
+            params, scales = _rescaled(*start, scales)
         if kept is not None:
             log = log._replace(next_states=np.where(kept, log.next_states, scales.state_origin))
         rates = annealed(rate, updates)
