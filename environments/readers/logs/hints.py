@@ -86,13 +86,15 @@ def _missing_end_hints(
 
 def _order_hints(data: Transitions, source: Source) -> Iterator[Hint]:
     lengths, ended = np.bincount(data.episodes), np.flatnonzero(data.terminated[1:-1]) + 1
-    flag = next((source.roles[r][0] for r in ("terminated", "done") if r in source.roles), None)
+    role = next((r for r in ("terminated", "done", "continues") if r in source.roles), None)
+    flag = source.roles[role][0] if role else None
     is_alone = (lengths == 1) & data.terminated[np.cumsum(lengths) - 1]
     if is_alone.mean() > 0.5 and (lengths > 1).any() and np.median(lengths[lengths > 1]) >= 10:
+        value = "false" if role == "continues" else "true"
         yield Hint(
-            f"The column {flag} stays true for runs of rows, as it does at a goal, so each of "
+            f"The column {flag} stays {value} for runs of rows, as it does at a goal, so each of "
             f"{is_alone.sum():,} rows is an episode of its own. If it does not end the episode, "
-            "give --columns terminated= to leave it out."
+            f"give --columns {role}= to leave it out."
         )
     if "next_state" in source.roles:
         states, following = (x.reshape(len(x), -1) for x in (data.states, data.next_states))

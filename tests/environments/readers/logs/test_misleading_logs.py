@@ -115,6 +115,25 @@ def test_done_on_the_next_episodes_first_row(chain, kind):
     assert same_steps(read_log(late, lagged="done"), read_log(chain)[:299])
 
 
+def test_a_late_flag_of_continuation_is_named(chain):
+    continues = ~chain.terminated.shift(fill_value=False)
+    late = chain.drop(columns="terminated").assign(not_done=continues)
+    assert "The rows that not_done marks" in hints(late)
+    assert same_steps(read_log(late, lagged="done"), read_log(chain)[:299])
+
+
+@pytest.mark.parametrize(
+    ("role", "at_goal"), [("terminated", True), ("done", True), ("continues", False)]
+)
+def test_the_advice_for_a_flag_that_stays_at_a_goal_leaves_that_flag_out(role, at_goal):
+    time = np.arange(200) % 100
+    steps = {"state": time, "action": time % 2, "reward": 1, "truncated": time == 99}
+    frame = pd.DataFrame(steps | {role: (time >= 30) == at_goal})
+    assert f"The column {role} stays {str(at_goal).lower()}" in hints(frame)
+    assert f"--columns {role}= to leave it out" in hints(frame)
+    assert not read_log(frame, columns={role: None}).terminated.any()
+
+
 def test_gaps_in_the_steps_are_reported(chain):
     chain = chain.assign(episode=np.arange(300) // 5)
     days = chain.assign(step=chain.state + 2 * (chain.state > 2))
