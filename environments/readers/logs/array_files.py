@@ -65,7 +65,9 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         import h5py
     except ImportError as error:
-        raise InputError('reading HDF5 needs h5py. Run pip install "vemodels[hdf5]".') from error
+        raise InputError(
+            'reading HDF5 needs the hdf5 extra. In a clone, run: pip install ".[hdf5]"'
+        ) from error
     try:
         with h5py.File(path, "r") as file:
             yield file
