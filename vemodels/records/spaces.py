@@ -216,11 +216,14 @@ def check_flattenable(spaces: Spaces) -> None:
 
 def _index_of(given: Any, digits: Digits, what: str) -> int:
     index, values = 0, np.ravel(given).tolist()
-    for value, (first, count) in zip(values, digits, strict=False):
-        if len(values) != len(digits) or value not in range(first, first + count):
-            raise InputError(f"The {what} {given!r} is outside its own space.")
-        index = index * count + int(value) - first
-    return index
+    if len(values) == len(digits):
+        for value, (first, count) in zip(values, digits, strict=True):
+            if value not in range(first, first + count):
+                break
+            index = index * count + int(value) - first
+        else:
+            return index
+    raise InputError(f"The {what} {given!r} is outside its own space.")
 
 
 def _is_flat(observation: Any, size: int) -> bool:
