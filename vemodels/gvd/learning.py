@@ -89,7 +89,7 @@ def learn_memory(
         >>> learn_memory(pomdp, states=2, settings=short).value > memoryless.value + 0.1
         True
     """
-    check_type("settings", settings, MemorySettings | None, "MemorySettings")
+    check_type("settings", settings, MemorySettings, "MemorySettings")
     if objective not in get_args(Objective):
         raise unknown("objective", objective, get_args(Objective))
     check_count("states", states)

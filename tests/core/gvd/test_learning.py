@@ -104,6 +104,7 @@ def test_the_return_alone_learns_a_memory_where_a_random_one_is_useless():
     ("call", "message"),
     [
         (lambda: learn_memory(TMaze().pomdp, objective="gdv"), "Did you mean 'gvd'"),
+        (lambda: learn_memory(TMaze().pomdp, settings=None), "must be MemorySettings"),
         (lambda: learn_memory(TMaze().pomdp, 0), "at least 1"),
         (lambda: learn_memory(TMaze().pomdp, 10**9), "past the limit"),
         (lambda: learn_memory(TMaze()), r"env\.pomdp"),
