@@ -38,19 +38,50 @@ def train_on_host(
     spaces = stepper.spaces
     learner = learner_for(settings, spaces.observations, spaces.actions, world, unlogged)
     state, random = learner.init(key(seed, "q-network")), stream(seed, "planner")
-    player = _HostActor(stepper, learner, stream(seed, "exploration"))
+    kind = _VectorActor if isinstance(stepper.env, VectorEnv) else _SingleActor
+    actor = kind(stepper, learner, stream(seed, "exploration"))
     for done in range(1, settings.rounds + 1):
-        seen = player.play(GreedyPolicy(state.params, world).unchecked_q_values)
+        seen = actor.play(GreedyPolicy(state.params, world).unchecked_q_values)
         state = _learn(learner, state, seen, learner.draw(random), world, discount)
         check_finite(state, settings)
         progress(done * settings.round_steps, settings.rounds * settings.round_steps)
-    result = finish(np.concatenate(player.scores, 1), state, settings, discount, world)
-    return replace(result, spaces=stepper.spaces)
+    result = finish(np.concatenate(actor.scores, 1), state, settings, discount, world)
+    return replace(result, spaces=spaces)
 
 
-class _HostActor:
-    """Plays each round's decisions. Copies finish theirs at different steps, so a round takes the
-    first decisions to finish, and the rest wait for the next round."""
+class _SingleActor:
+    """Plays each round's decisions in one environment.
+
+    `_VectorActor` could do this too, but its bookkeeping for each step would slow a cheap task.
+    """
+
+    def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
+        self._stepper, self._learner, self._random = stepper, learner, random
+        stepper.reset(int(random.integers(2**31)))
+        self.scores: list[np.ndarray] = []
+
+    def play(self, values: _QFunction) -> Decisions:
+        """One round [T, 1, ...]. Each reward, end flag and length is added to `scores`."""
+        stepper, settings = self._stepper, self._learner.settings
+        made = []
+        for action in explore(self._learner, self._random, settings.round_steps).tolist():
+            start, rewards = stepper.observation, [0.0] * settings.hold
+            if action < 0:
+                action = int(values(start).argmax())
+            for step in range(settings.hold):
+                _, _, rewards[step], after, terminated, truncated = stepper.step(action)
+                if ended := terminated or truncated:
+                    break
+            made.append((start, action, after, rewards, step + 1, terminated, ended, sum(rewards)))
+        *columns, totals = (column[:, None] for column in columns_of(made))
+        decisions = Decisions(*columns)
+        self.scores.append(np.array([totals, decisions.ended, decisions.lengths]))
+        return decisions
+
+
+class _VectorActor:
+    """Plays in a vector environment. Copies finish their decisions at different steps, so a round
+    takes the first decisions to finish, and the rest wait for the next round."""
 
     def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
         self._copies, self._learner, self._random = Copies.within(stepper), learner, random
@@ -58,7 +89,6 @@ class _HostActor:
         # Each copy's decision under way: where it began, its action and its rewards so far.
         self._held: list[Any] = [None] * self._copies.count
         self._made: list[Any] = []
-        self._is_alone = not isinstance(stepper.env, VectorEnv)
         self.scores: list[np.ndarray] = []
 
     def play(self, values: _QFunction) -> Decisions:
@@ -69,8 +99,6 @@ class _HostActor:
             scores = [[(0.0, False, 0)] * count for _ in draws]
             for drawn, scored in zip(draws.tolist(), scores, strict=True):
                 self._step(values, drawn, scored)
-                while self._is_alone and self._held[0]:  # No other copy is waiting for a draw.
-                    self._step(values, drawn, scored)
             self.scores.append(np.array(scores).transpose(2, 0, 1))
         made, self._made = self._made[:wanted], self._made[wanted:]
         return Decisions._make(column[:, None] for column in columns_of(made))
