@@ -112,9 +112,9 @@ class OnlineSteps:
             self.returns.append(self._earned.pop(copy))
 
 
-def _noting_calls(calls: list[None], function: Callable[..., Any], **arguments: Any) -> Any:
+def _noting_calls(calls: list[None], function: Callable[..., Any], *args: Any, **keys: Any) -> Any:
     calls.append(None)
-    return function(**arguments)
+    return function(*args, **keys)
 
 
 def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
@@ -124,9 +124,9 @@ def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
         return log
     states, next_states, actions = log.states, log.next_states, log.actions
     if log.labels and not own.bounds:
-        actions = _numbers(log.labels.actions, spaces.actions, spaces.first_action)[actions]
+        actions = _indices_of(log.labels.actions, spaces.actions, spaces.first_action)[actions]
     if log.labels and not own.vectors:
-        numbers = _numbers(log.labels.states, spaces.observations, 0)
+        numbers = _indices_of(log.labels.states, spaces.observations, 0)
         states, next_states = numbers[states], numbers[next_states]
     is_alike = (own.vectors, bool(own.bounds)) == (spaces.vectors, bool(spaces.bounds))
     if (
@@ -147,7 +147,7 @@ def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
     )
 
 
-def _numbers(labels: tuple[str, ...], count: int, first: int) -> np.ndarray:
+def _indices_of(labels: tuple[str, ...], count: int, first: int) -> np.ndarray:
     known = {str(first + index): index for index in range(count)}
     if strange := [label for label in labels if label not in known]:
         raise InputError(

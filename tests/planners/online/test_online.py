@@ -79,6 +79,16 @@ def test_scoring_in_the_same_environment_makes_no_false_transition(own):
     np.testing.assert_array_equal(data.next_states[:, 0], data.states[:, 0] + 1)
 
 
+def test_after_a_round_the_environments_reset_takes_its_usual_arguments(own):
+    class Positional(own.Clock):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    env = Positional()
+    data = own(env, after_round=lambda latest: env.reset(0)).data
+    assert data.states[:, 0].tolist() == [*range(10)] * 10
+
+
 @pytest.mark.parametrize(
     ("fault", "error", "said"),
     [
