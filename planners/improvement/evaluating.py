@@ -55,7 +55,7 @@ class LogEvaluation:
 def evaluate_on_log(
     data: Transitions, policy: Policy | Callable[[Any], Any], *, seed: int = 0
 ) -> LogEvaluation:
-    """ValueEstimate a policy's value from a log, without running it.
+    """Estimate a policy's value from a log, without running it.
 
     It makes the same assumptions as `improve`. The estimate is too high for a policy that was
     learned from `data`, so evaluate such a policy on other steps.
@@ -119,7 +119,7 @@ def _probabilities(
     """The probability of each of the log's actions at each step, [T, A]. Others are left out."""
     states, actions = data.labels or (range(data.num_states or 0), range(data.num_actions))
     if not isinstance(policy, Policy):
-        chosen = [_spelled(policy(observation)) for observation in _observations(data)]
+        chosen = [_label_of(policy(observation)) for observation in _observations(data)]
         return np.eye(len(actions) + 1)[matching.places(chosen, actions, "action", "policy"), :-1]
     spaces = policy.spaces
     sizes = (getattr(unrestricted(policy), name, 0) for name in ("memory_states", "hold"))
@@ -141,7 +141,7 @@ def _probabilities(
     return probs @ np.eye(len(actions) + 1)[matching.places(own, actions, "action", "policy"), :-1]
 
 
-def _spelled(action: object) -> str:
+def _label_of(action: object) -> str:
     cells = np.ravel(np.asarray(action, object)).tolist()
     return columns.to_label([int(x) if isinstance(x, bool | np.bool_) else x for x in cells])
 

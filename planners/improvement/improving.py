@@ -60,7 +60,7 @@ def improve(
     """
     scorer = Scorer(data, seed)
     method, logged, rng = scorer.method, scorer.logged_value, stream(seed, "folds")
-    thresholds, fits = _checked(data, min_visits, models)
+    thresholds, fits = _checked_options(data, min_visits, models)
     # With a threshold that no pair reaches, nothing changes.
     beyond, agent = max(method.most_visits, *thresholds) + 1, method.proposal(None).agent
     unchanged = Candidate(next(iter(fits)), beyond, logged, None, None, 0.0, logged, 0.0, (), agent)
@@ -107,7 +107,7 @@ def _choose(logged_value: float, candidates: list[Candidate], unchanged: Candida
     return Improvement(logged_value, tuple(candidates), best)
 
 
-def _checked(
+def _checked_options(
     data: Transitions, min_visits: Any, models: Mapping[str, Fit | None] | None
 ) -> tuple[list[int], Mapping[str, Fit | None]]:
     given = min_visits if isinstance(min_visits, Iterable) else [min_visits]
@@ -118,12 +118,12 @@ def _checked(
         raise InputError("models must map each name to a function from steps to a fitted model.")
     needed = "step" if data.spaces.vectors else "expect"
     return thresholds, {
-        name: None if fit is None else partial(_fitted, name, fit, needed)
+        name: None if fit is None else partial(_checked_fit, name, fit, needed)
         for name, fit in fits.items()
     }
 
 
-def _fitted(name: str, fit: Fit, needed: str, steps: Transitions) -> Any:
+def _checked_fit(name: str, fit: Fit, needed: str, steps: Transitions) -> Any:
     if not hasattr(model := fit(steps), needed):
         kind = "NeuralModel" if steps.spaces.vectors else "LowRankModel"
         raise InputError(

@@ -59,8 +59,25 @@ class View(NamedTuple):
     is_within: Any
 
 
+def trusted_actions(view: View, visits: Any, tried: Any, min_visits: Any) -> Any:
+    """The actions [B, A] with enough evidence. A region's `visits` [M, A] count only as far as the
+    log would act so at each state, which it does with the probabilities `tried` [B, A]."""
+    xp = view.features.__array_namespace__()
+    visits = xp.asarray(visits)[view.region]
+    evidence = xp.minimum(visits, visits.sum(1)[:, None] * tried)
+    return (evidence >= min_visits) & view.is_within[:, None]
+
+
+def shift_to_best(logged: Any, trusted: Any, values: Any) -> Any:
+    """π, [B, A]. The best trusted action takes the logged probability of all the trusted ones."""
+    xp = values.__array_namespace__()
+    best = xp.where(trusted, values, -xp.inf).argmax(1)
+    is_best = xp.arange(logged.shape[1]) == best[:, None]
+    return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
+
+
 class Rule(NamedTuple):
-    """How to act on a `View`.
+    """How a `RegionPolicy` acts on a `View`.
 
     Attributes:
         logits: the logging policy's weights, [M + D, A].
@@ -76,21 +93,13 @@ class Rule(NamedTuple):
     min_visits: Any
     weights: Any
 
-    def logged(self, view: View) -> Any:
-        """The logging policy, [B, A]."""
+    def probabilities(self, view: View) -> Any:
+        """π, [B, A]."""
         logits = view.features @ self.logits + self.offsets
         odds = logits.__array_namespace__().exp(logits - logits.max(1)[:, None])
-        return odds / odds.sum(1)[:, None]
-
-    def probabilities(self, view: View) -> Any:
-        """π, [B, A]. A region's visits count only as far as the log would act so at this state."""
-        xp, logged = view.features.__array_namespace__(), self.logged(view)
-        visits = self.visits[view.region]
-        evidence = xp.minimum(visits, visits.sum(1)[:, None] * logged)
-        trusted = (evidence >= self.min_visits) & view.is_within[:, None]
-        best = xp.where(trusted, view.features @ self.weights, -xp.inf).argmax(1)
-        is_best = xp.arange(logged.shape[1]) == best[:, None]
-        return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
+        logged = odds / odds.sum(1)[:, None]
+        trusted = trusted_actions(view, self.visits, logged, self.min_visits)
+        return shift_to_best(logged, trusted, view.features @ self.weights)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

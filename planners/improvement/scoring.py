@@ -24,11 +24,11 @@ DISAGREEMENT = (
     "Either something outside the state drove the logged actions, and only the weighted estimate "
     "allows for it, or the propensities are not those of the logged actions."
 )
-_LEVEL = 0.95
+_CONFIDENCE = 0.95
 _RESAMPLES = 4_000
 _FEWEST_BLOCKS = 10
 _ROUNDING = 1e-9
-_CROSS_FITTED = 2**0.5
+_CROSS_FIT_WIDENING = 2**0.5
 """Noise in one fold also steers the other folds' plans towards it. That can double the variance of
 a cross-fitted gain, so its margin is this much wider."""
 
@@ -69,7 +69,7 @@ class Scorer:
     """Scores policies on one log, beside the policy that made it."""
 
     def __init__(self, data: Transitions, seed: int) -> None:
-        self.method = _method(data, seed)
+        self.method = _method_for(data, seed)
         self.data = data = self.method.data
         self.blocks, self._rng = episodes.blocks(data), stream(seed, "resamples")
         self.has_intervals = self.blocks[-1] + 1 >= _FEWEST_BLOCKS
@@ -115,13 +115,12 @@ class Scorer:
                 plan that was made from all the folds. The intervals are for that plan.
         """
         scores = list(map(self.score, policies))
-        drift = (
-            np.zeros(len(scores))
-            if in_sample is None
-            else np.subtract(in_sample, [each.value for each in scores])
-        )
-        # The returned plan is made from every fold and the scored ones are not, so values differ.
-        drift, widening = drift / self.method.folds, 1 if in_sample is None else _CROSS_FITTED
+        drift: np.ndarray = np.zeros(len(scores))
+        widening = 1.0
+        if in_sample is not None:
+            # The returned plan is made from every fold and the scored ones are not, so they differ.
+            drift = np.subtract(in_sample, [each.value for each in scores]) / self.method.folds
+            widening = _CROSS_FIT_WIDENING
         margin, direct = self._intervals(scores, drift, widening)
         if (propensities := self.data.propensities) is None:
             return margin, direct
@@ -174,7 +173,7 @@ def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     unit = centred / np.maximum(sizes, 1e-300)[:, None]
     variances, directions = np.linalg.eigh(unit @ unit.T)
     resampled = rng.normal(size=(_RESAMPLES, len(unit))) * np.sqrt(variances.clip(0)) @ directions.T
-    critical = np.quantile(np.abs(resampled).max(1), _LEVEL)
+    critical = np.quantile(np.abs(resampled).max(1), _CONFIDENCE)
     freedom = np.minimum(3 / np.maximum((unit**4).sum(1), 1e-300), count - 1)
     return special.stdtrit(freedom, special.ndtr(critical)) * sizes * np.sqrt(count / (count - 1))
 
@@ -185,7 +184,7 @@ def _possible_values(data: Transitions) -> tuple[float, float]:
     return min(data.rewards.min(), 0) * steps, max(data.rewards.max(), 0) * steps
 
 
-def _method(data: Transitions, seed: int) -> LogMethod:
+def _method_for(data: Transitions, seed: int) -> LogMethod:
     if not isinstance(data, Transitions):
         raise InputError(f"data must be Transitions, not a {type(data).__name__}. Use read_log.")
     if data.bounds:
@@ -201,10 +200,7 @@ def _method(data: Transitions, seed: int) -> LogMethod:
             stacklevel=4,
         )
     if data.spaces.vectors:
-        from vemodels.planners.improvement.vectors import (
-            VectorMethod,
-            within_limit,
-        )  # Slow to load.
+        from vemodels.planners.improvement import vectors  # It is slow to load.
 
-        return VectorMethod(within_limit(data, seed), seed)
+        return vectors.VectorMethod(vectors.within_limit(data, seed), seed)
     return TabularMethod(data)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from vemodels._support import arrays
 from vemodels.interfaces import Policy
-from vemodels.planners.improvement.policy import Regions, View
+from vemodels.planners.improvement.policy import Regions, View, shift_to_best, trusted_actions
 from vemodels.records.spaces import Spaces
 from vemodels.records.support import Local, Support
 from vemodels.records.tree import Tree
@@ -36,37 +36,28 @@ class SupportedPolicy(Policy):
     tree: Tree
     offsets: Any
 
-    def trusted(self, view: View, local: Local) -> Any:
-        """The trusted actions [B, A]. A region's visits are scaled by the support at each state."""
-        xp = view.features.__array_namespace__()
-        visits = xp.asarray(self.visits)[view.region]
-        evidence = xp.minimum(visits, visits.sum(1)[:, None] * local.tried)
-        return (evidence >= self.min_visits) & view.is_within[:, None]
-
     def probabilities(self, states: Any, seen: tuple[View, Local] | None = None) -> Any:
         """π, [B, A]. `seen` is what the regions and the support say of `states`, if it is known."""
         xp = states.__array_namespace__()
         view, local = seen or (self.regions.view(states), self.support.near(states))
-        trusted, logged = self.trusted(view, local), local.logged
-        offsets = xp.asarray(self.offsets)[self.tree.nodes(xp.concat([states, logged], axis=1))]
-        best = xp.where(trusted, view.features @ self.weights + offsets, -xp.inf).argmax(1)
-        is_best = xp.arange(logged.shape[1]) == best[:, None]
-        return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
+        trusted = trusted_actions(view, self.visits, local.tried, self.min_visits)
+        leaves = self.tree.nodes(xp.concat([states, local.logged], axis=1))
+        advantages = view.features @ self.weights + xp.asarray(self.offsets)[leaves]
+        return shift_to_best(local.logged, trusted, advantages)
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         probs = jax.tree.map(jnp.asarray, self).probabilities(jnp.asarray(observation)[None])
         return carry, jax.random.categorical(key, jnp.log(probs[0]))
 
 
-_NUMBERS = "visits", "min_visits", "weights", "offsets"
+_ARRAY_FIELDS = "visits", "min_visits", "weights", "offsets"
 
 
 def _pack(policy: SupportedPolicy) -> Contents:
-    stored = {name: getattr(policy, name) for name in _NUMBERS}
+    stored = {name: getattr(policy, name) for name in _ARRAY_FIELDS}
     stored |= {"regions": policy.regions._asdict(), "tree": policy.tree._asdict()}
-    return Contents(
-        {"spaces": policy.spaces._asdict()}, stored | {"support": policy.support.pack()}
-    )
+    stored["support"] = policy.support.pack()
+    return Contents({"spaces": policy.spaces._asdict()}, stored)
 
 
 def _unpack(stored: Contents) -> SupportedPolicy:
@@ -78,7 +69,7 @@ def _unpack(stored: Contents) -> SupportedPolicy:
     shapes = (count, actions), (), (count + size, actions), (len(tree.children), actions)
     numbers = {
         name: arrays.finite(name, stored.arrays[name], shape)
-        for name, shape in zip(_NUMBERS, shapes, strict=True)
+        for name, shape in zip(_ARRAY_FIELDS, shapes, strict=True)
     }
     support = Support.unpack(stored.nested("support"), spaces)
     return SupportedPolicy(spaces=spaces, support=support, regions=regions, tree=tree, **numbers)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import jax
 import numpy as np
@@ -62,7 +61,7 @@ class VectorMethod:
         self.places, self.logged = np.arange(len(data)), self._local.logged
         self.supported = self._local.tried > 0
         self.misplaced = _misplaced(self._local, data.actions)
-        self._regions = _regions(data.states, min(count, most), _PLANNING_WIDTH, self._rng)
+        self._regions = _fit_regions(data.states, min(count, most), _PLANNING_WIDTH, self._rng)
         self._view = self._regions.view(data.states)
         self._visits = np.zeros((len(self._regions.centres), data.num_actions))
         np.add.at(self._visits, (self._view.region, data.actions), 1)
@@ -70,10 +69,11 @@ class VectorMethod:
         self._bumps = min(2 * count, most, _MOST_REGIONS)
         took = np.eye(data.num_actions)[data.actions]
         means = data.rewards @ took / took.sum(0).clip(1)
-        self._set_features(_tree(data.states, took * (data.rewards[:, None] - means), self._rng))
+        residuals = took * (data.rewards[:, None] - means)
+        self._set_features(_fit_tree(data.states, residuals, self._rng))
 
     def focus_on(self, policy: Reweighting) -> None:
-        self._set_features(_tree(self.data.states, self.data.rewards, self._rng, policy.ratios))
+        self._set_features(_fit_tree(self.data.states, self.data.rewards, self._rng, policy.ratios))
 
     def plans(
         self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
@@ -92,7 +92,7 @@ class VectorMethod:
         # Only the random part of the logging policy's choice can show an action's effect.
         surprises = np.eye(data.num_actions)[actions] - self.logged[rows]
         beside = np.hstack([states, self.logged[rows]])
-        tree = _tree(beside, errors[:, None] * surprises, self._rng)
+        tree = _fit_tree(beside, errors[:, None] * surprises, self._rng)
         leaves, sample_weights = tree.nodes(beside), np.ones(len(here))
         if data.propensities is not None:
             sample_weights = self.logged[rows, actions] / data.propensities[rows]
@@ -142,7 +142,7 @@ class VectorMethod:
 
     def proposal(self, plan: SupportedPolicy | None) -> Proposal:
         data, regions = self.data, self._view.region
-        plan = plan or self._unchanged
+        plan = plan or self._logging_policy()
         policy = self._probabilities(plan)
         names = data.coordinate_names or [f"x{each}" for each in range(data.states.shape[1])]
         actions = data.labels.actions if data.labels else range(data.num_actions)
@@ -160,12 +160,10 @@ class VectorMethod:
             )
         return Proposal(plan, None, tuple(changes))
 
-    @cached_property
-    def _unchanged(self) -> SupportedPolicy:
+    def _logging_policy(self) -> SupportedPolicy:
         blank = np.zeros((self._view.features.shape[1], self.data.num_actions))
-        return self._policy(
-            blank, blank[:1], Tree(np.zeros(1, int), np.zeros(1), np.zeros((1, 2), int))
-        )
+        one_leaf = Tree(np.zeros(1, int), np.zeros(1), np.zeros((1, 2), int))
+        return self._policy(blank, blank[:1], one_leaf)
 
     def _policy(self, weights: np.ndarray, offsets: np.ndarray, tree: Tree) -> SupportedPolicy:
         """A policy that trusts no action until its `min_visits` is lowered."""
@@ -203,7 +201,7 @@ class VectorMethod:
         read = np.unique(tree.features[~is_leaf]) if is_narrowed else slice(None)
         self._scorers = []
         for (width, _), used in zip(_SCORERS, (read, slice(None)), strict=True):
-            regions = _regions(data.states[:, used], self._bumps, width, self._rng)
+            regions = _fit_regions(data.states[:, used], self._bumps, width, self._rng)
             bumps = len(regions.centres)
             here, following = (
                 np.hstack(
@@ -224,7 +222,7 @@ def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
     return local.is_edge * max(excess @ local.is_edge, 0) / max(local.is_edge.sum(), 1)
 
 
-def _regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
+def _fit_regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
     """`width` is in units of a state's mean squared distance from its centre."""
     mean, std = states.mean(0, float), states.std(0, float)
     scale = np.divide(1, std, out=np.zeros_like(std), where=np.ptp(states, axis=0) > 0)
@@ -239,7 +237,7 @@ def _regions(states: np.ndarray, count: int, width: float, rng: np.random.Genera
     return regions._replace(width=np.float64(max(width * least.mean(), 1e-2)))
 
 
-def _tree(
+def _fit_tree(
     states: np.ndarray,
     targets: np.ndarray,
     rng: np.random.Generator,
