@@ -22,7 +22,7 @@ from vemodels.storage.archive import Contents, Format
 from vemodels.training.networks import BoundedValue, mlp
 
 _TIE_BREAK = 0.01
-_NUMBERS = "actions", "wariness", "familiar", "caution"
+_ARRAY_FIELDS = "actions", "wariness", "familiar", "caution"
 
 
 def value_network(width: int) -> hk.Transformed:
@@ -99,10 +99,9 @@ class Lookahead(World):
         logits = jnp.full(self.spaces.actions, -np.inf).at[self.actions].set(0)
         return jnp.tile(logits, (len(states), 1))
 
-    def returns(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> tuple[Any, Any, Any]:
+    def returns(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> jax.Array:
         """As `roll_out`, with one return [C, N] for each plan."""
-        drawn, ends, alive = self.roll_out(key, states, plans)
-        return self.combined(drawn), ends, alive
+        return self.combined(self.roll_out(key, states, plans)[0])
 
     def combined(self, drawn: Any) -> Any:
         """The mean of returns [..., K, M], less `wariness` standard deviations over the members."""
@@ -158,7 +157,7 @@ class Lookahead(World):
 
 def _pack(ahead: Lookahead) -> Contents:
     header, model = saving.nest(ahead.model, "model")
-    numbers = {name: getattr(ahead, name) for name in _NUMBERS}
+    numbers = {name: getattr(ahead, name) for name in _ARRAY_FIELDS}
     own = {"value": ahead.learned._asdict(), "discount": np.float64(ahead.discount)}
     own["support"] = ahead.support and ahead.support.pack()
     return Contents(header | {"draws": ahead.draws}, model | numbers | own)
@@ -176,7 +175,7 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
         learned=Value(**contents.nested("value")),
         draws=check_size("draws", header["draws"]),
         support=Support.unpack(support, model.spaces) if support else None,
-        **{name: stored[name] for name in _NUMBERS},
+        **{name: stored[name] for name in _ARRAY_FIELDS},
     )
 
 

@@ -78,7 +78,7 @@ class LookaheadPolicy(WorldPolicy):
 
     def _returns(self, key: jax.Array, state: jax.Array, plans: jax.Array) -> jax.Array:
         stretches = plans.reshape(self.depth, self.hold, plans.shape[1], 1, *plans.shape[2:])
-        return self.world.returns(key, state, stretches)[0][:, 0]
+        return self.world.returns(key, state, stretches)[:, 0]
 
 
 def _unpack(contents: Contents) -> LookaheadPolicy:

@@ -59,7 +59,7 @@ def check_rollouts(actions: np.ndarray, particles: int) -> None:
         )
 
 
-def improve(
+def fit_value(
     lookahead: Lookahead,
     states: np.ndarray,
     hold: int,
@@ -77,7 +77,7 @@ def improve(
 
     def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
         draws = _BackupDraws(
-            rates[backups.start : backups.stop],
+            rates[backups],
             rng.choice(states, (len(backups), _STATES)),
             candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
             rng.random((len(backups), 3, _STATES), np.float32),

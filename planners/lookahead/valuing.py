@@ -22,11 +22,11 @@ from vemodels.records.transitions import Transitions
 from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
 from vemodels.training.rescaling import rescale_value
 
-_PROBES, _AVERAGED = 512, 10_000
-_NOTICEABLE = 0.5  # In standard deviations of a coordinate.
+_PROBED_STATES, _AVERAGED_STATES = 512, 10_000
+_NOTICEABLE_EFFECT = 0.5  # In standard deviations of a coordinate.
 _LONGEST_CHOSEN_HOLD = 8
 _USUAL_DRAWS = 8
-_NEGLIGIBLE = 0.01  # As a fraction of what the best action gains over a random one.
+_NEGLIGIBLE_LOSS = 0.01  # As a fraction of what the best action gains over a random one.
 
 
 def with_learned_value(
@@ -66,7 +66,7 @@ def with_learned_value(
             draws=draws,
             support=support if support and not support.is_uniform else None,
         )
-        ahead = value_iteration.improve(ahead, coverage.states, hold, settings, seed, progress)
+        ahead = value_iteration.fit_value(ahead, coverage.states, hold, settings, seed, progress)
         if is_random and not settings.draws:
             ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
     return ahead, hold, mean_value(ahead, coverage.states)
@@ -74,7 +74,7 @@ def with_learned_value(
 
 def mean_value(world: World, states: Any) -> float:
     # Repeating the states gives every log one shape.
-    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED, *x.shape[1:])), states)
+    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), states)
     with compiling.float32():
         return float(np.mean(np.asarray(_values(world, repeated))))
 
@@ -95,8 +95,8 @@ def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[i
 def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tuple[float, bool]:
     """How far the choice of action moves a coordinate in one step, and whether steps are random."""
     rng = seeds.stream(seed, "probes")
-    states = rng.choice(coverage.states, _PROBES)
-    actions = value_iteration.candidate_actions(coverage.actions, rng, _PROBES)
+    states = rng.choice(coverage.states, _PROBED_STATES)
+    actions = value_iteration.candidate_actions(coverage.actions, rng, _PROBED_STATES)
     first, second = (
         jax.device_get(_step_each(world, seeds.key(seed, name), states, actions))
         for name in ("a probe", "another probe")
@@ -108,33 +108,30 @@ def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tup
 def _enough_draws(ahead: Lookahead, states: np.ndarray, hold: int, seed: int) -> int:
     """The fewest draws that choose as well as the usual number does, as judged by fresh draws."""
     rng = seeds.stream(seed, "draws")
-    actions = value_iteration.candidate_actions(ahead.actions, rng, _PROBES)
+    actions = value_iteration.candidate_actions(ahead.actions, rng, _PROBED_STATES)
     plans = np.broadcast_to(actions, (1, hold, *actions.shape))
-    twice, starts = replace(ahead, draws=2 * _USUAL_DRAWS), rng.choice(states, _PROBES)
+    twice, starts = replace(ahead, draws=2 * _USUAL_DRAWS), rng.choice(states, _PROBED_STATES)
     sampled = np.asarray(_roll_out(twice, seeds.key(seed, "draws"), starts, plans), float)
     judged = ahead.combined(sampled[:, :, _USUAL_DRAWS:])
 
     def gain(draws: int) -> float:
         chosen = ahead.combined(sampled[:, :, :draws]).argmax(0)
-        return judged[chosen, range(_PROBES)].mean() - judged.mean()
+        return judged[chosen, range(_PROBED_STATES)].mean() - judged.mean()
 
-    enough = (1 - _NEGLIGIBLE) * gain(_USUAL_DRAWS)
+    enough = (1 - _NEGLIGIBLE_LOSS) * gain(_USUAL_DRAWS)
     return next((draws for draws in (1, 2, 4) if gain(draws) >= enough > 0), _USUAL_DRAWS)
 
 
 def _chosen_hold(world: World, data: Transitions | None, effect: float) -> int:
     """The log decides where it can, so that every model of one log gets the same hold."""
     if data is not None and not data.spaces.has_images:
-        effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE
-    # A continuous action can be gentle, so repeating it loses little and steadies the backups.
-    return max(_hold_for(effect), 2 if world.spaces.bounds else 1)
-
-
-def _hold_for(effect: float) -> int:
-    """A constant force moves a position in proportion to the square of the time."""
-    if not effect > _NOTICEABLE / _LONGEST_CHOSEN_HOLD**2:
+        effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE_EFFECT
+    if not effect > _NOTICEABLE_EFFECT / _LONGEST_CHOSEN_HOLD**2:
         return _LONGEST_CHOSEN_HOLD
-    return int(np.ceil(np.sqrt(_NOTICEABLE / effect)))
+    # A constant force moves a position in proportion to the square of the time.
+    hold = int(np.ceil(np.sqrt(_NOTICEABLE_EFFECT / effect)))
+    # A continuous action can be gentle, so repeating it loses little and steadies the backups.
+    return max(hold, 2 if world.spaces.bounds else 1)
 
 
 @compiling.jit

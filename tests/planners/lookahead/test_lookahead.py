@@ -67,7 +67,7 @@ def test_continuous_actions_find_an_inner_optimum_and_respect_uneven_bounds():
     np.testing.assert_allclose(actions.mean(0), [2.4, -0.5], atol=0.1)
 
 
-def test_a_plans_worth_is_what_plain_loops_give():
+def test_a_plans_return_is_what_plain_loops_give():
     random, gains, discount, wariness = np.random.default_rng(0), np.array([0.5, 1.5]), 0.9, 0.7
 
     def step(states, actions, gain):
@@ -94,7 +94,7 @@ def test_a_plans_worth_is_what_plain_loops_give():
         draws=1,
     )
     starts, plans = random.normal(size=(2, 1)), random.normal(size=(2, 2, 3, 2))
-    worth = jax.jit(ahead.returns)(jax.random.key(0), *map(np.float32, (starts, plans)))[0]
+    found = jax.jit(ahead.returns)(jax.random.key(0), *map(np.float32, (starts, plans)))
     for candidate, start in product(range(3), range(2)):
         returns = np.zeros(2)
         for member, gain in enumerate(gains):
@@ -107,7 +107,7 @@ def test_a_plans_worth_is_what_plain_loops_give():
                     weight *= discount * goes_on * (1 - lost)
                 returns[member] += (earned + weight * value(np.array([state]))) / 2
         expected = returns.mean() - wariness * returns.std()
-        assert worth[candidate, start] == pytest.approx(expected, abs=1e-4)
+        assert found[candidate, start] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow
