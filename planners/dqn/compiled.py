@@ -145,12 +145,12 @@ def _begin(arena: RealTask | ImaginedTask, hold: int, keys: jax.Array) -> Episod
 def train_compiled(
     arena: RealTask | ImaginedTask,
     worlds: Sequence[World | None],
+    unlogged: tuple[int, ...],
     seeds: Sequence[int],
     settings: DQNSettings,
     discount: float,
     progress: Progress,
     start: Any = None,
-    unlogged: tuple[int, ...] = (),
 ) -> list[DQNResult]:
     """Train one run for each seed. `start` holds the first weights, which are otherwise random."""
     dynamics = arena.dynamics
@@ -169,10 +169,10 @@ def train_compiled(
     runs = _RunState(
         stack([learner.init(key(seed, "q-network"), start) for seed in seeds]), stack(episodes)
     )
-    most = -(-_STEPS_BETWEEN_CHECKS // settings.round_steps)
+    chunk = -(-_STEPS_BETWEEN_CHECKS // settings.round_steps)
 
     def advance(runs: _RunState, rounds: range) -> tuple[_RunState, np.ndarray]:
-        draws = stack([_draw(learner, random, most) for random in randoms])
+        draws = stack([_draw(learner, random, chunk) for random in randoms])
         runs, log = _advance_runs(arena, learner, runs, draws, stacked, discount, len(rounds))
         check_finite(runs.learner, settings)
         return runs, np.asarray(log)[:, : len(rounds)]
@@ -181,7 +181,7 @@ def train_compiled(
         advance,
         jax.tree.map(jnp.array, runs),
         settings.rounds,
-        chunk=most,
+        chunk=chunk,
         name="DQN",
         advice="The environment returned a NaN or infinite reward; check its step.",
         progress=lambda *rounds: progress(*(each * settings.round_steps for each in rounds)),

@@ -21,7 +21,7 @@ from vemodels.training.networks import mlp
 
 _Online = tuple[hk.Params, optax.OptState]
 
-NEVER = -(2.0**100)
+UNLOGGED_VALUE = -(2.0**100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +148,7 @@ class Learner:
 
     Attributes:
         unlogged: actions of which the model knows nothing. They are never taken, and their values
-            stay at `NEVER`.
+            stay at `UNLOGGED_VALUE`.
     """
 
     settings: DQNSettings
@@ -161,8 +161,8 @@ class Learner:
             key, self.settings.width, self.observation_size, self.num_actions
         )
         biases = np.array(params["output"]["b"])
-        biases[biases == NEVER] = 0  # A longer log may have tried the action since.
-        biases[list(self.unlogged)] = NEVER
+        biases[biases == UNLOGGED_VALUE] = 0  # A longer log may have tried the action since.
+        biases[list(self.unlogged)] = UNLOGGED_VALUE
         return self._start_from({**params, "output": {**params["output"], "b": biases}})
 
     @partial(jax.jit, static_argnums=0)

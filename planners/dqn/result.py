@@ -7,7 +7,7 @@ import numpy as np
 from vemodels.errors import DivergedError, InputError
 from vemodels.interfaces import Policy, World
 from vemodels.planners.dqn.policy import GreedyPolicy, QPolicy
-from vemodels.planners.dqn.q_learning import NEVER, DQNSettings, LearnerState, q_in_numpy
+from vemodels.planners.dqn.q_learning import UNLOGGED_VALUE, DQNSettings, LearnerState, q_in_numpy
 from vemodels.records.spaces import Spaces
 from vemodels.training.loop import is_finite
 
@@ -88,7 +88,7 @@ def finish(
     # Adam and tanh can keep a diverged network finite, so compare with the largest true value.
     bound = max(1.0, np.abs(state.replay.rewards).max()) / (1 - discount)
     values = q_in_numpy(policy.params, state.replay.observations[: settings.round_steps])
-    largest = np.abs(values[values != NEVER]).max()
+    largest = np.abs(values[values != UNLOGGED_VALUE]).max()
     if not largest < 100 * bound:
         raise _diverged(f"it has a value of {largest:.3g}, but the bound is {bound:.3g}", settings)
     steps, copies = np.nonzero(ended)

@@ -29,7 +29,7 @@ from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world, with_logged_states
 from vemodels.policies.restricted import restricted, unrestricted
 
-_FAST = DQNSettings()
+_DEFAULTS = DQNSettings()
 _STARTS = 10_000  # Logged states are resized to this many, so that all logs share compiled code.
 
 
@@ -38,7 +38,7 @@ def double_dqn(
     model: Any = None,
     *,
     seed: int = 0,
-    settings: DQNSettings = _FAST,
+    settings: DQNSettings = _DEFAULTS,
     discount: float | None = None,
     progress: Progress = silent,
 ) -> DQNResult:
@@ -71,7 +71,7 @@ def double_dqn_seeds(
     models: Sequence[Any] | None = None,
     *,
     seeds: Sequence[int],
-    settings: DQNSettings = _FAST,
+    settings: DQNSettings = _DEFAULTS,
     discount: float | None = None,
     progress: Progress = silent,
 ) -> list[DQNResult]:
@@ -101,9 +101,7 @@ def double_dqn_seeds(
     with compiling.float32():
         if task.dynamics:
             arena, unlogged = RealTask(task.dynamics), unlogged_actions(models)
-            return train_compiled(
-                arena, worlds, seeds, settings, discount, progress, None, unlogged
-            )
+            return train_compiled(arena, worlds, unlogged, seeds, settings, discount, progress)
         total = len(seeds) * settings.rounds * settings.round_steps
         return [
             train_on_host(
@@ -148,7 +146,7 @@ def dqn(
     with compiling.float32():
         start, unlogged = earlier and unrestricted(earlier.agent).params, unlogged_actions([model])
         (result,) = train_compiled(
-            arena, [None], [seed], settings, discount, progress, start, unlogged
+            arena, [None], unlogged, [seed], settings, discount, progress, start
         )
     encoder, params = world if world.has("encode") else None, result.policy.params
     agent = QPolicy(spaces=world.spaces, params=params, hold=settings.hold, encoder=encoder)

@@ -22,7 +22,7 @@ _KIND = "PPO checkpoint"
 _FIRST_TIME_LIMIT = 1000
 _BEFORE_VERSION_3 = {"feature_type": "projected-differences", "shares_layer": True}
 # The prefix of each array's name in version 1, and its prefix now.
-_FIRST_NAMES = {
+_VERSION_1_NAMES = {
     "learner.params": "weights",
     "learner.optimizer_state.count": "adam.steps",
     "learner.optimizer_state.mu": "adam.means",
@@ -79,7 +79,7 @@ def restore(
     header, stored = checkpoint
     sums = stored.pop("sums")
     losses = stored.pop("losses", np.full((*sums.shape[:2], len(LOSSES)), np.nan, sums.dtype))
-    stored = _from_first_version(stored) if header["version"] == 1 else stored
+    stored = _from_version_1(stored) if header["version"] == 1 else stored
     began = _BEFORE_VERSION_3 | header["run"]
     if settings["steps"] > began.get("steps", 0):
         began["steps"] = settings["steps"]  # A run may be continued past its first `steps`.
@@ -142,12 +142,12 @@ def _by_name(run: Run) -> dict[str, Any]:
     )
 
 
-def _from_first_version(stored: dict[str, Any]) -> dict[str, Any]:
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     episodes = [array for name, array in stored.items() if name.startswith("episodes.")]
     renamed = {
         new + name.removeprefix(old): array
         for name, array in stored.items()
-        for old, new in _FIRST_NAMES.items()
+        for old, new in _VERSION_1_NAMES.items()
         if name.startswith(old)
     }
     return renamed | archive.flat({"episodes": dict(enumerate(episodes))})

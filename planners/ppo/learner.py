@@ -16,7 +16,7 @@ from vemodels.gvd import sampled
 from vemodels.planners.ppo.methods import Probes, Rates
 from vemodels.planners.ppo.network import AgentNetwork, Carry
 
-_LARGEST = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
+_CLIP_LIMIT = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
@@ -45,7 +45,7 @@ class Moments(NamedTuple):
         return Moments(self.samples + size, self.mean + share * shift, variance)
 
     def scale(self, values: Array) -> Array:
-        return jnp.clip(values / jnp.sqrt(self.variance + 1e-8), -_LARGEST, _LARGEST)
+        return jnp.clip(values / jnp.sqrt(self.variance + 1e-8), -_CLIP_LIMIT, _CLIP_LIMIT)
 
     def standardize(self, values: Array) -> Array:
         return self.scale(values - self.mean)
@@ -111,9 +111,8 @@ class Learner:
     ) -> tuple[LearnerState, tuple[Array, Array]]:
         """One Adam step for each row of copies in `minibatches`, and the means of `loss`."""
         state, rewards = self._rewards(state, rollout.seen, rates)
-        targets = self.targets(
-            state, rollout._replace(seen=rollout.seen._replace(rewards=rewards)), rates
-        )
+        seen = rollout.seen._replace(rewards=rewards)
+        targets = self.targets(state, rollout._replace(seen=seen), rates)
 
         def descend(state: LearnerState, copies: Array) -> tuple[LearnerState, tuple[Array, Array]]:
             first = jax.tree.map(lambda x: x[copies], rollout.first)
@@ -130,9 +129,7 @@ class Learner:
         fresh = jax.tree.map(lambda x: jnp.where(rates.begins_phase, 0, x), state.optimizer_state)
         state, losses = jax.lax.scan(descend, state._replace(optimizer_state=fresh), minibatches)
         if self.standardize:
-            state = state._replace(
-                observations=state.observations.including(rollout.seen.observations)
-            )
+            state = state._replace(observations=state.observations.including(seen.observations))
         return state, jax.tree.map(lambda x: x.mean(0), losses)
 
     def targets(self, state: LearnerState, rollout: Rollout, rates: Rates) -> Targets:
@@ -179,9 +176,8 @@ class Learner:
         advantages /= jnp.where(rates.scale_advantages, advantages.std() + 1e-8, 1)
         clipped = jnp.clip(ratios, 1 - rates.clip, 1 + rates.clip)
         gains = jnp.minimum(ratios * advantages, clipped * advantages)
-        loss = (
-            -(gains + rates.entropy_weight * distribution.entropy(policy)).mean() * rates.rewarded
-        )
+        objective = gains + rates.entropy_weight * distribution.entropy(policy)
+        loss = -objective.mean() * rates.rewarded
 
         predictions, errors, gap = network.predictions(params, states), [], jnp.array(jnp.nan)
         for heads in network.method.heads:
@@ -192,9 +188,8 @@ class Learner:
             gap = sampled.discrepancy_loss(values) if heads.count == 2 else gap
             if heads.discrepancy:
                 loss += rates.discrepancy_weight * gap
-        return loss, jnp.array(
-            [errors[0], errors[1] if network.method.successors else jnp.nan, gap]
-        )
+        successor_error = errors[1] if network.method.successors else jnp.nan
+        return loss, jnp.array([errors[0], successor_error, gap])
 
     def _following(
         self, params: hk.Params, states: Array, seen: Experience, predictions: dict[str, Array]

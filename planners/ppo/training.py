@@ -109,34 +109,34 @@ def recurrent_ppo_seeds(
             f"PPO needs Dynamics or a gymnasium.Env, not a {type(env).__name__}. For an MDP or a "
             "POMDP, pass tabular_dynamics(task)."
         )
-    given, path = Task.of(env, discount), None if checkpoint is None else Path(checkpoint)
-    given = with_state_shown(given) if parts.sees_state else given
-    discount = given.discount
+    task, path = Task.of(env, discount), None if checkpoint is None else Path(checkpoint)
+    task = with_state_shown(task) if parts.sees_state else task
+    discount = task.discount
     if path and not path.parent.is_dir():
         raise InputError(f"The checkpoint's folder {path.parent} does not exist. Make it first.")
     resumed = checkpoints.read(path) if path and path.exists() else None
-    given = checkpoints.with_first_time_limit(resumed, given) if resumed else given
+    task = checkpoints.with_first_time_limit(resumed, task) if resumed else task
 
     with compiling.float32():
-        task: CompiledTask | HostTask = (
-            CompiledTask(given.dynamics, settings.steps)
-            if given.dynamics
-            else HostTask(given, len(seeds), settings.copies)
+        runner: CompiledTask | HostTask = (
+            CompiledTask(task.dynamics, settings.steps)
+            if task.dynamics
+            else HostTask(task, len(seeds), settings.copies)
         )
         shares_layer = bool(resumed and checkpoints.shares_layer(resumed))
-        learner = _learner(task, parts, settings, shares_layer)
-        runs = stack([_begin(task, learner, seed) for seed in seeds])
+        learner = _learner(runner, parts, settings, shares_layer)
+        runs = stack([_begin(runner, learner, seed) for seed in seeds])
         history = checkpoints.History([], [])
         identity = {"method": method, "seeds": tuple(map(int, seeds)), "discount": discount}
         identity |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
         identity["shares_layer"] = shares_layer
-        probe = task.probe() if path else {}
+        probe = runner.probe() if path else {}
         if path and resumed:
             runs, history = checkpoints.restore(path, resumed, identity, probe, runs)
         saved_at = time.monotonic()
         for update in range(len(history.sums), settings.updates):
             draws = stack([_draw(learner, settings, seed, update) for seed in seeds])
-            runs, report = task.update(learner, runs, draws, Rates.at(update, settings, discount))
+            runs, report = runner.update(learner, runs, draws, Rates.at(update, settings, discount))
             done = (update + 1) * settings.update_steps
             _check_finite(np.asarray(report.finite), seeds, done, path)
             history.sums.append(np.asarray(report.sums))
@@ -156,7 +156,7 @@ def recurrent_ppo_seeds(
             *sums[index],
             learner,
             jax.tree.map(itemgetter(index), states),
-            task.spaces,
+            runner.spaces,
             dict(zip(LOSSES, losses[index], strict=True)),
         )  # type: ignore[call-arg]
         for index in range(len(seeds))
@@ -172,15 +172,15 @@ def choose_method(name: str, settings: PPOSettings) -> Method:
 
 
 def _learner(
-    task: CompiledTask | HostTask, method: Method, settings: PPOSettings, shares_layer: bool
+    runner: CompiledTask | HostTask, method: Method, settings: PPOSettings, shares_layer: bool
 ) -> Learner:
     projects = settings.feature_type in PROJECTED
     network = AgentNetwork(
         method=method,
-        distribution=distribution_for(task.spaces),
-        observation_size=task.spaces.observations,
+        distribution=distribution_for(runner.spaces),
+        observation_size=runner.spaces.observations,
         hidden=settings.hidden,
-        features=settings.features if projects else task.spaces.observations,
+        features=settings.features if projects else runner.spaces.observations,
         shares_layer=shares_layer,
     )
     return Learner(
@@ -193,12 +193,12 @@ def _learner(
     )
 
 
-def _begin(task: CompiledTask | HostTask, learner: Learner, seed: int) -> Run:
+def _begin(runner: CompiledTask | HostTask, learner: Learner, seed: int) -> Run:
     return Run(
         learner.init(key(seed, "network"), key(seed, "features")),
         learner.network.blank(learner.copies),
         ReturnTally.blank(learner.copies),
-        task.begin(draw_keys(stream(seed, "first episodes"), learner.copies)),
+        runner.begin(draw_keys(stream(seed, "first episodes"), learner.copies)),
     )
 
 

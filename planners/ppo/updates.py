@@ -47,9 +47,7 @@ class Draws(NamedTuple):
 class Report(NamedTuple):
     sums: Array  # The finished episodes' count, total return and total discounted return, [3].
     losses: Array  # The mean of each of `LOSSES` over the Adam steps, [3].
-    finite: (
-        Array  # Whether the observations, the rewards, and the loss and weights are finite, [3].
-    )
+    finite: Array  # For the observations, for the rewards, and for the loss and weights, [3].
 
 
 def act(dynamics: Dynamics, learner: Learner, run: Run, draws: Draws) -> tuple[Run, Rollout]:

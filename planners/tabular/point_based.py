@@ -88,7 +88,7 @@ def point_based_value_iteration(
     vectors = np.stack([pomdp.mdp.evaluate(np.full(pomdp.num_states, a)) for a in actions])
     while True:
         best = (known.points @ vectors.T).argmax(1)
-        vectors, actions = _improve(pomdp, known.points, vectors[best], actions[best], tolerance)
+        vectors, actions = _back_up(pomdp, known.points, vectors[best], actions[best], tolerance)
         progress(len(known.points), most)
         room = min(len(known.points), most - len(known.points))
         added = _novel(_successors(pomdp, known, actions), known, room) if room else None
@@ -100,7 +100,7 @@ def point_based_value_iteration(
     return BeliefPlan(vectors, actions[kept], float(start_value), pomdp)
 
 
-def _improve(
+def _back_up(
     pomdp: POMDP, points: np.ndarray, vectors: np.ndarray, actions: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Back up until the values settle. Each belief has one vector, replaced only by a better one.

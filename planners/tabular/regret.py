@@ -17,7 +17,7 @@ from vemodels.records.bellman import TabularModel
 from vemodels.records.pomdp import POMDP, Memory, check_pomdp
 from vemodels.records.transitions import Transitions
 
-_FAST = MemorySettings()
+_DEFAULTS = MemorySettings()
 
 
 class RegretSplit(NamedTuple):
@@ -48,7 +48,7 @@ def split_regret(
     *,
     memory: Memory | None = None,
     planner: Planner = value_iteration,
-    settings: MemorySettings = _FAST,
+    settings: MemorySettings = _DEFAULTS,
     seed: int = 0,
 ) -> RegretSplit:
     """Plan in a model over (observation, memory), and split the return that the plan loses.

@@ -46,7 +46,7 @@ def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) 
     """A return that no agent exceeds. The lower bound `plan` shows where points are needed."""
     entries = np.count_nonzero(pomdp.transitions, (0, 1)) @ np.count_nonzero(pomdp.emissions, 1)
     if entries > _MOST_ENTRIES:
-        return float((_seeing_the_state(pomdp) @ (pomdp.start * pomdp.emissions.T).T).max(0).sum())
+        return float((_fully_observed_q(pomdp) @ (pomdp.start * pomdp.emissions.T).T).max(0).sum())
     bound = _Sawtooth(pomdp)
     while True:
         has_settled = bound.tighten()
@@ -62,7 +62,7 @@ def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) 
 def fast_informed_bound(pomdp: POMDP) -> np.ndarray:
     """Q [A, S] for an agent that learns each state one step late. V(b) ≤ max_a Q_a · b."""
     beliefs, choices = _branches(pomdp, np.eye(pomdp.num_states))
-    q = _seeing_the_state(pomdp)
+    q = _fully_observed_q(pomdp)
     for _ in range(_MOST_SWEEPS):
         following = np.bincount(choices, (beliefs @ q.T).max(1), q.size)
         before, q = q, pomdp.expected_rewards + pomdp.discount * following.reshape(q.T.shape).T
@@ -71,7 +71,7 @@ def fast_informed_bound(pomdp: POMDP) -> np.ndarray:
     return q
 
 
-def _seeing_the_state(pomdp: POMDP) -> np.ndarray:
+def _fully_observed_q(pomdp: POMDP) -> np.ndarray:
     """The optimal Q [A, S] of the fully observed task."""
     values = pomdp.mdp.evaluate(value_iteration(pomdp.mdp).policy)
     return pomdp.expected_rewards + pomdp.discount * (pomdp.transitions @ values)
