@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from vemodels.storage.files import replacing
 
 MAX_PANELS = 36
+_DPI = 150
 _TITLE_WIDTH, _LETTERS_AN_INCH = 38, 13
 _SELF_NAMED = "env", "loss", "agent"
 _Rows = TypeVar("_Rows")
@@ -186,9 +188,19 @@ def remove_titles(figure: Figure) -> None:
 
 
 def save(figure: Figure, folder: str | PathLike[str], name: str) -> list[Path]:
+    _fix_layout(figure)
     paths = [Path(folder) / f"{name}.png", Path(folder) / f"{name}.pdf"]
     for path in paths:
         with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=150)
-        figure.set_layout_engine("none")  # Laying out takes most of the time, and once will do.
+            figure.savefig(file, format=path.suffix[1:], dpi=_DPI)
     return paths
+
+
+def _fix_layout(figure: Figure) -> None:
+    """Lay the figure out once. With any layout engine, even "none", each save draws it twice."""
+    FigureCanvasAgg(figure)  # Text is measured as in the PNG file.
+    figure.set_dpi(_DPI)
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)

@@ -14,7 +14,7 @@ from scipy import stats
 from vemodels import InputError
 from vemodels.experiments import Results, plot_curves, plot_panel, plot_values, sweep
 from vemodels.experiments.commands.run.coordinates import own_coordinates
-from vemodels.experiments.results import panels, ranges
+from vemodels.experiments.results import panels, ranges, style
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/stored/sweep-v1"
@@ -203,3 +203,11 @@ def test_a_series_can_be_named_by_its_label_in_version_0_2():
     looks = {"belief-optimal, at least": {"label": "best"}}
     ax = plot_values(stored("memory-machines"), blank(), env="t-maze", looks=looks)
     assert "best" in ax.get_legend_handles_labels()[1]
+
+
+def test_a_figure_is_laid_out_and_then_drawn_once_for_each_file(tmp_path):
+    figure, (axes,) = style.panels(1)
+    before, drawn = axes.get_position().bounds, []
+    figure.canvas.mpl_connect("draw_event", drawn.append)
+    assert len(style.save(figure, tmp_path, "empty")) == len(drawn) == 2
+    assert axes.get_position().bounds != before
