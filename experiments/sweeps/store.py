@@ -6,7 +6,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +33,7 @@ class CellStore:
     def get(self, cell: Experiment) -> Finished | None:
         """The stored outcome, or None if it is absent, damaged, or lacks a file for `--keep`."""
         try:
-            stored = json.loads(self._path(self._identity(cell)).read_bytes())
+            stored = json.loads(self._path(cell).read_bytes())
             outcome = Finished(**stored["outcome"])
             if not self.keeps:
                 return outcome
@@ -51,12 +50,12 @@ class CellStore:
             (self._folder.parent / path).parent.mkdir(exist_ok=True)
             with replacing(self._folder.parent / path) as file:
                 file.write(outcome.files[name])
-        identity, stored = self._identity(cell), outcome._asdict()
+        cell_file, stored = self._path(cell), outcome._asdict()
         del stored["files"]
         kept = {"kept": list(paths)} if self.keeps else {}
-        write_text(self._path(identity), json.dumps(identity | kept | {"outcome": stored}))
+        write_text(cell_file, json.dumps(self._identity(cell) | kept | {"outcome": stored}))
         for suffix in ".npz", ".steps":  # Online learning has a journal beside its checkpoint.
-            self.checkpoint(cell).with_suffix(suffix).unlink(missing_ok=True)
+            cell_file.with_suffix(suffix).unlink(missing_ok=True)
         return _with_paths(Finished(**stored), paths)
 
     def version_notes(self, missing: list[Experiment]) -> list[str]:
@@ -75,18 +74,18 @@ class CellStore:
 
     def checkpoint(self, cell: Experiment) -> Path:
         """Where a long cell may keep its work until it is stored."""
-        return self._path(self._identity(cell)).with_suffix(".npz")
+        return self._path(cell).with_suffix(".npz")
 
     def _kept_path(self, cell: Experiment, name: str) -> str:
         return f"{_KEPT_IN[name]}/{self.checkpoint(cell).name}"
 
     def _identity(self, cell: Experiment) -> dict[str, Any]:
         digests = {setting: source.digest for setting, source in inputs_of(cell).items()}
-        return self._common | {"settings": asdict(cell), "inputs": digests}
+        return self._common | {"settings": vars(cell), "inputs": digests}
 
-    def _path(self, identity: dict[str, Any]) -> Path:
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        return self._folder / f"{digest[:24]}.json"
+    def _path(self, cell: Experiment) -> Path:
+        identity = json.dumps(self._identity(cell), sort_keys=True)
+        return self._folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.json"
 
 
 def _with_paths(outcome: Finished, paths: dict[str, str]) -> Finished:
