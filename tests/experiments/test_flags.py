@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,14 @@ def test_a_flag_that_is_true_or_false_works_bare_and_with_a_value(line, unmix):
 )
 def test_a_flag_that_is_off_by_default_is_written_in_the_same_ways(line, is_on):
     assert flags.parse_experiment(Run, "run", ["catch", *line.split()])[1].json is is_on
+
+
+@pytest.mark.parametrize(
+    "line", ["plan gone.npz", "evaluate gone.npz catch", "assess gone.npz catch"]
+)
+def test_what_the_users_code_prints_stays_out_of_the_json(cli, monkeypatch, line):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("loud.py").write_text("print('registered')")
+    ended = cli(f"{line} --code loud.py --json")
+    assert ended.out == ""
+    assert "registered" in ended.err

@@ -22,6 +22,8 @@ from vemodels.storage.saving import load
 
 
 def evaluate_and_report(settings: Evaluate) -> None:
+    with redirect_stdout(sys.stderr):
+        user_code.run(settings.code)
     if is_log(settings.env):
         from vemodels.experiments.commands.evaluate.on_log import report_on_log
 

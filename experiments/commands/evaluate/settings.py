@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vemodels._support import user_code
 from vemodels.experiments.experiment import count, option
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.logs import OR_A_LOG, LogFlags
@@ -33,6 +32,5 @@ class Evaluate(LogFlags):
     def execute(self) -> int:
         from vemodels.experiments.commands.evaluate.measuring import evaluate_and_report
 
-        user_code.run(self.code)
         evaluate_and_report(self)
         return 0

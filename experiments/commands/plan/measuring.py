@@ -37,8 +37,9 @@ _Rows = list[dict[str, Any]]
 def plan_and_report(settings: Plan) -> None:
     if settings.out:
         check_folder(settings.out, "plan")
-    user_code.run(settings.code)
-    model, recall = load(settings.model), None
+    with redirect_stdout(sys.stderr):
+        user_code.run(settings.code)
+        model, recall = load(settings.model), None
     if isinstance(model, ModelWithMemory):
         recall, model = model
     is_table = isinstance(model, LowRankModel)
@@ -46,10 +47,10 @@ def plan_and_report(settings: Plan) -> None:
         raise InputError(f"{settings.model} is a memory or a policy, not a model.")
     discount = model.discount if settings.discount is None else settings.discount
     with redirect_stdout(sys.stderr):
-        if not is_table:
-            rows, policy = _by_seed(model, recall, settings, discount)
+        if is_table:
+            rows, policy = _plan_in_table(model, settings, discount)
         else:
-            rows, policy = _by_state(model, settings, discount)
+            rows, policy = _plan_each_seed(model, recall, settings, discount)
     if settings.save:
         if policy is None:
             raise InputError(f"{settings.planner} gave no policy, so there is none to save.")
@@ -70,10 +71,9 @@ def plan_and_report(settings: Plan) -> None:
         display.tell("Nothing was saved. Give --save POLICY to keep the policy.")
 
 
-def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Rows, Policy]:
-    planner = parts.choose(
-        "planner", replace(settings, planner=settings.planner or "vi"), "tabular"
-    )
+def _plan_in_table(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Rows, Policy]:
+    settings = replace(settings, planner=settings.planner or "vi")
+    planner = parts.choose("planner", settings, "tabular")
     if planner.asks_for("features"):
         raise InputError(f"{planner.name} needs a basis, which a saved model lacks. Use vi.")
     mdp = model.mdp.with_discount(discount)
@@ -92,7 +92,7 @@ def _by_state(model: LowRankModel, settings: Plan, discount: float) -> tuple[_Ro
     return [dict(zip(columns, row, strict=True)) for row in rows], policy
 
 
-def _rows_behind(model: Any, agent: Any, seed: int) -> dict[str, int]:
+def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     """Count the log's rows that took the policy's action near each of some logged states."""
     world = getattr(model, "world", model)
     if not (world.coverage and world.coverage.support) or world.has("encode"):
@@ -103,7 +103,7 @@ def _rows_behind(model: Any, agent: Any, seed: int) -> dict[str, int]:
     return {"median_rows": int(np.median(rows)), "fewest_rows": int(rows.min())}
 
 
-def _by_seed(
+def _plan_each_seed(
     model: Any, recall: Recall | None, settings: Plan, discount: float
 ) -> tuple[_Rows, Policy | None]:
     task = None
@@ -117,9 +117,8 @@ def _by_seed(
     suits_dqn = task and kind == "neural" and not model.spaces.bounds
     usual = "dqn" if suits_dqn or parts.has_flags_of(settings, "planner", "dqn") else "search"
     usual = "greedy" if kind == "none" else usual
-    planner = parts.choose(
-        "planner", replace(settings, planner=settings.planner or usual), kind, task
-    )
+    settings = replace(settings, planner=settings.planner or usual)
+    planner = parts.choose("planner", settings, kind, task)
     plan, rows, agents = partial(plan_with, planner.found, model), [], []
     with display.progress_bars("steps") as (steps,):
         for seed in range(settings.first_seed, settings.first_seed + settings.seeds):
@@ -127,7 +126,7 @@ def _by_seed(
             row = {"env": settings.env} if task else {}
             rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
             if isinstance(planned.agent, Policy):
-                rows[-1] |= _rows_behind(model, planned.agent, seed)
+                rows[-1] |= _support_counts(model, planned.agent, seed)
             if planned.value is not None:
                 rows[-1]["value"] = planned.value
             elif task and planned.agent:
