@@ -119,8 +119,9 @@ class Command:
     @classmethod
     def panels(cls, results: Results) -> Mapping[str, Panel]:
         """The kinds of panel in those figures, which `plot_panel` draws on a user's own axes."""
-        figures = cls._sibling("figures")
-        return getattr(figures, "panels_of", lambda _: figures.PANELS)(results) if figures else {}
+        if not (figures := cls._sibling("figures")):
+            return {}
+        return figures.panels_of(results) if hasattr(figures, "panels_of") else figures.PANELS
 
     @classmethod
     def _sibling(cls, name: str) -> Any:

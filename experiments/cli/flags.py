@@ -41,6 +41,12 @@ class SavingOutput(Output):
     save: Path | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Seeding:
+    seeds: int | None = option(None, "The number of seeds to run. The default is 1 to 5.")
+    first_seed: int = options.first_seed()
+
+
 def parse(record: type[_Record], command: str, arguments: Sequence[str]) -> _Record:
     """A plain command's record, from its flags."""
     given = _parse(of(record), record, command, arguments)
@@ -68,23 +74,14 @@ def of(record: type[Any]) -> dict[str, _Flag]:
 def experiment_flags(experiment: type[Experiment]) -> dict[str, _Flag]:
     """The axes first, then seeds and output, then the other settings."""
     flags = of(experiment)
-    seeding = []
-    if flags.pop("seed", None):
-        seeding = [
-            _flag(
-                "seeds",
-                int | None,
-                option(None, "The number of seeds to run. The default is 1 to 5."),
-            ),
-            _flag("first_seed", int, options.first_seed()),
-        ]
+    seeding = of(_Seeding) if flags.pop("seed", None) else {}
     axes = {f.name: flags[f.name] for f in fields(experiment) if f.metadata.get("axis")}
     output = {
         name: flag for name, flag in of(Output).items() if name != "keep" or experiment.makes_policy
     }
     if experiment.save_help:
         output["save"] = _flag("save", Path | None, option(None, experiment.save_help))
-    return axes | {flag[0]: flag for flag in seeding} | output | flags
+    return axes | seeding | output | flags
 
 
 def _flag(name: str, kind: Any, setting: Field[Any]) -> _Flag:

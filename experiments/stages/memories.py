@@ -20,7 +20,7 @@ MEMORY_HELP = (
 )
 
 
-def spelled(name: str) -> str:
+def canonical(name: str) -> str:
     """The standard spelling of a memory's name. An unknown name is refused."""
     name = user_code.respelled(name, [NONE, *MEMORIES]) or name
     memory_named(name)

@@ -50,7 +50,7 @@ def kind_of(cell: Any) -> ModelKind:
     return parts.choose("model", cell, None).part.models[0]
 
 
-def settled(cell: _Cell, task: Task | None = None) -> _Cell:
+def with_model(cell: _Cell, task: Task | None = None) -> _Cell:
     """The cell with its model, loss and basis named, and with their flags filled in."""
     cell = replace(cell, model=cell.model or "neural", basis=cell.basis or "networks")
     kind = kind_of(cell)

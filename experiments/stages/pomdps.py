@@ -59,8 +59,7 @@ def pomdp_of(
     if env.mdp is None:
         raise InputError(
             f"{name} has no exact table of its dynamics, which is needed. Give a tabular task such "
-            "as "
-            "t-maze, or a .POMDP file."
+            "as t-maze, or a .POMDP file."
         )
     if clusters is None:
         pomdp = env.pomdp or POMDP.from_mdp(env.mdp)

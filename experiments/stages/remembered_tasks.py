@@ -24,7 +24,7 @@ class InRememberedTask(Experiment):
     hide: tuple[int, ...] | None = options.hide()
 
     def resolve(self) -> Self:
-        cell = replace(self, memory=self.memory and memories.spelled(self.memory))
+        cell = replace(self, memory=self.memory and memories.canonical(self.memory))
         return Experiment.resolve(cell)
 
     def task(self) -> Task:

@@ -162,6 +162,7 @@ def _gather(
         axes = [name for name, f in cell.__dataclass_fields__.items() if f.metadata.get("axis")]
         own = {name: settings[cell][name] for name in values}
         leading = {name: own[name] for name in [*axes, "seed"] if name in own}
+        # Measures come before the other settings, and replace a setting of the same name.
         rows.append(leading | outcome.measures | own | outcome.measures)
         details.append(outcome.details)
         notes += outcome.notes

@@ -34,18 +34,18 @@ def advice(pairs: pd.DataFrame) -> list[str]:
     counts if it is more than a tenth of the best pair's gain over random actions.
     """
     best = pairs.loc[pairs["value"].idxmax()]
-    little = max(_NEGLIGIBLE * abs(best["value"] - best["uniform_value"]), 1e-9)
+    negligible = max(_NEGLIGIBLE * abs(best["value"] - best["uniform_value"]), 1e-9)
     forgets = pairs.apply(has_forgotten, axis=1)
     found = []
     for index, own in pairs.iterrows():
         by_memory = pairs["value"][pairs["model"] == own["model"]].max() - own["value"]
         rival = pairs.loc[pairs["value"][pairs["memory"] == own["memory"]].idxmax()]
         by_model = rival["value"] - own["value"]
-        is_short = best["value"] - own["value"] > little
+        is_short = best["value"] - own["value"] > negligible
         is_wrong = own["trusted"] < 0.5 and own["value_error"] > _SLIGHT_ERROR
-        if by_memory > max(by_model, little):
+        if by_memory > max(by_model, negligible):
             found.append(MEMORY if forgets[index] else "change the memory")
-        elif by_model > little:
+        elif by_model > negligible:
             found.append("change the model" if rival["rank"] < own["rank"] else MODEL)
         elif forgets[index] and (is_short or is_wrong or forgets.all()):
             found.append(MEMORY)
@@ -56,7 +56,7 @@ def advice(pairs: pd.DataFrame) -> list[str]:
     return found
 
 
-def _size(row: pd.Series) -> float:
+def _rank_as_number(row: pd.Series) -> float:
     return float("inf" if row.get("rank") in (None, "full") else row["rank"])
 
 
@@ -78,14 +78,14 @@ def summarise(results: Results) -> Summary:
         pairs = pd.DataFrame(
             rows.mean(numeric_only=True).to_dict()
             | {"memory": key["memory"], "is_full_table": _is_full_table(rows.iloc[0])}
-            | {"rank": _size(rows.iloc[0])}
+            | {"rank": _rank_as_number(rows.iloc[0])}
             | {"model": style.describe({name: key[name] for name in settings})}
             for key, rows in combinations
         )
         pairs["advice"] = advice(pairs)
         lines += [
-            task | key | {name: interval(rows[name]) for name in _SHOWN} | {"advice": said}
-            for (key, rows), said in zip(combinations, pairs["advice"], strict=True)
+            task | key | {name: interval(rows[name]) for name in _SHOWN} | {"advice": advised}
+            for (key, rows), advised in zip(combinations, pairs["advice"], strict=True)
         ]
         best = pairs.loc[pairs["value"].idxmax()]
         remarks.append(

@@ -126,7 +126,7 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) ->
 
 
 def _scatter(axes: Axes, results: Results, rows: pd.DataFrame, x: str) -> None:
-    looks = style.looks(list(results.table["loss"].unique()))
+    looks = panels.loss_looks(results)
     for loss, own in rows.groupby("loss", sort=False):
         axes.scatter(own[x], own["value"], s=12, alpha=0.55, lw=0, **looks[loss])
     rho = rank_correlation(rows, x)

@@ -37,11 +37,11 @@ def draw(results: Results) -> dict[str, Figure]:
 
 def _draw_test(tests: dict[str, MarkovTest], title: str) -> Figure:
     memory, test = _smallest(tests)
-    figure = Figure(figsize=(11 if _is_located(test) else 5.5, 3.6), layout="constrained")
-    made = figure.subplots(1, 3 if _is_located(test) else 1, squeeze=False)[0]
+    figure = Figure(figsize=(11 if _has_breakdown(test) else 5.5, 3.6), layout="constrained")
+    made = figure.subplots(1, 3 if _has_breakdown(test) else 1, squeeze=False)[0]
     draw_gains(made[0], tests)
     made[0].set_title("What history explains beyond each memory")
-    if _is_located(test):
+    if _has_breakdown(test):
         _draw_places(made[1], test, memory)
         _draw_depths(made[2], test, memory)
     return style.finish(figure, f"{title}: {test.transitions:,} transitions")
@@ -51,7 +51,7 @@ def _smallest(tests: dict[str, MarkovTest]) -> tuple[str, MarkovTest]:
     return min(tests.items(), key=lambda each: each[1].size)
 
 
-def _is_located(test: MarkovTest) -> bool:
+def _has_breakdown(test: MarkovTest) -> bool:
     return bool(test.by_depth and test.places and findings.where(test))
 
 
@@ -87,9 +87,9 @@ def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     draw_gains(axes, _sampled(results, rows))
 
 
-def _located(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+def _breakdown(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     memory, test = _smallest(_sampled(results, rows))
-    panels.require(_is_located(test), "test in which history matters")
+    panels.require(_has_breakdown(test), "test in which history matters")
     draw(axes, test, memory)
 
 
@@ -115,7 +115,7 @@ def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 PANELS = {
     "gains": panels.Panel(_gains, ("memory",)),
-    "places": panels.Panel(partial(_located, _draw_places), ("memory",)),
-    "depths": panels.Panel(partial(_located, _draw_depths), ("memory",)),
+    "places": panels.Panel(partial(_breakdown, _draw_places), ("memory",)),
+    "depths": panels.Panel(partial(_breakdown, _draw_depths), ("memory",)),
     "discrepancy-by-observation": panels.Panel(_shares, ("memory", "transitions")),
 }

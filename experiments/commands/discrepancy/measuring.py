@@ -36,7 +36,7 @@ def resolve(cell: Discrepancy) -> Discrepancy:
         if not (cell.transitions or cell.memory):
             return cell
     _policy(cell)
-    cell = replace(cell, memory=memories.spelled(cell.memory or memories.NONE))
+    cell = replace(cell, memory=memories.canonical(cell.memory or memories.NONE))
     _check_fits(cell, _stepped(cell).spaces)
     return cell.with_defaults(transitions=USUAL_TRANSITIONS)
 
@@ -44,7 +44,7 @@ def resolve(cell: Discrepancy) -> Discrepancy:
 def resolve_for_log(cell: Discrepancy) -> Discrepancy:
     if cell.hide:
         raise InputError(HIDE_NEEDS_A_TASK)
-    cell = replace(cell.without_unused(), memory=memories.spelled(cell.memory or memories.NONE))
+    cell = replace(cell.without_unused(), memory=memories.canonical(cell.memory or memories.NONE))
     data = cell.log()[0]
     check_order(data)
     _check_fits(cell, data.spaces, data.labels)

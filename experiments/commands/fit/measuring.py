@@ -19,6 +19,7 @@ from vemodels.experiments.commands.run.summary import is_far_worse, what_to_try
 from vemodels.experiments.stages import memories, models, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.shared_fits import SharedFits
+from vemodels.experiments.sweeps.sharing import shared
 from vemodels.losses.mle_and_ve import VELoss
 from vemodels.losses.relevance import ValueRelevanceLoss, importances
 from vemodels.models.neural.model import NeuralModel
@@ -31,18 +32,16 @@ _MOST_COLUMNS_SHOWN = 40
 Row = dict[str, Any]
 
 
-class Fitter:
-    """Fits the cells that `resolved` gives. Tables of one log and seed share their basis."""
+def fit_cell(cell: Fit, seed: int, data: Transitions, progress: Progress) -> Any:
+    """Fit a cell from `resolve_cell`. Tables of one log and seed share their basis."""
+    if data.spaces.vectors:
+        return models.ModelRecipe.of(cell).fit(data, seed, progress)
+    return _shared_fits(data, seed).fit(cell, cell.rank, progress)
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self._tables: dict[tuple[int, int], SharedFits] = {}
 
-    def fit(self, cell: Fit, seed: int, data: Transitions) -> Any:
-        if data.spaces.vectors:
-            return models.ModelRecipe.of(cell).fit(data, seed, self._progress)
-        fits = self._tables.setdefault((id(data), seed), SharedFits(data, seed))
-        return fits.fit(cell, cell.rank, self._progress)
+@shared(1)
+def _shared_fits(data: Transitions, seed: int) -> SharedFits:
+    return SharedFits(data, seed)
 
 
 def fit_and_report(settings: Fit) -> None:
@@ -53,9 +52,9 @@ def fit_and_report(settings: Fit) -> None:
         )
         models.check_axes({"model": settings.model or ["neural"], "loss": [settings.loss]})
         grid = product(settings.model or [None], settings.rank or [None])
-        cells = list(dict.fromkeys(resolved(settings, data, *each) for each in grid))
+        cells = list(dict.fromkeys(resolve_cell(settings, data, *each) for each in grid))
         by = "value" if any(_is_value_aware(cell, data) for cell in cells) else "state"
-        rows, best, selection = _fit_all(cells, by, data, Fitter(steps), fits)
+        rows, best, selection = _fit_all(cells, by, data, fits, steps)
         importances = _importances(best, data)
     if settings.save:
         save(memories.with_its_memory(best, recall), settings.save)
@@ -86,11 +85,11 @@ def _print_importances(importances: dict[str, float]) -> None:
         print(f"The other {len(rest):,} have at most {rest[0]:.4f}. --json gives them all.")
 
 
-def resolved(settings: Fit, data: Transitions, model: Any, rank: Any) -> Fit:
+def resolve_cell(settings: Fit, data: Transitions, model: Any, rank: Any) -> Fit:
     """A cell: the settings with one model and one rank, and with every default filled in."""
     cell = replace(settings, model=model, rank=rank if data.spaces.vectors else rank or 10)  # type: ignore[arg-type]
     if data.spaces.vectors:
-        return models.settled(cell)
+        return models.with_model(cell)
     if model:
         raise InputError(
             "This log's states are labels, so its model is a table. Leave out --model, or give "
@@ -109,16 +108,16 @@ def _is_value_aware(cell: Fit, data: Transitions) -> bool:
 
 
 def _fit_all(
-    cells: list[Fit], by: Any, data: Transitions, fitter: Fitter, progress: Progress
+    cells: list[Fit], by: Any, data: Transitions, fits: Progress, steps: Progress
 ) -> tuple[list[Row], Any, Selection]:
     """Each cell and seed is fitted twice: for the held-out errors, and then on every row."""
     first = cells[0]
     grid = list(product(range(first.first_seed, first.first_seed + first.seeds), cells))
     done = iter(range(2 * len(grid)))
 
-    def fit(seed: int, cell: Fit, steps: Transitions) -> Any:
-        progress(next(done), 2 * len(grid))
-        return fitter.fit(cell, seed, steps)
+    def fit(seed: int, cell: Fit, fitted_to: Transitions) -> Any:
+        fits(next(done), 2 * len(grid))
+        return fit_cell(cell, seed, fitted_to, steps)
 
     candidates = [partial(fit, *each) for each in grid]
     selection = select_model(candidates, data, by=by, horizon=first.horizon, seed=first.first_seed)

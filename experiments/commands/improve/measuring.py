@@ -11,7 +11,7 @@ from vemodels._support.progress import Progress
 from vemodels._support.spreadsheet import to_csv
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
-from vemodels.experiments.commands.fit.measuring import Fitter, resolved
+from vemodels.experiments.commands.fit.measuring import fit_cell, resolve_cell
 from vemodels.experiments.commands.fit.settings import Fit
 from vemodels.experiments.commands.improve.assumption import check_assumptions
 from vemodels.experiments.commands.improve.settings import Improve
@@ -92,17 +92,13 @@ def _models(settings: Improve, data: Transitions, progress: Progress) -> dict[st
     models: dict[str, _ModelOption] = {}
     shared = {name: getattr(settings, name) for name in _SHARED_WITH_FIT}
     for loss, rank in product(settings.loss or [None], settings.rank or [10]):
-        fit = resolved(Fit(loss=loss, **shared), data, None, rank)
+        fit = resolve_cell(Fit(loss=loss, **shared), data, None, rank)
         if rank == "full" and not data.spaces.vectors:  # Every loss gives the empirical model.
             models.setdefault("log", _ModelOption(fit.loss, rank, None))
         else:
-            fitting = partial(_fit, fit, settings.first_seed, progress)
+            fitting = partial(fit_cell, fit, settings.first_seed, progress=progress)
             models[f"{fit.loss} {rank}"] = _ModelOption(fit.loss, rank, fitting)
     return models
-
-
-def _fit(cell: Fit, seed: int, progress: Progress, steps: Transitions) -> Any:
-    return Fitter(progress).fit(cell, seed, steps)
 
 
 def _rows(

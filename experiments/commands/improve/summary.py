@@ -15,7 +15,7 @@ _SHOWN = (
     "changed_states chosen"
 )
 _MOST_CHANGES = 25
-_MUCH = 0.05
+_NOTABLE_SHARE = 0.05
 _MEANING = (
     "held_out_value comes from episodes that took no part in planning, and low to high is its 95% "
     "interval. in_sample_value comes from the data that made the plan, so do not rely on it."
@@ -35,12 +35,12 @@ def summarise(results: Results) -> Summary:
     table = [{name: display.short(row[name]) for name in names} for row in rounded]
     chosen = next(row for row in rows if row["chosen"])
     remarks = [verdict(chosen, rows, failed_assumptions(results))]
-    if chosen.get("unexplored_share", 0) > _MUCH:
+    if chosen.get("unexplored_share", 0) > _NOTABLE_SHARE:
         remarks.append(
             f"At {chosen['unexplored_share']:.0%} of the log's steps, other actions were never or "
             "hardly ever tried in similar states, so no change can be judged there."
         )
-    if chosen["fell_back"] > _MUCH:
+    if chosen["fell_back"] > _NOTABLE_SHARE:
         remarks.append(
             f"The log lacks support for {chosen['fell_back']:.0%} of the chosen policy's steps, so "
             "its estimate falls back on the logging policy there."
@@ -61,17 +61,17 @@ def assumptions(details: Mapping[str, Any]) -> list[str]:
 
 def comparison(name: str, row: Mapping[str, Any], failed: Sequence[str]) -> str:
     """Compare a policy with the logging policy. No gain is guaranteed if an assumption failed."""
-    said = (
+    text = (
         f"{name} has a value of about {row['held_out_value']:.4g} ({row['low']:.4g} to "
         f"{row['high']:.4g}), against the logging policy's {row['logged_value']:.4g}."
     )
     if row.get("weighted_value") is not None:
-        said += f" Weighted by the logged propensities, its value is {row['weighted_value']:.4g}."
+        text += f" Weighted by the logged propensities, its value is {row['weighted_value']:.4g}."
     if failed:
-        return f"{said} These figures may be wrong, because {' and '.join(failed)}."
+        return f"{text} These figures may be wrong, because {' and '.join(failed)}."
     if row["gain_low"] > 0:
-        return f"{said} The gain is at least {row['gain_low']:.3g}, with 95% confidence."
-    return said
+        return f"{text} The gain is at least {row['gain_low']:.3g}, with 95% confidence."
+    return text
 
 
 def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]], failed: Sequence[str]) -> str:

@@ -70,7 +70,7 @@ def learn(
 def resolve(cell: Learn) -> Learn:
     task = cell.task()
     if task.spaces.vectors:
-        cell = models.with_planner(models.settled(cell, task), task)
+        cell = models.with_planner(models.with_model(cell, task), task)
         cell = cell.with_defaults(steps=5000 if cell.model == "neural" else 10_000)
     else:
         cell = tables.resolve(cell, task)
@@ -90,8 +90,7 @@ def measure(cell: Learn, progress: Progress, checkpoint: Path | None) -> Outcome
             write_log(data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz")
             error.add_note(
                 f"The steps so far are in {log}. Run the same command to continue from them. If "
-                "you "
-                "change the task, pass that file as --data."
+                "you change the task, pass that file as --data."
             )
         raise
     seconds = time.process_time() - began
@@ -124,11 +123,8 @@ def _learn(
         model, loss = learner.blank_model(), learner.built_loss(cell.seed)
         planner = parts.choose("planner", cell, models.kind_of(cell), task).found
     else:
-        model, loss = (
-            tables.TabularLearner(cell, None if task.build_pomdp else task.coordinates),
-            None,
-        )
-        planner = model.plan
+        model = tables.TabularLearner(cell, None if task.build_pomdp else task.coordinates)
+        loss, planner = None, model.plan
     return learn_online(
         task,
         model,

@@ -39,7 +39,5 @@ class TabularLearner:
 
     def plan(self, model: Any, *, data: Transitions, seed: int) -> Policy:
         fits = SharedFits(data, seed, coordinates=self.coordinates)
-        policy = fits.plan(
-            model, parts.choose("planner", self.cell, "tabular"), Basis.of(self.cell)
-        )
-        return TablePolicy.of(policy, data.num_actions)
+        planner = parts.choose("planner", self.cell, "tabular")
+        return TablePolicy.of(fits.plan(model, planner, Basis.of(self.cell)), data.num_actions)

@@ -99,9 +99,8 @@ def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
     best = _best(results, rows)
     tests = {"none": findings.restored(*results.details[best]["memoryless"])}
     for index in rows.index[rows["seed"] == rows["seed"][best]]:
-        tests[_memory_name(results, index)] = findings.restored(
-            results.rows[index], results.details[index]
-        )
+        name = _memory_name(results, index)
+        tests[name] = findings.restored(results.rows[index], results.details[index])
     return tests
 
 

@@ -101,9 +101,8 @@ def rules(pomdp: POMDP, agent: Agent) -> list[dict[str, Any]]:
 def settings_of(cell: MemorySearch) -> MemorySettings:
     """The protocol's settings, with the cell's own where it has them."""
     settings = MemorySettings.paper() if cell.protocol == "paper" else MemorySettings()
-    settings = replace(
-        settings, **task(cell.env, cell.discount).defaults_for("memory", cell.protocol)
-    )
+    tasks_own = task(cell.env, cell.discount).defaults_for("memory", cell.protocol)
+    settings = replace(settings, **tasks_own)
     given = {name: getattr(cell, name) for name in _FROM_THE_PROTOCOL}
     given = {name: value for name, value in given.items() if value is not None}
     low, high = settings.discount_range

@@ -98,9 +98,8 @@ class LearnMemory(LogOrTask, MemorySearch):
         return self.all_but("memory_states", *LOG_DEFAULTS) if is_log(self.env) else set()
 
     def measure(self, progress: Progress) -> Outcome:
-        return self._sibling("from_log" if is_log(self.env) else "measuring").measure(
-            self, progress
-        )
+        module = self._sibling("from_log" if is_log(self.env) else "measuring")
+        return module.measure(self, progress)
 
     @classmethod
     def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:

@@ -7,8 +7,10 @@ from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import groups, interval, over_seeds, paired_difference
 
-_POLISH = "No memory is near optimal. Try --polish, which also trains the memory on the return."
-_MORE = "No memory is near optimal, even polished. Try more --memory-states, or more --restarts."
+_TRY_POLISH = "No memory is near optimal. Try --polish, which also trains the memory on the return."
+_TRY_MORE = (
+    "No memory is near optimal, even polished. Try more --memory-states, or more --restarts."
+)
 
 
 def summarise(results: Results) -> Summary:
@@ -34,10 +36,9 @@ def summarise(results: Results) -> Summary:
 
 
 def _suggestions(results: Results) -> list[str]:
-    table, found = results.table, []
+    table, settings, found = results.table, results.varying(beyond=("env",)), []
     for _, rows in groups(table[table["objective"] != "none"], ["env"]):
-        settings = results.varying(beyond=("env",))
         best = max(alike["value"].mean() for _, alike in groups(rows, settings))
         if rows["optimal_value"].mean() - best > optimum.negligible(rows):
-            found.append(_MORE if "polish" in rows and rows["polish"].any() else _POLISH)
+            found.append(_TRY_MORE if "polish" in rows and rows["polish"].any() else _TRY_POLISH)
     return sorted(set(found))

@@ -35,8 +35,8 @@ _CONTINUOUS = replace(_VECTORS, steps=100_000, copies=8, learning_rate=1e-3, ent
 def resolve(cell: PPO) -> PPO:
     """Fill in the task's defaults, and blank what the method ignores so that such cells merge."""
     task = sharing.task(cell.env, cell.discount)
-    seen = Task.of(_as_trained(task, cell.max_steps, cell.hide))
-    settings = replace(_default_settings(task, cell.protocol), **_given(cell))
+    seen = Task.of(_training_env(task, cell.max_steps, cell.hide))
+    settings = replace(_default_settings(task, cell.protocol), **_own_settings(cell))
     method = choose_method(cell.method, settings)
     if method.sees_state:
         with_state_shown(seen)
@@ -49,7 +49,7 @@ def resolve(cell: PPO) -> PPO:
     if method.successors:
         size = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
         weights = _averaging_weights(settings, size.observations)
-        settings = replace(settings, **weights | _given(cell))
+        settings = replace(settings, **weights | _own_settings(cell))
     unused = _FOR_SUCCESSORS * (method.successors is None)
     unused += ["features"] * (settings.feature_type not in PROJECTED)
     unused += ["second_lambda"] * all(heads.count == 1 for heads in method.heads)
@@ -67,7 +67,7 @@ def measure(cell: PPO, progress: Progress, checkpoint: Path | None) -> Outcome:
             return measure(cell, progress, Path(out, "cells", "run.npz"))
     result = _train(cell, progress, checkpoint)
     if checkpoint:
-        _copy(checkpoint, _finished(cell, checkpoint))
+        _copy(checkpoint, _final_checkpoint(cell, checkpoint))
     if isnan(result.value):
         raise InputError(
             "No episode ended, so there is no return. Raise steps, or lower max_steps."
@@ -93,27 +93,27 @@ def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> PPOResult:
         # A run that is not stored is made first, so the numbers depend on the settings alone.
         *others, last = cell.continue_from
         earlier = replace(cell, steps=last, continue_from=tuple(others) or None)
-        stored = _finished(earlier, checkpoint)
+        stored = _final_checkpoint(earlier, checkpoint)
         try:
             _train(earlier, progress, stored)
         except CheckpointError as error:  # It is not this cell's own, which a sweep sets aside.
             raise InputError(f"Cannot continue from {last:,} steps: {error}") from error
         _copy(stored, checkpoint)
     return recurrent_ppo(
-        _as_trained(sharing.task(cell.env, cell.discount), cell.max_steps, cell.hide),
+        _training_env(sharing.task(cell.env, cell.discount), cell.max_steps, cell.hide),
         cell.method,
         seed=cell.seed,
-        settings=PPOSettings(**_given(cell)),
+        settings=PPOSettings(**_own_settings(cell)),
         discount=cell.discount,
         checkpoint=checkpoint,
         progress=progress,
     )
 
 
-def _finished(cell: PPO, checkpoint: Path) -> Path:
+def _final_checkpoint(cell: PPO, checkpoint: Path) -> Path:
     """Where the cell's last checkpoint stays, in a folder beside that of `checkpoint`."""
     names = "env", "discount", "hide", "max_steps", "method", "seed", "continue_from"
-    own = [getattr(cell, name) for name in names], sorted(_given(cell).items())
+    own = [getattr(cell, name) for name in names], sorted(_own_settings(cell).items())
     folder = checkpoint.parents[1] / "checkpoints"
     folder.mkdir(exist_ok=True)
     return folder / f"{hashlib.sha256(repr(own).encode()).hexdigest()[:24]}.npz"
@@ -124,12 +124,12 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copyfileobj(original, file)
 
 
-def _given(cell: PPO) -> dict[str, Any]:
+def _own_settings(cell: PPO) -> dict[str, Any]:
     return {name: value for name in _SETTINGS if (value := getattr(cell, name)) is not None}
 
 
 @shared(16)
-def _as_trained(task: Task, max_steps: int | None, hide: tuple[int, ...] | None) -> Any:
+def _training_env(task: Task, max_steps: int | None, hide: tuple[int, ...] | None) -> Any:
     """What PPO runs: `Dynamics`, or a Gymnasium environment."""
     env: Any
     if task.dynamics:

@@ -18,7 +18,7 @@ _NAMES = {
 }
 
 
-def of_each_coordinate(model: Any, data: Transitions) -> dict[str, Any]:
+def coordinate_details(model: Any, data: Transitions) -> dict[str, Any]:
     """A cell's details. Errors are in standard deviations of each coordinate's change."""
     if not isinstance(model, NeuralModel):
         return {}

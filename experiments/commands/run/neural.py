@@ -10,7 +10,7 @@ from vemodels.environments.collecting.walks import can_spread
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.run.assessed import assessed_columns
-from vemodels.experiments.commands.run.coordinates import of_each_coordinate
+from vemodels.experiments.commands.run.coordinates import coordinate_details
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages import models, parts
@@ -40,7 +40,9 @@ def resolve(cell: Run, task: Task) -> Run:
         starts="spread" if can_spread(task) and not is_paper else "task",
     )
     cell = cell.with_defaults(random_hold=1 if is_paper or cell.starts == "spread" else "varied")
-    return models.with_planner(models.settled(cell, task), task, "dqn" if wants_dqn else "search")
+    return models.with_planner(
+        models.with_model(cell, task), task, "dqn" if wants_dqn else "search"
+    )
 
 
 def measure(cell: Run, progress: Progress) -> Outcome:
@@ -81,7 +83,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         **assessed_columns(cell, model, fits),
     }
     curves = {"returns": planned.curve, "true_returns": truth.curve}
-    details = (curves if planned.curve else {}) | of_each_coordinate(model, fits.data)
+    details = (curves if planned.curve else {}) | coordinate_details(model, fits.data)
     return Outcome(measures, details, planned.acting_in(task.spaces), model)
 
 

@@ -62,8 +62,8 @@ def summarise(results: Results) -> Summary:
         f"These are the policies' values in the real task, {over_seeds(table)}."
         + " Run several seeds for intervals." * (seeds == 1)
     ]
+    slices = [rows for _, rows in groups(table, by)]
     for loss in rivals if seeds > 1 else ():
-        slices = [rows for _, rows in groups(table, by)]
         signs = [
             paired_difference(rows, "loss", loss, baseline).sign
             for rows in slices
