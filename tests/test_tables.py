@@ -120,23 +120,17 @@ def tabular_losses():
 
 @table
 def neural_losses():
-    cases = {
-        "Cart-pole": rows("losses-neural"),
-        "CartPole-v1": rows("losses-gymnasium", env="gym:CartPole-v1,distractors=32"),
-        "Pendulum-v1": rows("losses-gymnasium", env="gym:Pendulum-v1,distractors=32"),
-        "no distractors, full rank": rows("losses-plain"),
-        "chaotic distractors": rows("losses-chaos"),
-        "pure noise": rows("losses-noise"),
-        "mixed": rows("losses-mixed", unmix=False),
-        "mixed, with `--unmix`": rows("losses-mixed", unmix=True),
-    }
-    lead = "`value-relevance` minus the best baseline"
-    yield "task", "seeds", "random actions", "`mle`", "`gaussian`", "`value-relevance`", lead
-    for name, case in cases.items():
-        *others, ours = (by_seed(case, loss=x) for x in ("mle", "gaussian", "value-relevance"))
-        others.insert(0, by_seed(case, "uniform_value"))
-        better = max((other for other in others if len(other)), key=pd.Series.mean)
-        yield name, len(ours), *others, ours, ours - better
+    independent = pd.concat(map(stored, ["losses-neural", "losses-screen"]))
+    coupled = pd.concat(map(stored, ["losses-coupled", "latent-coupled"]))
+    cases = independent, *(case for _, case in coupled.groupby("env"))
+    yield "learner", "Cart-pole, independent", "CartPole-v1, coupled", "Pendulum-v1, coupled"
+    yield "random actions", *(by_seed(case, "uniform_value") for case in cases)
+    for loss in "mle", "gaussian", "linear-screen", "value-relevance":
+        yield f"neural, `{loss}`", *(by_seed(case, loss=loss) for case in cases)
+    for loss in "muzero", "self-predictive":
+        yield f"latent, `{loss}`", *(by_seed(case, loss=loss) for case in cases)
+    controls = (by_seed(case, loss="none") for case in cases[1:])
+    yield "model-free", by_seed(independent, "fitted_q_value"), *controls
 
 
 @table
@@ -284,11 +278,10 @@ def compare_cart_pole():
 
 def in_sentences():
     yield mle_and_ve("cart-pole")[2]
-    yield by_seed("losses-rank-four")
+    yield from (by_seed("losses-plain", loss=loss) for loss in ("mle", "value-relevance"))
+    yield from (by_seed("losses-mixed", loss="value-relevance", unmix=x) for x in (False, True))
     yield by_seed("latent-catch")
-    yield by_seed("losses-screen")
     yield by_seed("losses-neural", loss="value-relevance") - by_seed("losses-screen")
-    yield by_seed("losses-neural", "fitted_q_value")
     yield from (by_seed(case) for _, case in rows("losses-learned-values").groupby("loss"))
 
 
