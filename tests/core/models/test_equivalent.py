@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 from scipy.spatial import ConvexHull
 
 from vemodels import LowRankModel, VELoss, improvement_basis
@@ -18,7 +18,9 @@ def test_nearest_mixtures_agree_with_nonnegative_least_squares(corners, dimensio
     assert mixtures.min() >= 0
     np.testing.assert_allclose(mixtures.sum(1), 1)
     summing_to_one = np.vstack([corners.T, np.full(len(corners), 1e5)])
-    expected = [nnls(summing_to_one, np.append(point, 1e5))[0] for point in points]
+    # The function nnls of SciPy 1.15.0 stops short of the optimum on some of these points.
+    targets = (np.append(point, 1e5) for point in points)
+    expected = [lsq_linear(summing_to_one, x, (0, np.inf), "bvls", 1e-15).x for x in targets]
     np.testing.assert_allclose(mixtures @ corners, expected @ corners, atol=1e-6)
 
 

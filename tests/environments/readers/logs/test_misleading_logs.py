@@ -244,7 +244,7 @@ def test_arrow_types_and_layouts(tmp_path):
         "episode": episodes,
     }
     tensor = pa.table({"obs": pa.FixedShapeTensorArray.from_numpy_ndarray(states), **rest})
-    struct = pa.table({"obs": [{"x": x, "speed": speed} for x, speed in states], **rest})
+    struct = pa.table({"obs": pa.StructArray.from_arrays(list(states.T), ["x", "speed"]), **rest})
     pq.write_table(tensor, tmp_path / "tensor")
     pq.write_table(struct, tmp_path / "struct")
     pyarrow.feather.write_feather(struct, tmp_path / "feather")
