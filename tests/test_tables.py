@@ -184,33 +184,17 @@ def suite_levels():
 
 
 @table
-def memories():
-    leads = "GVD − LD, 2 states", "4 states", "8 states", "4 states, without the reward"
-    yield "task", "optimal", "LD, 8 states", "GVD, 8 states", *leads
-    for env in POMDPS:
-        case = rows("memory-eight-tasks", env=env)
-        ld, gvd = (
-            {count: by_seed(case, objective=name, memory_states=count) for count in (2, 4, 8)}
-            for name in ("ld", "gvd")
+def memory_search():
+    found = pd.read_json(ROOT / "docs" / "results" / "memory-search" / "rows.jsonl", lines=True)
+    own, shared = (rows(found, tuning=tuning) for tuning in ("for each task", "shared"))
+    cases = {env: rows(own, env=env) for env in POMDPS}
+    cases |= {"**mean**": own, "**mean, with one setting for all tasks**": shared}
+    yield "task", "LD", "GVD", "the return alone", "GVD − LD"
+    for name, case in cases.items():
+        ld, gvd, alone = (
+            100 * by_seed(case, "normalized", objective=x) for x in ("ld", "gvd", "return")
         )
-        reward_free = by_seed("memory-reward-free", env=env, memory_states=4) - ld[4]
-        leads = (gvd[count] - ld[count] for count in ld)
-        yield env, by_seed(case, "optimal_value"), ld[8], gvd[8], *leads, reward_free
-
-
-@table
-def polishing():
-    yield "task", "states", "GVD", "GVD, polished", "the return alone"
-    for preset, envs in {
-        "memory-polished": ["paint", "4x3", "tiger", "network"],
-        "memory-one-bit": ["t-maze", "t-maze,corridor=10"],
-    }.items():
-        for env in envs:
-            case = rows(preset, env=env)
-            gvd, alone = rows(case, objective="gvd"), rows(case, objective="return")
-            scores = by_seed(gvd, "unpolished_value"), by_seed(gvd), by_seed(alone)
-            percent = 100 / case.optimal_value.mean()
-            yield env, case.memory_states.max(), *(percent * score for score in scores)
+        yield name, ld, gvd, alone, gvd - ld
 
 
 @table
