@@ -3,9 +3,10 @@
     python benchmarks/sample_efficiency.py run [tuning] [held-out]
     python benchmarks/sample_efficiency.py report
 
-`run` adds the runs that docs/results/suite-sb3/ lacks. It takes the latent learner's times from
-docs/results/suite/, so use the same machine. It needs: pip install ".[bench,mujoco]"
-`report` reads them beside the presets `suite` and `suite-neural`, and draws docs/images/suite.png.
+First copy the CSV and JSON files of the presets `suite` and `suite-neural` to docs/results/.
+`run` adds the runs that docs/results/suite-sb3/ lacks, in about 25 minutes a seed. It takes the
+latent learner's times from docs/results/suite/, so use the same machine. It needs the extras
+`bench` and `mujoco`. `report` prints the scores of every learner, and draws docs/images/suite.png.
 """
 
 import json

@@ -161,18 +161,21 @@ def suite_iqms():
     time = time.rename(columns={"mean real steps": "real steps"}).iloc[1:]
     time = time.assign(tasks="held-out", learner="SB3, at equal time")
     yield "half", *steps.columns[1:]
-    for line in pd.concat([steps, time]).itertuples(index=False):
+    is_whole = steps["tasks"].isin(suite.HALVES)
+    for line in pd.concat([steps[is_whole], time, steps[~is_whole]]).itertuples(index=False):
         yield *line[:3], *(each.replace("-", "−") for each in line[3:])
 
 
 @table
 def suite_returns():
-    peer = SUITE["stored_learners"]()["SB3"]
-    yield "task", "`latent`", "`none`", "`latent` minus `none`", "score of `latent`", "SB3"
+    peers = [SUITE["stored_learners"]()[name] for name in ("neural", "SB3")]
+    ours = "`latent`", "`none`", "`latent` minus `none`", "score of `latent`"
+    yield "task", *ours, "`neural`", "SB3"
     for task, (random, reference) in suite.LEVELS.items():
         ours, control = (by_seed("suite", env=task, model=name) for name in ("latent", "none"))
         score, name = (ours.mean() - random) / (reference - random), task.partition(",")[0]
-        yield f"`{name}`", ours, control, ours - control, f"{score:.2f}", by_seed(peer, env=task)
+        others = (own if len(own := by_seed(peer, env=task)) else "" for peer in peers)
+        yield f"`{name}`", ours, control, ours - control, f"{score:.2f}", *others
 
 
 @table

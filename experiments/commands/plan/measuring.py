@@ -46,6 +46,7 @@ def plan_and_report(settings: Plan) -> None:
     if not (is_table or isinstance(model, World) or "world" in dir(model)):
         raise InputError(f"{settings.model} is a memory or a policy, not a model.")
     discount = model.discount if settings.discount is None else settings.discount
+    policy: Policy | None
     with redirect_stdout(sys.stderr):
         if is_table:
             rows, policy = _plan_in_table(model, settings, discount)
