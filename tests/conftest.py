@@ -3,13 +3,15 @@ import os
 import signal
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 from vemodels.experiments.sweeps.cell import use_one_thread
+from vemodels.experiments.sweeps.compiled_code import keep_compiled_code
+
+ROOT = Path(__file__).parent.parent
 
 # As the command does, so that rows computed here equal those of its workers.
 use_one_thread()
@@ -18,15 +20,10 @@ if metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_cpu_use_fusion_emitters=false"
     )
-# The processes of one run share what they compile, and leave the user's own cache alone.
-if "PYTEST_XDIST_WORKER" not in os.environ:
-    COMPILED = TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Every process and every later run shares what is compiled, and the user's own cache is left alone.
+keep_compiled_code(ROOT / ".pytest_cache")
 # A background job ignores Ctrl-C, and the commands that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-ROOT = Path(__file__).parent.parent
 
 
 class Ended(NamedTuple):

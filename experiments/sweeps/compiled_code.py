@@ -11,12 +11,12 @@ _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _CACHE_ERROR = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.+?)'")
 
 
-def keep_compiled_code() -> None:
-    """Point JAX and our workers at the user's cache folder, unless the user has chosen one."""
+def keep_compiled_code(cache: Path | None = None) -> None:
+    """Point JAX and our workers at a folder in the user's cache, unless the user has chosen one."""
     if _FOLDER in os.environ:
         return
     with suppress(OSError, RuntimeError):  # With no home or no room, nothing is kept.
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vemodels")
+        home = Path(cache or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vemodels")
         # Machines that share a home folder may not share a processor.
         folder = home / f"compiled-{platform.node()}"
         folder.mkdir(0o700, parents=True, exist_ok=True)
