@@ -81,9 +81,9 @@ def time_acting():
     """The first round compiles, so the clock starts after it."""
     fit, fitting, marks = LatentModel.fit, [], []
 
-    def timed_fit(*arguments, seed, start):
+    def timed_fit(model, data, loss, seed, start):
         began = time.process_time()
-        fitted = fit(*arguments, seed=seed, start=start)
+        fitted = fit(model, data, loss, seed=seed, start=start)
         fitting.append(time.process_time() - began)
         return fitted
 
