@@ -92,6 +92,15 @@ def grids():
 
 
 @table
+def cart_pole_published():
+    yield "hold", "rank", "MLE", "VE", "VE − MLE", "true task"
+    for hold, held in rows("cart-pole-published").groupby("hold"):
+        for rank, case in held.groupby("rank"):
+            yield hold, rank, *mle_and_ve(case), ""
+        yield hold, "mean", *mle_and_ve(held), by_seed(held, "true_model_value")
+
+
+@table
 def cart_pole():
     widths = sorted(set(rows("cart-pole").basis_size))
     yield "rank", "loss", *(f"width {width}" for width in widths)
