@@ -28,7 +28,7 @@ def is_in_order(data: Transitions) -> bool:
 
 def first_steps(data: Transitions) -> np.ndarray:
     """The row at which each episode starts."""
-    return np.flatnonzero(np.diff(data.episodes, prepend=-1))
+    return np.flatnonzero(np.append(True, data.episodes[1:] != data.episodes[:-1]))
 
 
 def steps_taken(data: Transitions) -> np.ndarray:
@@ -43,8 +43,10 @@ def steps_left(data: Transitions) -> np.ndarray:
 
 def common_length(data: Transitions) -> int | None:
     """The length of the episodes, if they all terminate after the same number of steps."""
+    if data.terminated.sum() < 10:
+        return None
     taken = steps_taken(data)
-    is_fixed = np.array_equal(data.terminated, taken == taken.max()) and data.terminated.sum() >= 10
+    is_fixed = np.array_equal(data.terminated, taken == taken.max())
     return int(taken.max()) + 1 if is_fixed and taken.any() else None
 
 

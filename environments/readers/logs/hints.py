@@ -88,7 +88,7 @@ def _order_hints(data: Transitions, source: Source) -> Iterator[Hint]:
     lengths, ended = np.bincount(data.episodes), np.flatnonzero(data.terminated[1:-1]) + 1
     role = next((r for r in ("terminated", "done", "continues") if r in source.roles), None)
     flag = source.roles[role][0] if role else None
-    is_alone = (lengths == 1) & data.terminated[np.cumsum(lengths) - 1]
+    is_alone = (lengths == 1) & data.terminated[episodes.first_steps(data)]
     if is_alone.mean() > 0.5 and (lengths > 1).any() and np.median(lengths[lengths > 1]) >= 10:
         value = "false" if role == "continues" else "true"
         yield Hint(
@@ -109,8 +109,8 @@ def _order_hints(data: Transitions, source: Source) -> Iterator[Hint]:
             f"The rows that {flag} marks look like the first rows of episodes. If it is set on the "
             "row after an episode's last, give --lagged done."
         )
-    if len(seconds := episodes.first_steps(data)[lengths > 1] + 1) >= episodes.ENOUGH_EPISODES:
-        firsts, lasts = seconds - 1, (np.cumsum(lengths) - 1)[lengths > 1]
+    if len(firsts := episodes.first_steps(data)[lengths > 1]) >= episodes.ENOUGH_EPISODES:
+        seconds, lasts = firsts + 1, firsts + lengths[lengths > 1] - 1
         is_filled = not np.ptp(data.actions[firsts], axis=0).any()
         if data.num_states:  # The same states pay later on.
             could_pay = np.isin(data.states[firsts], data.states[data.rewards != 0]).all()
