@@ -184,7 +184,12 @@ def suite_returns():
         ours, control = (by_seed("suite", env=task, model=name) for name in ("latent", "none"))
         score, name = (ours.mean() - random) / (reference - random), task.partition(",")[0]
         others = (own if len(own := by_seed(peer, env=task)) else "" for peer in peers)
-        yield f"`{name}`", ours, control, ours - control, f"{score:.2f}", *others
+        name = (
+            f"`{name}`"
+            + " from pixels" * ("pixels" in task)
+            + " with distractors" * ("distractors" in task)
+        )
+        yield name, ours, control, ours - control, f"{score:.2f}", *others
 
 
 @table
