@@ -164,6 +164,21 @@ def latent_offline():
 
 
 @table
+def latent_online():
+    tasks = {
+        "latent-catch": "Catch from pixels, with the background",
+        "latent-lunar-lander": "LunarLander-v3",
+        "latent-half-cheetah": "HalfCheetah-v5",
+        "latent-breakout": "MinAtar Breakout",
+    }
+    yield "task", "real steps", "return", "random actions", "CPU-minutes a seed", "grid"
+    for grid, task in tasks.items():
+        steps, minutes = rows(grid)["steps"].max(), rows(grid)["cpu_seconds"].mean() / 60
+        returns = by_seed(grid), by_seed(grid, "uniform_value")
+        yield task, f"{steps:,}", *returns, f"{minutes:.1f}", f"`{grid}`"
+
+
+@table
 def suite_iqms():
     learners = SUITE["stored_learners"]()
     steps, time = (SUITE[f"at_equal_{what}"](learners) for what in ("steps", "time"))
@@ -281,7 +296,6 @@ def in_sentences():
     yield mle_and_ve("cart-pole")[2]
     yield from (by_seed("losses-plain", loss=loss) for loss in ("mle", "value-relevance"))
     yield from (by_seed("losses-mixed", loss="value-relevance", unmix=x) for x in (False, True))
-    yield by_seed("latent-catch")
     yield by_seed("losses-neural", loss="value-relevance") - by_seed("losses-screen")
     yield from (by_seed(case) for _, case in rows("losses-learned-values").groupby("loss"))
 
