@@ -15,7 +15,7 @@ def is_in_order(data: Transitions) -> bool:
     the exceptions that shuffled rows would have.
     """
     continues = ~(data.terminated | data.truncated)[:-1]
-    breaks = (np.diff(data.episodes) > 0) & continues
+    breaks = ~data.follows[1:] & continues
     by_chance = 0.0
     if data.num_states:
         shares = (
@@ -28,7 +28,7 @@ def is_in_order(data: Transitions) -> bool:
 
 def first_steps(data: Transitions) -> np.ndarray:
     """The row at which each episode starts."""
-    return np.flatnonzero(np.append(True, data.episodes[1:] != data.episodes[:-1]))
+    return np.flatnonzero(~data.follows)
 
 
 def steps_taken(data: Transitions) -> np.ndarray:

@@ -261,7 +261,7 @@ class Transitions:
     @property
     def follows(self) -> np.ndarray:
         """Whether each step has an earlier one in its episode, [T]."""
-        return np.diff(self.episodes, prepend=-1) == 0
+        return np.append(False, self.episodes[1:] == self.episodes[:-1])
 
     def with_states(
         self, states: ArrayLike, next_states: ArrayLike, **described: Any
