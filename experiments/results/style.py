@@ -167,8 +167,9 @@ def finish(figure: Figure, title: str) -> Figure:
 
 def _legend(figure: Figure) -> None:
     entries: dict[str, Any] = {}
-    for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
+    shown = [axes.get_legend_handles_labels() for axes in figure.axes]
+    # The fullest panel sets the order, so that a curve which others lack still precedes the levels.
+    for handles, labels in sorted(shown, key=lambda panel: -len(panel[1])):
         entries |= dict(zip(labels, handles, strict=True))
     if not entries:
         return

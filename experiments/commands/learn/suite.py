@@ -96,8 +96,6 @@ def summarise(comparisons: Comparisons) -> Summary:
 def draw(comparisons: Comparisons) -> Figure:
     looks = style.looks(list({name: None for runs in comparisons.values() for name in runs}))
     figure, made = style.panels(len(comparisons), columns=2, sharey=True)
-    for look in looks.values():  # So that the legend lists every learner before the two levels.
-        made[0].plot([], [], **look)
     for axes, (tasks, runs) in zip(made, comparisons.items(), strict=True):
         for name, own in runs.items():
             value, low, high = iqm(own.scores, draws=2000)

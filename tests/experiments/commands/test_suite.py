@@ -76,8 +76,7 @@ def test_only_a_whole_half_is_scored():
         ["tuning", "latent", 3, "10,000", "12", "0.90 [0.90, 0.90]", ""],
         ["tuning", "none", 3, "10,000", "12", "0.60 [0.60, 0.60]", "0.30 [0.30, 0.30]"],
     ]
-    (axes,) = suite.draw(compared).axes
-    curve = [line for line in axes.lines if line.get_label() == "latent"][-1].get_xydata()
+    curve = suite.draw(compared).axes[0].lines[0].get_xydata()
     assert curve == pytest.approx(np.array([[5000, 0.45], [10_000, 0.9]]))
 
 
