@@ -192,7 +192,8 @@ def suite_iqms():
 
 @table
 def suite_returns():
-    peers = [SUITE["stored_learners"]()[name] for name in ("neural", "SB3")]
+    learners = SUITE["stored_learners"]()
+    peers = learners["neural"], learners["SB3"]
     ours = "`latent`", "`none`", "`latent` minus `none`", "score of `latent`"
     yield "task", *ours, "`neural`", "SB3"
     for task, (random, reference) in suite.LEVELS.items():
