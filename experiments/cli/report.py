@@ -1,7 +1,8 @@
 """Running grids for the command line, and telling a person how they went."""
 
+import sys
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ from vemodels.experiments.cli import display
 from vemodels.experiments.cli.flags import Output, SavingOutput
 from vemodels.experiments.commands import find_experiment, find_reporting
 from vemodels.experiments.results.folder import Results
-from vemodels.experiments.stages.logs import check_writable
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.experiments.sweeps.pools import open_pool
 from vemodels.experiments.sweeps.runner import run_grid
@@ -27,10 +27,9 @@ def run_and_report(
 ) -> int:
     save = output.save if isinstance(output, SavingOutput) else None
     experiment = find_experiment(command)
-    if save and experiment.saves_policy:
-        check_writable("--save", save, Path(options.get("data", command)), "log", made=output.out)
-    elif save:
-        experiment.check_saves(options, save, output.out)
+    if save:
+        with redirect_stdout(sys.stderr):
+            experiment.check_saves(options, save, output.out)
     with (
         display.progress_bars("cells", "steps") as (cells, steps),
         closing(open_pool(output.workers, scheduler, steps)) as pool,

@@ -46,6 +46,19 @@ QUESTIONS = {
 
 # The commands whose records `summarise` and `draw` their stored rows.
 REPORTING = EXPERIMENTS | {name: TOOLS[name] for name in ("assess", "improve")}
+# The names that their figures can have, which are checked for a user's files before the work.
+FIGURES = {
+    "run": "value-vs-rank value-vs-basis-size value-vs-transitions median-slices ve-minus-mle "
+    "learning-curves what-was-kept other-goals error-vs-return rank-and-policies",
+    "learn": "learning-curves suite",
+    "discrepancy": "discrepancy-by-observation markov-test markov-test-[0-9]*",
+    "memory": "gain-vs-memory return-vs-memory machine-*",
+    "compare": "memories-and-models return-and-parts discrepancy-vs-return",
+    "ppo": "learning-curves discounted-curves best-curves critic-loss successor-loss "
+    "discrepancy-loss",
+    "assess": "errors-vs-horizon",
+    "improve": "estimates",
+}
 
 
 def find_experiment(command: str) -> type[Experiment]:

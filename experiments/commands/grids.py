@@ -68,9 +68,12 @@ class Figures:
             workers = 1 if self.scheduler else min(os.cpu_count() or 1, 4)
 
         from vemodels.experiments.cli import display, report
+        from vemodels.experiments.results.folder import check_folder
         from vemodels.experiments.sweeps.pools import open_pool
         from vemodels.experiments.sweeps.runner import run_grid
 
+        for name, (command, _) in configs.items():
+            check_folder(self.out / name, command)
         status, rows = 0, []
         # One pool serves all the presets, so that its workers compile each shape once.
         with closing(open_pool(workers, self.scheduler)) as pool:

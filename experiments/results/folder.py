@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vemodels._support.spreadsheet import protect, to_csv, unprotect
 from vemodels.errors import InputError, check_path, check_version
-from vemodels.experiments.commands import REPORTING, find_reporting
-from vemodels.storage.files import write_text
+from vemodels.experiments.commands import FIGURES, REPORTING, find_reporting
+from vemodels.storage.files import check_replaceable, is_our_figure, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +103,10 @@ class Results:
             "settings": self.settings,
             "text_columns": sorted(texts - self.settings.keys()),
             "packages": self.packages,
+            "figures": earlier,
         }
+        # This file comes first, since it shows that the others are ours.
+        write_text(folder / "settings.json", json.dumps(described, indent=1) + "\n")
         write_text(folder / "results.csv", to_csv(self.rows))
         if any(self.details):
             write_text(folder / "details.json", json.dumps(header | {"details": self.details}))
@@ -111,10 +116,8 @@ class Results:
         for path in [*folder.glob("*.png"), *folder.glob("*.pdf")]:
             if path.name in earlier:
                 path.unlink()
-        try:
-            described["figures"] = [path.name for path in self.plot(folder)]
-        finally:
-            write_text(folder / "settings.json", json.dumps(described, indent=1) + "\n")
+        described["figures"] = [path.name for path in self.plot(folder)]
+        write_text(folder / "settings.json", json.dumps(described, indent=1) + "\n")
 
     def plot(self, folder: str | PathLike[str], *, titles: bool = True) -> list[Path]:
         """Draw the command's figures into `folder`, as PNG and PDF. `titles` is as in `figures`."""
@@ -122,7 +125,8 @@ class Results:
             return []
         from vemodels.experiments.results import style
 
-        check_path(folder, "folder").mkdir(parents=True, exist_ok=True)
+        check_figures(folder := check_path(folder, "folder"), self.command)
+        folder.mkdir(parents=True, exist_ok=True)
         with style.plot_style():
             figures = self.figures(titles=titles)
             return [path for name, f in figures.items() for path in style.save(f, folder, name)]
@@ -179,22 +183,39 @@ class Results:
 
 
 def check_folder(folder: Path, command: str) -> None:
-    """Refuse to write over the results of another command, or over a file."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give a folder for the results.")
-    owner = _earlier(folder).get("command", command)
-    if owner != command:
+    """Refuse a folder that cannot be written, or in which the results would replace other files."""
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Give a folder for the results.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write in {nearest}. Choose another folder.")
+    earlier = _earlier(folder)
+    if (owner := earlier.get("command", command)) != command:
         raise InputError(f"{folder} holds the results of `{owner}`. Choose another folder.")
+    for name in "settings.json", "details.json":
+        check_replaceable(folder / name, _header)
+    for name in "results.csv", *["changes.csv"] * (command == "improve"):
+        check_replaceable(folder / name, lambda _: earlier)
+    check_figures(folder, command)
+
+
+def check_figures(folder: Path, command: str) -> None:
+    listed = _earlier(folder).get("figures", ())  # Those of version 0.3 carry no mark.
+    for pattern, suffix in product(FIGURES.get(command, "").split(), (".png", ".pdf")):
+        for path in folder.glob(pattern + suffix):
+            check_replaceable(path, lambda path: path.name in listed or is_our_figure(path))
 
 
 def _earlier(folder: Path) -> dict[str, Any]:
-    """The settings.json in `folder`, unless it is missing or damaged."""
-    try:
-        return _read_json(folder / "settings.json")
-    except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError, UnicodeDecodeError):
-        return {}
-    except (KeyError, TypeError):
-        raise InputError(f"{folder} has a settings.json of its own. Choose another.") from None
+    return _header(folder / "settings.json")
+
+
+def _header(path: Path) -> dict[str, Any]:
+    """What one of our JSON files holds. It is empty if the file is missing or is not ours."""
+    with suppress(OSError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        if {"command", "format_version"} <= set(stored := _read_json(path)):
+            return stored
+    return {}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from vemodels.storage.files import replacing
+from vemodels.storage.files import FIGURE_MARK, replacing
 
 MAX_PANELS = 36
 _DPI = 150
@@ -193,7 +193,9 @@ def save(figure: Figure, folder: str | PathLike[str], name: str) -> list[Path]:
     paths = [Path(folder) / f"{name}.png", Path(folder) / f"{name}.pdf"]
     for path in paths:
         with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:], dpi=_DPI)
+            figure.savefig(
+                file, format=path.suffix[1:], dpi=_DPI, metadata={"Creator": FIGURE_MARK}
+            )
     return paths
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from vemodels.errors import InputError
@@ -88,20 +87,3 @@ class LogFlags:
             named[role] = names
         flags: dict[str, Any] = vars(self.log_flags()) | {"columns": named}
         return open_log(path, discount=discount, **flags)
-
-
-def check_writable(
-    flag: str, path: Path | None, source: Path, what: str, *, made: Path | None = None
-) -> None:
-    """Refuse, before any work, a file that cannot be written or is the command's own `source`.
-
-    Args:
-        what: the source's kind, such as "log".
-        made: a folder that will exist by then.
-    """
-    if path and (path.is_dir() or not (path.parent.is_dir() or path.parent == made)):
-        raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
-    if not (path and path.exists() and source.exists()):
-        return
-    if path.samefile(source) or source.resolve() in path.resolve().parents:
-        raise InputError(f"{flag} would overwrite the {what} {source}. Name another file.")

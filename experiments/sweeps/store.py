@@ -100,13 +100,13 @@ def open_store(
     """Hold `out` for one run. The system drops the lock however the process ends."""
     folder = out / "cells"
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as lock:
+    with (folder / ".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
                 f"Another run is writing to {out}. Wait for it, or choose another folder."
             ) from None
-        for draft in folder.glob(".*.part"):
+        for draft in folder.glob(f".{'?' * 32}.part"):
             draft.unlink()
         yield CellStore(folder, command, versions, keeps)

@@ -79,6 +79,15 @@ def read(path: Path, what: str, newest: Callable[[str], int | None]) -> Contents
     return Contents(header, stored)
 
 
+def kind_in(path: Path) -> str | None:
+    """The kind of archive that a file holds, or None if it is any other file."""
+    try:
+        header = json.loads(read_arrays(path, MAX_BYTES, ["header"])["header"].tobytes())
+        return header["kind"] if header["format"] == _FORMAT else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
 def flat(tree: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in tree.items():

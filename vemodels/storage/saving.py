@@ -2,11 +2,12 @@
 
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from vemodels.errors import InputError, UnregisteredError, check_path
 from vemodels.storage import archive
-from vemodels.storage.files import replacing
+from vemodels.storage.files import check_replaceable, replacing
 
 # Each kind, and the module whose FORMAT stores it. They load on demand.
 KINDS = {
@@ -42,7 +43,7 @@ def save(thing: Any, path: str | PathLike[str]) -> None:
 
     Args:
         thing: a fitted model, a `Memory`, or the `agent` of any planner's result.
-        path: the file to write. No suffix is added.
+        path: the file to write. No suffix is added. It replaces only a file that `save` wrote.
 
     Examples:
         >>> from vemodels import LowRankModel, MLELoss, load, save
@@ -52,8 +53,13 @@ def save(thing: Any, path: str | PathLike[str]) -> None:
         >>> bool((load("model.npz").rewards == model.rewards).all())
         True
     """
-    with replacing(check_path(path)) as file:
+    check_replaceable(path := check_path(path), is_saved)
+    with replacing(path) as file:
         write(thing, file)
+
+
+def is_saved(path: Path) -> bool:
+    return _is_known(str(archive.kind_in(path)))
 
 
 def write(thing: Any, file: BinaryIO) -> None:

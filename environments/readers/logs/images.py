@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
-from zipfile import is_zipfile
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from vemodels.records.layout import check_image_size, leaf_for
 from vemodels.records.packing import pack_transitions, unpack_transitions
 from vemodels.records.transitions import Transitions
 from vemodels.storage import archive
-from vemodels.storage.npz import array_sizes, read_arrays
 
 KIND, FORMAT_VERSION = "log", 1
 
@@ -27,12 +25,7 @@ def write_archive(data: Transitions, file: BinaryIO) -> None:
 
 
 def is_archive(path: Path) -> bool:
-    if not (path.is_file() and is_zipfile(path)):
-        return False
-    if not {"header", "truncated"} <= array_sizes(path).keys():
-        return False
-    header = read_arrays(path, archive.MAX_BYTES, ["header"])["header"]
-    return b'"format": "vemodels"' in header.tobytes()
+    return path.is_file() and archive.kind_in(path) == KIND
 
 
 def read_archive(path: Path, discount: float) -> Log:

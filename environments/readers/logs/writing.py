@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import re
 import warnings
+from contextlib import suppress
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +15,20 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from vemodels._support.spreadsheet import protect
-from vemodels.environments.readers.logs.images import write_archive
+from vemodels.environments.readers.logs.images import is_archive, write_archive
 from vemodels.environments.readers.logs.tables import FORMAT_VERSION, METADATA_KEY
 from vemodels.errors import InputError, VemodelsWarning, check_path, check_type
 from vemodels.records.layout import MAX_COORDINATES
 from vemodels.records.transitions import Transitions
-from vemodels.storage.files import replacing
+from vemodels.storage.files import check_replaceable, replacing
+
+_HEADER = re.compile(
+    rb'("(state|action|reward|next_state)(_\d+)?",)+"terminated","truncated"(,"propensity")?\n'
+)
 
 
 def write_log(data: Transitions, path: str | PathLike[str]) -> None:
-    """Write a log with a row for each step. A failure never leaves a partial file.
+    """Write a log with a row for each step. It replaces only a log that `write_log` wrote.
 
     The columns are state, action, reward, next_state, terminated and truncated. A vector takes
     numbered columns, such as state_0 and state_1. No format keeps the discount.
@@ -39,7 +46,7 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
         200
     """
     check_type("data", data, Transitions, "Transitions")
-    path = check_path(path)
+    check_replaceable(path := check_path(path), _is_written_log)
     name = path.name.lower()
     if name.endswith(".npz"):
         with replacing(path) as file:
@@ -65,6 +72,16 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
                 pyarrow.csv.write_csv(table, packed)
         else:
             pyarrow.csv.write_csv(table, file)
+
+
+def _is_written_log(path: Path) -> bool:
+    """A CSV carries no mark, so its header decides: just our columns, all in quotes."""
+    with suppress(pa.ArrowException, OSError):
+        if path.suffix.lower() == ".parquet":
+            return METADATA_KEY in (pq.read_schema(path).metadata or {})
+        with pa.input_stream(path) as file:
+            return bool(_HEADER.match(file.read(1 << 20))) or is_archive(path)
+    return False
 
 
 def _table(data: Transitions, is_for_spreadsheets: bool) -> pa.Table:

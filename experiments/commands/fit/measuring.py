@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from vemodels.losses.relevance import ValueRelevanceLoss, importances
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.tabular.dynamic_programming import value_iteration
 from vemodels.records.transitions import Transitions, name_coordinates
+from vemodels.storage.files import check_replaceable, is_our_figure
 from vemodels.storage.saving import save
 
 _MOST_COLUMNS_SHOWN = 40
@@ -53,6 +55,8 @@ def fit_and_report(settings: Fit) -> None:
         models.check_axes({"model": settings.model or ["neural"], "loss": [settings.loss]})
         grid = product(settings.model or [None], settings.rank or [None])
         cells = list(dict.fromkeys(resolve_cell(settings, data, *each) for each in grid))
+        if settings.save and data.spaces.vectors:
+            _check_figure(settings.save)
         by = "value" if any(_is_value_aware(cell, data) for cell in cells) else "state"
         rows, best, selection = _fit_all(cells, by, data, fits, steps)
         importances = _importances(best, data)
@@ -75,6 +79,11 @@ def fit_and_report(settings: Fit) -> None:
     if importances:
         _print_importances(importances)
     print("", *_remarks(cells[0], rows, by), sep="\n")
+
+
+def _check_figure(model: Path) -> None:
+    for suffix in "png", "pdf":
+        check_replaceable(model.with_name(f"{model.stem}-trajectories.{suffix}"), is_our_figure)
 
 
 def _print_importances(importances: dict[str, float]) -> None:

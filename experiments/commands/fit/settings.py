@@ -7,8 +7,9 @@ from typing import Literal
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import count, option
 from vemodels.experiments.stages import options
-from vemodels.experiments.stages.logs import LOG_HELP, LogFlags, check_writable
+from vemodels.experiments.stages.logs import LOG_HELP, LogFlags
 from vemodels.experiments.stages.memories import MEMORY_HELP
+from vemodels.experiments.stages.outputs import check_save, check_storable
 from vemodels.experiments.stages.parts import LOSS_HELP
 
 
@@ -58,8 +59,10 @@ class Fit(LogFlags):
     def execute(self) -> int:
         if self.save and self.out and self.save != self.out:
             raise InputError("--out is another name for --save here. Give one of them.")
-        check_writable("--save" if self.save else "--out", self.save or self.out, self.log, "log")
+        check_save(save := self.save or self.out, self.log, "log")
+        for model in self.model if save else ():
+            check_storable(model)
         from vemodels.experiments.commands.fit.measuring import fit_and_report
 
-        fit_and_report(replace(self, save=self.save or self.out))
+        fit_and_report(replace(self, save=save))
         return 0

@@ -4,12 +4,10 @@ import sys
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from vemodels._support.progress import Progress
 from vemodels._support.spreadsheet import to_csv
-from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.fit.measuring import fit_cell, resolve_cell
 from vemodels.experiments.commands.fit.settings import Fit
@@ -36,7 +34,7 @@ class _ModelOption(NamedTuple):
 
 def improve_and_report(settings: Improve) -> None:
     if settings.out:
-        _check_out(settings.out, settings.log)
+        check_folder(settings.out, "improve")
     with redirect_stdout(sys.stderr), display.progress_bars("folds", "steps") as (folds, steps):
         log = settings.open_discrete_log(settings.log, settings.discount)
         data, recall = memories.remembered_log(
@@ -77,12 +75,6 @@ def improve_and_report(settings: Improve) -> None:
         print(f"The rows, the changes and the figure are in {settings.out}.")
     else:
         print("Give --out DIR to draw the estimates and keep every change.")
-
-
-def _check_out(out: Path, log: Path) -> None:
-    check_folder(out, "improve")
-    if log.resolve() in [(out / name).resolve() for name in ("results.csv", "changes.csv")]:
-        raise InputError(f"--out would overwrite the log {log}. Name another folder.")
 
 
 def _models(settings: Improve, data: Transitions, progress: Progress) -> dict[str, _ModelOption]:

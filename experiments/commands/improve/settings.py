@@ -7,8 +7,9 @@ from typing import Literal
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import Command, count, option
 from vemodels.experiments.stages import options
-from vemodels.experiments.stages.logs import LOG_HELP, LogFlags, check_writable
+from vemodels.experiments.stages.logs import LOG_HELP, LogFlags
 from vemodels.experiments.stages.memories import MEMORY_HELP
+from vemodels.experiments.stages.outputs import check_save
 from vemodels.experiments.stages.parts import LOSS_HELP
 
 
@@ -53,7 +54,7 @@ class Improve(LogFlags, Command):
                 "--basis, --basis-size, --learning-rate and --max-steps are for a fitted model. "
                 "Give --loss or --rank too."
             )
-        check_writable("--save", self.save, self.log, "log", made=self.out)
+        check_save(self.save, self.log, "log", self.out)
 
         from vemodels.experiments.commands.improve.measuring import improve_and_report
 

@@ -10,7 +10,9 @@ from vemodels.errors import check_chance
 from vemodels.experiments.experiment import Outcome, count, option
 from vemodels.experiments.stages import models, options, parts
 from vemodels.experiments.stages.logs import LogFlags
+from vemodels.experiments.stages.outputs import check_save, check_storable
 from vemodels.experiments.stages.remembered_tasks import InRememberedTask
+from vemodels.experiments.sweeps.grid import expand
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,15 @@ class Learn(LogFlags, InRememberedTask):
     @classmethod
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return {**models.own_defaults(given["axes"]), "seeds": 3}
+
+    @classmethod
+    def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
+        check_save(path, options.get("data"), "log", out)
+        cell: Any
+        for cell in expand(cls, options):
+            check_storable(cell.model)
+            if recall := cell._remembered()[1]:
+                recall.check_storable()
 
     def measure_resumably(self, progress: Progress, checkpoint: Path | None) -> Outcome:
         return self.with_its_memory(self._sibling("measuring").measure(self, progress, checkpoint))

@@ -12,7 +12,7 @@ from vemodels.errors import InputError
 from vemodels.experiments.experiment import Experiment, Outcome, count, option, positive
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.log_or_task import LogOrTask, is_log
-from vemodels.experiments.stages.logs import check_writable
+from vemodels.experiments.stages.outputs import check_save
 from vemodels.gvd.options import Objective
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class LearnMemory(LogOrTask, MemorySearch):
                 "--save keeps a memory that was learned from a log. For a task, call "
                 "vemodels.save(learn_memory(pomdp, 2).memory, path) in Python."
             )
-        check_writable("--save", path, Path(options["env"]), "log", made=out)
+        check_save(path, options["env"], "log", out)
 
     @classmethod
     def save(cls, results: Results, path: Path) -> str:

@@ -52,13 +52,11 @@ def plan_and_report(settings: Plan) -> None:
             rows, policy = _plan_in_table(model, settings, discount)
         else:
             rows, policy = _plan_each_seed(model, recall, settings, discount)
-    if settings.save:
-        if policy is None:
-            raise InputError(f"{settings.planner} gave no policy, so there is none to save.")
-        save(memories.on_raw_observations(policy, recall), settings.save)
     if settings.out:
         used = {"model": str(settings.model), "discount": discount}
         report.as_results("plan", [row | used for row in rows], used, {}).save(settings.out)
+    if settings.save:
+        save(memories.on_raw_observations(policy, recall), settings.save)
     (display.print_json if settings.json else display.print_table)(rows)
     if "predicted_value" in rows[0] and not settings.json:
         print("\npredicted_value is the model's own estimate, averaged over the logged states.")
@@ -124,6 +122,8 @@ def _plan_each_seed(
     with display.progress_bars("steps") as (steps,):
         for seed in range(settings.first_seed, settings.first_seed + settings.seeds):
             planned = plan(task=task, data=None, discount=discount, seed=seed, progress=steps)
+            if settings.save and not isinstance(planned.agent, Policy):
+                raise InputError(f"{planner.name} gave no policy that --save could store.")
             row = {"env": settings.env} if task else {}
             rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
             if isinstance(planned.agent, Policy):

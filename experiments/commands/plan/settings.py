@@ -6,7 +6,7 @@ from pathlib import Path
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import count, option
 from vemodels.experiments.stages import options
-from vemodels.experiments.stages.logs import check_writable
+from vemodels.experiments.stages.outputs import check_save
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Plan:
     def execute(self) -> int:
         if self.hide and self.env is None:
             raise InputError("--hide is for a task. Give --env too.")
-        check_writable("--save", self.save, self.model, "model")
+        check_save(self.save, self.model, "model", self.out)
         from vemodels.experiments.commands.plan.measuring import plan_and_report
 
         plan_and_report(self)

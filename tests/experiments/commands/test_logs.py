@@ -173,9 +173,10 @@ def test_decimal_marks(tmp_path, rewards, separator, decimal, expected):
 )
 def test_a_bad_log_is_refused_with_its_line_and_the_old_model_is_kept(cli, text, cause):
     Path("log.csv").write_text(text)
-    Path("model").write_text("an earlier model")
+    vemodels.save(vemodels.Memory([[[[1.0]]]]), "model")
+    earlier = Path("model").read_bytes()
     assert cause in cli("fit log.csv --out model").refusal
-    assert Path("model").read_text() == "an earlier model"
+    assert Path("model").read_bytes() == earlier
 
 
 def test_other_bad_input(cli, monkeypatch):

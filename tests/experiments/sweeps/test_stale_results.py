@@ -102,4 +102,4 @@ def test_a_folder_keeps_to_one_command_and_its_latest_figures(cli):
     assert "holds the results of `run`" in cli("solve catch --out out").refusal
 
     write("theirs/settings.json", '{"theme": "dark"}')
-    assert "a settings.json of its own" in cli("solve catch --out theirs").refusal
+    assert "settings.json would be replaced" in cli("solve catch --out theirs").refusal

@@ -1,0 +1,57 @@
+"""Refusing, before any work, a `--save` that could not succeed or would lose a file."""
+
+import inspect
+import os
+from pathlib import Path
+
+from vemodels._support import user_code
+from vemodels.errors import InputError
+from vemodels.storage.files import check_replaceable
+
+
+def check_save(
+    path: Path | None, source: str | Path | None, what: str, out: Path | None = None
+) -> None:
+    """`source` is the command's input, such as its "log". `out` will exist by the time it saves."""
+    if path is None:
+        return
+    from vemodels.storage.saving import is_saved  # It loads NumPy.
+
+    place, folder = path.resolve(), out and out.resolve()
+    made = [folder, *folder.parents] if folder else []
+    if place.is_dir() or place in made or not (place.parent.is_dir() or place.parent in made):
+        raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+    if place.parent.is_dir() and not os.access(place.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}, since its folder is read-only.")
+    if place.parent == folder and place.suffix in (".csv", ".json", ".png", ".pdf"):
+        raise InputError(f"--out keeps its own {place.suffix} files there. End {path} in .npz.")
+    if source and place.exists() and Path(source).resolve() in (place, *place.parents):
+        raise InputError(
+            f"Saving to {path} would overwrite the {what} {source}. Name another file."
+        )
+    check_replaceable(path, is_saved)
+
+
+def check_storable(name: str | None) -> None:
+    """Refuse a user's model whose code shows that no file could hold it or its policies."""
+    if not (name and user_code.is_users(name)):
+        return
+    from vemodels.interfaces import World
+    from vemodels.storage.saving import registered
+
+    found = user_code.load(name)
+    found = getattr(found, "func", found)
+    beside = getattr(inspect.getmodule(found), "__dict__", {}).values()
+    worlds = [
+        each
+        for each in beside
+        if isinstance(each, type)
+        and issubclass(each, World)
+        and each.__module__ == found.__module__
+    ]
+    needs_format = worlds or (hasattr(found, "step") and not hasattr(found, "world"))
+    if needs_format and not any(f.holds in worlds for f in registered.values()):
+        raise InputError(
+            f"--save cannot store the model {name}. Make it a subclass of World, and decorate that "
+            "with vemodels.register_format."
+        )
