@@ -68,15 +68,21 @@ class Explained(NamedTuple):
 
 
 def in_cells(
-    data: Transitions, cells: np.ndarray, chosen: np.ndarray, past: np.ndarray, folds: np.ndarray
+    data: Transitions,
+    cells: np.ndarray,
+    chances: np.ndarray,
+    past: np.ndarray,
+    folds: np.ndarray,
+    rng: np.random.Generator,
 ) -> Explained:
-    """For discrete observations: a regression on `past` [K, T] within each `chosen` cell."""
+    """For discrete observations: a regression on `past` [K, T] within each cell. A cell is fitted
+    with its probability in `chances`, and then counts for those that were passed over."""
     others = standardized(np.column_stack([rounded_rewards(data), data.terminated]))
     probs = np.bincount(data.next_states) / len(data)
     one_hot_variance = 1 - 2 * probs[data.next_states] + probs @ probs
     saved = np.zeros((len(data), 3))
     by_cell, ends = np.argsort(cells, kind="stable"), np.append(0, np.cumsum(np.bincount(cells)))
-    for cell in chosen:
+    for cell in np.flatnonzero(rng.random(len(chances)) < chances):
         visits = by_cell[ends[cell] : ends[cell + 1]]
         rows = visits[:: -(-len(visits) // _MOST_VISITS)]
         successors, counts = np.unique(data.next_states[rows], return_counts=True)
@@ -84,9 +90,9 @@ def in_cells(
         targets = np.column_stack([data.next_states[rows, None] == successors, others[rows]])
         if np.ptp(targets, axis=0).any() and np.ptp(folds[rows]):
             fall = _fall_in_cell(past[:, rows].T, targets, folds[rows]) * len(visits) / len(rows)
-            saved[rows] = np.column_stack([fall[:, :-2].sum(1), fall[:, -2:]])
+            saved[rows] = np.column_stack([fall[:, :-2].sum(1), fall[:, -2:]]) / chances[cell]
     variance = np.column_stack([one_hot_variance, np.square(others)])
-    rare = ~np.isin(cells, chosen)
+    rare = chances[cells] == 0
     unmeasured = variance[rare].sum(0)
     unmeasured[1:] *= _share_within(others[rare], cells[rare])
     return Explained(saved, variance, unmeasured)

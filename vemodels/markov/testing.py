@@ -206,9 +206,11 @@ class _Sample:
         if not data.num_states:
             past = run(traces.vector_traces, dtype=np.float32)
             return gains.on_vectors(data, self.present, past, self.folds, rng)
+        chances = np.zeros(self.present.max() + 1)
         if cells is None:
-            visits = np.bincount(self.present)
-            cells = np.argsort(-visits)[: min(_MOST_CELLS, np.sum(visits >= gains.FEWEST_VISITS))]
+            chances = _chances(np.bincount(self.present))
+        else:
+            chances[cells] = 1
         past = run(
             traces.label_traces,
             traces.last_step_traces,
@@ -216,7 +218,7 @@ class _Sample:
             traces.cue_traces,
             dtype=np.float16,
         )
-        return gains.in_cells(data, self.present, cells, past, self.folds)
+        return gains.in_cells(data, self.present, chances, past, self.folds, rng)
 
     def places(self, explained: Explained) -> dict[str, tuple[float, ...]]:
         data, totals = self.data, explained.variance.sum(0)
@@ -254,6 +256,14 @@ class _Sample:
             if found[depth] >= 0.98:
                 break
         return found
+
+
+def _chances(visits: np.ndarray) -> np.ndarray:
+    """The probability that each cell is fitted. If too many could be, a sample stands for them."""
+    visits = visits * (visits >= gains.FEWEST_VISITS)
+    if np.count_nonzero(visits) <= _MOST_CELLS:
+        return np.sign(visits)
+    return np.minimum(visits * _MOST_CELLS / visits.sum(), 1)
 
 
 def _as_labels(data: Transitions) -> Transitions | None:

@@ -103,6 +103,17 @@ def test_a_cue_shows_in_the_reward_at_the_junction():
     assert max(test.places, key=lambda place: test.places[place][1]) == "3"
 
 
+def test_a_sample_of_the_cells_stands_for_them_all(monkeypatch):
+    monkeypatch.setattr("vemodels.markov.testing._MOST_CELLS", 20)
+    coins = np.random.default_rng(0).integers(80, size=4001)
+    assert markov_test(chain(coins, size=80), by_depth=False).history_gain.high < 0.05
+    # The reward is the action before, so history explains it all.
+    actions = np.random.default_rng(1).integers(2, size=4000)
+    steps = coins[:-1] % 30, actions, np.roll(actions, 1), coins[1:] % 30
+    data = Transitions(*steps, num_states=30, num_actions=2, discount=0.9)
+    assert markov_test(data, by_depth=False).reward_gain.share > 0.6
+
+
 def test_rounding_in_rewards_is_not_history():
     coins = np.random.default_rng(0).integers(2, size=2001)
     rewards = np.where(np.roll(coins, 1)[:-1], 0.1 + 0.2, 0.3)
