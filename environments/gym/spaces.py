@@ -41,13 +41,13 @@ def spaces_of(env: Any, *, vectors: bool = False) -> Spaces:
     size = prod(count for _, count in digits)
     if digits and (size * acting.actions <= MAX_PAIRS or spaces.flatdim(space) > MAX_COORDINATES):
         return acting._replace(observations=size, vectors=False, digits=digits)
-    leaves = _leaves(space) or []
+    leaves = leaves_in(space) or []
     resize = "Wrap it in gymnasium.wrappers.ResizeObservation or GrayscaleObservation."
     check_image_size(leaves, name_of(env), resize)
     pixels = sum(leaf.size for leaf in leaves if leaf.kind == "image")
     if not _is_plain(space) or spaces.flatdim(space) - pixels > MAX_COORDINATES:
         parts = space.items() if isinstance(space, spaces.Dict) else ()
-        usable = [name for name, part in parts if _is_plain(part) and _leaves(part)]
+        usable = [name for name, part in parts if _is_plain(part) and leaves_in(part)]
         is_filtered = 0 < len(usable) < len(parts)
         fix = f"FilterObservation(env, {usable})" if is_filtered else "TransformObservation"
         raise InputError(
@@ -83,7 +83,7 @@ def _actions_of(env: Any) -> Spaces:
     return blank._replace(actions=count, action_digits=digits, action_shape=space.shape)
 
 
-def _leaves(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Leaf] | None:
+def leaves_in(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Leaf] | None:
     """The arrays that make up a space, or None if some part of it is not numeric, such as Text."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return [leaf_for(path, space.shape, np.dtype(space.dtype))]
@@ -93,7 +93,7 @@ def _leaves(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[Le
         return None
     leaves: list[Leaf] = []
     for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-        if not isinstance(key, str | int) or (found := _leaves(part, (*path, key))) is None:
+        if not isinstance(key, str | int) or (found := leaves_in(part, (*path, key))) is None:
             return None
         leaves += found
     return leaves

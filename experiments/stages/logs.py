@@ -49,6 +49,9 @@ class LogFlags:
     lagged: tuple[Literal["action", "reward", "done"], ...] = option(
         (), "The columns that the log records one row late, such as a reward for the step before."
     )
+    spellings: Literal["merge", "keep"] | None = option(
+        None, "Whether to merge labels that differ only as New and new do, or as 1 and 1.0."
+    )
 
     def log_flags(self) -> LogFlags:
         """These flags without the command's other settings."""

@@ -27,13 +27,12 @@ class LabelledPlayer(Player):
     ) -> None:
         super().__init__(policy, seed)
         self._labels, self._has_action = labels, has_action
-        exact = {name: index for index, name in enumerate(labels.states if labels else ())}
-        self._indices = {columns.plain_label(name): n for name, n in exact.items()} | exact
+        self._find = columns.label_finder(labels.states if labels else ())
 
     def __call__(self, observation: Any) -> Any:
         spaces, labels = self._spaces, self._labels
         index = self._index(observation) if labels else spaces.encode(observation)
-        if index is None or not self._has_action(index, self._carry):
+        if index < 0 or not self._has_action(index, self._carry):
             raise InputError(
                 f"The policy has no action in the state {observation!r}: its data holds no step "
                 "from there."
@@ -45,13 +44,12 @@ class LabelledPlayer(Player):
         label = labels.actions[action]
         return label if isinstance(observation, str) else columns.from_label(label)
 
-    def _index(self, observation: Any) -> int | None:
+    def _index(self, observation: Any) -> int:
         """The index of an observation, given as its label or as the row of cells that makes it."""
-        label = str(observation)
-        if self._spaces.episode_length or label not in self._indices:
-            is_cells = self._spaces.episode_length or not isinstance(observation, str)
-            label = columns.to_label(self._cells(observation)) if is_cells else label
-        return self._indices.get(label, self._indices.get(columns.plain_label(label)))
+        index = -1 if self._spaces.episode_length else self._find(observation)
+        if self._spaces.episode_length or (index < 0 and not isinstance(observation, str)):
+            return self._find(columns.to_label(self._cells(observation)))
+        return index
 
 
 def task_indices(labels: Labels, own: Spaces, task: Spaces) -> tuple[list[int], list[int]]:

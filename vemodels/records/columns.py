@@ -1,9 +1,10 @@
 """A log's own columns, and how one row of them becomes a state or an action."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -65,11 +66,11 @@ def to_vectors(cells: Sequence[Any], columns: Columns) -> np.ndarray:
     parts = []
     for (name, origin, categories), values in zip(columns, cells, strict=True):
         if categories:
-            texts = np.array([plain_label(value) for value in values])
-            part = texts[:, None] == np.array([plain_label(each) for each in categories])
+            texts = list(map(str, values))
+            part = np.c_[list(map(label_finder(categories), texts))] == np.arange(len(categories))
             if not (is_known := part.any(1)).all():
                 raise InputError(
-                    f"The policy's log has no {name} called {str(texts[is_known.argmin()])!r}. It "
+                    f"The policy's log has no {name} called {texts[is_known.argmin()]!r}. It "
                     f"has {', '.join(categories[:12])}."
                 )
         else:
@@ -111,6 +112,19 @@ def from_label(label: str) -> Any:
     return label
 
 
-def plain_label(label: object) -> str:
-    """A label with 3 in place of 3.0, since a pandas row turns whole numbers into floats."""
-    return _TRAILING_ZEROS.sub("", str(label))
+def label_finder(known: Sequence[object]) -> Callable[[object], int]:
+    """A function that gives a label's index in `known`, or −1.
+
+    A pandas row turns 3 into 3.0, and a log may have merged several spellings. So any spelling is
+    taken, but letter case counts if it tells two known labels apart.
+    """
+
+    def plain(label: object) -> str:
+        return _TRAILING_ZEROS.sub("", normalize("NFC", str(label)))
+
+    exact = {str(label): index for index, label in enumerate(known)}
+    cased = {plain(label): index for label, index in exact.items()}
+    folded = {label.casefold(): index for label, index in cased.items()}
+    if len(folded) < len(cased):
+        return lambda label: exact.get(str(label), cased.get(plain(label), -1))
+    return lambda label: exact.get(str(label), folded.get(plain(label).casefold(), -1))

@@ -35,8 +35,7 @@ def with_columns(spaces: Spaces, data: Transitions, owner: str) -> Transitions:
 
 def places(labels: Sequence[object], known: Sequence[object], what: str, owner: str) -> np.ndarray:
     """The index of each label among those that are known, or −1."""
-    index = {columns.plain_label(label): place for place, label in enumerate(known)}
-    found = np.array([index.get(columns.plain_label(label), -1) for label in labels])
+    found = np.array(list(map(columns.label_finder(known), labels)))
     if found.max() < 0:
         raise InputError(
             f"The {owner} and the log have no {what} in common. One has {str(labels[0])!r}, and "

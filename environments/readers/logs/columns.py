@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import not_
 from typing import Any, NamedTuple, Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -126,7 +127,7 @@ class TextColumn(Column):
 
     def _code(self) -> Coded:
         texts, codes = encode(self.cells)
-        return Coded(list(map(self.tidy, texts)), codes)
+        return Coded([normalize("NFC", self.tidy(text)) for text in texts], codes)
 
     @cached_property
     def values(self) -> np.ndarray:

@@ -42,23 +42,26 @@ def read_archive(path: Path, discount: float) -> Log:
 
 
 def assemble_images(source: Source, assemble: Callable[[Source], Log]) -> Log | None:
-    """The log of a source whose state is one array of images, and None for any other.
+    """The log of a source whose state holds images, and None for any other.
 
     `assemble` sees each frame's number in place of the frame, as a vector of one coordinate.
     """
     names = [name for role in ("state", "next_state") for name in source.roles.get(role, ())]
     if source.array is None or len(source.roles["state"]) != 1 or len(names) > 2:
         return None
-    first = source.array(names[0])
-    leaf = leaf_for((), first.shape[1:], first.dtype.newbyteorder("="))
-    if leaf.kind != "image" or first.dtype.kind not in "biuf":
-        return None
-    check_image_size([leaf], "it", "Scale them down.")
-    if len(names) == 2:
-        frames = FrameStore.of([leaf], first, source.array(names[1]), len(first))
+    if frames := source.stated.get("frames"):
+        leaves = source.stated["spaces"].layout
     else:
-        rows = np.arange(len(first))
-        frames = FrameStore((check_leaf(names[0], leaf, first, len(first)),), rows, rows)
+        first = source.array(names[0])
+        leaves = ((leaf := leaf_for((), first.shape[1:], first.dtype.newbyteorder("="))),)
+        if leaf.kind != "image" or first.dtype.kind not in "biuf":
+            return None
+        check_image_size(leaves, "it", "Scale them down.")
+        if len(names) == 2:
+            frames = FrameStore.of(leaves, first, source.array(names[1]), len(first))
+        else:
+            rows = np.arange(len(first))
+            frames = FrameStore((check_leaf(names[0], leaf, first, len(first)),), rows, rows)
     numbers = dict(zip(names, (frames.before, frames.after), strict=False))
 
     def column(name: str) -> Column:
@@ -73,7 +76,8 @@ def assemble_images(source: Source, assemble: Callable[[Source], Log]) -> Log | 
     before, after = (each[:, 0].astype(int) for each in (data.states, data.next_states))
     seen = frames._replace(before=before, after=after)
     described: dict[str, Any] = data._description | {"coordinate_names": None, "columns": ()}
-    described["spaces"] = data.spaces._replace(observations=leaf.size, layout=(leaf,))
+    size = sum(leaf.size for leaf in leaves)
+    described["spaces"] = data.spaces._replace(observations=size, layout=leaves)
     steps = seen, data.actions, data.rewards, seen, data.terminated, data.truncated
     data = Transitions(*steps, propensities=data.propensities, **described)
     return log._replace(data=data, state_rule="they are arrays of images")

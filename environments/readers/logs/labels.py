@@ -1,13 +1,12 @@
 """From columns to the indices of a table, with the user's own name for each."""
 
 import re
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from vemodels.environments.readers.logs.columns import Coded, Column
-from vemodels.errors import VemodelsWarning
+from vemodels.environments.readers.logs.columns import Coded, Column, TextColumn
+from vemodels.errors import InputError
 from vemodels.records.columns import to_label
 
 _WHOLE = re.compile(r"-?\d+")
@@ -27,35 +26,38 @@ def joint_labels(parts: Sequence[Coded]) -> Coded:
     return Coded(texts, np.argsort(by_appearance)[codes])
 
 
-def spelled_alike(state: Column, following: Column) -> tuple[Coded, Coded]:
-    """The labels of both. pandas writes 1 as 1.0 throughout a column that has a gap."""
-    for whole, pointed in (state, following), (following, state):
-        stems = [_WITH_POINT.fullmatch(text) for text in pointed.coded.texts[:1000] if text]
-        if stems and all(stems) and all(map(_WHOLE.fullmatch, filter(None, whole.coded.texts))):
-            warnings.warn(
-                f"{pointed.name} has 1.0 where {whole.name} has 1, as pandas writes a column with "
-                "a gap. They are taken as the same states.",
-                VemodelsWarning,
-                stacklevel=2,
-            )
-            texts = [_without_point(text) for text in pointed.coded.texts]
-            fixed = pointed.coded._replace(texts=texts)
-            return (state.coded, fixed) if whole is state else (fixed, following.coded)
-    return state.coded, following.coded
+def spelled_once(spellings: str | None, *columns: Column) -> list[Coded]:
+    """The cells of columns that share their labels, with one spelling for each label.
 
-
-def warn_of_twins(labels: Sequence[str]) -> None:
-    known = set(labels)
-    twins = (
-        text for text in labels if _WITH_POINT.fullmatch(text) and _without_point(text) in known
-    )
-    if twin := next(twins, None):
-        warnings.warn(
-            f"{_without_point(twin)} and {twin} are two labels, since labels are text. If they are "
-            "one, spell them alike.",
-            VemodelsWarning,
-            stacklevel=2,
+    Args:
+        spellings: whether to "merge" or "keep" labels such as New and new, or 1 and 1.0.
+    """
+    found = [column.coded for column in columns]
+    if not any(isinstance(column, TextColumn) for column in columns):
+        return found
+    # pandas writes 1 as 1.0 throughout a column that has a gap.
+    texts = [list(filter(None, coded.texts)) for coded in found]
+    if len(found) == 2 and any(all(map(_WHOLE.fullmatch, each)) for each in texts):
+        is_pointed = [all(map(_WITH_POINT.fullmatch, each)) for each in texts]
+        found = [
+            coded._replace(texts=list(map(_without_point, coded.texts))) if pointed else coded
+            for coded, pointed in zip(found, is_pointed, strict=True)
+        ]
+    if spellings == "keep":
+        return found
+    firsts: dict[str, str] = {}
+    distinct = dict.fromkeys(text for coded in found for text in coded.texts)
+    usual = {text: firsts.setdefault(_without_point(text).casefold(), text) for text in distinct}
+    if len(firsts) == len(usual):
+        return found
+    if spellings is None:
+        twins = [f"{first} and {text}" for text, first in usual.items() if text != first]
+        raise InputError(
+            f"the column {columns[0].name} has labels that differ only in spelling: "
+            f"{'; '.join(twins[:3])}. Give --spellings merge if they mean the same, or "
+            "--spellings keep if they do not."
         )
+    return [coded._replace(texts=[usual[text] for text in coded.texts]) for coded in found]
 
 
 def indices(coded: Coded, known: dict[str, int]) -> np.ndarray:

@@ -47,6 +47,7 @@ def read_log(
     one_step: bool = False,
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
+    spellings: Literal["merge", "keep"] | None = None,
 ) -> Transitions:
     """Read a log of transitions, and warn of anything that is missing or ambiguous in it.
 
@@ -69,6 +70,7 @@ def read_log(
         episode_length: the number of steps after which every episode terminates, at the latest.
             The steps taken become part of the state, and a policy's player counts them.
         lagged: which of "action", "reward" and "done" are logged one row late.
+        spellings: whether labels that differ only as New and new do, or as 1 and 1.0, are one.
 
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
@@ -92,6 +94,7 @@ def read_log(
         one_step=one_step,
         episode_length=episode_length,
         lagged=lagged,
+        spellings=spellings,
     )
     for hint in log.hints:
         warnings.warn(hint.text, VemodelsWarning, stacklevel=2)
@@ -109,10 +112,11 @@ def open_log(
     one_step: bool = False,
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
+    spellings: Literal["merge", "keep"] | None = None,
 ) -> Log:
     """Read a log as `read_log` does, with an account of how its columns were used."""
     lagged = lagged.split() if isinstance(lagged, str) else lagged
-    options = StepOptions(actions, one_step, episode_length, tuple(lagged))
+    options = StepOptions(actions, one_step, episode_length, tuple(lagged), spellings)
     _check_options(options)
     if discount == 1 and not (one_step or episode_length):
         raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
@@ -124,7 +128,7 @@ def open_log(
     if not isinstance(columns, Mapping | None):
         raise InputError(f'columns must be a dict such as {{"reward": "profit"}}, not {columns!r}.')
     own = {role: _as_names(given) for role, given in (columns or {}).items()}
-    request = Request(own, MARKS.get(str(decimal)), MAX_BYTES)
+    request = Request(own, MARKS.get(str(decimal)), MAX_BYTES, states == "vectors")
     name = path if isinstance(path, str | PathLike) else f"The {type(path).__name__}"
     with ExitStack() as stack:
         try:
@@ -150,6 +154,8 @@ def open_log(
 def _check_options(options: StepOptions) -> None:
     if options.actions not in (None, "discrete", "continuous"):
         raise unknown("kind of action", options.actions, ("discrete", "continuous"))
+    if options.spellings not in (None, "merge", "keep"):
+        raise unknown("value of spellings", options.spellings, ("merge", "keep"))
     if wrong := [role for role in options.lagged if role not in _LAGGED]:
         raise unknown("lagged role", wrong[0], _LAGGED)
     if options.episode_length is not None:

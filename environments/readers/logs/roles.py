@@ -86,6 +86,12 @@ def assign(names: Sequence[str], named: Named, standard: Sequence[str]) -> Roles
             f"it has no column {', '.join(missing)}. It has {listed(names) or 'none'}. Name your "
             f"own with --columns, as in --columns {missing[0]}=NAME."
         )
+    is_unnamed = not (roles["next_state"] or {"state", "next_state"} & set(named))
+    if is_unnamed and list(map(plain, roles["state"])) == ["s1", "s2"]:
+        raise InputError(
+            "s2 could be the next state, or a second coordinate of the state. Give --columns "
+            "state=s1 next_state=s2, or --columns state=s1,s2."
+        )
     if roles["next_state"] and len(roles["next_state"]) != len(roles["state"]):
         raise InputError(
             f"the state is {listed(roles['state'])}, but the next state is "
@@ -134,13 +140,6 @@ def _find_usual(
         # Beside `state`, `next_obs` is the successor of a column `obs` that was left out.
         others = {f"next{plain(name)}" for name in free}
         found = _successors(roles["state"], free) or [c for c in found if plain(c[0]) not in others]
-        if not found and list(map(plain, roles["state"])) == ["s1", "s2"] and len(roles) < 4:
-            warnings.warn(
-                "s1 and s2 were taken as two coordinates of one state. If s2 is the next state, "
-                "give --columns state=s1 next_state=s2.",
-                VemodelsWarning,
-                stacklevel=2,
-            )
     found = [each for each in found if plain(each[0]) in map(plain, standard)] or found
     if len(found) < 2:
         return found[0] if found else ()

@@ -12,11 +12,13 @@ from vemodels.errors import InputError
 
 
 class Request(NamedTuple):
-    """The user's column names and decimal mark, and the limit on the log's size in bytes."""
+    """The user's column names and decimal mark, the limit on the log's size in bytes, and whether
+    the states must be flat vectors."""
 
     named: Named
     decimal_mark: str | None
     limit: int
+    flattens: bool = False
 
     def check_bytes(self, size: int) -> None:
         if size > self.limit:
@@ -30,6 +32,7 @@ class StepOptions(NamedTuple):
     one_step: bool = False
     episode_length: int | None = None
     lagged: tuple[str, ...] = ()
+    spellings: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Source:
         column: a function that reads a column. One with no role is read only to look for flags.
         standard: the names that this layout is documented to have.
         place: a function that says where a row is, for a message.
-        stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`
-            and `coordinate_names`, as `Transitions` takes them.
+        stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`,
+            `coordinate_names` and `spaces`, as `Transitions` takes them, and any `frames`.
         array: a function that reads a column in its own shape, if the layout has shapes.
     """
 

@@ -15,9 +15,9 @@ from vemodels.environments.readers.logs.columns import (
     Column,
     TextColumn,
 )
-from vemodels.environments.readers.logs.source import Source
+from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.columns import STEP_COUNT, StateColumn
+from vemodels.records.columns import STEP_COUNT, StateColumn, to_label
 from vemodels.records.transitions import Labels, check_table_size
 
 StateKind = Literal["labels", "vectors"]
@@ -34,7 +34,7 @@ class StepColumns(NamedTuple):
     action: Sequence[Column]
     following: Sequence[Column]
     terminated: np.ndarray
-    kind_of_actions: str | None = None
+    options: StepOptions
 
 
 def kind_of_states(
@@ -42,6 +42,8 @@ def kind_of_states(
 ) -> tuple[StateKind, str]:
     """What the states are unless the user says otherwise, and why."""
     first, names = state[0], source.roles["state"]
+    if own := source.stated.get("spaces"):
+        return "vectors" if own.vectors else "labels", "they are so in the task"
     if len(state) > 1 or roles.is_family(names):
         is_numeric = all(map(_is_numeric, state))
         if is_numeric and roles.is_family(names):
@@ -56,6 +58,8 @@ def kind_of_states(
             return "labels", "their columns hold whole numbers alone"
         return "labels", "some of their columns hold text"
     if isinstance(first, TextColumn) and first.is_bracketed:
+        if _seldom_recurs(first):
+            return "vectors", "each is a list of numbers, and they seldom recur"
         _suggest(f"Cells such as {first.shown(0)[:40]} are", "labels", "vectors")
     elif not isinstance(first, TextColumn) and first.cells.ndim > 1:
         if all(map(_is_whole, first.parts())):
@@ -64,8 +68,8 @@ def kind_of_states(
     elif source.standard == roles.ARRAY_NAMES:
         if not all(isinstance(c, TextColumn) or _is_whole(c) for c in (first, *following)):
             return "vectors", "they are fractions"
-    elif _seems_continuous(first):
-        _suggest("Fractions that seldom recur are", "labels", "vectors")
+    elif _seems_continuous(first) and _is_numeric(first):
+        return "vectors", "they are fractions that seldom recur"
     return "labels", "they fill one column"
 
 
@@ -78,35 +82,32 @@ def as_table(steps: StepColumns, source: Source) -> dict[str, Any]:
         column.refuse(column.missing(), "is empty")
     for column in following:
         column.refuse(column.missing() & ~steps.terminated, "is empty")
-    pairs = list(map(labels.spelled_alike, state, following))
+    spellings = _spellings(steps, source)
+    pairs = [labels.spelled_once(spellings, *pair) for pair in zip(state, following, strict=True)]
     before, after = (labels.joint_labels(parts) for parts in zip(*pairs, strict=True))
-    acted = _joint(action)
+    acted = _joint_actions(action, spellings)
 
     order = source.stated.get("labels") or ((), ())
     is_array = source.standard == roles.ARRAY_NAMES
-    has_fractions = (not isinstance(part, TextColumn) and not _is_whole(part) for part in action)
-    if steps.kind_of_actions == "continuous" or (
-        is_array and not steps.kind_of_actions and any(has_fractions)
-    ):
+    is_continuous = (
+        not (isinstance(part, TextColumn) or _is_whole(part))
+        if is_array
+        else _seems_continuous(part)
+        for part in action
+    )
+    kind = steps.options.actions
+    if kind == "continuous" or (not kind and any(is_continuous)):
         raise InputError(
             "it has continuous actions, which a table cannot hold. Give --states vectors, or "
             "--actions discrete if they take a few values."
         )
-    if is_array:
+    if is_array and "labels" not in source.stated:
         order = labels.in_sorted_order(before, after), labels.in_sorted_order(acted)
-    elif any(map(_seems_continuous, action)):
-        note = (
-            "The actions are fractions that seldom recur, and a table takes each as a label. "
-            "Round them into a few levels, or give --states vectors."
-        )
-        warnings.warn(note, VemodelsWarning, stacklevel=2)
     known_states, known_actions = ({text: n for n, text in enumerate(each)} for each in order)
     states, next_states = (labels.indices(each, known_states) for each in (before, after))
     actions = labels.indices(acted, known_actions)
     check_table_size(len(known_states), len(known_actions))
     names = Labels(tuple(known_states), tuple(known_actions))
-    for each in names:
-        labels.warn_of_twins(each)
     if "" in after.texts:
         next_states = np.where(next_states < 0, states, next_states)
     found = {"states": states, "actions": actions, "next_states": next_states, "labels": names}
@@ -120,7 +121,8 @@ def as_vectors(steps: StepColumns, source: Source) -> dict[str, Any]:
     """The arguments of `Transitions` that hold states and actions, for a neural model."""
     state, action, following = map(_parts, steps[:3])
     _check_widths(state, following)
-    encoded = (_encoded(*pair, steps.terminated) for pair in zip(state, following, strict=True))
+    spellings, pairs = _spellings(steps, source), zip(state, following, strict=True)
+    encoded = (_encoded(*pair, steps.terminated, spellings) for pair in pairs)
     columns, before, after = zip(*encoded, strict=True)
     states, next_states = np.hstack(before), np.hstack(after)
     np.copyto(next_states, states, where=~np.isfinite(next_states) & steps.terminated[:, None])
@@ -130,26 +132,45 @@ def as_vectors(steps: StepColumns, source: Source) -> dict[str, Any]:
     if any(c.origin or c.categories or c.name == STEP_COUNT for c in columns):
         names = [name for column in columns for name in column.coordinate_names()]
     kept = _stated_columns(steps, source) or (columns if names else ())
-    found = _neural_actions(action, steps.kind_of_actions, source)
+    found = _neural_actions(action, steps.options.actions, spellings, source)
     return dict(found, states=states, next_states=next_states, coordinate_names=names, columns=kept)
 
 
+def with_stated_spaces(parts: dict[str, Any], source: Source) -> dict[str, Any]:
+    """Give the arguments of `Transitions` the task's own spaces, unless an option changed them."""
+    own = source.stated.get("spaces")
+    kinds = "num_states" not in parts, "bounds" in parts, parts["num_actions"]
+    if not own or kinds != (own.vectors, bool(own.bounds), own.actions):
+        return parts
+    named = None
+    if parts.get("num_states", own.observations) != own.observations:  # They count the steps too.
+        actions = (to_label(np.ravel(own.decode(index)).tolist()) for index in range(own.actions))
+        named = Labels(parts["labels"].states, tuple(actions))
+    return parts | {"spaces": own, "labels": named}
+
+
+def _spellings(steps: StepColumns, source: Source) -> str | None:
+    return steps.options.spellings or ("keep" if "labels" in source.stated else None)
+
+
 def _encoded(
-    state: Column, following: Column, terminated: np.ndarray
+    state: Column, following: Column, terminated: np.ndarray, spellings: str | None
 ) -> tuple[StateColumn, np.ndarray, np.ndarray]:
     """A column's coordinates in the states and the next states, each [T, 1] or one-hot."""
     if not _is_numeric(state):
         state.refuse(state.missing(), "is empty")
         following.refuse(following.missing() & ~terminated, "is empty")
-        order = labels.in_sorted_order(state.coded, following.coded)
+        pair = labels.spelled_once(spellings, state, following)
+        order = labels.in_sorted_order(*pair)
         if len(order) > MAX_CATEGORIES:
             raise InputError(
                 f"the column {state.name} has {len(order):,} categories, and the limit in a vector "
-                f"is {MAX_CATEGORIES}. Merge some, or leave it out of --columns state=."
+                f"is {MAX_CATEGORIES}. Merge some, leave it out of --columns state=, or give "
+                "--states labels."
             )
         known = {text: index for index, text in enumerate(order)}
         one_hot = np.vstack([np.eye(len(order)), np.full(len(order), np.nan)], dtype=np.float32)
-        before, after = (one_hot[labels.indices(c.coded, known)] for c in (state, following))
+        before, after = (one_hot[labels.indices(coded, known)] for coded in pair)
         return StateColumn(state.name, 0.0, tuple(order)), before, after
     before, after = state.numbers(), following.numbers(terminated)
     low, high = float(before.min()), float(before.max())
@@ -178,10 +199,9 @@ def _share_of_new_states(state: Sequence[Column]) -> float:
     if np.prod(sizes, dtype=float) < rows / 10:
         return 0.0
     is_numeric = np.array(list(map(_is_numeric, parts)))
-    has_measurements = sizes[is_numeric].max(initial=0) > _FEW_VALUES
-    if not has_measurements or (sizes[~is_numeric] > MAX_CATEGORIES).any():
+    if sizes[is_numeric].max(initial=0) <= _FEW_VALUES:
         return 0.0
-    return len(_joint(parts).texts) / rows
+    return len(labels.joint_labels([part.coded for part in parts]).texts) / rows
 
 
 def _coordinate_names(parts: list[str], source: Source) -> list[str] | None:
@@ -194,7 +214,9 @@ def _coordinate_names(parts: list[str], source: Source) -> list[str] | None:
     return parts if is_named else None
 
 
-def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) -> dict[str, Any]:
+def _neural_actions(
+    action: Sequence[Column], kind: str | None, spellings: str | None, source: Source
+) -> dict[str, Any]:
     stated, is_numeric = source.stated, all(map(_is_numeric, action))
     if kind == "continuous" or ("labels" not in stated and is_numeric):
         is_whole = all(map(_is_whole, action))
@@ -213,7 +235,7 @@ def _neural_actions(action: Sequence[Column], kind: str | None, source: Source) 
             action = [ArrayColumn(c.name, c.numbers().astype(str).astype(float)) for c in action]
     for column in action:
         column.refuse(column.missing(), "is empty")
-    acted = _joint(action)
+    acted = _joint_actions(action, spellings)
     order = stated["labels"][1] if "labels" in stated else labels.in_sorted_order(acted)
     known = {text: index for index, text in enumerate(order)}
     actions = labels.indices(acted, known)
@@ -234,8 +256,8 @@ def _label_parts(columns: Sequence[Column]) -> list[Column]:
     return [p for c in columns for p in ([c] if isinstance(c, TextColumn) else c.parts())]
 
 
-def _joint(columns: Sequence[Column]) -> Coded:
-    return labels.joint_labels([column.coded for column in columns])
+def _joint_actions(columns: Sequence[Column], spellings: str | None) -> Coded:
+    return labels.joint_labels([labels.spelled_once(spellings, column)[0] for column in columns])
 
 
 def _check_widths(state: Sequence[Column], following: Sequence[Column]) -> None:
@@ -258,7 +280,11 @@ def _is_whole(column: Column) -> bool:
 def _seems_continuous(column: Column) -> bool:
     texts = column.coded.texts
     has_fractions = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", text) for text in texts[:5])
-    return has_fractions and len(texts) > max(len(column) / 2, 20)
+    return has_fractions and _seldom_recurs(column)
+
+
+def _seldom_recurs(column: Column) -> bool:
+    return len(column.coded.texts) > max(len(column) / 2, _FEW_VALUES)
 
 
 def _suggest(what: str, taken: StateKind, other: StateKind) -> None:

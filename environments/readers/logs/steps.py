@@ -113,9 +113,9 @@ def assemble(
     rewards = columns["reward"][0].numbers()
     convert = spaces.as_vectors if kind == "vectors" else spaces.as_table
     steps = spaces.StepColumns(
-        columns["state"], columns["action"], columns["next_state"], terminated, options.actions
+        columns["state"], columns["action"], columns["next_state"], terminated, options
     )
-    parts = convert(steps, source)
+    parts = spaces.with_stated_spaces(convert(steps, source), source)
     parts |= {"rewards": rewards, "propensities": _propensities(columns), "is_offline": True}
     parts["episode_length"] = options.episode_length or source.stated.get("episode_length", 0)
     data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)

@@ -96,7 +96,7 @@ def test_a_policy_with_a_memory_is_scored_on_the_histories():
 
 @pytest.mark.parametrize(
     ("policy", "cause"),
-    [(lambda row: "Treat", "no action in common"), (3, "policy must be a Policy or a function")],
+    [(lambda row: "operate", "no action in common"), (3, "policy must be a Policy or a function")],
 )
 def test_a_slip_is_named(policy, cause):
     with pytest.raises(InputError, match=cause):

@@ -218,12 +218,10 @@ def test_what_minari_stores_is_what_we_read(task, tmp_path, monkeypatch):
 
     def seen(episode):
         parts = episode.observations
-        return np.stack(parts, 1) if isinstance(parts, tuple) else parts
+        return np.ravel_multi_index(parts, (32, 11, 2)) if isinstance(parts, tuple) else parts
 
-    names = np.array(data.labels.states, int) if data.labels else None
     for ours, steps in (data.states, slice(-1)), (data.next_states, slice(1, None)):
-        expected = joined(lambda episode, steps=steps: seen(episode)[steps])
-        assert np.array_equal(ours if names is None else names[ours], expected)
+        assert np.array_equal(ours, joined(lambda episode, steps=steps: seen(episode)[steps]))
     assert np.array_equal(data.actions, joined(lambda episode: episode.actions))
     assert np.array_equal(data.rewards, joined(lambda episode: episode.rewards))
     assert np.array_equal(data.terminated, joined(lambda episode: episode.terminations))

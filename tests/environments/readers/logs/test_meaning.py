@@ -155,10 +155,41 @@ def test_a_gap_that_made_pandas_write_floats_makes_no_new_states(read):
     assert values(read(text)) == {"1": 10, "2": 10}
 
 
-def test_labels_that_differ_by_a_point_alone_get_a_note(tmp_path):
-    (tmp_path / "log").write_text(f"{HEADER}\n1,go,1,1\n1.0,go,1,1.0")
-    with pytest.warns(VemodelsWarning, match="1 and 1.0 are two labels"):
-        assert read_log(tmp_path / "log").num_states == 2
+@pytest.mark.parametrize(("one", "other"), [("new", "NEW"), ("1", "1.0")])
+def test_labels_that_differ_only_in_spelling_are_asked_about(tmp_path, one, other):
+    (tmp_path / "log").write_text(f"{HEADER}\n{one},go,1,{one}\n{other},go,1,{other}\nx,go,1,x")
+    with pytest.raises(InputError, match=f"{one} and {other}. Give --spellings merge"):
+        read_log(tmp_path / "log")
+    assert read_log(tmp_path / "log", spellings="keep").num_states == 3
+    merged = read_log(tmp_path / "log", spellings="merge")
+    assert merged.labels.states == (one, "x")
+    assert value_iteration(merged.empirical).agent.player()(other) == "go"
+
+
+def test_spellings_are_merged_in_categories_and_actions_too(read):
+    text = "obs_0,obs_1,a,r,done\n0.5,north,Go,1,1\n1.5,North,go,1,1"
+    data = read(text, states="vectors", spellings="merge")
+    assert (data.states.tolist(), data.labels.actions) == ([[0.5, 1], [1.5, 1]], ("Go",))
+
+
+def test_two_unicode_forms_are_one_label(read):
+    data = read(f"{HEADER}\nus\u00e9,go,1,use\u0301")
+    assert values(data) == {"usé": 10}
+    assert value_iteration(data.empirical).agent.player()("use\u0301") == "go"
+
+
+def test_measurements_that_seldom_recur_never_become_labels(read):
+    def rows(header, cells):
+        return f"{header},a,r,terminated" + "".join(
+            f"\n{cells.format(n)},0,1,1" for n in range(150)
+        )
+
+    assert read(rows("s", "{}.5")).states.shape == (150, 1)
+    assert read(rows("s", '"[{}.5, 1]"')).states.shape == (150, 2)
+    with pytest.raises(InputError, match="150 categories, and the limit in a vector is 100"):
+        read(rows("obs_0,obs_1", "{0}.5,c{0}"))
+    with pytest.raises(InputError, match="state=s1 next_state=s2, or --columns state=s1,s2"):
+        read(rows("s1,s2", "1,2"))
 
 
 @pytest.mark.parametrize(
@@ -238,8 +269,8 @@ def test_a_frame_may_hold_bins_and_matrices_under_numbered_columns():
     assert read_log(frame, columns=columns).states.tolist() == [[0.5, 0, 0, 0.5], [1, 1, 1, 1]]
 
 
-def test_continuous_actions_beside_labels_get_a_note(read):
-    with pytest.warns(VemodelsWarning, match="actions are fractions"):
+def test_continuous_actions_beside_labels_are_refused(read):
+    with pytest.raises(InputError, match="--actions discrete"):
         read(HEADER + "".join(f"\na,{n}.5,1,a" for n in range(30)))
 
 

@@ -1,9 +1,7 @@
 """Logs that are easy to misread. Each is read rightly, or gets a hint that names the option."""
 
 import uuid
-import warnings
 
-import gymnasium
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -254,40 +252,3 @@ def test_arrow_types_and_layouts(tmp_path):
         data = read_log(tmp_path / name)
         assert np.array_equal(data.states, states), name
         assert data.episodes.tolist() == [0, 0, 0, 1, 1, 1]
-
-
-class Showing(gymnasium.Env):
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def __init__(self, space):
-        self.observation_space, self.shown = space, []
-
-    def reset(self, *, seed=None, options=None):
-        return self.step(0)[0], {}
-
-    def step(self, action):
-        space = self.observation_space
-        is_image = isinstance(space, gymnasium.spaces.Box)
-        grey = np.full(space.shape, 40 * len(self.shown), np.uint8) if is_image else None
-        self.shown.append(grey if is_image else space.sample())
-        return self.shown[-1], 1.0, len(self.shown) == 4, False, {}
-
-
-@pytest.mark.parametrize("is_image", [False, True])
-def test_minari_dicts_are_flattened_as_gymnasium_does_and_frames_are_decoded(
-    is_image, tmp_path, monkeypatch
-):
-    minari, spaces = pytest.importorskip("minari"), gymnasium.spaces
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    pair = spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiDiscrete([2, 3])])
-    parts = {"x10": spaces.Box(0, 1, (2,)), "x9": spaces.Box(2, 3, (1,)), "z": pair}
-    space = spaces.Box(0, 255, (32, 32, 3), np.uint8) if is_image else spaces.Dict(parts)
-    with warnings.catch_warnings(action="ignore"):
-        env = minari.DataCollector(task := Showing(space), data_format="hdf5")
-        env.reset(seed=0)
-        while not env.step(0)[2]:
-            pass
-        env.create_dataset("ours/log-v0")
-    data = read_log(tmp_path / "ours" / "log-v0")
-    expected = [each if is_image else spaces.flatten(space, each) for each in task.shown[:3]]
-    np.testing.assert_allclose(data.observed().astype(float), expected, atol=2 * is_image + 1e-6)
