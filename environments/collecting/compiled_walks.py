@@ -60,6 +60,7 @@ def collect_dynamics(
         *(np.concatenate(column.swapaxes(0, 1))[:steps] for column in columns),
         num_actions=dynamics.num_actions,
         discount=dynamics.discount,
+        is_offline=False,
     )
 
 

@@ -32,6 +32,7 @@ def collect_observed(pomdp: POMDP, memory: Memory, steps: int, seed: int) -> Tra
         num_states=pomdp.num_observations * memory.num_states,
         num_actions=pomdp.num_actions,
         discount=pomdp.discount,
+        is_offline=False,
     )
 
 

@@ -62,7 +62,11 @@ def collect_tabular(env: TabularEnv, steps: int, seed: int, *, spread: bool) -> 
     else:
         draws = _one_walk(_RandomWalker(env, mdp.start, rng), steps)
     return Transitions(
-        *draws, num_states=mdp.num_states, num_actions=mdp.num_actions, discount=mdp.discount
+        *draws,
+        num_states=mdp.num_states,
+        num_actions=mdp.num_actions,
+        discount=mdp.discount,
+        is_offline=False,
     )
 
 

@@ -75,4 +75,4 @@ def _unpack(stored: Contents) -> SupportedPolicy:
     return SupportedPolicy(spaces=spaces, support=support, regions=regions, tree=tree, **numbers)
 
 
-FORMAT = Format(SupportedPolicy, 1, _pack, _unpack)
+FORMAT = Format(SupportedPolicy, 2, _pack, _unpack)

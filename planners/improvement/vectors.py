@@ -17,12 +17,12 @@ from vemodels.planners.improvement.method import Change, Fit, Proposal, Reweight
 from vemodels.planners.improvement.policy import Regions
 from vemodels.planners.improvement.supported_policy import SupportedPolicy
 from vemodels.records import episodes
-from vemodels.records.support import Local, Support
+from vemodels.records.support import Local, Support, standardiser
 from vemodels.records.transitions import Transitions
 from vemodels.records.tree import Tree
 
 MAX_WEIGHTS = 4_000
-MOST_STEPS = 200_000
+MOST_STEPS, MAX_CHOICES = 200_000, 4_000_000
 _MOST_REGIONS, _MOST_LEAVES, _MOST_TIMES, _MOST_CLUSTERED = 64, 16, 32, 10_000
 _STEPS_PER_PAIR = 60
 _MOST_RESOLVED, _MOST_NAMED = 5, 6
@@ -33,13 +33,19 @@ _SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least s
 
 def within_limit(data: Transitions, seed: int) -> Transitions:
     """Cut a long log down to random episodes, or to its beginning if it has few episodes."""
-    if len(data) <= MOST_STEPS:
+    most = min(MOST_STEPS, MAX_CHOICES // data.num_actions)
+    if len(data) <= most:
         return data
-    note = f"Only about {MOST_STEPS:,} of the {len(data):,} steps are used: the limit for vectors."
+    if most < _STEPS_PER_PAIR * data.num_actions:
+        raise InputError(
+            f"{len(data):,} steps times {data.num_actions:,} actions is past the limit of "
+            f"{MAX_CHOICES:,} for vector states. Merge some actions."
+        )
+    note = f"Only about {most:,} of the {len(data):,} steps are used: the limit for vectors."
     warnings.warn(note, VemodelsWarning, stacklevel=5)
     if episodes.blocks(data) is not data.episodes:
-        return data[:MOST_STEPS]
-    return data[episodes.held_out(data, MOST_STEPS, seeds.stream(seed, "steps used"))]
+        return data[:most]
+    return data[episodes.held_out(data, most, seeds.stream(seed, "steps used"))]
 
 
 class VectorMethod:
@@ -224,8 +230,7 @@ def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
 
 def _fit_regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
     """`width` is in units of a state's mean squared distance from its centre."""
-    mean, std = states.mean(0, float), states.std(0, float)
-    scale = np.divide(1, std, out=np.zeros_like(std), where=np.ptp(states, axis=0) > 0)
+    mean, scale = standardiser(states)
     sample = (states[rng.permutation(len(states))[:_MOST_CLUSTERED]] - mean) * scale
     count = min(count, len(np.unique(sample, axis=0)))
     clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit(sample)

@@ -16,7 +16,7 @@ from vemodels._support import arrays
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.records.support import Support
+from vemodels.records.continuous_support import AnySupport, support_for
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.networks import BoundedValue, mlp
@@ -73,7 +73,7 @@ class Lookahead(World):
     familiar: Any
     caution: Any
     draws: int = static()
-    support: Support | None = None
+    support: AnySupport | None = None
 
     @property
     def members(self) -> int:
@@ -174,11 +174,11 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
         model=model,
         learned=Value(**contents.nested("value")),
         draws=check_size("draws", header["draws"]),
-        support=Support.unpack(support, model.spaces) if support else None,
+        support=support_for(model.spaces).unpack(support, model.spaces) if support else None,
         **{name: stored[name] for name in _ARRAY_FIELDS},
     )
 
 
 FORMAT = Format(
-    Lookahead, 1, _pack, lambda stored: with_stored_value(saving.unnest(stored, "model"), stored)
+    Lookahead, 2, _pack, lambda stored: with_stored_value(saving.unnest(stored, "model"), stored)
 )

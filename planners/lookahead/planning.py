@@ -63,7 +63,7 @@ def fvi(
 
     The policy rolls out each action for `hold` steps, adds the learned value, and takes the best.
     It never takes a discrete action that the log lacks, or a continuous one outside the log's
-    range. With an offline log, it takes a discrete action only if similar logged states have it.
+    range. With an offline log, it keeps to the actions that the log tried in similar states.
 
     Args:
         model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.

@@ -144,6 +144,7 @@ def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
         num_actions=spaces.actions,
         bounds=spaces.bounds,
         discount=task.discount,
+        is_offline=False,
     )
 
 

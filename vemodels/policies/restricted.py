@@ -1,24 +1,27 @@
 """A planner's policy, kept to the actions that its log has tried in similar states."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from vemodels.errors import check_type
+from vemodels.errors import VemodelsWarning, check_type
 from vemodels.interfaces import Policy
-from vemodels.records.support import Support
+from vemodels.records.continuous_support import AnySupport, support_for
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents, Format
+
+_NEVER_EXPLORES = 0.9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RestrictedPolicy(Policy):
-    """Acts as `inner` does, but replaces an unsupported action with the log's usual one."""
+    """Acts as `inner` does, but replaces an action that lacks support with one that has it."""
 
     inner: Any
-    support: Support
+    support: AnySupport
 
     def init(self) -> Any:
         return self.inner.init()
@@ -28,9 +31,12 @@ class RestrictedPolicy(Policy):
         return carry, self.support.restrict(jnp.asarray(observation)[None], action[None])[0]
 
 
-def restricted(policy: Policy, support: Support | None) -> Policy:
+def restricted(policy: Policy, support: AnySupport | None) -> Policy:
     if support is None or support.is_uniform:
         return policy
+    if support.unexplored > _NEVER_EXPLORES:
+        note = "The log never or hardly ever explores, so the plan keeps the log's own rule."
+        warnings.warn(note, VemodelsWarning, stacklevel=3)
     return RestrictedPolicy(spaces=policy.spaces, inner=policy, support=support)
 
 
@@ -45,7 +51,8 @@ def _pack(policy: RestrictedPolicy) -> Contents:
 
 def _unpack(contents: Contents) -> Policy:
     check_type("inner", inner := saving.unnest(contents, "inner"), Policy, "a Policy")
-    return restricted(inner, Support.unpack(contents.nested("support"), inner.spaces))
+    support = support_for(inner.spaces).unpack(contents.nested("support"), inner.spaces)
+    return RestrictedPolicy(spaces=inner.spaces, inner=inner, support=support)
 
 
-FORMAT = Format(RestrictedPolicy, 1, _pack, _unpack)
+FORMAT = Format(RestrictedPolicy, 2, _pack, _unpack)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from vemodels.records.continuous_support import AnySupport, support_for
 from vemodels.records.spaces import Spaces
-from vemodels.records.support import Support
 from vemodels.records.transitions import Transitions
 
 
@@ -20,7 +20,7 @@ class Coverage(NamedTuple):
             columns hold their lowest and highest reward.
         ending_share: the fraction of the steps that terminated.
         episode_length: the most steps in an episode, or 0 if nothing limits them.
-        support: for an offline log of vectors, where each discrete action was tried.
+        support: for an offline log of vectors, where each action was tried.
     """
 
     states: Any
@@ -28,7 +28,7 @@ class Coverage(NamedTuple):
     rewards: np.ndarray
     ending_share: np.ndarray
     episode_length: Any = 0
-    support: Support | None = None
+    support: AnySupport | None = None
 
     @classmethod
     def of(cls, data: Transitions, most_states: int, rng: np.random.Generator) -> Self:
@@ -37,14 +37,14 @@ class Coverage(NamedTuple):
         actions = np.stack([taken.min(0), taken.max(0)]) if data.bounds else np.unique(taken)
         kinds = (data.rewards[steps] for steps in (~data.terminated, data.terminated))
         rewards = [(paid.min(), paid.max()) if paid.size else (0, 0) for paid in kinds]
-        has_support = not (data.bounds or data.spaces.has_images)
+        has_support = data.is_offline and most_states and not data.spaces.has_images
         return cls(
             data.observed(rows),
             actions if data.bounds else actions.astype(np.int32),
             np.array(rewards, np.float32),
             np.array(data.terminated.mean(), np.float32),
             data.episode_length,
-            Support.of(data, rng) if data.is_offline and most_states and has_support else None,
+            support_for(data.spaces).of(data, rng) if has_support else None,
         )
 
     def pack(self) -> dict[str, Any]:
@@ -52,8 +52,10 @@ class Coverage(NamedTuple):
 
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
-        support = Support.unpack(stored["support"], spaces) if stored.get("support") else None
-        return cls(**stored)._replace(support=support)
+        support = stored.get("support")
+        return cls(**stored)._replace(
+            support=support and support_for(spaces).unpack(support, spaces)
+        )
 
     def value_bounds(self, discount: float) -> np.ndarray:
         """The lowest and highest value. Each value is a mix of continuing and terminating."""

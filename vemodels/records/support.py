@@ -1,31 +1,40 @@
 """Which discrete actions a log of vectors has tried in the states that are like a given one.
 
 A decision tree groups the states in which the log acts alike. Beside the coordinates it reads a
-logistic regression's log-probabilities, so that one split can follow a slanted or curved rule.
+regression's log-probabilities, so that one split can follow a slanted or curved rule. What it
+cannot predict would look like exploration, so stronger predictors get a try. Where they find a
+rule, the tree grows until each leaf holds one action.
+
 Any classifier is unsure beside the boundary of a deterministic rule, and both actions look tried
 there. So an action counts only if the log also takes it at probes close to the state, and only if
 wider probes show that the state is not in a thin band between two very different groups.
 
-Axes: B states, P probes, D coordinates, K directions, N nodes, A actions.
+Axes: B states, P probes, D coordinates, N nodes, A actions.
 """
 
-import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from vemodels._support import arrays
+from vemodels.records import episodes, rules
+from vemodels.records.rules import Regression
 from vemodels.records.spaces import Spaces
 from vemodels.records.transitions import Transitions
-from vemodels.records.tree import DEPTH, Tree
+from vemodels.records.tree import Tree
 
 _LEAST_EXPLORATION = 0.05
 """An action is supported if it is as frequent as it would be under ε-greedy with this ε."""
 _STEEP, _STEEP_ODDS = 0.2, 20  # A large change in a share, and in its odds.
 _RADII = np.array([0.2] * 2 + [0.4] * 5)  # Each pair of probes' distance, in standard deviations.
 _NEAREST = 5  # The state itself, and the first two pairs.
-_FEW_VALUES = 10
-_MOST_ROWS, _MOST_WEIGHTS, _BATCH = 50_000, 4_000, 4_096
+_FEW_VALUES, _MOST_RULES = 10, 3
+MOST_ROWS = 50_000
+_DEPTH, _BATCH = 12, 4_096
+_MOST_PREDICTABLE, _SHARP = (
+    0.08,
+    0.45,
+)  # Shares of the unexplained variance that neighbours explain.
 
 
 class Local(NamedTuple):
@@ -34,16 +43,16 @@ class Local(NamedTuple):
     Attributes:
         logged: the logging policy, [B, A].
         tried: each action's lowest share at the nearest probes, or 0 if it lacks support, [B, A].
-        rows: how many of the log's rows took each action in the state's leaf, [B, A].
         is_edge: whether the logging rule has a sharp boundary close by, [B].
         purest: each action's highest share among the probes, [B, A].
+        leaves: the state's leaf, [B].
     """
 
     logged: Any
     tried: Any
-    rows: Any
     is_edge: Any
     purest: Any
+    leaves: Any
 
 
 class Support(NamedTuple):
@@ -52,45 +61,44 @@ class Support(NamedTuple):
     Attributes:
         mean: the mean of each coordinate, [D].
         scale: one over its standard deviation, or 0 if it is constant, [D].
-        directions: the directions along which the logging rule curves most, [D, K].
-        weights: the weights of the regression on 1, the coordinates, their squares and the squares
-            along `directions`, [1 + 2D + K, A].
+        logits: a regression for the logging policy.
         probes: the offsets from a standardised state, of which the first is 0, [P, D].
         visits: the rows that took each action in each of the tree's leaves, [N, A].
+        unexplored: the share of the log's steps at which only one action has support.
     """
 
     mean: Any
     scale: Any
-    directions: Any
-    weights: Any
+    logits: Regression
     probes: Any
     visits: Any
     tree: Tree
+    unexplored: Any
 
     @classmethod
     def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
-        from sklearn.tree import DecisionTreeClassifier  # It is slow to load.
+        rows = rng.permutation(len(data))[:MOST_ROWS]
+        steps = data.states[rows], data.actions[rows], episodes.blocks(data)[rows]
+        return cls.of_rows(*steps, data.num_actions, len(data), rng)
 
-        rows = rng.permutation(len(data))[:_MOST_ROWS]
-        states, actions = data.states[rows].astype(float), data.actions[rows]
-        mean, varies = states.mean(0), np.ptp(states, axis=0) > 0
-        scale = np.divide(1, states.std(0), out=np.zeros_like(mean), where=varies)
+    @classmethod
+    def of_rows(
+        cls,
+        states: Any,
+        actions: Any,
+        blocks: Any,
+        count: int,
+        total: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """From a random sample of the `total` steps of a log with `count` actions."""
+        mean, scale = standardiser(states)
         x = (states - mean) * scale
-        directions, weights = _regression(x, actions, data.num_actions)
-        inputs = _inputs(x, directions, weights)
-        # A split must lower the deviance by more than the best of all splits would by chance.
-        by_chance = 2 * np.log(inputs.size) + 2 * len(np.unique(actions))
-        grown = DecisionTreeClassifier(
-            criterion="log_loss",
-            max_depth=DEPTH,
-            min_samples_leaf=5,
-            ccp_alpha=by_chance / (2 * np.log(2) * len(x)),
-            random_state=rng.integers(2**31),
-        ).fit(inputs, actions)
-        tree = Tree.of(grown)
-        visits = np.zeros((len(tree.children), data.num_actions))
-        np.add.at(visits, (grown.apply(inputs), actions), len(data) / len(x))
-        return cls(mean, scale, directions, weights, _probes(x, rng), visits, tree)
+        fit = _Classifier(x, actions, count, blocks, int(rng.integers(2**31)))
+        visits = fit.visits * total / len(x)
+        found = cls(mean, scale, fit.logits, _probes(x, rng), visits, fit.tree, 0.0)
+        tried = found.near(states[:_BATCH]).tried
+        return found._replace(unexplored=np.mean(np.count_nonzero(tried, axis=1) < 2))
 
     @property
     def is_uniform(self) -> bool:
@@ -100,12 +108,17 @@ class Support(NamedTuple):
     def near(self, states: Any) -> Local:
         """What the logging policy did near each of `states` [B, D]."""
         xp = states.__array_namespace__()
-        if xp is np and len(states) > _BATCH:
-            parts = map(self.near, np.array_split(states, len(states) // _BATCH + 1))
+        batch = min(_BATCH, 20 * _BATCH // self.visits.shape[1] + 1)
+        if xp is np and len(states) > batch:
+            parts = (
+                self.near(states[first : first + batch]) for first in range(0, len(states), batch)
+            )
             return Local(*map(np.concatenate, zip(*parts, strict=True)))
         x = (states - self.mean) * self.scale + self.probes[:, None]
-        inputs = _inputs(x.reshape(-1, x.shape[2]), self.directions, self.weights)
-        visits = xp.asarray(self.visits)[self.tree.nodes(inputs).reshape(x.shape[:2])]
+        leaves = self.tree.nodes(_inputs(x.reshape(-1, x.shape[2]), self.logits)).reshape(
+            x.shape[:2]
+        )
+        visits = xp.asarray(self.visits)[leaves]
         shares = visits / visits.sum(2, keepdims=True)
         own, least, most = shares[0], shares.min(0), shares.max(0)
         # A thin band between two very different leaves is where the tree missed a boundary.
@@ -115,7 +128,7 @@ class Support(NamedTuple):
         nearby = shares[:_NEAREST].min(0)
         is_tried = (nearby >= _LEAST_EXPLORATION / own.shape[1]) & ~is_between[:, None]
         is_edge = (is_steep & (most - least > 2 * _STEEP)).any(1)
-        return Local(own, nearby * is_tried, visits[0], is_edge, most)
+        return Local(own, nearby * is_tried, is_edge, most, leaves[0])
 
     def restrict(self, states: Any, actions: Any) -> Any:
         """`actions` [B], with the log's usual action in place of each that lacks support."""
@@ -123,62 +136,99 @@ class Support(NamedTuple):
         is_tried = local.tried[xp.arange(len(actions)), actions] > 0
         return xp.where(is_tried, actions, local.logged.argmax(1))
 
+    def rows(self, states: Any, actions: Any) -> Any:
+        """How many of the log's rows took each of `actions` [B] near its state."""
+        return self.visits[self.near(states).leaves, actions]
+
     def pack(self) -> dict[str, Any]:
-        return self._asdict() | {"tree": self.tree._asdict()}
+        stored = self._asdict() | self.logits._asdict() | {"tree": self.tree._asdict()}
+        return stored | {"logits": None}
 
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
-        size, actions = spaces.observations, spaces.actions
-        found = cls(**stored | {"tree": Tree(**stored["tree"])})
-        found.tree.check(size + actions)
-        weights = 1 + 2 * size + found.directions.shape[-1], actions
-        visits = len(found.tree.children), actions
-        shapes = (size,), (size,), (size, None), weights, (None, size), visits
-        for name, array, shape in zip(cls._fields, found, shapes, strict=False):
-            arrays.finite(name, array, shape)
-        return found
+        size, actions, tree = spaces.observations, spaces.actions, Tree(**stored["tree"])
+        stored = {"hidden": np.zeros((1 + size, 0)), "unexplored": 0, **stored}  # 0.3 had neither.
+        logits = Regression(*(stored[name] for name in Regression._fields))
+        tree.check(size + actions)
+        logits.check(size, actions)
+        shapes = {"mean": (size,), "scale": (size,), "probes": (None, size), "unexplored": ()}
+        shapes["visits"] = len(tree.children), actions
+        numbers = {name: arrays.finite(name, stored[name], shapes[name]) for name in shapes}
+        return cls(logits=logits, tree=tree, **numbers)
 
 
-def _terms(x: Any, directions: Any) -> Any:
-    xp, x = x.__array_namespace__(), x.clip(-6, 6)
-    squares = xp.concat([x, x @ directions], axis=1) ** 2
-    return xp.concat([xp.ones_like(x[:, :1]), x, (squares - 1) / 2], axis=1)
+def standardiser(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each coordinate's mean, and one over its standard deviation, or 0 if it is constant."""
+    mean, varies = states.mean(0, float), np.ptp(states, axis=0) > 0
+    return mean, np.divide(1, states.std(0, float), out=np.zeros_like(mean), where=varies)
 
 
-def _inputs(x: Any, directions: Any, weights: Any) -> Any:
-    xp, logits = x.__array_namespace__(), _terms(x, directions) @ weights
+def _inputs(x: Any, regression: Regression) -> Any:
+    xp, logits = x.__array_namespace__(), regression(x)
     logits -= logits.max(1, keepdims=True)
     return xp.concat([x, logits - xp.log(xp.exp(logits).sum(1, keepdims=True))], axis=1)
 
 
-def _regression(x: np.ndarray, actions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The directions, and the weights of the linear or quadratic fit with the best AIC."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
+class _Classifier:
+    """The `logits` and the `tree` for a log's actions, and the `visits` [N, A] of its leaves."""
 
-    size = x.shape[1]
-    taken, codes, rows = np.unique(actions, return_inverse=True, return_counts=True)
-    if len(taken) == 1 or len(taken) * size > _MOST_WEIGHTS:
-        return np.zeros((size, 0)), np.zeros((1 + 2 * size, count))
-    # These are the principal Hessian directions of Li (1992). They reveal products of coordinates.
-    curvatures = [(x.T * ((codes == n) - rows[n] / len(x))) @ x for n in range(len(taken))]
-    directions = np.linalg.eigh(sum(each @ each for each in curvatures))[1][:, -4:]
-    terms = _terms(x, directions)
-    best, weights = -rows @ np.log(rows / len(x)), np.zeros((terms.shape[1], count))
-    for used, spent in (  # The directions were fitted too, so they count as parameters.
-        (np.arange(1, 1 + size), 0),
-        (np.arange(1, 1 + 2 * size), 0),
-        (np.r_[1 : 1 + size, 1 + 2 * size : terms.shape[1]], 2 * directions.size),
-    ):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fit = LogisticRegression(C=100).fit(terms[:, used], actions)
-        probs = fit.predict_proba(terms[:, used])[np.arange(len(x)), codes]
-        # The margin keeps out a fit to noise, which the tree would otherwise split on.
-        if (loss := fit.coef_.size + spent + 5 - np.log(probs + 1e-12).sum()) < best:
-            best, weights = loss, np.zeros_like(weights)
-            columns = taken[-len(fit.coef_) :]  # Two actions share one set of weights.
-            weights[np.ix_(np.append(0, used), columns)] = np.vstack([fit.intercept_, fit.coef_.T])
-    return directions, weights
+    def __init__(self, x: Any, actions: Any, count: int, blocks: Any, seed: int) -> None:
+        self._x, self._actions, self._blocks, self._seed = x, actions, blocks, seed
+        self._took = actions[:, None] == np.arange(count)
+        self._start_from(rules.logistic(x, actions, count))
+        # A network may learn only part of a sharp rule, and so hide the rest from the neighbours.
+        if self._missed.share < _SHARP:
+            errors = self.visits.argmax(1)[self._leaves] != actions
+            if better := rules.network(
+                x, self._missed.coordinates, self._took, errors, blocks, seed
+            ):
+                self._start_from(better)
+        for _ in range(_MOST_RULES):
+            if self._ruled.size:
+                self._grow_in_full()
+
+    def _start_from(self, logits: Regression) -> None:
+        from sklearn.tree import DecisionTreeClassifier  # It is slow to load.
+
+        self.logits, self._inputs = logits, _inputs(self._x, logits)
+        # A split must lower the deviance by more than the best of all splits would by chance.
+        by_chance = 2 * np.log(self._inputs.size) + 2 * len(np.unique(self._actions))
+        pruned = DecisionTreeClassifier(
+            criterion="log_loss",
+            max_depth=_DEPTH,
+            min_samples_leaf=5,
+            ccp_alpha=by_chance / (2 * np.log(2) * len(self._x)),
+            random_state=self._seed,
+        )
+        self._set_tree(Tree.of(pruned.fit(self._inputs, self._actions)))
+
+    def _grow_in_full(self) -> None:
+        """Replace the ruled leaves by a tree with one action in each leaf. No first split of a
+        chequerboard gains anything, so random splits are tried too, and the smallest tree wins."""
+        from sklearn.tree import DecisionTreeClassifier
+
+        rows, read = np.isin(self._leaves, self._ruled), self._missed.coordinates
+        blanks = (
+            DecisionTreeClassifier(splitter="random" if trial else "best", random_state=trial)
+            for trial in range(8)
+        )
+        trees = (Tree.of(each.fit(self._x[rows][:, read], self._actions[rows])) for each in blanks)
+        full = min(trees, key=lambda tree: len(tree.children))
+        full = full._replace(features=np.take(read, full.features))
+        self._set_tree(self.tree.grafted(self._ruled, full))
+
+    def _set_tree(self, tree: Tree) -> None:
+        """Also find the rule that this tree missed, and the leaves that follow it."""
+        self.tree, self._leaves = tree, tree.nodes(self._inputs)
+        self.visits = visits = np.zeros((len(tree.children), self._took.shape[1]))
+        np.add.at(visits, (self._leaves, self._actions), 1)
+        commonest = np.argsort(-visits.sum(0))[: min(visits.shape[1] - 1, 4)]
+        shares = visits[:, commonest] / visits.sum(1, keepdims=True).clip(1)
+        surprises = self._took[:, commonest] - shares[self._leaves]
+        mixed = surprises.any(1)
+        self._missed = rules.missed_rule(self._x[mixed], surprises[mixed], self._blocks[mixed])
+        excess = self._missed.agreements - _MOST_PREDICTABLE * np.square(surprises[mixed]).sum(1)
+        self._ruled = np.flatnonzero(np.bincount(self._leaves[mixed], np.nan_to_num(excess)) > 0)
 
 
 def _probes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

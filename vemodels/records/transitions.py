@@ -59,8 +59,8 @@ class Transitions:
         propensities: the probability with which the logging policy took each action, [T].
         columns: the log's state columns, as in `Spaces`. `read_log` sets them.
         episode_length: the most steps in an episode, as in `Spaces`. `read_log` sets it.
-        is_offline: whether an unknown policy took the steps, as `read_log` assumes. A model then
-            records where each action was tried, and its plans use only those actions.
+        is_offline: whether an unknown policy took the steps, unlike those of `collect`. A model
+            then records where each action was tried, and its plans use only those actions.
         spaces: the task's spaces, which give the structure of compound observations and actions.
 
     Examples:
@@ -95,7 +95,7 @@ class Transitions:
         propensities: ArrayLike | None = None,
         columns: Columns = (),
         episode_length: int = 0,
-        is_offline: bool = False,
+        is_offline: bool = True,
         spaces: Spaces | None = None,
     ) -> None:
         self.columns, self.episode_length, self.is_offline = columns, episode_length, is_offline

@@ -34,7 +34,6 @@ def read_archive(path: Path, discount: float) -> Log:
         data = unpack_transitions(header | {"discount": discount}, stored)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
-    data.is_offline = True
     roles: dict[str, tuple[str, ...]] = {
         role: (role,) for role in ("state", "action", "reward", "next_state")
     }

@@ -116,7 +116,7 @@ def assemble(
         columns["state"], columns["action"], columns["next_state"], terminated, options
     )
     parts = spaces.with_stated_spaces(convert(steps, source), source)
-    parts |= {"rewards": rewards, "propensities": _propensities(columns), "is_offline": True}
+    parts |= {"rewards": rewards, "propensities": _propensities(columns)}
     parts["episode_length"] = options.episode_length or source.stated.get("episode_length", 0)
     data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}

@@ -98,7 +98,7 @@ def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
         return {}
     states = world.coverage.states[:_STATES_COUNTED]
     actions = sampled_actions(agent, states, seed)
-    rows = world.coverage.support.near(states).rows[range(len(states)), actions]
+    rows = world.coverage.support.rows(states, actions)
     return {"median_rows": int(np.median(rows)), "fewest_rows": int(rows.min())}
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from vemodels import InputError, Spaces, Transitions
+from vemodels.records.continuous_support import ContinuousSupport
+from vemodels.records.rules import missed_rule
 from vemodels.records.support import Support
 
 RULES = {
@@ -37,6 +39,56 @@ def test_only_a_rule_that_explores_supports_two_actions(rule, size):
 
     assert share_with_both(0) < 0.04
     assert share_with_both(0.3) > 0.75
+
+
+INTRICATE = {
+    "stripes": lambda x: np.floor(8 * x[:, 0]) % 2,
+    "a chequerboard": lambda x: np.floor(x[:, 3:5]).sum(1) % 2,
+    "a parity": lambda x: (x[:, :3] > 0).sum(1) % 2,
+    "waves across every coordinate": lambda x: np.sin(x.sum(1)) > 0,
+}
+
+
+@pytest.mark.parametrize("rule", INTRICATE.values(), ids=INTRICATE)
+def test_an_intricate_rule_is_learned_and_does_not_look_like_exploration(rule):
+    support, states = fitted(rule, 10)
+    assert (support.near(states).tried > 0).sum(1).mean() < 1.01
+    assert support.unexplored > 0.99
+    kept = jax.jit(Support.restrict)(support, jnp.asarray(states), np.zeros(len(states), int))
+    assert np.mean(kept == rule(states)) > 0.9
+
+
+def test_holding_an_action_in_states_that_change_slowly_is_no_rule():
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=(100, 3)).repeat(30, 0) + 0.01 * rng.normal(size=(3000, 3))
+    actions, is_last = rng.integers(2, size=300).repeat(10), np.arange(3000) % 30 == 29
+    steps = states, actions, actions, np.roll(states, -1, 0), None, is_last
+    blocks = Transitions(*steps, num_actions=2, discount=0.9).episodes
+    assert not missed_rule(states, actions[:, None] - 0.5, blocks).coordinates
+    assert missed_rule(states, actions[:, None] - 0.5, np.arange(3000)).coordinates
+
+
+@pytest.mark.parametrize(
+    ("rule", "deviations", "left", "right"),
+    [
+        (np.cos, lambda x, u: 0 * u, [0, 0, 0], [0, 0, 0]),
+        (np.cos, lambda x, u: u / 2, [-0.5, 0.1, 0.5], [-0.5, 0.1, 0.5]),
+        (np.cos, lambda x, u: u / 2 * (x > 0), [0, 0, 0], [-0.5, 0.1, 0.5]),
+        (np.negative, lambda x, u: u / 10 + np.sign(u) / 2, [-0.6, 0.5, 0.6], [-0.6, 0.5, 0.6]),
+    ],
+    ids=["a rule", "noise", "noise on one side", "a gap"],
+)
+def test_a_continuous_action_is_kept_to_what_was_tried_nearby(rule, deviations, left, right):
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 2000, 1))
+    actions = rule(x) + deviations(x, u)
+    data = Transitions(x, actions, u[:, 0], x, num_actions=1, bounds=[(-2, 2)], discount=0.9)
+    states = np.repeat([-0.5, 0.5], 3)[:, None]
+    wanted = rule(states) + np.tile([-3, 0.1, 3], 2)[:, None]
+    support = ContinuousSupport.of(data, rng)
+    kept = jax.jit(ContinuousSupport.restrict)(support, states, wanted) - rule(states)
+    assert kept.ravel() == pytest.approx([*left, *right], abs=0.09)
+    assert support.unexplored == pytest.approx(np.mean([not any(left), not any(right)]), abs=0.15)
 
 
 def test_a_log_of_random_actions_is_alike_everywhere():

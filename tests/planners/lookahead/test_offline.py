@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vemodels import MLELoss, NeuralModel, Transitions, load, save
+from vemodels import MLELoss, NeuralModel, Transitions, VemodelsWarning, load, save
 from vemodels.environments import read_log
 from vemodels.planners import FVISettings, fvi
 from vemodels.policies.player import sampled_actions
@@ -42,7 +42,21 @@ def test_a_plan_takes_an_action_only_where_the_log_has(model, data, tmp_path):
     assert plan.mean_value < 2.5
 
 
+def test_a_plan_keeps_a_continuous_rule_that_never_explores(tmp_path):
+    """The reward is x − 5 (a − x)², so the rule a = x is the best, and it earns 0 on average."""
+    x = np.random.default_rng(0).uniform(-1, 1, 1000)
+    frame = pd.DataFrame({"obs_0": x, "action": x, "reward": x, "truncated": False})
+    model = NeuralModel(2, max_steps=300).fit(read_log(frame, discount=0.9), MLELoss())
+    save(model, tmp_path / "model")
+    with pytest.warns(VemodelsWarning, match="keeps the log's own rule"):
+        plan = fvi(load(tmp_path / "model"), settings=FVISettings(backups=50))
+    save(plan.agent, tmp_path / "policy")
+    states = np.linspace(-0.9, 0.9, 7, dtype=np.float32)[:, None]
+    assert sampled_actions(load(tmp_path / "policy"), states, 0) == pytest.approx(states, abs=1e-3)
+    assert abs(plan.mean_value) < 1
+
+
 def test_steps_that_are_not_offline_are_not_examined(model, data):
     steps = data.states, data.actions, data.rewards, data.next_states
-    collected = Transitions(*steps, num_actions=2, discount=0.9)
+    collected = Transitions(*steps, num_actions=2, discount=0.9, is_offline=False)
     assert model.world.covering(collected).coverage.support is None

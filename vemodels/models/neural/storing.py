@@ -94,5 +94,5 @@ def _from_version_1(contents: Contents) -> Contents:
     return Contents(header | {"settings": settings, "network": described}, stored | members)
 
 
-FORMAT = Format(NeuralModel, 3, _pack, _unpack)
+FORMAT = Format(NeuralModel, 4, _pack, _unpack)
 WORLD_FORMAT = Format(NeuralWorld, 1, _pack_world, _unpack_world)
