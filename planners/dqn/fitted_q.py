@@ -14,8 +14,10 @@ import optax
 from vemodels._support import compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
+from vemodels.interfaces import Policy
 from vemodels.planners.dqn.policy import QPolicy
 from vemodels.planners.dqn.q_learning import check_discrete, first_params, q_values
+from vemodels.policies.restricted import restricted
 from vemodels.records.coverage import Coverage
 from vemodels.records.transitions import Transitions
 from vemodels.training.batches import Log
@@ -37,7 +39,7 @@ def fitted_q(
     width: int = 64,
     shrinkage: float = 3e-5,
     progress: Progress = silent,
-) -> QPolicy:
+) -> Policy:
     """Fitted Q-iteration ([Ernst et al., 2005](https://jmlr.org/papers/v6/ernst05a.html)).
 
     As in `fvi`, each value is a sigmoid between the lowest and highest possible values, and is
@@ -79,7 +81,8 @@ def fitted_q(
     # The policy takes observations in the task's units. The sigmoid does not change the argmax.
     hidden = rescale_inputs(params["hidden"], scale, Scale(0, np.float32(1)))
     output = {"w": params["output"]["w"], "b": params["output"]["b"] + barred}
-    return QPolicy(spaces=spaces, params={"hidden": hidden, "output": output})
+    policy = QPolicy(spaces=spaces, params={"hidden": hidden, "output": output})
+    return restricted(policy, Coverage.of(data, 1, rng).support)
 
 
 @partial(jax.jit, static_argnames=("width", "actions"))
