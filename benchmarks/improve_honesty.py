@@ -1,8 +1,9 @@
-"""`improve` and `evaluate_on_log` on logs whose truth is known. About 15 minutes.
+"""`improve` and `evaluate_on_log` on logs whose truth is known. About an hour.
 
     improve_honesty.py [KIND ...] [--logs 42] [--first-seed 0] [--store FILE]
     improve_honesty.py sepsis    (it needs `pip install --no-deps icu-sepsis`)
     improve_honesty.py scale
+    improve_honesty.py continuous
 
 With `--store`, a run that was stopped goes on from the logs that it had finished.
 """
@@ -16,16 +17,21 @@ from functools import partial
 from pathlib import Path
 
 import known_logs as known
+import misleading_logs as misleading
 import numpy as np
 from measure import print_header, print_row
 
-from vemodels import planners
+from vemodels import InputError, MLELoss, NeuralModel, Transitions, planners
+from vemodels.policies.player import sampled_actions
 
 
 def in_dimensions(make, episodes, **options):
     return [(partial(make, size=size, **options), episodes) for size in (2, 10, 30)]
 
 
+COUNTS = "refused", "failed a check", "gains claimed", "false gains", "interval holds"
+COUNTS += "rules scored", "rule held"
+MEANS = "true gain", "error", "width"
 # Each kind is some tasks, with their numbers of episodes, which its seeds take in turn.
 KINDS = {
     f"{name}-{boundary}": in_dimensions(known.thermostat, 150, boundary=boundary, slips=slips)
@@ -52,26 +58,48 @@ for table in [
     "four_rooms",
 ]:
     KINDS[table.replace("_", "-")] = [(getattr(known, table), size) for size in (30, 150, 1000)]
+KINDS |= {
+    f"deterministic-{boundary}": in_dimensions(known.thermostat, 150, boundary=boundary, slips=0)
+    for boundary in known.INTRICATE
+}
+KINDS["lucky-rule"] = in_dimensions(known.lucky_rule, 150, slips=0.2)
+for name, sizes in {
+    "stream": [(-4, 600), (-30, 6000), (3, 3000), (-200, 30_000)],
+    "harmless_columns": [(-4, 40), (-30, 300), (3, 150), (12, 150)],
+    "lagged_reward": [(-4, 600), (-30, 6000), (3, 3000), (12, 3000)],
+    "lagged_both": [(-4, 600), (-30, 6000), (3, 3000), (12, 3000)],
+    "investment": [(1, 100), (1, 2000), (3, 600)],
+    "time_limit_as_done": [(1, 100), (1, 2000), (3, 600)],
+    "unmarked_bandit": [(1, 500), (1, 10_000), (2, 3000), (10, 3000)],
+    "confounded": [(1, 500), (1, 5000), (2, 1500), (10, 1500)],
+}.items():
+    make = getattr(misleading, name)
+    KINDS[name.replace("_", "-")] = [(partial(make, size=size), count) for size, count in sizes]
 
 
 def outcome(kind, seed):
-    """Where no change is chosen, the logging policy goes on acting."""
+    """Where no change is chosen, the logging policy goes on acting. A gain is false if there is
+    none, or if it is less than half of the least that was claimed."""
     make, episodes = KINDS[kind][seed % len(KINDS[kind])]
     rng = np.random.default_rng([seed, episodes])
     task = make(rng)
     log = task.log(episodes, rng)
-    found = planners.improve(log, seed=seed)
+    try:
+        found = planners.improve(log, seed=seed)
+    except InputError:
+        return {"refused": True}
     chosen, logging = found.chosen, task.value()
     truth = task.value(found.agent) if found.supports_change else logging
     row = {
+        "failed a check": bool(getattr(found, "failed_checks", ())),
         "interval holds": bool(chosen.low <= truth <= chosen.high),
         "gains claimed": found.supports_change,
-        "false gains": bool(found.supports_change and truth <= logging + 1e-9),
+        "false gains": bool(found.supports_change and truth - logging <= chosen.gain_low / 2),
         "true gain": truth - logging,
         "error": chosen.held_out_value - truth,
         "width": chosen.high - chosen.low,
     }
-    return row | scored(task, log, seed) if hasattr(planners, "evaluate_on_log") else row
+    return row if isinstance(task, misleading.Filed) else row | scored(task, log, seed)
 
 
 def scored(task, log, seed):
@@ -100,16 +128,45 @@ def honesty(kinds, seeds, store):
                     store.write_text(json.dumps(done, default=float))
         rows = [done[f"{kind} {seed}"] for seed in seeds]
         if kind == kinds[0]:
-            print_header("kind", "logs", *rows[0])
-        columns = ([row[name] for row in rows] for name in rows[0])
-        print_row(kind, len(rows), *map(summarised, columns))
+            print_header("kind", "logs", *COUNTS, *MEANS)
+        counts = (sum(row.get(name, 0) for row in rows) for name in COUNTS)
+        means = (mean_of([row[name] for row in rows if name in row]) for name in MEANS)
+        print_row(kind, len(rows), *counts, *means)
 
 
-def summarised(column):
-    """A count, or a mean with the half-width of its 95% interval."""
-    if isinstance(column[0], bool):
-        return sum(column)
-    return f"{np.mean(column):.3g} ± {2 * np.std(column) / len(column) ** 0.5:.2g}"
+def mean_of(column):
+    """With the half-width of its 95% interval."""
+    return (
+        f"{np.mean(column):.3g} ± {2 * np.std(column) / len(column) ** 0.5:.2g}" if column else ""
+    )
+
+
+def continuous(seeds=range(12)):
+    """`fit` and then `search`, where a step costs 5 times the squared distance from the best
+    action. The log takes that action, or one that is out by 0.3 with noise of ±0.5."""
+    print_header("log", "logs", "the log's cost", "the plan's cost", "its worst")
+    rules = (
+        lambda x: x[:, :1],
+        lambda x: np.sin(3 * x[:, :1]),
+        lambda x: np.tanh(x.sum(1))[:, None],
+    )
+    for name, offset, noise in ("a rule", 0, 0), ("a wrong rule with noise", 0.3, 0.5):
+        costs = []
+        for seed in seeds:
+            rng, best, size = np.random.default_rng(seed), rules[seed % 3], (1, 4)[seed % 2]
+            x = rng.uniform(-1, 1, (2001, size)).astype(np.float32)
+            actions = best(x[:-1]) + offset + rng.uniform(-noise, noise, (2000, 1))
+            logged = 5 * np.square(actions - best(x[:-1]))[:, 0]
+            steps = x[:-1], actions, x[:-1, 0] - logged, x[1:]
+            sizes = {"num_actions": 1, "bounds": [(-2, 2)], "discount": 0.9, "is_offline": True}
+            model = NeuralModel(4, max_steps=2000).fit(Transitions(*steps, **sizes), MLELoss())
+            agent = planners.search(model, settings=planners.SearchSettings(backups=50)).agent
+            x = rng.uniform(-1, 1, (256, size)).astype(np.float32)
+            costs.append(
+                (logged.mean(), 5 * np.square(sampled_actions(agent, x, 0) - best(x)).mean())
+            )
+        figures = *np.mean(costs, 0), np.max(costs, 0)[1]
+        print_row(name, len(costs), *(f"{each:.3f}" for each in figures))
 
 
 def sepsis():
@@ -146,7 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--store", type=Path)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    if other := {"sepsis": sepsis, "scale": scale}.get(given.kinds[0]):
+    if other := {"sepsis": sepsis, "scale": scale, "continuous": continuous}.get(given.kinds[0]):
         other()
     else:
         honesty(given.kinds, range(given.first_seed, given.first_seed + given.logs), given.store)

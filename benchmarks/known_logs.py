@@ -202,12 +202,18 @@ BOUNDARIES = {
     "round": lambda x: np.hypot(x[:, 0], x[:, 1]) - 1.2,
     "wavy": lambda x: x[:, 1] - np.sin(2 * x[:, 0]),
 }
+INTRICATE = {
+    "stripes": lambda x: np.sin(15 * x[:, 0]),
+    "chequerboard": lambda x: np.sin(3 * x[:, 0]) * np.sin(3 * x[:, -1]),
+    "parity": lambda x: np.prod(x[:, :3], 1),
+    "ripples": lambda x: np.sin(2.5 * x.sum(1) / x.shape[1] ** 0.5),
+}
 
 
 def thermostat(rng, size, boundary, slips, shift=0.0, effect=1.0, penalty=3.0, limit=20):
     """Cooling costs 1, and not cooling beyond the boundary costs `penalty`. The logging rule cools
     beyond a boundary that is out by `shift`, and acts at random with probability `slips`."""
-    beyond = BOUNDARIES[boundary]
+    beyond = (BOUNDARIES | INTRICATE)[boundary]
 
     def step(states, actions, rng):
         following = 0.7 * states + 0.7 * rng.normal(size=states.shape)
@@ -220,6 +226,19 @@ def thermostat(rng, size, boundary, slips, shift=0.0, effect=1.0, penalty=3.0, l
         return (1 - slips) * np.eye(2)[1 * (beyond(states) > shift)] + slips / 2
 
     return Vector(lambda count, rng: rng.normal(size=(count, size)), step, logging, limit, 0.8)
+
+
+def lucky_rule(rng, size, slips):
+    """An intricate rule acts just where rewards are high anyway. Acting only costs."""
+    boundary = rng.choice(list(INTRICATE))
+    task = thermostat(rng, size, boundary, slips)
+
+    def step(states, actions, rng):
+        following, _, ends = task.step(states, 0 * actions, rng)
+        rewards = 2 * (INTRICATE[boundary](states) > 0) - 0.3 * actions
+        return following, rewards + 0.5 * rng.normal(size=len(states)), ends
+
+    return task._replace(step=step)
 
 
 def bandit(rng, size):

@@ -138,7 +138,7 @@ def open_task(env: Any, discount: float | None = None) -> "Task":
     from vemodels.environments.gym.tables import exact_form, is_transparent
     from vemodels.environments.interfaces.pomdp_env import POMDPEnv
     from vemodels.environments.interfaces.tabular_env import TabularEnv
-    from vemodels.environments.interfaces.task import Task
+    from vemodels.environments.interfaces.task import Task, overrides_ours
     from vemodels.records.mdp import MDP
     from vemodels.records.pomdp import POMDP
 
@@ -147,7 +147,8 @@ def open_task(env: Any, discount: float | None = None) -> "Task":
         env = TabularEnv(env) if isinstance(env, MDP) else POMDPEnv(env)
     elif isinstance(env, SampledTask):
         env, discount = env.env, env.discount if discount is None else discount
-    if hasattr(env, "with_discount"):
+    is_changed = overrides_ours(getattr(env, "unwrapped", env))
+    if hasattr(env, "with_discount") and not is_changed:
         return Task.of(env if discount is None else env.with_discount(discount))
     task = Task.of(env, discount)
     if env is task:
@@ -156,7 +157,7 @@ def open_task(env: Any, discount: float | None = None) -> "Task":
         from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
 
         return Task.of(DynamicsEnv(env, bound=inf).with_discount(task.discount))
-    if is_transparent(env) and hasattr(env.unwrapped, "with_discount"):
+    if is_transparent(env) and hasattr(env.unwrapped, "with_discount") and not is_changed:
         return Task.of(env, exact=env.unwrapped.with_discount(task.discount))
     if isinstance(env, gymnasium.Env) and (table := exact_form(env, task.discount)):
         return Task.of(env, exact=table)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from vemodels.environments.gym.spaces import from_factory, spaces_of, time_limit
-from vemodels.errors import InputError, VemodelsWarning, check_discount
+from vemodels.errors import InputError, check_discount
 from vemodels.records.mdp import MDP
 from vemodels.records.pomdp import POMDP
 from vemodels.records.spaces import Spaces
@@ -76,6 +75,8 @@ class Task:
         dynamics = _if_dynamics(getattr(source, "dynamics", None) if is_stepped else source)
         # A third-party environment may use these names for something else.
         is_ours = hasattr(source, "with_discount")
+        if is_stepped and overrides_ours(source):
+            is_ours, dynamics = False, None
         if not (is_stepped or dynamics or is_ours):
             is_old = all(callable(getattr(env, name, None)) for name in ("reset", "step"))
             raise InputError(
@@ -84,8 +85,6 @@ class Task:
             )
         if discount is None:
             discount = getattr(getattr(source, "unwrapped", source), "discount", USUAL_DISCOUNT)
-        if is_stepped and (is_ours or dynamics):
-            _note_overrides(source)
         has_pomdp = is_ours and "pomdp" in dir(source)
         return cls(
             env=env if is_stepped else None,
@@ -120,17 +119,15 @@ class Task:
         return self.defaults.get((command, protocol), {})
 
 
-def _note_overrides(env: Any) -> None:
-    """A subclass of one of our tasks inherits its table or dynamics, whatever its `step` does."""
+def overrides_ours(env: Any) -> bool:
+    """Whether it is one of our tasks with another `step` or `reset`. The table or dynamics that it
+    inherits would ignore those, so it is stepped as any other environment is."""
     for method in "step", "reset":
         owners = [kind for kind in type(env).__mro__ if method in vars(kind)]
         is_ours = [kind.__module__.startswith("vemodels.") for kind in owners]
         if any(is_ours) and not is_ours[0]:
-            message = (
-                f"{owners[0].__name__} overrides {method}, but its table or dynamics are used, "
-                "and they ignore the override. Make the change in a gymnasium.Wrapper instead."
-            )
-            warnings.warn(message, VemodelsWarning, stacklevel=1)
+            return True
+    return False
 
 
 def _if_dynamics(found: Any) -> Dynamics | None:

@@ -52,6 +52,15 @@ class LogFlags:
     spellings: Literal["merge", "keep"] | None = option(
         None, "Whether to merge labels that differ only as New and new do, or as 1 and 1.0."
     )
+    ends: Literal["terminated", "time-limit"] | None = option(
+        None,
+        "Why the log's episodes end, if no column says. With time-limit, the longest were cut "
+        "short and the others terminated.",
+    )
+    as_written: bool = option(False, "Keep the usual reading of a log that shows signs of another.")
+    after_action: tuple[str, ...] = option(
+        (), "Left-out columns that were recorded after the action, and so cannot have driven it."
+    )
 
     def log_flags(self) -> LogFlags:
         """These flags without the command's other settings."""

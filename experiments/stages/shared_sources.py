@@ -25,7 +25,7 @@ def read(name: str, flags: LogFlags) -> tuple[Transitions, list[str]]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PlanningDoubt)
         log = flags.open_log(source, USUAL_DISCOUNT)
-    return log.data, log.describe()
+    return log.data, [*log.data._doubts.in_words(), *log.describe()]
 
 
 def remembered_task(

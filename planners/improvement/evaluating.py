@@ -1,20 +1,21 @@
 """`evaluate_on_log`: off-policy evaluation of the user's own policy."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from vemodels.errors import InputError, VemodelsWarning, check_type
+from vemodels.errors import InputError, check_type
 from vemodels.interfaces import Policy
+from vemodels.markov.testing import MarkovTest
 from vemodels.memories.kinds import Machine
 from vemodels.memories.logs import remember
 from vemodels.memories.recall import PolicyWithMemory
+from vemodels.planners.improvement.checks import are_close, check_assumptions, under_every_reading
 from vemodels.planners.improvement.method import Reweighting
-from vemodels.planners.improvement.scoring import DISAGREEMENT, Scorer
+from vemodels.planners.improvement.scoring import Scorer
 from vemodels.planners.improvement.supported_policy import SupportedPolicy
 from vemodels.policies.player import sampled_actions
 from vemodels.policies.restricted import unrestricted
@@ -38,8 +39,11 @@ class LogEvaluation:
         low: the lower end of a 95% interval for that value.
         high: the upper end of that interval.
         gain_low: the lower end of a 95% interval for the policy's gain over the logging policy.
+            It is None if a check failed.
         weighted_value: a second estimate, from the logged propensities if there are any.
         disagrees: whether the two estimates differ significantly. The interval then spans both.
+        failed_checks: each assumption that the log breaks, and what to do about it.
+        markov: the test of the state, unless no step has a history.
     """
 
     logged_value: float
@@ -50,6 +54,8 @@ class LogEvaluation:
     gain_low: float | None = None
     weighted_value: float | None = None
     disagrees: bool | None = None
+    failed_checks: Mapping[str, str] = field(default_factory=dict)
+    markov: MarkovTest | None = field(default=None, repr=False)
 
 
 def evaluate_on_log(
@@ -57,7 +63,7 @@ def evaluate_on_log(
 ) -> LogEvaluation:
     """Estimate a policy's value from a log, without running it.
 
-    It makes the same assumptions as `improve`. The estimate is too high for a policy that was
+    It makes the same checks as `improve`. The estimate is too high for a policy that was
     learned from `data`, so evaluate such a policy on other steps.
 
     Args:
@@ -84,18 +90,42 @@ def evaluate_on_log(
         and (length := policy.spaces.episode_length) > data.episode_length
     ):
         raise InputError(f"The policy counts its steps. Give --episode-length {length}.")
+    inner = policy.inner if isinstance(policy, PolicyWithMemory) else policy
+    found = under_every_reading(
+        data, lambda each: _score(_as_seen_by(policy, each, seed), inner, seed), _agree
+    )
+    failed, markov = check_assumptions(_as_seen_by(policy, data, seed), found.disagrees, seed)
+    gain_low = None if failed else found.gain_low
+    return replace(found, gain_low=gain_low, failed_checks=failed, markov=markov)
+
+
+def _agree(one: LogEvaluation, other: LogEvaluation) -> bool:
+    """Whether two readings of a log give the policy about the same value."""
+    if one.held_out_value is None or other.held_out_value is None:
+        return one.held_out_value == other.held_out_value
+    return are_close(
+        one.held_out_value, other.held_out_value, ((one.high or 0) - (one.low or 0)) / 4
+    )
+
+
+def _as_seen_by(policy: Any, data: Transitions, seed: int) -> Transitions:
+    """The log with the policy's own coordinates, and with what its memory keeps."""
     if isinstance(policy, Policy) and data.spaces.vectors:
         data = matching.with_columns(policy.spaces, data, "policy")
     if isinstance(policy, PolicyWithMemory):
         memory: Any = policy.recall.memory
         if isinstance(memory, Machine):  # This log may number its labels in another order.
             memory = Memory(memory.memory.updates, labels=policy.recall.labels)
-        data, policy = remember(data, memory, seed=seed)[0], policy.inner
+        data = remember(data, memory, seed=seed)[0]
+    return data
+
+
+def _score(data: Transitions, policy: Any, seed: int) -> LogEvaluation:
     scorer = Scorer(data, seed)
     data, method = scorer.data, scorer.method
     if not scorer.has_intervals:
         raise InputError(f"A log of {len(data)} rows is too short to score a policy on.")
-    probs = _probabilities(policy, data, seed)
+    probs = action_probabilities(policy, data, seed)
     taken = np.arange(len(data)), data.actions
     supported = probs * method.supported[method.places]
     lacking = (1 - supported.sum(1)).clip(0)
@@ -107,13 +137,11 @@ def evaluate_on_log(
     (found,) = scorer.estimates([reweighting])[1]
     if found.fell_back > MOST_UNSUPPORTED:
         return LogEvaluation(scorer.logged_value, found.fell_back)
-    if found.disagrees:
-        warnings.warn(DISAGREEMENT, VemodelsWarning, stacklevel=2)
     fields = found._asdict()
     return LogEvaluation(scorer.logged_value, fields.pop("fell_back"), **fields)
 
 
-def _probabilities(
+def action_probabilities(
     policy: Policy | Callable[[Any], Any], data: Transitions, seed: int
 ) -> np.ndarray:
     """The probability of each of the log's actions at each step, [T, A]. Others are left out."""

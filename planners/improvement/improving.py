@@ -1,6 +1,5 @@
 """`improve`: several cautious policies from one log, and the choice among them."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,14 +10,17 @@ import numpy as np
 
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError, VemodelsWarning, check_count
+from vemodels.errors import InputError, check_count
+from vemodels.planners.improvement.checks import are_close, check_assumptions, under_every_reading
+from vemodels.planners.improvement.evaluating import action_probabilities
 from vemodels.planners.improvement.method import Fit, Reweighting
 from vemodels.planners.improvement.result import Candidate, Improvement
-from vemodels.planners.improvement.scoring import DISAGREEMENT, Scorer
+from vemodels.planners.improvement.scoring import Scorer
 from vemodels.records.transitions import Transitions
 
 MIN_VISITS = 5, 10, 20, 50, 100
 _ROUNDING = 1e-9
+_SAME_POLICY = 0.1  # The share of the steps at which two policies may differ.
 
 
 def improve(
@@ -36,8 +38,10 @@ def improve(
     Trichelair and Tachet des Combes,
     [Safe Policy Improvement with Baseline Bootstrapping](https://arxiv.org/abs/1712.06924).
     With vector states, an action must also have been tried in nearby states. Values are estimated
-    by cross-validation over episodes. The method assumes that the state is Markov, and that nothing
-    outside the state drove the logged actions, unless the log has their propensities.
+    by cross-validation over episodes.
+
+    Nothing changes if the state is not Markov, or if something outside it is seen to have driven
+    the logged actions. An ambiguous log is refused if its readings give different answers.
 
     Args:
         data: a log with discrete actions, in the order in which it happened.
@@ -58,9 +62,40 @@ def improve(
         >>> result.supports_change, result.chosen.low > result.logged_value
         (True, True)
     """
+
+    def answer(reading: Transitions) -> Improvement:
+        return _search(reading, *_checked_options(reading, min_visits, models), seed, progress)
+
+    found = under_every_reading(data, answer, partial(_agree, data, seed))
+    failed, markov = check_assumptions(data, any(c.disagrees for c in found.candidates), seed)
+    *tried, unchanged = found.candidates
+    chosen = unchanged if failed and found.supports_change else found.chosen
+    candidates = (*tried, *[unchanged] * (chosen is unchanged))
+    return replace(found, candidates=candidates, chosen=chosen, failed_checks=failed, markov=markov)
+
+
+def _agree(data: Transitions, seed: int, one: Improvement, other: Improvement) -> bool:
+    """Whether two readings of a log give about the same policy, with about the same gain."""
+    if not (one.supports_change and other.supports_change):
+        return one.supports_change == other.supports_change
+    gains = [each.chosen.held_out_value - each.logged_value for each in (one, other)]
+    ours, theirs = (action_probabilities(each.agent, data[:10_000], seed) for each in (one, other))
+    is_same_policy = np.abs(ours - theirs).sum(1).mean() / 2 <= _SAME_POLICY
+    return bool(
+        is_same_policy and are_close(gains[0], gains[1], (gains[0] - one.chosen.gain_low) / 2)
+    )
+
+
+def _search(
+    data: Transitions,
+    thresholds: list[int],
+    fits: Mapping[str, Fit | None],
+    seed: int,
+    progress: Progress,
+) -> Improvement:
+    """The best candidate, before any check. The last candidate is the one that changes nothing."""
     scorer = Scorer(data, seed)
     method, logged, rng = scorer.method, scorer.logged_value, stream(seed, "folds")
-    thresholds, fits = _checked_options(data, min_visits, models)
     # With a threshold that no pair reaches, nothing changes.
     beyond, agent = max(method.most_visits, *thresholds) + 1, method.proposal(None).agent
     unchanged = Candidate(next(iter(fits)), beyond, logged, None, None, 0.0, logged, 0.0, (), agent)
@@ -92,19 +127,12 @@ def improve(
             own = replace(candidate, in_sample_value=value if claim is None else claim)
             candidate = replace(own, **estimate._asdict(), changes=changes, agent=agent)
         candidates.append(candidate)
-    if any(candidate.disagrees for candidate in candidates):
-        warnings.warn(DISAGREEMENT, VemodelsWarning, stacklevel=2)
-    untried = float(np.mean((method.supported.sum(1) < 2)[method.places]))
-    return replace(_choose(logged, candidates, unchanged), unexplored_share=untried)
-
-
-def _choose(logged_value: float, candidates: list[Candidate], unchanged: Candidate) -> Improvement:
     # In a tie the last candidate wins, since it asks for the most evidence.
     best = max(candidates[::-1], key=lambda candidate: candidate.gain_low)
-    if best.changes and best.gain_low <= _ROUNDING * abs(logged_value):
+    if best.changes and best.gain_low <= _ROUNDING * abs(logged):
         best = unchanged
-        candidates.append(unchanged)
-    return Improvement(logged_value, tuple(candidates), best)
+    untried = float(np.mean((method.supported.sum(1) < 2)[method.places]))
+    return Improvement(logged, (*candidates, unchanged), best, untried)
 
 
 def _checked_options(

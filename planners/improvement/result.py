@@ -1,8 +1,10 @@
 """What `improve` returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vemodels.interfaces import Policy
+from vemodels.markov.testing import MarkovTest
 from vemodels.planners.improvement.method import Change
 
 
@@ -52,12 +54,17 @@ class Improvement:
             Otherwise it is the logging policy, as a candidate that changes nothing.
         unexplored_share: the fraction of the log's steps at which only one action had been tried
             in similar states, so that no change could be judged.
+        failed_checks: each assumption that the log breaks, and what to do about it. If there is
+            any, `chosen` changes nothing.
+        markov: the test of the state, unless no step has a history.
     """
 
     logged_value: float
     candidates: tuple[Candidate, ...]
     chosen: Candidate
     unexplored_share: float = 0.0
+    failed_checks: Mapping[str, str] = field(default_factory=dict)
+    markov: MarkovTest | None = field(default=None, repr=False)
 
     @property
     def supports_change(self) -> bool:

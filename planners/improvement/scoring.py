@@ -5,7 +5,6 @@ the Bellman equation is solved on the weighted steps. The estimate is right if e
 or the values are. Axes: T steps, C policies, E blocks of steps, which are usually episodes.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,17 +12,12 @@ import numpy as np
 from scipy import special
 
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError, VemodelsWarning
+from vemodels.errors import InputError
 from vemodels.planners.improvement.method import LogMethod, Reweighting
 from vemodels.planners.improvement.tables import TabularMethod
 from vemodels.records import episodes
 from vemodels.records.transitions import Transitions
 
-DISAGREEMENT = (
-    "The estimate that is weighted by the logged propensities disagrees with the direct one. "
-    "Either something outside the state drove the logged actions, and only the weighted estimate "
-    "allows for it, or the propensities are not those of the logged actions."
-)
 _CONFIDENCE = 0.95
 _RESAMPLES = 4_000
 _FEWEST_BLOCKS = 10
@@ -185,19 +179,10 @@ def _possible_values(data: Transitions) -> tuple[float, float]:
 
 
 def _method_for(data: Transitions, seed: int) -> LogMethod:
-    if not isinstance(data, Transitions):
-        raise InputError(f"data must be Transitions, not a {type(data).__name__}. Use read_log.")
     if data.bounds:
         raise InputError(
             "These actions are continuous, and evidence is counted for each discrete action. Round "
             "them into a few levels, and read the log with --actions discrete."
-        )
-    if not episodes.is_in_order(data):
-        warnings.warn(
-            "The rows are not in order, so the episodes' starts are unknown, and values are means "
-            "over the logged states. Give the log episode and step columns.",
-            VemodelsWarning,
-            stacklevel=4,
         )
     if data.spaces.vectors:
         from vemodels.planners.improvement import vectors  # It is slow to load.

@@ -119,6 +119,7 @@ def _noting_calls(calls: list[None], function: Callable[..., Any], *args: Any, *
 
 def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
     """A log that was read from a file, with the task's own numbers for its states and actions."""
+    log._doubts.refuse()
     own, spaces = log.spaces, task.spaces
     if own.has_images:
         return log

@@ -51,6 +51,7 @@ class MarkovTest:
         compared: the number of steps that could be compared with similar ones.
         size: how many states the observation and memory make in the log, or for vectors how
             many coordinates.
+        level: the p-value at or below which the test fails.
     """
 
     p_value: float | None
@@ -63,6 +64,7 @@ class MarkovTest:
     episodes: int
     compared: int
     size: int
+    level: float = LEVEL
 
     @property
     def reach(self) -> int | None:
@@ -72,11 +74,11 @@ class MarkovTest:
     @property
     def has_failed(self) -> bool:
         """Whether the state is shown not to be Markov, however small the effect."""
-        return self.verdict == "history matters" or (self.p_value or 1) <= LEVEL
+        return self.verdict == "history matters" or (self.p_value or 1) <= self.level
 
     @property
     def verdict(self) -> Verdict:
-        """The finding in words, at level 0.05. "Little" is under 5% of a variance."""
+        """The finding in words. "Little" is under 5% of a variance."""
         outcomes = list(filter(None, (self.history_gain, self.reward_gain, self.termination_gain)))
         is_sparse = self.compared < max(100, self.transitions / 2)
         if any(gain.low > LITTLE for gain in outcomes):
@@ -84,7 +86,7 @@ class MarkovTest:
         if self.p_value is None:
             is_little = self.history_gain.high < LITTLE and self.compared >= 1000
             return "little is left" if is_little else "too little data"
-        if self.p_value > LEVEL:
+        if self.p_value > self.level:
             return "too little data" if is_sparse else "nothing found"
         is_little = all(gain.high < LITTLE for gain in outcomes)
         return "little is left" if is_little else "history matters"

@@ -32,6 +32,7 @@ class Coverage(NamedTuple):
 
     @classmethod
     def of(cls, data: Transitions, most_states: int, rng: np.random.Generator) -> Self:
+        data._doubts.refuse()
         rows = rng.choice(len(data), min(most_states, len(data)), replace=False)
         taken = data.actions
         actions = np.stack([taken.min(0), taken.max(0)]) if data.bounds else np.unique(taken)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays, footprint
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, check_type
 from vemodels.records.columns import Columns
+from vemodels.records.doubts import Doubts
 from vemodels.records.empirical import EmpiricalMDP, count_transitions
 from vemodels.records.frames import FrameStore, checked
 from vemodels.records.layout import Observation, check_image_size, layout_of, leaves_of, nest
@@ -76,6 +78,7 @@ class Transitions:
     spaces: Spaces
     """The kinds, sizes and structure of the observations and actions."""
     _frames: FrameStore | None = None
+    _doubts = Doubts()
 
     def __init__(
         self,
@@ -243,10 +246,13 @@ class Transitions:
         if len(stores) == len(parts):
             for other in later:
                 self.spaces.check_same(other.spaces, "first log")
-            return self._with_steps(FrameStore.joined(stores), outcomes, self.spaces, probs)
-        states = np.concatenate([part.states for part in parts])
-        next_states = np.concatenate([part.next_states for part in parts])
-        return self._with_steps((states, next_states), outcomes, self.spaces.flattened(), probs)
+            joined = self._with_steps(FrameStore.joined(stores), outcomes, self.spaces, probs)
+        else:
+            states = np.concatenate([part.states for part in parts])
+            seen = states, np.concatenate([part.next_states for part in parts])
+            joined = self._with_steps(seen, outcomes, self.spaces.flattened(), probs)
+        joined._doubts = max((part._doubts for part in parts), key=any).inherited()
+        return joined
 
     @cached_property
     def episodes(self) -> np.ndarray:
@@ -273,7 +279,13 @@ class Transitions:
         blank["propensities"] = self.propensities
         blank["labels"] = None if self.num_states else self.labels  # They name only the actions.
         blank["spaces"] = self.spaces._replace(layout=(), digits=())
-        return Transitions(*steps, **self._description | blank | described)
+        data = Transitions(*steps, **self._description | blank | described)
+        return data._with_doubts(self._doubts.inherited())
+
+    def _with_doubts(self, doubts: Doubts) -> Transitions:
+        data = copy(self)
+        data._doubts = doubts
+        return data
 
     def _with_steps(
         self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, probs: np.ndarray | None
@@ -281,6 +293,7 @@ class Transitions:
         data = assemble(seen, outcomes, spaces, self.discount)
         data.labels, data.coordinate_names = self.labels, self.coordinate_names
         data.propensities, data.is_offline = probs, self.is_offline
+        data._doubts = self._doubts.inherited()
         return data
 
     @property
@@ -303,6 +316,7 @@ class Transitions:
         """The full-rank maximum-likelihood model of these transitions."""
         if self.num_states is None:
             raise InputError("These states are vectors, so they need a NeuralModel, not a table.")
+        self._doubts.refuse()
         return count_transitions(self, self.num_states)
 
 

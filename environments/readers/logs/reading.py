@@ -11,17 +11,20 @@ from contextlib import ExitStack
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from vemodels.environments.readers.logs import images, layouts, tables
+from vemodels.environments.readers.logs import images, layouts, roles, tables
 from vemodels.environments.readers.logs.columns import BadCell
+from vemodels.environments.readers.logs.confounders import confounders
 from vemodels.environments.readers.logs.csv_files import BadLine
 from vemodels.environments.readers.logs.numbers import MARKS
+from vemodels.environments.readers.logs.rivals import Rivals, notes
 from vemodels.environments.readers.logs.source import Request, Source, StepOptions
 from vemodels.environments.readers.logs.steps import Log, assemble
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, unknown
+from vemodels.records.doubts import Doubts
 from vemodels.records.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -48,8 +51,15 @@ def read_log(
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
     spellings: Literal["merge", "keep"] | None = None,
+    ends: Literal["terminated", "time-limit"] | None = None,
+    as_written: bool = False,
+    after_action: str | Sequence[str] = (),
 ) -> Transitions:
-    """Read a log of transitions, and warn of anything that is missing or ambiguous in it.
+    """Read a log of transitions.
+
+    If its data shows signs of another reading, or a left-out column may have driven the actions,
+    the result remembers that. Whatever would give a wrong answer from it then stops, and names the
+    argument that settles the question.
 
     Args:
         path: a CSV (which may be compressed), a Parquet or Feather file, a folder of Parquet
@@ -71,6 +81,10 @@ def read_log(
             The steps taken become part of the state, and a policy's player counts them.
         lagged: which of "action", "reward" and "done" are logged one row late.
         spellings: whether labels that differ only as New and new do, or as 1 and 1.0, are one.
+        ends: why episodes end, if no column says. With "terminated" they all terminate. With
+            "time-limit" the longest were cut short, and the others terminate.
+        as_written: keep this reading, although the data shows signs of another.
+        after_action: left-out columns that were recorded after the action, so did not drive it.
 
     Returns:
         The steps, in the order of their episodes. `labels` keeps the user's own names.
@@ -95,9 +109,12 @@ def read_log(
         episode_length=episode_length,
         lagged=lagged,
         spellings=spellings,
+        ends=ends,
+        as_written=as_written,
+        after_action=after_action,
     )
-    for hint in log.hints:
-        warnings.warn(hint.text, VemodelsWarning, stacklevel=2)
+    for note in (*log.notes, *log.data._doubts.in_words()):
+        warnings.warn(note, VemodelsWarning, stacklevel=2)
     return log.data
 
 
@@ -113,10 +130,15 @@ def open_log(
     episode_length: int | None = None,
     lagged: str | Sequence[str] = (),
     spellings: Literal["merge", "keep"] | None = None,
+    ends: Literal["terminated", "time-limit"] | None = None,
+    as_written: bool = False,
+    after_action: str | Sequence[str] = (),
 ) -> Log:
     """Read a log as `read_log` does, with an account of how its columns were used."""
     lagged = lagged.split() if isinstance(lagged, str) else lagged
-    options = StepOptions(actions, one_step, episode_length, tuple(lagged), spellings)
+    options = StepOptions(
+        actions, one_step, episode_length, tuple(lagged), spellings, ends, as_written
+    )
     _check_options(options)
     if discount == 1 and not (one_step or episode_length):
         raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
@@ -133,22 +155,42 @@ def open_log(
     with ExitStack() as stack:
         try:
             if isinstance(path, str | PathLike) and images.is_archive(Path(path)):
-                if options != StepOptions():
+                if options != StepOptions(as_written=as_written):
                     raise InputError("write_log made it, so no option can change its steps.")
                 return images.read_archive(Path(path), discount)
             source = _open(path, request, stack)
-            as_vectors = partial(assemble, kind="vectors", discount=discount, options=options)
-            log = None if states else images.assemble_images(source, as_vectors)
-            log = log or assemble(source, states, discount, options)
+            log = _read(source, states, discount, options)
+            log = _with_doubts(log, source, options, _as_names(after_action))
         except BadCell as error:
             place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
             raise InputError(f"{name}, {place}: {error}") from None
         except InputError as error:
             named = "" if str(error).startswith(str(name)) else f"{name}: "
             raise InputError(f"{named}{error}") from error.__cause__
-    for doubt in _doubts(log.data):
-        warnings.warn(doubt, PlanningDoubt, stacklevel=3)
+    for gap in _gaps(log.data):
+        warnings.warn(gap, PlanningDoubt, stacklevel=3)
     return log
+
+
+def _read(source: Source, states: Any, discount: float, options: StepOptions) -> Log:
+    as_vectors = partial(assemble, kind="vectors", discount=discount, options=options)
+    log = None if states else images.assemble_images(source, as_vectors)
+    return log or assemble(source, states, discount, options)
+
+
+def _with_doubts(
+    log: Log, source: Source, options: StepOptions, after_action: str | list[str]
+) -> Log:
+    data, excused = log.data, roles.find_named("option --after-action", after_action, source.names)
+    states = None if data.spaces.has_images else "vectors" if data.spaces.vectors else "labels"
+
+    def read(source: Source, options: StepOptions) -> Transitions:
+        with warnings.catch_warnings(action="ignore", category=VemodelsWarning):
+            return _read(source, states, data.discount, options).data
+
+    rivals = tuple(Rivals(log, source, options, read))
+    data._doubts = Doubts(rivals, tuple(confounders(log, source, excused)))
+    return log._replace(notes=tuple(notes(log, source)))
 
 
 def _check_options(options: StepOptions) -> None:
@@ -156,6 +198,8 @@ def _check_options(options: StepOptions) -> None:
         raise unknown("kind of action", options.actions, ("discrete", "continuous"))
     if options.spellings not in (None, "merge", "keep"):
         raise unknown("value of spellings", options.spellings, ("merge", "keep"))
+    if options.ends not in (None, "terminated", "time-limit"):
+        raise unknown("value of ends", options.ends, ("terminated", "time-limit"))
     if wrong := [role for role in options.lagged if role not in _LAGGED]:
         raise unknown("lagged role", wrong[0], _LAGGED)
     if options.episode_length is not None:
@@ -181,26 +225,26 @@ def _open(path: object, request: Request, stack: ExitStack) -> Source:
     return tables.open_frame(path, request)
 
 
-def _doubts(data: Transitions) -> list[str]:
-    doubts = []
+def _gaps(data: Transitions) -> list[str]:
+    gaps = []
     if not data.rewards.any():
-        doubts.append("Every reward in the log is 0, so every plan is as good as any other.")
+        gaps.append("Every reward in the log is 0, so every plan is as good as any other.")
     if data.num_states is None:
-        return doubts
+        return gaps
     logged = np.zeros((data.num_actions, data.num_states), bool)
     logged[data.actions, data.states] = True
     acted_in = logged.max(0)
     if unseen := int((~logged[:, acted_in]).sum()):
-        doubts.append(
+        gaps.append(
             f"{unseen:,} of {acted_in.sum() * data.num_actions:,} state-action pairs are never "
             "logged. They are left out of the loss, and no plan chooses them."
         )
     if acted_in.all():
-        return doubts
+        return gaps
     is_dead_end = ~acted_in[data.next_states] & ~data.terminated
     if dead_ends := len(np.unique(data.next_states[is_dead_end])):
-        doubts.append(
+        gaps.append(
             f"{dead_ends:,} of {data.num_states:,} states are reached without termination but "
             "never acted in, so they have value 0 and no action."
         )
-    return doubts
+    return gaps

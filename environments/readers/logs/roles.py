@@ -74,7 +74,7 @@ def assign(names: Sequence[str], named: Named, standard: Sequence[str]) -> Roles
     """The columns of each role that the log fills."""
     if wrong := [role for role in named if role not in ROLES]:
         raise unknown("role", wrong[0], ROLES)
-    roles = {role: _find_named(role, given, names) for role, given in named.items()}
+    roles = {role: find_named(role, given, names) for role, given in named.items()}
     is_standard = has_standard_names(names, standard)
     for role in ROLES:
         if role not in roles:
@@ -109,7 +109,7 @@ def listed(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(name[:40] for name in shown[:most]) + rest
 
 
-def _find_named(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+def find_named(role: str, given: str | Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
     if isinstance(given, str):
         given = [given] if given in names else given.split(",")
     found: list[str] = []
@@ -119,7 +119,7 @@ def _find_named(role: str, given: str | Sequence[str], names: Sequence[str]) -> 
         if not (columns := columns or _fields(plain(wanted), names)):
             raise InputError(f"it has no column {wanted!r} for the {role}. It has {listed(names)}.")
         found += columns
-    if len(found) > 1 and role not in (*_MANY_COLUMNS, "episode"):
+    if len(found) > 1 and role in set(ROLES) - {*_MANY_COLUMNS, "episode"}:
         raise InputError(f"the {role} takes one column, not {listed(found)}.")
     return tuple(found)
 

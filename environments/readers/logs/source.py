@@ -33,6 +33,8 @@ class StepOptions(NamedTuple):
     episode_length: int | None = None
     lagged: tuple[str, ...] = ()
     spellings: str | None = None
+    ends: str | None = None
+    as_written: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Source:
 
     Attributes:
         roles: the names that play each role.
-        column: a function that reads a column. One with no role is read only to look for flags.
+        column: a function that reads a column. One with no role is read only to check it.
         standard: the names that this layout is documented to have.
         place: a function that says where a row is, for a message.
         stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`,

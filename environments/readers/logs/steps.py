@@ -8,7 +8,6 @@ import numpy as np
 
 from vemodels.environments.readers.logs import ordering, roles, spaces
 from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column
-from vemodels.environments.readers.logs.hints import Hint, hints_for
 from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.records.columns import STEP_COUNT
@@ -33,7 +32,9 @@ class Log(NamedTuple):
         left_out: the columns that played no role.
         state_rule: why the states are labels or vectors.
         dropped: the number of rows that had no next state.
-        hints: the signs that the log needs another option.
+        rows: the source's row for each step, [T].
+        cuts: how many gaps in the steps were taken as missing rows.
+        notes: options that would make more of the log.
     """
 
     data: Transitions
@@ -41,18 +42,16 @@ class Log(NamedTuple):
     left_out: tuple[str, ...]
     state_rule: str
     dropped: int
-    hints: tuple[Hint, ...] = ()
-
-    @property
-    def is_in_doubt(self) -> bool:
-        return any(hint.is_doubt for hint in self.hints)
+    rows: np.ndarray = np.zeros(0, int)
+    cuts: int = 0
+    notes: tuple[str, ...] = ()
 
     def describe(self) -> list[str]:
         """Sentences for the top of a summary."""
         used = "; ".join(f"{role} = {roles.listed(names, 6)}" for role, names in self.roles.items())
         kind = "vectors" if self.data.spaces.vectors else "labels"
         lines = [
-            *(hint.text for hint in self.hints),
+            *self.notes,
             f"Columns: {used}. Left out: {roles.listed(self.left_out) or 'none'}.",
             f"States are {kind}, since {self.state_rule}.",
         ]
@@ -60,6 +59,10 @@ class Log(NamedTuple):
             lines.append(f"Actions count from 0: {roles.listed(self.data.labels.actions)}.")
         if "next_state" not in self.roles and not self.data.terminated.all():
             lines.append("Each next state is the state of its episode's next row.")
+        if self.roles.keys() & set(_FLAGS) == {"done"} and not self.data.truncated.any():
+            lines.append(f"The column {self.roles['done'][0]} is taken as termination.")
+        if not self.data.terminated.any():
+            lines.append("No episode terminates, so values count what would have followed.")
         if self.dropped:
             lines.append(f"{self.dropped:,} rows were dropped because they have no next state.")
         return lines
@@ -77,7 +80,7 @@ def assemble(
     if order.rows is not None:
         columns = _taken(columns, order.rows)
         markers = {role: values[order.rows] for role, values in markers.items()}
-    terminated, truncated = _end_flags(markers, order.ends, source, options)
+    terminated, truncated = _end_flags(markers, order.ends, options)
     if {"action", "reward"} & set(options.lagged):
         columns, terminated, truncated = _without_lag(
             columns, terminated, truncated, options.lagged
@@ -122,8 +125,15 @@ def assemble(
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
     taken = {name for names in used.values() for name in names}
     left_out = tuple(name for name in source.names if name not in taken)
-    hints = () if options.one_step else tuple(hints_for(data, source, order, left_out))
-    return Log(data, used, left_out, rule, int(lost.sum()), hints)
+    rows = columns["state"][0].rows
+    rows = np.arange(len(data)) if rows is None else rows
+    if order.leaps:
+        _warn(
+            f"The column {used['step'][0]} has gaps of over ten times the usual one, and each of "
+            f"the {order.leaps:,} is taken as one step. If an episode ends there, mark it with "
+            "--columns episode=NAME or truncated=NAME."
+        )
+    return Log(data, used, left_out, rule, int(lost.sum()), rows, order.cuts)
 
 
 def _without_lag(
@@ -208,7 +218,7 @@ def _can_do_without(role: str, source: Source) -> bool:
 
 
 def _end_flags(
-    markers: dict[str, np.ndarray], ends: np.ndarray, source: Source, options: StepOptions
+    markers: dict[str, np.ndarray], ends: np.ndarray, options: StepOptions
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which steps are terminated, and which are truncated."""
     never = np.zeros(len(ends), bool)
@@ -221,25 +231,14 @@ def _end_flags(
         flags = {role: np.append(flag[1:], False) for role, flag in flags.items()}
     truncated, done = flags.get("truncated", never), flags.get("done", never)
     terminated = flags.get("terminated", done & ~truncated)
-    if options.episode_length:
-        return terminated, truncated | ((done | ends) & ~terminated)
-    if "done" in markers and not {"terminated", "truncated"} & markers.keys():
-        name = source.roles["done"][0]
-        _warn(f"The column {name} is taken as termination, since no column marks truncation.")
-        lasts = np.flatnonzero(done | ends)
-        lengths = np.diff(lasts, prepend=-1)[done[lasts]]
-        if len(lengths) > 1 and lengths.min() == lengths.max() > 1:
-            _warn(
-                f"Every episode that {name} ends has one length, {lengths[0]:,} steps, as under a "
-                f"time limit. If that is what it marks, give --columns truncated={name}."
-            )
-    if "episode" in markers and not flags:
-        _warn(
-            "No column marks termination, so each episode is taken as truncated, and values count "
-            "what would have followed. If episodes really terminate, add a column called "
-            "terminated, or give --episode-length N."
-        )
-    return terminated, truncated | ((done | ends) & ~terminated)
+    stops = terminated | truncated | done | ends
+    if options.ends:
+        terminated = terminated if flags.keys() - {"truncated"} else stops & ~truncated
+    if options.ends == "time-limit":
+        lasts = np.flatnonzero(stops)
+        lengths, terminated = np.diff(lasts, prepend=-1), terminated.copy()
+        terminated[lasts[lengths == lengths.max(initial=0)]] = False
+    return terminated, truncated | (stops & ~terminated)
 
 
 def _without_next_state(following: Column, is_cut: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from vemodels.experiments.stages.log_or_task import is_log
 from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.experiments.stages.shared_sources import with_hidden, with_vectors
 from vemodels.memories.recall import ModelWithMemory
+from vemodels.records.doubts import Doubts
 from vemodels.records.transitions import Transitions
 from vemodels.storage.saving import load
 
@@ -72,7 +73,11 @@ def _steps(settings: Assess, model: Any) -> tuple[Transitions, list[str]]:
         fitted_to = model.record.settings.get("log") if hasattr(model, "record") else None
         doubts = [_REACTS_TO_NOISE] * (settings.horizon > 1)
         doubts += [_IN_SAMPLE] * (fitted_to == Path(settings.env).name)
-        return log.data, [*log.describe(), *(f"Note: {doubt}" for doubt in doubts)]
+        doubts += log.data._doubts.in_words()  # They stop nothing, since no action is advised.
+        return log.data._with_doubts(Doubts()), [
+            *log.describe(),
+            *(f"Note: {doubt}" for doubt in doubts),
+        ]
     settings.refuse_log_flags(settings.env)
     task: Any = with_hidden(catalog.open_named(settings.env, discount), settings.hide)
     if not (recall or hasattr(world, "expect")):

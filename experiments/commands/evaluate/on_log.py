@@ -2,15 +2,18 @@
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from typing import Any
 
 from vemodels.environments.interfaces.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.evaluate.settings import Evaluate
-from vemodels.experiments.commands.improve.assumption import check_assumptions
-from vemodels.experiments.commands.improve.summary import assumptions, comparison
+from vemodels.experiments.commands.improve.summary import (
+    assumptions,
+    checked,
+    comparison,
+    without_repeats,
+)
 from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.planners.improvement.evaluating import MOST_UNSUPPORTED, evaluate_on_log
 
@@ -21,12 +24,12 @@ def report_on_log(settings: Evaluate, policy: Any) -> None:
     if settings.hide:
         raise InputError(HIDE_NEEDS_A_TASK)
     discount = USUAL_DISCOUNT if settings.discount is None else settings.discount
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), without_repeats(settings.json):
         log = settings.open_discrete_log(settings.env, discount)
         found = evaluate_on_log(log.data, policy, seed=settings.first_seed)
-        memory = getattr(getattr(policy, "recall", None), "memory", None)
-        tested, details = check_assumptions(log, memory, settings.first_seed, found.disagrees)
-    row = {"log": settings.env, "discount": discount, **asdict(found), **tested}
+    tested, details = checked(found)
+    values = {name: x for name, x in vars(found).items() if name not in ("failed_checks", "markov")}
+    row = {"log": settings.env, "discount": discount, **values, **tested}
     if settings.json:
         display.tell("\n".join(log.describe()))
         display.print_json([row])
@@ -45,4 +48,4 @@ def report_on_log(settings: Evaluate, policy: Any) -> None:
             f"{comparison('The policy', row, details['failed'])} If the policy was made from this "
             "log, this estimate is too high, so score it on other episodes."
         )
-    print("", verdict, *assumptions(details), sep="\n")
+    print("", verdict, *details["advice"], *assumptions(details), sep="\n")

@@ -11,9 +11,8 @@ from vemodels._support.spreadsheet import to_csv
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.fit.measuring import fit_cell, resolve_cell
 from vemodels.experiments.commands.fit.settings import Fit
-from vemodels.experiments.commands.improve.assumption import check_assumptions
 from vemodels.experiments.commands.improve.settings import Improve
-from vemodels.experiments.commands.improve.summary import print_changes
+from vemodels.experiments.commands.improve.summary import checked, print_changes, without_repeats
 from vemodels.experiments.results.folder import check_folder
 from vemodels.experiments.stages import memories
 from vemodels.planners.improvement import method
@@ -35,7 +34,11 @@ class _ModelOption(NamedTuple):
 def improve_and_report(settings: Improve) -> None:
     if settings.out:
         check_folder(settings.out, "improve")
-    with redirect_stdout(sys.stderr), display.progress_bars("folds", "steps") as (folds, steps):
+    with (
+        redirect_stdout(sys.stderr),
+        display.progress_bars("folds", "steps") as (folds, steps),
+        without_repeats(settings.json),
+    ):
         log = settings.open_discrete_log(settings.log, settings.discount)
         data, recall = memories.remembered_log(
             log.data, settings.memory, settings.first_seed, is_saved=bool(settings.save)
@@ -48,9 +51,7 @@ def improve_and_report(settings: Improve) -> None:
             seed=settings.first_seed,
             progress=folds,
         )
-        memory = memories.memory_named(settings.memory)
-        disagree = any(each.disagrees for each in found.candidates)
-        tested, detail = check_assumptions(log, memory, settings.first_seed, disagree)
+    tested, detail = checked(found)
     tested = {"memory": settings.memory or memories.NONE} | tested
     rows = [row | tested for row in _rows(settings, data, found, models)]
     axes = "log", "memory", "discount", "seed", "loss", "rank", "min_visits"
@@ -70,7 +71,9 @@ def improve_and_report(settings: Improve) -> None:
     report.print_summary(results)
     print_changes(found.chosen.changes)
     if settings.save:
-        print(f"\nSaved the chosen policy, planned on every episode, to {settings.save}.")
+        what = "the chosen policy, planned on every episode,"
+        what = what if found.supports_change else "an estimate of the logging policy"
+        print(f"\nSaved {what} to {settings.save}.")
     if settings.out:
         print(f"The rows, the changes and the figure are in {settings.out}.")
     else:

@@ -1,13 +1,17 @@
 """In plain words, whether a log supports a change, and where."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pandas as pd
 
 from vemodels.experiments.cli import display
 from vemodels.experiments.experiment import Summary
+from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
+from vemodels.planners.improvement.checks import FailedCheck
 from vemodels.planners.improvement.method import Change
 
 _SHOWN = (
@@ -20,10 +24,31 @@ _MEANING = (
     "held_out_value comes from episodes that took no part in planning, and low to high is its 95% "
     "interval. in_sample_value comes from the data that made the plan, so do not rely on it."
 )
+_NOT_RUN = "It was not run, since the rows are not in order, or the episodes are one step long."
 _ASSUMED = (
     "These estimates assume that the state is Markov, and that the logged actions depended on "
     "nothing outside it."
 )
+
+
+def checked(found: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns for a result's checks, and the details from which a summary is written."""
+    test, failed = found.markov, found.failed_checks
+    columns = {
+        "p_value": test and test.p_value,
+        "history_gain": test and test.history_gain.share,
+        "verdict": test and test.verdict,
+        "failed_assumptions": len(failed),
+    }
+    finding = findings.in_words(test) if test else _NOT_RUN
+    return columns, {"markov": finding, "failed": list(failed), "advice": list(failed.values())}
+
+
+def without_repeats(is_json: bool) -> AbstractContextManager[Any]:
+    """A summary tells of each failed check, so only JSON needs a note of them."""
+    return (
+        nullcontext() if is_json else warnings.catch_warnings(action="ignore", category=FailedCheck)
+    )
 
 
 def summarise(results: Results) -> Summary:
@@ -34,7 +59,7 @@ def summarise(results: Results) -> Summary:
     rounded = (row | {"fell_back": round(row["fell_back"], 3)} for row in rows)
     table = [{name: display.short(row[name]) for name in names} for row in rounded]
     chosen = next(row for row in rows if row["chosen"])
-    remarks = [verdict(chosen, rows, failed_assumptions(results))]
+    remarks = [verdict(chosen, rows, failed_assumptions(results)), *details.get("advice", ())]
     if chosen.get("unexplored_share", 0) > _NOTABLE_SHARE:
         remarks.append(
             f"At {chosen['unexplored_share']:.0%} of the log's steps, other actions were never or "
@@ -75,10 +100,12 @@ def comparison(name: str, row: Mapping[str, Any], failed: Sequence[str]) -> str:
 
 
 def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]], failed: Sequence[str]) -> str:
-    if chosen["changed_states"]:
+    if chosen["changed_states"]:  # Results of version 0.3 may hold a change beside a failed check.
         claim = "suggests a change, but cannot confirm it" if failed else "supports a change"
         return f"The log {claim}. {comparison('The chosen policy', chosen, failed)}"
-    if chosen["low"] is None:
+    if failed:
+        why = f"No gain can be claimed, because {' and '.join(failed)}."
+    elif chosen["low"] is None:
         why = "It is too short to hold any episodes out."
     elif any(row["changed_states"] for row in rows):
         why = "No candidate's gain is above 0 with 95% confidence."
@@ -87,7 +114,7 @@ def verdict(chosen: dict[str, Any], rows: list[dict[str, Any]], failed: Sequence
     return (
         f"The log does not support a change. {why} The chosen row keeps the logging policy, which "
         f"has a value of about {chosen['logged_value']:.4g}."
-    ) + f" That may be wrong, because {' and '.join(failed)}." * bool(failed)
+    )
 
 
 def print_changes(changes: Sequence[Change]) -> None:

@@ -1,6 +1,7 @@
 """`improve`, as a person runs it."""
 
 import csv
+import re
 from pathlib import Path
 
 import gymnasium
@@ -94,17 +95,46 @@ def test_bad_flags(cli, flags, cause):
     assert cause in cli(f"{write_orders(1)} {flags}").refusal
 
 
+def test_after_a_failed_check_nothing_changes_and_no_change_is_saved(cli):
+    """The drug adds 1, but goes mostly to severe cases, who lose 5."""
+    rng = np.random.default_rng(0)
+    severe = rng.random(600) < 0.5
+    treated = severe ^ (rng.random(600) < 0.1)
+    rows = (
+        f"ward,{s},{int(t)},{t - 5 * s + rng.normal()},1\n"
+        for s, t in zip(severe, 1 * treated, strict=True)
+    )
+    Path("log.csv").write_text("s,severe,a,r,terminated\n" + "".join(rows))
+    told = cli("improve log.csv --save policy --out found").out
+    for summary in told, cli("plot found").out:
+        assert "does not support a change" in summary
+        assert "--columns state=s,severe" in summary
+        assert "--after-action severe" in summary
+    (chosen,) = (row for row in Results.load("found").rows if row["chosen"])
+    assert (chosen["changed_states"], chosen["failed_assumptions"]) == (0, 1)
+    assert vemodels.load("policy").probabilities == pytest.approx(0.5, abs=0.05)
+    assert "severe" in cli("fit log.csv").refusal
+    cli("improve log.csv --columns state=s,severe --save policy")
+    assert vemodels.load("policy").player()(["ward", False]) == 1
+    assert "supports a change" in cli("improve log.csv --after-action severe").out
+
+
 @pytest.mark.slow
-def test_no_gain_is_called_sure_beside_a_failed_assumption(cli):
+def test_an_ambiguous_log_stops_all_that_would_plan_from_it(cli):
     """The log hides its terminations in a column that has no usual name."""
     rows = (f"{t % 2},{t // 2 % 2},{t // 2 % 2},{t % 2}\n" for t in range(400))
-    Path("price_$5_to_$10.csv").write_text("s,a,r,over\n" + "".join(rows))
-    told = cli("improve price_$5_to_$10.csv --discount 0.5 --out found").out
-    assert "--columns terminated=over" in told.splitlines()[0]
-    for summary in told, cli("plot found").out:
-        assert "cannot confirm it" in summary
-        assert "95% confidence" not in summary
-    cli("discrepancy price_$5_to_$10.csv --seeds 1 --out tested")
+    Path(log := "price_$5_to_$10.csv").write_text("s,a,r,over\n" + "".join(rows))
+    Path("rule.py").write_text("def act(state):\n    return 1\n")
+    for line in (
+        f"improve {log} --save kept --out out",
+        f"fit {log} --save kept",
+        f"evaluate rule.py:act {log}",
+    ):
+        assert re.search("--columns terminated=over.*--as-written", cli(line).refusal)
+    assert not {"kept", "out"} & {path.name for path in Path().iterdir()}
+    for flag in "--as-written", "--columns terminated=over":
+        assert cli(f"improve {log} {flag}").status == 0
+    assert "terminated=over" in cli(f"discrepancy {log} --seeds 1 --out tested").out
     assert Path("tested/markov-test.png").exists()
 
 

@@ -58,12 +58,12 @@ def test_a_log_with_no_reward_gets_a_warning(plan):
 def test_the_summary_says_which_column_took_which_role(cli, plan):
     text = "store,stock,backlog,order,profit,note,done\n1,3,0,5,1,x,0\n1,2,0,0,2,y,1\n"
     flags = "--columns state=stock,backlog action=order reward=profit episode=store"
-    planned, told = plan(text, f"--rank full {flags}")
+    planned, _ = plan(text, f"--rank full {flags}")
     assert planned == {"(3, 0)": ("5", 2.8), "(2, 0)": ("0", 2)}
-    assert "done is taken as termination" in told
     out = cli(f"fit log.csv --rank full {flags}").out
     assert "state = stock, backlog; action = order; reward = profit; done = done" in out
     assert "Left out: note." in out
+    assert "done is taken as termination" in out
     assert "labels, since their columns hold whole numbers" in out
     assert "in-sample" in out
     assert "--columns state=NAME" in cli("fit log.csv").refusal

@@ -105,9 +105,9 @@ def earned(cli, policy, env="parity-check"):
 
 
 @pytest.mark.slow
-def test_improve_warns_until_a_memory_mends_the_state(cli, log):
+def test_improve_changes_nothing_until_a_memory_mends_the_state(cli, log):
     bare = cli("improve log.csv")
-    assert "The state is not Markov" in bare.err
+    assert "No gain can be claimed, because the state is not Markov" in bare.out
     assert "history matters" in bare.out
     mended = cli("improve log.csv --memory frames,count=3,actions=False --save p.npz --json")
     assert "not Markov" not in mended.err

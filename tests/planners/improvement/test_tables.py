@@ -131,13 +131,15 @@ def test_logged_propensities_reveal_a_hidden_cause():
     steps = zeros, 1 * took, 0.2 + 0.4 * is_late - 0.1 * took, zeros, zeros + 1
     sizes = {"num_states": 1, "num_actions": 2, "discount": 0.9}
     assert improve(Transitions(*steps, **sizes)).agent.probabilities.tolist() == [[0, 1]]
-    with pytest.warns(VemodelsWarning, match="disagrees"):
+    with pytest.warns(VemodelsWarning, match="estimates disagree"):
         found = improve(
             Transitions(*steps, propensities=np.where(took, chance, 1 - chance), **sizes)
         )
-    assert found.agent.probabilities.tolist() == [[1, 0]]
-    assert found.chosen.weighted_value == pytest.approx(0.4, abs=0.02)
-    assert found.chosen.low < 0.4 < found.chosen.high
+    tried = found.candidates[0]
+    assert tried.agent.probabilities.tolist() == [[1, 0]]
+    assert tried.weighted_value == pytest.approx(0.4, abs=0.02)
+    assert tried.low < 0.4 < tried.high
+    assert not found.supports_change
 
 
 def test_at_discount_0_every_row_of_one_long_episode_counts():
@@ -173,11 +175,13 @@ def test_a_few_rows_give_a_value_and_no_interval():
     assert (found.logged_value, found.chosen.low, found.supports_change) == (2, None, False)
 
 
-def test_shuffled_rows_get_a_note():
+def test_shuffled_rows_support_no_change():
     data = collect(TabularEnv(task(0)), 500, starts="task")
     rows = np.random.default_rng(0).permutation(500)
     with pytest.warns(VemodelsWarning, match="not in order"):
-        improve(Transitions(*(each[rows] for each in data._columns), **data._description))
+        found = improve(Transitions(*(each[rows] for each in data._columns), **data._description))
+    assert found.candidates[0].gain_low > 0
+    assert not found.supports_change
 
 
 @pytest.mark.parametrize(

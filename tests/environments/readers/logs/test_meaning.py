@@ -75,13 +75,15 @@ def test_done_is_not_termination_where_the_row_is_truncated(read, name):
     assert data.truncated.tolist() == [True, False]
 
 
-@pytest.mark.parametrize(("ends", "warns"), [("001001", True), ("010001", False)])
-def test_done_at_one_length_looks_like_a_time_limit(read, ends, warns):
-    text = f"{HEADER},done" + "".join(f"\na,go,1,a,{end}" for end in ends)
-    with pytest.warns(VemodelsWarning) as notes:
-        read(text)
-    assert ["one length" in str(note.message) for note in notes] == [False, True][: 1 + warns]
-    assert values(read(text, columns={"truncated": "done"})) == {"a": 10}
+def test_ends_says_what_a_log_does_not(read):
+    def ends(name, cells, **options):
+        data = read(f"{HEADER},{name}" + "".join(f"\na,go,1,a,{c}" for c in cells), **options)
+        return "".join(np.select([data.terminated, data.truncated], ["T", "c"], "."))
+
+    assert ends("done", "01001") == ends("episode", "11222", ends="terminated") == ".T..T"
+    assert ends("episode", "11222") == ".c..c"
+    assert ends("done", "01001", ends="time-limit") == ".T..c"
+    assert ends("episode", "11222", ends="time-limit") == ".T..c"
 
 
 def test_a_standard_name_wins_and_two_others_are_an_error(read):
@@ -253,11 +255,6 @@ def test_coordinates_keep_their_names_unless_those_count_from_zero(read, tmp_pat
     write_log(data, tmp_path / "log.parquet")
     part = read_log(tmp_path / "log.parquet", columns={"state": "state_1"})
     assert (part.coordinate_names, part.states.tolist()) == (("obs_2",), [[2]])
-
-
-def test_episodes_that_never_terminate_get_a_note(read):
-    with pytest.warns(VemodelsWarning, match="No column marks termination"):
-        read(f"{HEADER},episode\na,go,1,a,1\na,go,1,a,2\n")
 
 
 def test_a_frame_may_hold_bins_and_matrices_under_numbered_columns():

@@ -9,7 +9,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from vemodels import InputError, LowRankModel, MLELoss, load, save
+from vemodels import InputError, LowRankModel, MLELoss, VemodelsWarning, load, save
 from vemodels.environments import read_log, write_log
 from vemodels.environments.readers.logs.reading import open_log
 from vemodels.planners import improve, value_iteration
@@ -36,7 +36,8 @@ def matching():
 
 
 def hints(frame, **options):
-    return " ".join(hint.text for hint in open_log(frame, **options).hints)
+    log = open_log(frame, **options)
+    return " ".join([*log.data._doubts.in_words(), *log.notes])
 
 
 def same_steps(one, other):
@@ -59,14 +60,11 @@ def test_other_libraries_names_for_termination(chain, name, flips):
     assert same_steps(read_log(renamed), read_log(chain))
 
 
-def test_flags_that_were_left_out_are_named_first(chain, tmp_path):
+def test_flags_that_were_left_out_are_named(chain, tmp_path):
     chain.assign(note="x", alive=1 - chain.terminated).drop(columns="terminated").to_csv(
         tmp_path / "log"
     )
-    log = open_log(tmp_path / "log")
-    assert log.is_in_doubt
-    assert "--columns continues=alive" in log.describe()[0]
-    assert "--one-step" in log.describe()[1]
+    assert "--columns continues=alive" in hints(tmp_path / "log")
     assert same_steps(read_log(tmp_path / "log", columns={"continues": "alive"}), read_log(chain))
 
 
@@ -83,7 +81,7 @@ def test_an_episode_length_lets_the_policy_count_its_steps(matching, kind, tmp_p
     frame = matching.assign(reward=matching.reward ^ matching.terminated)
     frame = pd.concat([frame.drop(columns=["episode", "terminated"])] * 3)
     write_log(read_log(frame, episode_length=3, states=kind), tmp_path / "log.parquet")
-    data = read_log(frame, episode_length=3, discount=1, states=kind)
+    data = read_log(frame, episode_length=3, discount=1, states=kind, as_written=True)
     assert read_log(tmp_path / "log.parquet").spaces == data.spaces
     found = improve(data, min_visits=5)
     assert found.chosen.held_out_value == pytest.approx(3, abs=0.02)
@@ -128,17 +126,18 @@ def test_the_advice_for_a_flag_that_stays_at_a_goal_leaves_that_flag_out(role, a
     steps = {"state": time, "action": time % 2, "reward": 1, "truncated": time == 99}
     frame = pd.DataFrame(steps | {role: (time >= 30) == at_goal})
     assert f"The column {role} stays {str(at_goal).lower()}" in hints(frame)
-    assert f"--columns {role}= to leave it out" in hints(frame)
+    assert f"--columns {role}=." in hints(frame)
     assert not read_log(frame, columns={role: None}).terminated.any()
 
 
 def test_gaps_in_the_steps_are_reported(chain):
     chain = chain.assign(episode=np.arange(300) // 5)
     days = chain.assign(step=chain.state + 2 * (chain.state > 2))
-    assert "made 60 new starts" in hints(days)
+    assert "has 60 gaps" in hints(days)
     assert same_steps(read_log(days, columns={"step": None}), read_log(chain))
     dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(chain.state + 60 * (chain.state > 3), "D")
-    assert "each of the 60 is taken as one step" in hints(chain.assign(step=dates))
+    with pytest.warns(VemodelsWarning, match="each of the 60 is taken as one step"):
+        read_log(chain.assign(step=dates))
 
 
 def test_next_states_that_equal_their_states(chain):
@@ -156,7 +155,6 @@ def test_the_d4rl_files_that_hide_their_episodes(tmp_path):
     time = np.arange(200) % 100
     assert "terminals stays true" in hints_of(time >= 30, timeouts=time == 99)
     assert "no timeouts" in hints_of(np.arange(200) == 20)
-    assert "No episode ever ends" in hints_of(time < 0)
 
 
 @pytest.mark.parametrize(
