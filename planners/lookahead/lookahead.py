@@ -16,7 +16,7 @@ from vemodels._support import arrays
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.records.continuous_support import AnySupport, support_for
+from vemodels.records.coverage import AnySupport, unpack_support
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.networks import BoundedValue, mlp
@@ -165,7 +165,6 @@ def _pack(ahead: Lookahead) -> Contents:
 
 def with_stored_value(model: World, contents: Contents) -> Lookahead:
     header, stored = contents
-    support = contents.nested("support")
     if not model.spaces.bounds:
         arrays.indices("actions", stored["actions"], (None,), model.spaces.actions)
     return Lookahead(
@@ -174,7 +173,7 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
         model=model,
         learned=Value(**contents.nested("value")),
         draws=check_size("draws", header["draws"]),
-        support=support_for(model.spaces).unpack(support, model.spaces) if support else None,
+        support=unpack_support(contents.nested("support"), model.spaces),
         **{name: stored[name] for name in _ARRAY_FIELDS},
     )
 

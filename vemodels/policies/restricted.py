@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from vemodels.errors import VemodelsWarning, check_type
 from vemodels.interfaces import Policy
-from vemodels.records.continuous_support import AnySupport, support_for
+from vemodels.records.coverage import AnySupport, unpack_support
 from vemodels.storage import saving
 from vemodels.storage.archive import Contents, Format
 
@@ -23,12 +23,17 @@ class RestrictedPolicy(Policy):
     inner: Any
     support: AnySupport
 
+    @property
+    def sees_images(self) -> bool:  # type: ignore[override]
+        return self.inner.sees_images
+
     def init(self) -> Any:
         return self.inner.init()
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
         carry, action = self.inner.act(carry, observation, key)
-        return carry, self.support.restrict(jnp.asarray(observation)[None], action[None])[0]
+        state = jnp.asarray(self.inner.seen_spaces.flatten(observation))
+        return carry, self.support.restrict(state[None], action[None])[0]
 
 
 def restricted(policy: Policy, support: AnySupport | None) -> Policy:
@@ -51,7 +56,7 @@ def _pack(policy: RestrictedPolicy) -> Contents:
 
 def _unpack(contents: Contents) -> Policy:
     check_type("inner", inner := saving.unnest(contents, "inner"), Policy, "a Policy")
-    support = support_for(inner.spaces).unpack(contents.nested("support"), inner.spaces)
+    support = unpack_support(contents.nested("support"), inner.spaces)
     return RestrictedPolicy(spaces=inner.spaces, inner=inner, support=support)
 
 

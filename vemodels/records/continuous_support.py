@@ -101,13 +101,6 @@ class ContinuousSupport(NamedTuple):
         )
 
 
-AnySupport = Support | ContinuousSupport
-
-
-def support_for(spaces: Spaces) -> type[AnySupport]:
-    return ContinuousSupport if spaces.bounds else Support
-
-
 def _rule(x: Any, actions: Any, blocks: Any, seed: int) -> tuple[Regression, np.ndarray]:
     """A linear rule, with a network's correction if that helps, and the deviations from it."""
     rule, linear = Regression.zero(x.shape[1], actions.shape[1]), 1 + x.shape[1]

@@ -94,7 +94,11 @@ def _plan_in_table(model: LowRankModel, settings: Plan, discount: float) -> tupl
 def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     """Count the log's rows that took the policy's action near each of some logged states."""
     world = getattr(model, "world", model)
-    if not (world.coverage and world.coverage.support) or world.has("encode"):
+    if (
+        not (world.coverage and world.coverage.support)
+        or world.has("encode")
+        or world.spaces.has_images
+    ):
         return {}
     states = world.coverage.states[:_STATES_COUNTED]
     actions = sampled_actions(agent, states, seed)

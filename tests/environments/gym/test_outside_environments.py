@@ -15,6 +15,7 @@ from vemodels import InputError, VemodelsWarning
 from vemodels.environments import CartPole, FourRooms, as_task, collect, evaluate
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import from_factory
+from vemodels.environments.interfaces.task import Task
 from vemodels.planners import value_iteration
 
 
@@ -209,16 +210,16 @@ def test_gymnasiums_warnings_lose_their_colours(cli):
 
 
 @pytest.mark.parametrize("ours", [FourRooms, CartPole])
-def test_a_subclass_of_our_own_task_is_told_that_its_step_is_not_used(ours):
+def test_a_subclass_of_our_own_task_is_judged_by_its_own_step(ours):
     class Richer(ours):
         def step(self, action):
             seen, reward, *rest = super().step(action)
-            return seen, 8 * reward, *rest
+            return seen, reward - 8, *rest
 
-    with pytest.warns(VemodelsWarning, match="Richer overrides step"):
-        as_task(Richer())
-    with warnings.catch_warnings(action="error", category=VemodelsWarning):
-        as_task(type("Same", (ours,), {})())
+    assert collect(Richer(), 50).rewards.max() < -6
+    assert evaluate(as_task(Richer()), lambda _: 0, 1).mean_return < -6
+    same = Task.of(type("Same", (ours,), {})())
+    assert same.mdp or same.dynamics
 
 
 def test_evaluate_says_when_a_time_limit_cuts_the_discounted_value():

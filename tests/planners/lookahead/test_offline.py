@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from vemodels import MLELoss, NeuralModel, Transitions, VemodelsWarning, load, save
+from vemodels import MLELoss, ModelFree, NeuralModel, Transitions, VemodelsWarning, load, save
 from vemodels.environments import read_log
-from vemodels.planners import FVISettings, fvi
+from vemodels.planners import FVISettings, fvi, greedy
 from vemodels.policies.player import sampled_actions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::vemodels.VemodelsWarning")]
@@ -54,6 +54,20 @@ def test_a_plan_keeps_a_continuous_rule_that_never_explores(tmp_path):
     states = np.linspace(-0.9, 0.9, 7, dtype=np.float32)[:, None]
     assert sampled_actions(load(tmp_path / "policy"), states, 0) == pytest.approx(states, abs=1e-3)
     assert abs(plan.mean_value) < 1
+
+
+def test_a_plan_from_images_keeps_a_rule_that_never_explores(tmp_path):
+    """The log moves towards the bright half of a noisy picture."""
+    rng = np.random.default_rng(0)
+    sides, images = rng.integers(2, size=340), rng.integers(60, size=(340, 8, 8, 1), dtype=np.uint8)
+    images[sides == 0, :4] += 150
+    images[sides == 1, 4:] += 150
+    log = Transitions(
+        images[:300], sides[:300], rng.normal(size=300), images[1:301], num_actions=2, discount=0.9
+    )
+    save(ModelFree(2, width=8, max_steps=5).fit(log), tmp_path / "model")
+    save(greedy(load(tmp_path / "model")).agent, tmp_path / "policy")
+    assert list(map(load(tmp_path / "policy").player(), images[300:])) == sides[300:].tolist()
 
 
 def test_steps_that_are_not_offline_are_not_examined(model, data):
