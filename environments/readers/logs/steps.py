@@ -75,7 +75,7 @@ def assemble(
         r: list(map(source.column, source.roles[r])) for r in _STEP_ROLES if r in source.roles
     }
     size = _common_length([column for each in columns.values() for column in each])
-    markers = _markers(source, columns["reward"][0])
+    markers, places = _markers(source, columns["reward"][0]), columns["state"][0].rows
     order = ordering.order(markers.get("episode"), markers.get("step"), size)
     if order.rows is not None:
         columns = _taken(columns, order.rows)
@@ -127,6 +127,8 @@ def assemble(
     left_out = tuple(name for name in source.names if name not in taken)
     rows = columns["state"][0].rows
     rows = np.arange(len(data)) if rows is None else rows
+    if places is not None:  # The source has already skipped some of the file's rows.
+        rows = np.searchsorted(places, rows)
     if order.leaps:
         _warn(
             f"The column {used['step'][0]} has gaps of over ten times the usual one, and each of "

@@ -104,7 +104,7 @@ def test_after_a_failed_check_nothing_changes_and_no_change_is_saved(cli):
         f"ward,{s},{int(t)},{t - 5 * s + rng.normal()},1\n"
         for s, t in zip(severe, 1 * treated, strict=True)
     )
-    Path("log.csv").write_text("s,severe,a,r,terminated\n" + "".join(rows))
+    Path("log.csv").write_text("s,severe,a,r,terminated\n\n" + "".join(rows))
     told = cli("improve log.csv --save policy --out found").out
     for summary in told, cli("plot found").out:
         assert "does not support a change" in summary
