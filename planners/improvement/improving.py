@@ -68,8 +68,10 @@ def improve(
 
     found = under_every_reading(data, answer, partial(_agree, data, seed))
     failed, markov = check_assumptions(data, any(c.disagrees for c in found.candidates), seed)
-    *tried, unchanged = found.candidates
-    chosen = unchanged if failed and found.supports_change else found.chosen
+    (*tried, unchanged), chosen = found.candidates, found.chosen
+    if failed:
+        tried = [replace(each, gain_low=min(each.gain_low, 0.0)) for each in tried]
+        chosen = unchanged
     candidates = (*tried, *[unchanged] * (chosen is unchanged))
     return replace(found, candidates=candidates, chosen=chosen, failed_checks=failed, markov=markov)
 

@@ -18,14 +18,14 @@ class Candidate:
         held_out_value: its value, estimated on episodes that were not used for planning.
         low: the lower end of a 95% interval for that value, or None for a log of a few rows.
         high: the upper end of that interval.
-        gain_low: the lower end of a 95% interval for its gain over the logging policy.
+        gain_low: the lower end of a 95% interval for its gain over the logging policy, and at
+            most 0 if a check failed.
         in_sample_value: its value according to the model in which it was planned.
         fell_back: the fraction of its steps whose action lacks support in the log.
         changes: the states in which it departs from the logging policy.
         agent: the policy, planned on the whole log.
         weighted_value: a second estimate, from the logged propensities if there are any.
-        disagrees: whether the two estimates differ significantly. The interval then spans both,
-            and `gain_low` comes from the weighted estimate.
+        disagrees: whether the two estimates differ significantly. The interval then spans both.
     """
 
     model: str

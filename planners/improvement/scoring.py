@@ -133,7 +133,7 @@ class Scorer:
             # A difference that is small beside the interval does not matter, however sure it is.
             if abs(one.held_out_value - other.held_out_value) > gap + (one.high - one.low) / 4:
                 low, high = min(one.low, other.low), max(one.high, other.high)
-                one = one._replace(low=low, high=high, gain_low=other.gain_low, disagrees=True)
+                one = one._replace(low=low, high=high, disagrees=True)
             found.append(one)
         return margin, found
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from unicodedata import normalize
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def spelled_once(spellings: str | None, *columns: Column) -> list[Coded]:
         return found
     firsts: dict[str, str] = {}
     distinct = dict.fromkeys(text for coded in found for text in coded.texts)
-    usual = {text: firsts.setdefault(_without_point(text).casefold(), text) for text in distinct}
+    usual = {text: firsts.setdefault(_essence(text), text) for text in distinct}
     if len(firsts) == len(usual):
         return found
     if spellings is None:
@@ -71,6 +72,10 @@ def indices(coded: Coded, known: dict[str, int]) -> np.ndarray:
 def in_sorted_order(*columns: Coded) -> list[str]:
     texts = {text for column in columns for text in column.texts if text}
     return sorted(texts, key=int if all(map(_WHOLE.fullmatch, texts)) else str)
+
+
+def _essence(text: str) -> str:
+    return _without_point(normalize("NFKC", text)).casefold()
 
 
 def _without_point(text: str) -> str:

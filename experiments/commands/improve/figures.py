@@ -21,9 +21,10 @@ def draw(results: Results) -> dict[str, Figure]:
             axes.set_title("")
     _limit_y_axis(shown[0][0], results.rows)
     chosen = next(row for row in results.rows if row["chosen"])
-    supports = "suggests, but cannot confirm," if failed_assumptions(results) else "supports"
-    supports = supports if chosen["changed_states"] else "does not support"
-    return {"estimates": style.finish(figure, f"The log {supports} a change")}
+    title = f"The log {'supports' if chosen['changed_states'] else 'does not support'} a change"
+    if failed_assumptions(results):
+        title = "A check failed, so these estimates may be wrong"
+    return {"estimates": style.finish(figure, title)}
 
 
 def _estimates(axes: Axes, results: Results, rows: pd.DataFrame) -> None:

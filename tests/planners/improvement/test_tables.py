@@ -180,7 +180,8 @@ def test_shuffled_rows_support_no_change():
     rows = np.random.default_rng(0).permutation(500)
     with pytest.warns(VemodelsWarning, match="not in order"):
         found = improve(Transitions(*(each[rows] for each in data._columns), **data._description))
-    assert found.candidates[0].gain_low > 0
+    assert found.candidates[0].changes
+    assert found.candidates[0].gain_low == 0
     assert not found.supports_change
 
 
