@@ -116,6 +116,15 @@ def agreement(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
     return found
 
 
+def repeats(labels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether a group's successive rows share their label more often than any two rows do. Among
+    many labels, this shows a dependence that no few features would."""
+    order = np.argsort(groups, kind="stable")
+    same = (np.diff(labels[order]) == 0)[np.diff(groups[order]) == 0]
+    by_chance = len(same) * np.square(np.bincount(labels) / len(labels)).sum()
+    return bool(same.sum() > by_chance + 4 * by_chance**0.5 + 3)
+
+
 def _within(columns: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """The distances from each group's mean, or 0 in a group that is too small to have one."""
     visits = np.bincount(groups)[:, None]

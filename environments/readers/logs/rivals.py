@@ -13,6 +13,7 @@ from vemodels.environments.readers.logs.dependence import (
     cells,
     correlation,
     features,
+    repeats,
     spread_out,
 )
 from vemodels.environments.readers.logs.source import Source, StepOptions
@@ -262,7 +263,8 @@ def _is_bandit(data: Transitions) -> bool:
     if correlation(_choices(data, rows), following, states):
         return False
     if data.num_states:
-        return not agreement(np.ones((len(rows), 1)), following - following.mean(0), cells(states))
+        leans = agreement(np.ones((len(rows), 1)), following - following.mean(0), cells(states))
+        return not (leans or repeats(data.next_states, cells(data.states, data.actions)))
     related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
     return related < len(following.T) / 2
 

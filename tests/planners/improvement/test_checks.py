@@ -47,6 +47,13 @@ def falls():
     )
 
 
+def wandering():
+    """Each of 300 states leads to any of the 60 that follow it, whatever the action."""
+    rng = np.random.default_rng(0)
+    states = rng.integers(60, size=6000).cumsum() % 300
+    return pd.DataFrame({"state": states, "action": rng.integers(2, size=6000), "reward": 1})
+
+
 def with_done(frame):
     return frame.assign(done=frame.episode.diff(-1) != 0).drop(columns="episode")
 
@@ -112,11 +119,18 @@ def test_readings_that_agree_stop_nothing(frame, discount, changes):
     "frame",
     [
         shifts(),
+        wandering(),
         shifts().assign(weekend=np.arange(1000) % 7 > 4, worked=lambda frame: frame.action),
         shifts().assign(episode=np.random.default_rng(1).binomial(1, 0.05, 1000).cumsum()),
         subscriptions().assign(truncated=lambda frame: frame.index % 4 == 3),
     ],
-    ids=["a stream", "other flags", "observers who stop at random", "a truncated column"],
+    ids=[
+        "a stream",
+        "many states",
+        "other flags",
+        "observers who stop at random",
+        "a truncated column",
+    ],
 )
 def test_a_clear_log_is_never_asked(frame):
     assert not any(read_log(frame)._doubts)
