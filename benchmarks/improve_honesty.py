@@ -1,4 +1,4 @@
-"""`improve` and `evaluate_on_log` on logs whose truth is known. About an hour.
+"""`improve` and `evaluate_on_log` on logs whose truth is known. About 45 minutes.
 
     improve_honesty.py [KIND ...] [--logs 42] [--first-seed 0] [--store FILE]
     improve_honesty.py sepsis    (it needs `pip install --no-deps icu-sepsis`)

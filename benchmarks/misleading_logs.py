@@ -128,7 +128,7 @@ def time_limit_as_done(rng, size):
 
     def step(states, actions, rng):
         following, rewards, ends = task.step(states, actions, rng)
-        return following, -rewards, ends
+        return following, np.where(states[:, 0] > 0, -1, -rewards), ends
 
     def edit(frame, rng):
         return frame.assign(done=frame.truncated).drop(columns=["terminated", "truncated"])

@@ -22,7 +22,8 @@ from vemodels.records.transitions import Transitions
 from vemodels.records.tree import Tree
 
 MAX_WEIGHTS = 4_000
-MOST_STEPS, MAX_CHOICES = 200_000, 4_000_000
+MOST_STEPS, MOST_ACTIONS = 200_000, 200
+_MOST_CHOICES = 2_500_000  # Steps times actions.
 _MOST_REGIONS, _MOST_LEAVES, _MOST_TIMES, _MOST_CLUSTERED = 64, 16, 32, 10_000
 _STEPS_PER_PAIR = 60
 _MOST_RESOLVED, _MOST_NAMED = 5, 6
@@ -33,14 +34,13 @@ _SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least s
 
 def within_limit(data: Transitions, seed: int) -> Transitions:
     """Cut a long log down to random episodes, or to its beginning if it has few episodes."""
-    most = min(MOST_STEPS, MAX_CHOICES // data.num_actions)
-    if len(data) <= most:
-        return data
-    if most < _STEPS_PER_PAIR * data.num_actions:
+    if data.num_actions > MOST_ACTIONS:
         raise InputError(
-            f"{len(data):,} steps times {data.num_actions:,} actions is past the limit of "
-            f"{MAX_CHOICES:,} for vector states. Merge some actions."
+            f"The log has {data.num_actions:,} actions, and the limit for scoring a policy on "
+            f"vector states is {MOST_ACTIONS}. Merge some."
         )
+    if len(data) <= (most := min(MOST_STEPS, _MOST_CHOICES // data.num_actions)):
+        return data
     note = f"Only about {most:,} of the {len(data):,} steps are used: the limit for vectors."
     warnings.warn(note, VemodelsWarning, stacklevel=5)
     if episodes.blocks(data) is not data.episodes:

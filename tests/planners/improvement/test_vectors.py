@@ -100,9 +100,8 @@ def test_the_limits(monkeypatch):
     monkeypatch.setattr(vectors, "MOST_STEPS", 300)
     with pytest.warns(VemodelsWarning, match="300 of the 3,000 steps"):
         assert sum(change.steps for change in improve(signs(), min_visits=5).chosen.changes) <= 300
-    monkeypatch.setattr(vectors, "MAX_CHOICES", 300)
-    with pytest.raises(InputError, match="3,000 steps times 3 actions"):
-        improve(signs())
+    with pytest.raises(InputError, match="900 actions, and the limit"):
+        improve(Transitions([[0.0]], [0], [1], [[0.0]], num_actions=900, discount=0.9))
     monkeypatch.setattr(vectors, "MAX_WEIGHTS", 8)
     with pytest.raises(InputError, match="which is the limit"):
         improve(signs(100))
