@@ -41,7 +41,8 @@ class Still:
 def log(actions, rewards=(0, 3), **description):
     paid, ended = np.resize(rewards, 300), np.arange(300) < 10
     actions = np.resize(actions, (300, *np.shape(actions)[1:]))
-    return Transitions(STATES, actions, paid, STATES, ended, discount=0.8, **description)
+    steps = STATES, actions, paid, STATES, ended
+    return Transitions(*steps, discount=0.8, is_offline=False, **description)
 
 
 @pytest.mark.slow
