@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from vemodels.experiments.commands.run import goals, kept, policies, predictors
 from vemodels.experiments.commands.run.scales import scale_of, with_random_policy
-from vemodels.experiments.commands.run.summary import either_beats_random
+from vemodels.experiments.commands.run.summary import about_true_mdp, either_beats_random
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.panels import Panel
@@ -141,7 +141,8 @@ def _title(table: pd.DataFrame, what: str = "95% intervals") -> str:
     fixed = {name: table[name].iloc[0] for name in named if table[name].nunique() == 1}
     if fixed.get("basis") == "networks" and "basis_size" not in table:  # No loss used it.
         del fixed["basis"]
-    return f"{style.describe(fixed)}\n{about_seeds(table, what)}".strip()
+    lines = style.describe(fixed), about_seeds(table, what), *about_true_mdp(table)
+    return "\n".join(lines).strip()
 
 
 def _learning_curves(results: Results) -> Figure:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vemodels.experiments.commands.run.scales import scale_of, with_random_policy
+from vemodels.experiments.commands.run.summary import about_true_mdp
 from vemodels.experiments.results import panels, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import about_seeds, groups
@@ -21,7 +22,7 @@ def draw(results: Results) -> Figure:
     for axes, (rows, loss) in shown:
         other_goals(axes, results, rows, loss)
     title = "Planning for other goals in the same model. Each label is a model's rank."
-    return style.finish(figure, f"{title}\n{about_seeds(table)}")
+    return style.finish(figure, "\n".join([title, about_seeds(table), *about_true_mdp(table)]))
 
 
 def other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | None = None) -> None:

@@ -62,7 +62,9 @@ class Run(InRememberedTask):
     )
     basis_size: int | None = options.basis_size(axis=True)
     basis_source: Literal["true", "empirical"] | None = option(
-        None, "The MDP in which a basis evaluates its policies."
+        None,
+        "The MDP in which a table's basis evaluates its policies. The default is empirical, or "
+        "true for polytope under --protocol paper.",
     )
     network_count: int | None = count("The number of random value networks in each VE update.")
     network_scale: float | None = positive("The scale of the random value networks' first layer.")

@@ -17,6 +17,7 @@ _REFERENCES = {
 }
 _MOST_IN_ONE_TABLE = 3  # With more losses, the differences get a table of their own.
 _FAR_WORSE = 0.25  # As a share of the empirical model's value.
+_SMALL_GAIN = 0.25  # As a share of the random return's size, or of a learned model's gain over it.
 
 
 def learner_names(results: Results) -> list[str]:
@@ -63,6 +64,7 @@ def summarise(results: Results) -> Summary:
         + " Run several seeds for intervals." * (seeds == 1)
     ]
     slices = [rows for _, rows in groups(table, by)]
+    remarks += about_true_mdp(table) + _about_failed_planner(slices)
     for loss in rivals if seeds > 1 else ():
         signs = [
             paired_difference(rows, "loss", loss, baseline).sign
@@ -87,6 +89,37 @@ def summarise(results: Results) -> Summary:
     differences = [f"{loss} − {baseline}" for loss in rivals]
     below = Summary(shown[[*by, *differences]])
     return Summary(shown.drop(columns=differences), tuple(remarks), (below,))
+
+
+def about_true_mdp(rows: pd.DataFrame) -> list[str]:
+    """A sentence for a summary or a figure, if a loss had more than the data."""
+    if "basis_source" not in rows:
+        return []
+    is_true = rows["basis_source"][rows["loss"] != "mle"].dropna() == "true"
+    if not is_true.any():
+        return []
+    subject = "The basis" if is_true.all() else "With basis source true, the basis"
+    return [f"{subject} comes from the true MDP, which MLE never sees."]
+
+
+def _about_failed_planner(slices: list[pd.DataFrame]) -> list[str]:
+    if not (failed := sum(map(_fails_in_true_task, slices))):
+        return []
+    where = "" if failed == len(slices) else f" in {failed} of {len(slices)} rows"
+    return [
+        f"The planner gains little over random actions even in the true task{where}, so the "
+        f"comparison {'there ' * bool(where)}means nothing. Give it more steps, or try another."
+    ]
+
+
+def _fails_in_true_task(rows: pd.DataFrame) -> bool:
+    """Whether its gain over random actions is far below a learned model's, or small and unclear."""
+    if not {"true_model_value", "uniform_value"} <= set(rows.dropna(axis=1)):
+        return False
+    random = rows["uniform_value"]
+    gain = interval((rows["true_model_value"] - random).groupby(rows["seed"]).mean())
+    learned = (rows["value"] - random).groupby(rows["loss"]).mean().max()
+    return gain.mean <= _SMALL_GAIN * max(learned, 0 if gain.sign > 0 else abs(random.mean()))
 
 
 def either_beats_random(rows: pd.DataFrame, *losses: str) -> bool:

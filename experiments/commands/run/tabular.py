@@ -55,7 +55,7 @@ def resolve(cell: Run, task: Task) -> Run:
         basis="improvement" if task.from_gymnasium else "polytope",
     )
     cell = with_tabular_defaults(cell).with_defaults(
-        basis_source="true" if task.mdp else "empirical", planner="vi"
+        basis_source="true" if task.mdp and is_paper else "empirical", planner="vi"
     )
     cell = parts.settle(cell, "planner", "tabular")
     basis, planner = (parts.choose(kind, cell, "tabular") for kind in ("basis", "planner"))

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from vemodels import LowRankModel, VELoss, polytope_basis
 from vemodels.environments import FourRooms, collect
-from vemodels.experiments import Results
+from vemodels.experiments import Results, sweep
+from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.results.statistics import interval, paired_difference
 from vemodels.planners import value_iteration
 
@@ -31,7 +33,8 @@ def test_solve(cli):
 def test_a_row_is_what_the_library_gives(cli):
     (row,) = cli("run four-rooms --loss ve --rank 10 --seeds 1 --first-seed 3 --json").rows
     env = FourRooms()
-    data, basis = collect(env, steps=1_000_000, seed=3), polytope_basis(env.mdp, size=40, seed=3)
+    data = collect(env, steps=1_000_000, seed=3)
+    basis = polytope_basis(data.empirical, size=40, seed=3)
     model = LowRankModel(rank=10).fit(data, VELoss(basis), seed=3)
     assert row["value"] == env.mdp.evaluate(value_iteration(model).policy).mean()
     assert row["train_loss"] == model.record.loss
@@ -63,6 +66,46 @@ def test_the_empirical_polytope_differs_from_the_true_one(cli):
         for source in ("true", "empirical")
     )
     assert true["train_loss"] != empirical["train_loss"]
+
+
+@pytest.mark.parametrize(
+    ("given", "is_told"),
+    [
+        ({}, False),
+        ({"basis_source": "true"}, True),
+        ({"protocol": "paper"}, True),
+        ({"protocol": "paper", "loss": "mle"}, False),
+    ],
+)
+def test_a_basis_from_the_true_mdp_is_told_in_the_summary_and_the_figures(given, is_told):
+    results = sweep("run", env="catch", rank=2, transitions=500, max_steps=10, seeds=1, **given)
+    texts = (
+        " ".join(Run.summarise(results).remarks),
+        *map(Figure.get_suptitle, results.figures().values()),
+    )
+    assert ["from the true MDP" in text for text in texts] == [is_told] * 2
+
+
+@pytest.mark.parametrize(
+    ("true", "learned", "random", "fails"),
+    [
+        ([70, 90, 85], 60, 76, True),
+        ([-200, -200, -200], -200, -200, True),
+        ([130, 131, 132], 900, 76, True),
+        ([990, 400, 995], 300, 76, False),
+        ([-110], -150, -200, False),
+        ([1010, 1011, 1010], 1008, 1000, False),
+    ],
+)
+def test_a_planner_that_fails_in_the_true_task_voids_the_comparison(true, learned, random, fails):
+    alike = {"env": "a", "rank": 2, "value": learned, "uniform_value": random}
+    rows = [
+        alike | {"loss": loss, "seed": seed, "true_model_value": value}
+        for loss in ("mle", "ve")
+        for seed, value in enumerate(true)
+    ]
+    remarks = Run.summarise(Results("run", rows, [{}] * len(rows), {}, {})).remarks
+    assert ("the comparison means nothing" in " ".join(remarks)) == fails
 
 
 @pytest.mark.slow
