@@ -277,3 +277,20 @@ def test_dqn_never_chooses_an_action_that_the_log_lacks(cli, where):
     assert cli(f"plan model --planner dqn --dqn-steps 5000 --save policy {where}").status == 0
     player = vemodels.load("policy").player()
     assert 1 not in {player(state) for state in data.states[:300]}
+
+
+@pytest.mark.parametrize(
+    ("line", "file", "expected"),
+    [
+        (
+            "fit --rank 2 --json",
+            "examples/machine.csv",
+            "loss rank seed train_loss converged held_out_value_error held_out_reward_error "
+            "held_out_nll plan_value empirical_value chosen transitions actions states pairs "
+            "pairs_logged median_visits",
+        ),
+        ("plan --json", "tests/stored/low-rank-v1.npz", "state action value"),
+    ],
+)
+def test_the_columns_of_fit_and_plan(cli, line, file, expected):
+    assert set(cli(line, Path(__file__).parents[3] / file).rows[0]) == set(expected.split())
