@@ -10,7 +10,6 @@ With `--store`, a run that was stopped goes on from the logs that it had finishe
 
 import argparse
 import json
-import resource
 import time
 import warnings
 from functools import partial
@@ -19,7 +18,7 @@ from pathlib import Path
 import known_logs as known
 import misleading_logs as misleading
 import numpy as np
-from measure import print_header, print_row
+from measure import cost_of, print_header, print_row
 
 from vemodels import InputError, MLELoss, NeuralModel, Transitions, planners
 from vemodels.policies.player import sampled_actions
@@ -181,18 +180,25 @@ def sepsis():
         print_row(seed, chosen.min_visits, *(f"{x:.3f}" for x in values), f"{seconds:.0f} s")
 
 
-def scale():
+def time_large_log(index):
     rng, improve = np.random.default_rng(0), planners.improve  # Its import is not timed.
+    logs = [
+        known.scattered_rows(20_000, 1_000, rng),
+        known.scattered_rows(200_000, 10_000, rng),
+        known.thermostat(rng, 50, "slanted", 0.5).log(2500, rng),
+    ]
+    began = time.process_time()
+    improve(logs[index])
+    print(f"{time.process_time() - began:.1f} s", end="")
+
+
+def scale():
     print_header("log", "CPU time", "peak memory")
-    for name, log in {
-        "20,000 rows of 1,000 states": known.scattered_rows(20_000, 1_000, rng),
-        "200,000 rows of 10,000 states": known.scattered_rows(200_000, 10_000, rng),
-        "50,000 rows of 50 coordinates": known.thermostat(rng, 50, "slanted", 0.5).log(2500, rng),
-    }.items():
-        began = time.process_time()
-        improve(log)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print_row(name, f"{time.process_time() - began:.1f} s", f"{peak:.2f} GB")
+    names = "20,000 rows of 1,000 states", "200,000 rows of 10,000 states"
+    for index, name in enumerate([*names, "50,000 rows of 50 coordinates"]):
+        program = f"import improve_honesty; improve_honesty.time_large_log({index})"
+        cost = cost_of("-W", "ignore", "-c", program, cwd=Path(__file__).parent)
+        print_row(name, cost.output, f"{cost.gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":

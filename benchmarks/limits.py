@@ -5,12 +5,12 @@ that hold that word.
 """
 
 import os
-import resource
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 from measure import print_header, print_row
 
 CAP = 4_000_000_000
@@ -44,7 +44,7 @@ def attempt(line, folder):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (CAP, CAP)),
+        preexec_fn=lambda: psutil.Process().rlimit(psutil.RLIMIT_AS, (CAP, CAP)),
     ) as process:
         told = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)

@@ -6,7 +6,6 @@ planner alone, beside pymdptoolbox and QuantEcon's DiscreteDP, which the `bench`
 
 import json
 import os
-import resource
 import sys
 import time
 import warnings
@@ -25,11 +24,9 @@ from vemodels.planners import value_iteration
 
 def whole_command(path, checkout):
     os.environ["PYTHONPATH"] = str(checkout)
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     cost = cost_of("-P", "-m", "vemodels", "solve", path, "--json")
-    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     value = json.loads(cost.output)[0]["optimal_mean_value"]
-    return f"{seconds:.1f} s, {cost.gigabytes:.2f} GB, {value:.10f}"
+    return f"{cost.cpu_seconds:.1f} s, {cost.gigabytes:.2f} GB, {value:.10f}"
 
 
 def toolbox(mdp):

@@ -1,4 +1,4 @@
-"""Environment steps per CPU-second of recurrent PPO on RockSample(11, 11), and its peak memory.
+"""Environment steps per CPU-second of recurrent PPO on RockSample(11, 11), and its memory.
 
     python benchmarks/ppo_speed.py [folder of another version, such as a checkout of 0.1]
 
@@ -9,13 +9,13 @@ takes turns with this one, update by update, so that both meet the same load on 
 """
 
 import os
-import resource
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 from measure import print_header, print_row
 
 METHODS = "rnn", "ld", "sf", "gvd", "memoryless"
@@ -23,15 +23,13 @@ UPDATES, UPDATE_STEPS = 20, 32 * 128
 
 
 def train(method: str) -> None:
-    """Print each update's seconds and the peak GB so far, and wait for a line before the next."""
+    """Print each update's seconds and the resident GB, and wait for a line before the next."""
     from vemodels.environments import RockSample
     from vemodels.planners import PPOSettings, recurrent_ppo
 
     def pause(done: int, total: int) -> None:
         nonlocal began
-        unit = 1 if sys.platform == "darwin" else 1024
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-        print(time.process_time() - began, peak, flush=True)
+        print(time.process_time() - began, psutil.Process().memory_info().rss / 1e9, flush=True)
         if not sys.stdin.readline():
             sys.exit()
         began = time.process_time()
@@ -65,7 +63,7 @@ def main(others: list[str]) -> None:
     print_header("method", "version", "steps a second", "this version is", "compiling (s)", "GB")
     for method in METHODS:
         seconds, gigabytes = take_turns(method, versions)
-        for name, times, peaks in zip(["this", *others], seconds, gigabytes, strict=True):
+        for name, times, sizes in zip(["this", *others], seconds, gigabytes, strict=True):
             low, ratio, high = np.quantile(times[1:] / seconds[0, 1:], [0.25, 0.5, 0.75])
             print_row(
                 method,
@@ -73,7 +71,7 @@ def main(others: list[str]) -> None:
                 f"{UPDATE_STEPS / np.median(times[1:]):,.0f}",
                 "" if name == "this" else f"{ratio:.2f}× (quartiles {low:.2f} to {high:.2f})",
                 f"{times[0]:.1f}",
-                f"{peaks[-1]:.2f}",
+                f"{sizes.max():.2f}",
             )
 
 

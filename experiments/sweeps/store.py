@@ -1,6 +1,5 @@
 """A folder of finished cells, each in a file named after all that its numbers depend on."""
 
-import fcntl
 import hashlib
 import json
 from collections import Counter
@@ -98,15 +97,17 @@ def open_store(
     out: Path, command: str, versions: dict[str, str], keeps: bool = False
 ) -> Iterator[CellStore]:
     """Hold `out` for one run. The system drops the lock however the process ends."""
+    import filelock  # It loads asyncio, which a run that stores nothing is spared.
+
     folder = out / "cells"
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another run is writing to {out}. Wait for it, or choose another folder."
-            ) from None
+    try:
+        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is writing to {out}. Wait for it, or choose another folder."
+        ) from None
+    with held:
         for draft in folder.glob(f".{'?' * 32}.part"):
             draft.unlink()
         yield CellStore(folder, command, versions, keeps)

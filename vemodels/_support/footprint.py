@@ -3,7 +3,6 @@
 Each figure is bytes at the job's peak, as `benchmarks/limits.py` measures it.
 """
 
-import resource
 from pathlib import Path
 
 from vemodels.errors import InputError
@@ -87,8 +86,9 @@ def _free_on_device() -> float:
 def _free() -> int:
     import psutil
 
-    used, room = psutil.Process().memory_info(), [psutil.virtual_memory().available]
-    if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+    process = psutil.Process()
+    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    if psutil.LINUX and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room.append(cap - used.vms)
     if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         room.append(int(text) - used.rss)
