@@ -17,8 +17,8 @@ import numpy as np
 from jax import Array
 
 from vemodels.environments.tasks.small_pomdps import TMaze
-from vemodels.gvd import Norm, Process, gradient_steps, random_policy
-from vemodels.gvd.gradient_steps import CHUNK, Adam, MemoryLoss
+from vemodels.gvd import Norm, Process, memory_search, random_policy
+from vemodels.gvd.memory_search import CHUNK, Adam, MemoryLoss
 
 OURS = MemoryLoss(general=True, norm=Norm(), squared=False)
 SIZES = [(5, 2), (5, 4), (5, 8), (10, 2), (20, 2), (50, 2), (50, 4)]
@@ -65,12 +65,12 @@ def dense(
 def time_steps(loss: Any, corridor: int, slots: int) -> tuple[float, np.ndarray]:
     """Microseconds a step after compiling, and the logits after three steps."""
     pomdp, rng = TMaze(corridor).pomdp, np.random.default_rng(0)
-    state = gradient_steps.begin(rng.normal(0, 0.5, (4, 5, slots, slots)))
+    state = memory_search.begin(rng.normal(0, 0.5, (4, 5, slots, slots)))
     policy = np.repeat(random_policy(pomdp), slots, axis=0)
     given = Process.of(pomdp), policy, rng.uniform(0.8, 0.99, (CHUNK, 1, 5)), 0.25
 
     def run(count: int) -> np.ndarray:
-        moved = gradient_steps.memory_steps(loss, state, count, Adam(0.01, 0.999), *given)
+        moved = memory_search.memory_steps(loss, state, count, Adam(0.01, 0.999), *given)
         return np.asarray(moved.logits)
 
     logits = run(3)

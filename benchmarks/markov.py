@@ -21,8 +21,8 @@ from vemodels._support.arrays import distinct
 from vemodels._support.seeds import stream
 from vemodels.environments import collect, hide_coordinates, load, write_log
 from vemodels.experiments.results.statistics import interval
-from vemodels.markov import learn_memory_from_log, significance, testing, traces
-from vemodels.markov.testing import markov_test
+from vemodels.markov import learn_memory_from_log, test, traces
+from vemodels.markov.test import markov_test
 from vemodels.memories import Frames, LastAction, remember
 from vemodels.planners import value_iteration
 
@@ -52,7 +52,7 @@ def rejections(make: Callable[[int], Transitions]) -> list[str]:
         cells = distinct(data.states, data.actions)
         for number, kind in enumerate(TESTS.values()):
             rng = stream(seed, "markov test")
-            counts[number] += significance.p_value(data, cells, kind(data, rng), rng) <= 0.05
+            counts[number] += traces.p_value(data, cells, kind(data, rng), rng) <= 0.05
     return [f"{count / LOGS:.1%}" for count in counts]
 
 
@@ -66,7 +66,7 @@ def level() -> None:
 
 
 def vectors() -> None:
-    found: dict[str, list[testing.MarkovTest]] = {"whole": [], "no velocities": [], "+ frames": []}
+    found: dict[str, list[test.MarkovTest]] = {"whole": [], "no velocities": [], "+ frames": []}
     for seed in range(LOGS):
         data = collect(gymnasium.make("CartPole-v1"), 20_000, seed=seed)
         hidden = data.with_states(data.states[:, ::2], data.next_states[:, ::2])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.environments.gym.spaces import from_factory
 from vemodels.errors import InputError, check_type, unknown
 
@@ -59,13 +59,13 @@ def register_with_gymnasium() -> None:
 
 def canonical(name: str) -> str:
     """A built-in task's name in its usual spelling, and any other as it is."""
-    return user_code.respelled(name, TASKS) or name
+    return registry.respelled(name, TASKS) or name
 
 
 def is_task_name(name: str) -> bool:
     """Whether `build` would treat `name` as a task, whether or not that task exists."""
-    is_file = Path(user_code.path_and_keywords(name)[0]).suffix.lower() in (*_READERS, ".py")
-    is_named = user_code.respelled(name, TASKS) or user_code.is_users(name)
+    is_file = Path(registry.path_and_keywords(name)[0]).suffix.lower() in (*_READERS, ".py")
+    is_named = registry.respelled(name, TASKS) or registry.is_users(name)
     return bool(is_file or is_named or name.lower().startswith("gym:"))
 
 
@@ -90,23 +90,23 @@ def load(name: str, discount: float | None = None) -> Any:
 
 def build(name: str, discount: float | None = None) -> Any:
     """The object that `name` stands for, unconverted. Only a file's reader uses `discount`."""
-    plain, keys = user_code.without_keywords(name)
+    plain, keys = registry.without_keywords(name)
     if "distractors" in keys and not _has_its_own_distractors(plain):
         return from_factory(partial(_distracted, plain, keys, discount))
-    path, keywords = user_code.path_and_keywords(name)
+    path, keywords = registry.path_and_keywords(name)
     suffix = Path(path).suffix.lower()
     if name.lower().startswith("gym:"):
         found: Any = partial(_make, name[len("gym:") :])
-    elif user_code.is_users(name):
-        found = user_code.load(name)
-    elif usual := user_code.respelled(name, TASKS):
+    elif registry.is_users(name):
+        found = registry.load(name)
+    elif usual := registry.respelled(name, TASKS):
         found = _built_in(usual)
     elif suffix in _READERS:
-        return user_code.load(f"{_PACKAGE}.{_READERS[suffix]}{keywords}")(path, discount=discount)
+        return registry.load(f"{_PACKAGE}.{_READERS[suffix]}{keywords}")(path, discount=discount)
     elif suffix == ".py":
         raise InputError(f"Name the task within its file, as in {name}:object.")
     else:
-        others = f"give gym:ID, a .POMDP, .MDP or .map file, or {user_code.HINT}"
+        others = f"give gym:ID, a .POMDP, .MDP or .map file, or {registry.HINT}"
         raise unknown("task", name, TASKS, also=others)
     return from_factory(found) if callable(found) else found
 
@@ -139,8 +139,8 @@ def open_task(env: Any, discount: float | None = None) -> "Task":
     from vemodels.environments.interfaces.pomdp_env import POMDPEnv
     from vemodels.environments.interfaces.tabular_env import TabularEnv
     from vemodels.environments.interfaces.task import Task, overrides_ours
-    from vemodels.records.mdp import MDP
-    from vemodels.records.pomdp import POMDP
+    from vemodels.tabular.mdp import MDP
+    from vemodels.tabular.pomdp import POMDP
 
     env = from_factory(env) if callable(env) else env
     if isinstance(env, MDP | POMDP):
@@ -169,10 +169,10 @@ def _has_its_own_distractors(name: str) -> bool:
     """Whether the task's own constructor has an argument called `distractors`."""
     if name.lower().startswith("gym:"):
         maker: Any = type(_make(name[len("gym:") :]).unwrapped)
-    elif user_code.is_users(name):
-        maker = user_code.load(name)
+    elif registry.is_users(name):
+        maker = registry.load(name)
     else:
-        maker = (usual := user_code.respelled(name, TASKS)) and _built_in(usual)
+        maker = (usual := registry.respelled(name, TASKS)) and _built_in(usual)
     return callable(maker) and "distractors" in inspect.signature(maker).parameters
 
 
@@ -185,16 +185,16 @@ def _distracted(name: str, keys: dict[str, Any], discount: float | None) -> Any:
 
 
 def _built_in(name: str) -> Any:
-    return user_code.load_named(name, {key: f"{_PACKAGE}.{TASKS[key]}" for key in TASKS})
+    return registry.load_named(name, {key: f"{_PACKAGE}.{TASKS[key]}" for key in TASKS})
 
 
 def _make(name: str) -> gymnasium.Env:
     """The environment of `ID` or `ID,key=value,...`."""
-    env_id, keywords = user_code.without_keywords(name)
+    env_id, keywords = registry.without_keywords(name)
     spelled = {known.lower(): known for known in gymnasium.registry}.get(env_id.lower(), env_id)
     try:
         if ":" in env_id:  # MODULE:ID, where the module registers the task.
-            user_code.import_users(env_id.partition(":")[0])
+            registry.import_users(env_id.partition(":")[0])
         return gymnasium.make(spelled, **keywords)
     except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"Gymnasium cannot make {name}: {error}") from error

@@ -16,8 +16,8 @@ from vemodels.experiments.commands import REPORTING, find_reporting
 from vemodels.experiments.results.folder import Results
 
 if TYPE_CHECKING:
+    from vemodels.data.transitions import Transitions
     from vemodels.models.neural.model import NeuralModel
-    from vemodels.records.transitions import Transitions
 
 Looks = Mapping[str, Mapping[str, Any]]
 
@@ -143,9 +143,9 @@ def plot_rollouts(
     Returns:
         The axes.
     """
+    from vemodels.data.transitions import Transitions
     from vemodels.experiments.commands.fit import figures
     from vemodels.models.neural.model import NeuralModel
-    from vemodels.records.transitions import Transitions
 
     check_type("model", model, NeuralModel, "a fitted NeuralModel")
     check_type("data", data, Transitions, "Transitions")

@@ -2,21 +2,17 @@ from .dqn.fitted_q import fitted_q
 from .dqn.q_learning import DQNSettings
 from .dqn.result import DQNResult
 from .dqn.training import double_dqn, double_dqn_seeds
-from .improvement.evaluating import LogEvaluation, evaluate_on_log
-from .improvement.improving import improve
-from .improvement.result import Improvement
+from .improvement.evaluation import LogEvaluation, evaluate_on_log
+from .improvement.spibb import Improvement, improve
 from .lookahead.planning import LookaheadPlan, fvi, greedy, search, tree_search
 from .lookahead.settings import FVISettings, SearchSettings, TreeSettings
 from .online.loop import Round, learn_online
 from .planned import Planned
-from .ppo.result import PPOResult
 from .ppo.settings import PPOSettings
-from .ppo.training import recurrent_ppo, recurrent_ppo_seeds
-from .tabular.dynamic_programming import Plan, value_iteration
-from .tabular.lstd import lstd_policy_iteration
-from .tabular.other_goals import OtherGoals
+from .ppo.trainer import PPOResult, recurrent_ppo, recurrent_ppo_seeds
+from .tabular.dynamic_programming import Plan, lstd_policy_iteration, value_iteration
 from .tabular.point_based import BeliefPlan, point_based_value_iteration
-from .tabular.regret import RegretSplit, split_regret
+from .tabular.regret import OtherGoals, RegretSplit, split_regret
 
 __all__ = [
     "BeliefPlan",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from vemodels._support.parts import Part
+from vemodels._support.registry import Part
 from vemodels.errors import InputError
 
 _DQN_FLAGS = (
@@ -58,7 +58,7 @@ def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[st
 PLANNERS = {
     "vi": Part("vemodels.planners.tabular.dynamic_programming:value_iteration", ("tabular",)),
     "lstd": Part(
-        "vemodels.planners.tabular.lstd:plan_in_task",
+        "vemodels.planners.tabular.dynamic_programming:plan_in_task",
         ("tabular",),
         defaults=_lstd_defaults,
         flags={key: f"lstd_{key}" for key in ("iterations", "samples", "states")},

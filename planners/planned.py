@@ -5,14 +5,14 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels._support.progress import Progress, silent
+from vemodels.data.matching import with_forms_of
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.interfaces import Policy
-from vemodels.records.spaces import Spaces
-from vemodels.records.suitability import with_forms_of
-from vemodels.records.transitions import Transitions
 
 
 class Planned(NamedTuple):
@@ -83,4 +83,4 @@ def plan_with(
         "seed": lambda: seed,
         "progress": lambda: progress,
     }
-    return Planned.of(user_code.call(planner, offers, model))
+    return Planned.of(registry.call(planner, offers, model))

@@ -12,13 +12,13 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from vemodels._support import compiling
+from vemodels.data.coverage import Coverage
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_type
 from vemodels.interfaces import Prediction, World, static
-from vemodels.records.coverage import Coverage
-from vemodels.records.transitions import Transitions
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Format
 
 
@@ -142,6 +142,6 @@ def _ravel(states: Any) -> jax.Array:
 FORMAT = Format(
     _FlatWorld,
     1,
-    lambda world: saving.nest(world.inner, "inner"),
-    lambda contents: _flattened(saving.unnest(contents, "inner")),
+    lambda world: archive.nest(world.inner, "inner"),
+    lambda contents: _flattened(archive.unnest(contents, "inner")),
 )

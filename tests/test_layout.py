@@ -10,8 +10,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ("environments", "planners", "experiments")
 
 # The records, with the checks and plumbing that they rest on. Nothing that learns or plans.
-RECORDS = "records", "interfaces", "errors", "_support", "storage.npz", "storage.files"
-RECORDS += "memories.kinds", "memories.recall", "storage.archive"
+RECORDS = "data", "tabular", "interfaces", "errors", "_support", "storage", "memories"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
     "environments.interfaces",
@@ -94,7 +93,7 @@ def test_no_import_cycle_hides_in_a_function():
             parts = path.resolve().relative_to(ROOT.resolve()).with_suffix("").parts
             name = ".".join(parts).removeprefix("vemodels.").removesuffix(".__init__")
             sources[name] = path.read_text()
-    assert "planners.ppo.training" in sources
+    assert "planners.ppo.trainer" in sources
     check_no_cycle(sources)
 
 

@@ -1,8 +1,11 @@
-from .assessment.assessing import Assessment, assess
-from .assessment.selection import Selection, select_model
+from .assessment.findings import Assessment
+from .assessment.held_out import Selection, assess, select_model
 from .bases.learned_values import LearnedValues
 from .bases.random_networks import RandomNetworks
 from .bases.tabular import improvement_basis, kmeans_basis, polytope_basis
+from .data.replay import Window
+from .data.spaces import Spaces
+from .data.transitions import Transitions
 from .errors import DivergedError, InputError, VemodelsWarning
 from .interfaces import Policy, Prediction, World, WorldModel
 from .losses.basis_free import IteratedVELoss, ProperVELoss, ValueGradientLoss
@@ -16,14 +19,11 @@ from .models.latent.model import LatentModel, ModelFree
 from .models.low_rank.factors import Factors
 from .models.low_rank.model import LowRankModel
 from .models.neural.model import NeuralModel
-from .records.bellman import TabularModel
-from .records.mdp import MDP
-from .records.pomdp import POMDP, Memory
-from .records.spaces import Spaces
-from .records.transitions import Transitions
-from .records.windows import Window
-from .storage.saving import load, save
+from .storage.archive import load, save
 from .storage.worlds import register_format
+from .tabular.bellman import TabularModel
+from .tabular.mdp import MDP
+from .tabular.pomdp import POMDP, Memory
 
 __version__: str
 __all__ = [

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
+from vemodels.data.transitions import Transitions
 from vemodels.environments.catalog import open_task
 from vemodels.environments.collecting.held_actions import Hold
 from vemodels.environments.collecting.walks import collect_in
-from vemodels.records.pomdp import Memory
-from vemodels.records.transitions import Transitions
+from vemodels.tabular.pomdp import Memory
 
 
 def collect(

@@ -11,6 +11,7 @@ import numpy as np
 
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
+from vemodels.data.transitions import Transitions
 from vemodels.environments.collecting.held_actions import Hold, random_actions
 from vemodels.environments.collecting.host_walks import checked_policy
 from vemodels.environments.gym.stepping import Chooser
@@ -25,7 +26,6 @@ from vemodels.environments.interfaces.dynamics import (
     unroll,
 )
 from vemodels.interfaces import Policy
-from vemodels.records.transitions import Transitions
 
 _LONGEST_WALK = 10_000
 

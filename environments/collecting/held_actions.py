@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vemodels.records.spaces import Spaces, check_bounded
+from vemodels.data.spaces import Spaces, check_bounded
 
 Hold = int | Literal["varied"]
 _BLOCK = 1024

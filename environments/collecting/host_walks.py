@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.seeds import stream
+from vemodels.data.replay import Recorder
+from vemodels.data.spaces import MAX_COORDINATES, Spaces, as_chosen, check_flattenable
+from vemodels.data.transitions import Transitions
 from vemodels.environments.collecting.held_actions import Hold, random_actions
 from vemodels.environments.gym.stepping import Copies, HostStepper, Row
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_type
-from vemodels.records.layout import MAX_COORDINATES
-from vemodels.records.recorder import Recorder
-from vemodels.records.spaces import Spaces, as_chosen, check_flattenable
-from vemodels.records.transitions import Transitions
 
 
 def walk(

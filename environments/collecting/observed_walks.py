@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from vemodels._support.sampling import RowSampler
 from vemodels._support.seeds import stream
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError
-from vemodels.records.pomdp import POMDP, Memory
-from vemodels.records.transitions import Transitions
+from vemodels.tabular.mdp import RowSampler
+from vemodels.tabular.pomdp import POMDP, Memory
 
 
 def collect_observed(pomdp: POMDP, memory: Memory, steps: int, seed: int) -> Transitions:

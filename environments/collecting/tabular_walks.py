@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vemodels._support.sampling import RowSampler
 from vemodels._support.seeds import stream
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.errors import InputError
-from vemodels.records.transitions import Transitions
+from vemodels.tabular.mdp import RowSampler
 
 _EPISODE_LENGTH = 10
 _BLOCK = 1 << 14  # Episodes stepped together: few enough to stay in the processor's cache.

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from vemodels.data.spaces import check_room
+from vemodels.data.transitions import Transitions
 from vemodels.environments.collecting import host_walks
 from vemodels.environments.collecting.held_actions import Hold
 from vemodels.environments.collecting.observed_walks import collect_observed
 from vemodels.environments.collecting.tabular_walks import collect_tabular
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
-from vemodels.records.pomdp import Memory
-from vemodels.records.recorder import check_room
-from vemodels.records.transitions import Transitions
+from vemodels.tabular.pomdp import Memory
 
 MAX_STEPS = 100_000_000
 

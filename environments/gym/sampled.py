@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
 from vemodels._support.seeds import stream
+from vemodels.data.transitions import check_table_size
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount
-from vemodels.records.bellman import NO_ACTION
-from vemodels.records.transitions import check_table_size
+from vemodels.tabular.bellman import NO_ACTION
 
 _NEGLIGIBLE_WEIGHT = 1e-4  # A rollout stops where γᵗ falls below this.
 

@@ -11,11 +11,10 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from vemodels._support import user_code
+from vemodels._support import registry
+from vemodels.data.spaces import MAX_COORDINATES, Digits, Leaf, Spaces, check_image_size, leaf_for
+from vemodels.data.transitions import MAX_PAIRS
 from vemodels.errors import InputError, unknown
-from vemodels.records.layout import MAX_COORDINATES, Leaf, check_image_size, leaf_for
-from vemodels.records.spaces import Digits, Spaces
-from vemodels.records.transitions import MAX_PAIRS
 
 MAX_JOINT_ACTIONS = 4_096
 
@@ -121,7 +120,7 @@ def layers(env: Any) -> list[Any]:
 
 def from_factory(factory: Callable[[], Any]) -> Any:
     """Call the factory. An environment remembers its factory, in case it cannot be copied."""
-    made = user_code.call(factory, {})
+    made = registry.call(factory, {})
     if isinstance(made, gymnasium.Env):
         vars(made)["_factory"] = factory
     return made

@@ -15,10 +15,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from vemodels.data.spaces import check_flattenable
 from vemodels.environments.gym import faults
 from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.spaces import check_flattenable
 
 Row = tuple[Any, Any, float, Any, bool, bool]
 """Observation, action, reward, next observation, terminated, truncated."""

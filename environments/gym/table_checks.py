@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import bdtr, bdtrc
 
 from vemodels.environments.gym.stepping import HostStepper
-from vemodels.records import bellman
-from vemodels.records.mdp import MDP
+from vemodels.tabular import bellman
+from vemodels.tabular.mdp import MDP
 
 _ROUNDS, _ROUND_STEPS = 40, 500
 _FALSE_ALARM = 1e-10  # The probability of wrongly rejecting each outcome.

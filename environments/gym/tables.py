@@ -11,13 +11,12 @@ from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from vemodels._support import arrays
-from vemodels._support.sampling import RowSampler
 from vemodels.environments.gym.spaces import layers, name_of, single_spaces
 from vemodels.environments.gym.stepping import HostStepper
 from vemodels.environments.gym.table_checks import Outcomes, disagreement, is_unlikely
 from vemodels.environments.interfaces.tabular_env import Step, TabularEnv
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.mdp import MDP
+from vemodels.tabular.mdp import MDP, RowSampler
 
 _START_SAMPLES = 10_000
 # Any other wrapper may change rewards, observations or actions, and `P` would not know.

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vemodels.data.spaces import Spaces
 from vemodels.errors import check_count, check_discount
-from vemodels.records.spaces import Spaces
 
 State = Any
 """Any array or pytree of arrays. Only the task's own functions look inside it."""

@@ -9,8 +9,8 @@ from gymnasium.spaces import Discrete
 
 from vemodels.environments.gym.spaces import check_render_mode
 from vemodels.errors import InputError
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, check_pomdp
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, check_pomdp
 
 
 class POMDPEnv(gymnasium.Env):

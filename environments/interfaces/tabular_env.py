@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays
 from vemodels.environments.gym.spaces import check_render_mode
 from vemodels.errors import InputError, check_type
-from vemodels.records.mdp import MDP
+from vemodels.tabular.mdp import MDP
 
 _PIXELS_PER_CELL = 32
 # How each character of a text drawing is painted.

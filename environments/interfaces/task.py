@@ -11,11 +11,11 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from vemodels.data.spaces import Spaces
 from vemodels.environments.gym.spaces import from_factory, spaces_of, time_limit
 from vemodels.errors import InputError, check_discount
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP
-from vemodels.records.spaces import Spaces
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP
 
 if TYPE_CHECKING:
     from vemodels.environments.interfaces.dynamics import Dynamics

@@ -7,7 +7,7 @@ import numpy as np
 from vemodels.environments.interfaces.tabular_env import DrawnEnv
 from vemodels.environments.tasks.pixel_catch import COLUMNS, ROWS, PixelCatch
 from vemodels.errors import InputError, check_type
-from vemodels.records.mdp import MDP
+from vemodels.tabular.mdp import MDP
 
 _STATES = (ROWS, COLUMNS, COLUMNS)  # Ball row, ball column, paddle column.
 

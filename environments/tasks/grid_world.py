@@ -19,7 +19,7 @@ from vemodels.environments.readers.maps import (
     read_drawing,
 )
 from vemodels.errors import InputError
-from vemodels.records.mdp import MDP
+from vemodels.tabular.mdp import MDP
 
 _MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 _INTENDED = 0.9

@@ -5,8 +5,8 @@ import numpy as np
 from vemodels.environments.interfaces.pomdp_env import POMDPEnv
 from vemodels.environments.wrappers.last_action import fold_last_action
 from vemodels.errors import check_count
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, check_size
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, check_size
 
 _COMPASS = {"north": (-1, 0), "south": (1, 0), "east": (0, 1), "west": (0, -1)}
 # Appendix B of the paper doubles its steps on two tasks.

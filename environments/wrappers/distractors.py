@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vemodels._support.seeds import stream
+from vemodels.data.spaces import Spaces, as_chosen
 from vemodels.environments.collecting.walks import collect_in
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
-from vemodels.records.spaces import Spaces, as_chosen
 
 MAX_DISTRACTORS = 1_000
 KEYS = "distractors", "distractor_kind", "mixed"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, check_size
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, check_size
 
 
 def fold_last_action(

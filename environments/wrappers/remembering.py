@@ -11,6 +11,8 @@ import numpy as np
 from gymnasium.spaces import Box, MultiDiscrete
 
 from vemodels._support import compiling
+from vemodels.data.spaces import Spaces, as_chosen, check_flattenable
+from vemodels.data.transitions import check_table_size
 from vemodels.environments.catalog import open_task
 from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.gym.stepping import HostStepper
@@ -19,8 +21,6 @@ from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate
 from vemodels.memories.recall import Recall
-from vemodels.records.spaces import Spaces, as_chosen, check_flattenable
-from vemodels.records.transitions import check_table_size
 
 
 def with_memory(env: Any, memory: Any) -> tuple[Any, Recall]:

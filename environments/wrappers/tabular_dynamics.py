@@ -10,8 +10,8 @@ import numpy as np
 from vemodels.environments.interfaces.dynamics import Dynamics
 from vemodels.environments.interfaces.task import TABULAR_STEP_LIMIT
 from vemodels.errors import InputError
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP
 
 
 class Situation(NamedTuple):

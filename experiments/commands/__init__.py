@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.errors import unknown
 from vemodels.experiments.experiment import Experiment
 
@@ -63,13 +63,13 @@ FIGURES = {
 
 def find_experiment(command: str) -> type[Experiment]:
     if command in EXPERIMENTS:
-        return user_code.load(f"{__name__}.{EXPERIMENTS[command][0]}")
+        return registry.load(f"{__name__}.{EXPERIMENTS[command][0]}")
     raise unknown("command", command, EXPERIMENTS)
 
 
 def find_reporting(command: str) -> type[Any]:
-    return user_code.load(f"{__name__}.{REPORTING[command][0]}")
+    return registry.load(f"{__name__}.{REPORTING[command][0]}")
 
 
 def find_tool(command: str) -> type[Any]:
-    return user_code.load(f"{__name__}.{TOOLS[command][0]}")
+    return registry.load(f"{__name__}.{TOOLS[command][0]}")

@@ -22,8 +22,8 @@ class Solve(Experiment):
     def measure(self, progress: Progress) -> Outcome:
         from vemodels.experiments.sweeps.sharing import task
         from vemodels.planners.tabular.dynamic_programming import value_iteration
-        from vemodels.planners.tabular.upper_bound import belief_bounds
-        from vemodels.records.bellman import uniform_policy
+        from vemodels.planners.tabular.point_based import belief_bounds
+        from vemodels.tabular.bellman import uniform_policy
 
         env = task(self.env, self.discount)
         if env.mdp is None:

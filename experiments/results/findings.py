@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from vemodels.markov.gains import Gain
-from vemodels.markov.testing import LITTLE, MarkovTest
+from vemodels.markov.test import LITTLE, MarkovTest
 
 OUTCOMES = {
     "history_gain": "next observation",

@@ -13,10 +13,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vemodels._support.spreadsheet import protect, to_csv, unprotect
 from vemodels.errors import InputError, check_path, check_version
 from vemodels.experiments.commands import FIGURES, REPORTING, find_reporting
-from vemodels.storage.files import check_replaceable, is_our_figure, write_text
+from vemodels.storage.files import (
+    check_replaceable,
+    is_our_figure,
+    protect,
+    to_csv,
+    unprotect,
+    write_text,
+)
 
 if TYPE_CHECKING:
     import pandas as pd

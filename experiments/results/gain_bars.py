@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from vemodels.experiments.results import style
 from vemodels.experiments.results.findings import OUTCOMES
-from vemodels.markov.testing import LITTLE, MarkovTest
+from vemodels.markov.test import LITTLE, MarkovTest
 
 OUTCOME_COLOURS = style.COLOURS[: len(OUTCOMES)]
 

@@ -13,14 +13,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.environments import catalog
 from vemodels.environments.interfaces.task import Task
 from vemodels.environments.wrappers.distractors import KEYS
 from vemodels.errors import InputError
 from vemodels.experiments.sweeps import sharing
-from vemodels.records import bellman
-from vemodels.records.mdp import MDP
+from vemodels.tabular import bellman
+from vemodels.tabular.mdp import MDP
 
 Range = tuple[float, float]
 UNBOUNDED: Range = (-inf, inf)
@@ -75,19 +75,19 @@ def _task(rows: pd.DataFrame) -> tuple[str, Task] | None:
     if "discount" not in rows or len(rows[["env", "discount"]].drop_duplicates()) != 1:
         return None
     name = str(rows["env"].iloc[0])
-    plain = user_code.without_keywords(name)[0].lower()
+    plain = registry.without_keywords(name)[0].lower()
     with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
         if file := _file(name):
             is_safe = file.stat().st_size <= _MOST_BYTES
         else:
             is_safe = plain in catalog.TASKS or (plain.startswith("gym:") and plain.count(":") == 1)
-        if is_safe and not user_code.is_users(name):
+        if is_safe and not registry.is_users(name):
             return name, sharing.task(name, float(rows["discount"].iloc[0]))
     return None
 
 
 def _file(name: str) -> Path | None:
-    path = Path(user_code.path_and_keywords(name)[0])
+    path = Path(registry.path_and_keywords(name)[0])
     return path if path.suffix.lower() in (".map", ".mdp", ".pomdp") else None
 
 
@@ -104,7 +104,7 @@ def _range(named: tuple[str, Task] | None, score: Score, steps: int | None) -> R
     if mdp := _table(task):
         opposite = mdp.with_rewards(-mdp.rewards)
         return -_best(opposite, score, steps, discount), _best(mdp, score, steps, discount)
-    plain, keys = user_code.without_keywords(name.lower())
+    plain, keys = registry.without_keywords(name.lower())
     if not keys.keys() <= _KEEP_THE_REWARDS:
         return UNBOUNDED
     if plain in _REWARDS:

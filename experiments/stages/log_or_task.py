@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.experiments.experiment import Experiment
 from vemodels.experiments.stages.logs import OR_A_LOG, LogFlags
 
 if TYPE_CHECKING:
-    from vemodels.records.transitions import Transitions
+    from vemodels.data.transitions import Transitions
 
 _LOG_SUFFIXES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".npz", ".hdf5", ".h5"
 
@@ -58,10 +58,10 @@ def is_log(name: str) -> bool:
     """A built-in task's name wins over a file or folder that is called the same."""
     from vemodels.environments.catalog import is_task_name
 
-    if isinstance(name, user_code.Given):
+    if isinstance(name, registry.Given):
         import pandas as pd
 
-        from vemodels.records.transitions import Transitions
+        from vemodels.data.transitions import Transitions
 
         return isinstance(name.thing, Transitions | pd.DataFrame)
     path = Path(name)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.errors import InputError, unknown
 from vemodels.memories.catalog import MEMORIES
 
 if TYPE_CHECKING:
+    from vemodels.data.transitions import Transitions
     from vemodels.memories.recall import Recall
-    from vemodels.records.transitions import Transitions
 
 NONE = "none"
 MEMORY_HELP = (
@@ -22,25 +22,25 @@ MEMORY_HELP = (
 
 def canonical(name: str) -> str:
     """The standard spelling of a memory's name. An unknown name is refused."""
-    name = user_code.respelled(name, [NONE, *MEMORIES]) or name
+    name = registry.respelled(name, [NONE, *MEMORIES]) or name
     memory_named(name)
     return name
 
 
 def memory_named(name: str | None) -> Any:
     """A `CandidateMemory` or a `Memory`; None for the observation alone."""
-    if name is None or user_code.respelled(name, [NONE]) == NONE:
+    if name is None or registry.respelled(name, [NONE]) == NONE:
         return None
-    if usual := user_code.respelled(name, MEMORIES):
-        found = user_code.load_named(usual, {key: part.home for key, part in MEMORIES.items()})
-    elif user_code.is_users(name):
-        found = user_code.load(name)
+    if usual := registry.respelled(name, MEMORIES):
+        found = registry.load_named(usual, {key: part.home for key, part in MEMORIES.items()})
+    elif registry.is_users(name):
+        found = registry.load(name)
     elif Path(name).is_file():
         return _saved(name)
     else:
-        also = f"give a saved memory's file, or {user_code.HINT}"
+        also = f"give a saved memory's file, or {registry.HINT}"
         raise unknown("memory", name, [NONE, *MEMORIES], also=also)
-    return user_code.call(found, {}) if callable(found) else found
+    return registry.call(found, {}) if callable(found) else found
 
 
 def remembered_log(
@@ -49,7 +49,7 @@ def remembered_log(
     """Add the memory to a log. With `is_saved`, refuse early a memory that cannot be saved."""
     if (memory := memory_named(name)) is None:
         return data, None
-    from vemodels.memories.logs import remember
+    from vemodels.memories.recall import remember
 
     data, recall = remember(data, memory, seed=seed)
     if is_saved:
@@ -70,8 +70,8 @@ def with_its_memory(model: Any, recall: Recall | None) -> Any:
 
 
 def _saved(path: str) -> Any:
-    from vemodels.records.pomdp import Memory
-    from vemodels.storage.saving import load
+    from vemodels.storage.archive import load
+    from vemodels.tabular.pomdp import Memory
 
     if not isinstance(found := load(path), Memory):
         raise InputError(f"{path} holds a model or a policy. Give what `memory LOG --save` wrote.")

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from vemodels._support import user_code
-from vemodels._support.parts import ModelKind
+from vemodels._support import registry
 from vemodels._support.progress import Progress
+from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice
 
 if TYPE_CHECKING:
+    from vemodels.data.transitions import Transitions
     from vemodels.environments.interfaces.task import Task
-    from vemodels.records.transitions import Transitions
 
 _Cell = TypeVar("_Cell", bound=Any)
 
@@ -43,7 +43,7 @@ class ModelRecipe(NamedTuple):
 
     def fit(self, data: Transitions, seed: int, progress: Progress) -> Any:
         offers = {"seed": lambda: seed, "progress": lambda: progress, "start": lambda: None}
-        return user_code.call(self.blank_model().fit, offers, data, self.built_loss(seed))
+        return registry.call(self.blank_model().fit, offers, data, self.built_loss(seed))
 
 
 def kind_of(cell: Any) -> ModelKind:
@@ -57,7 +57,7 @@ def with_model(cell: _Cell, task: Task | None = None) -> _Cell:
     if kind in ("latent", "none") and cell.rank == "full":
         cell = replace(cell, rank=None)
     if kind == "neural" and task:
-        from vemodels.records.spaces import check_flattenable  # It loads NumPy.
+        from vemodels.data.spaces import check_flattenable  # It loads NumPy.
 
         check_flattenable(task.spaces)
     if kind == "none":  # In a grid of several models, the loss is for the others.

@@ -4,7 +4,7 @@ import inspect
 import os
 from pathlib import Path
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.errors import InputError
 from vemodels.storage.files import check_replaceable
 
@@ -15,7 +15,7 @@ def check_save(
     """`source` is the command's input, such as its "log". `out` will exist by the time it saves."""
     if path is None:
         return
-    from vemodels.storage.saving import is_saved  # It loads NumPy.
+    from vemodels.storage.archive import is_saved  # It loads NumPy.
 
     place, folder = path.resolve(), out and out.resolve()
     made = [folder, *folder.parents] if folder else []
@@ -34,12 +34,12 @@ def check_save(
 
 def check_storable(name: str | None) -> None:
     """Refuse a user's model whose code shows that no file could hold it or its policies."""
-    if not (name and user_code.is_users(name)):
+    if not (name and registry.is_users(name)):
         return
     from vemodels.interfaces import World
-    from vemodels.storage.saving import registered
+    from vemodels.storage.archive import registered
 
-    found = user_code.load(name)
+    found = registry.load(name)
     found = getattr(found, "func", found)
     beside = getattr(inspect.getmodule(found), "__dict__", {}).values()
     worlds = [

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vemodels._support import user_code
-from vemodels._support.parts import ModelKind, Part
+from vemodels._support import registry
+from vemodels._support.registry import ModelKind, Part
 from vemodels.bases.catalog import BASES
 from vemodels.errors import InputError, unknown
 from vemodels.losses.catalog import LOSSES
@@ -44,7 +44,7 @@ class Choice:
     columns: Mapping[str, Any] = field(compare=False)
 
     def asks_for(self, argument: str) -> bool:
-        return self.is_called and user_code.asks_for(self.found, argument)
+        return self.is_called and registry.asks_for(self.found, argument)
 
     @property
     def is_called(self) -> bool:
@@ -54,18 +54,18 @@ class Choice:
 
     def make(self, offers: Mapping[str, Callable[[], Any]], *first: Any) -> Any:
         """Call `found` with `first`, and with those of the `offers` that its signature names."""
-        return user_code.call(self.found, offers, *first) if self.is_called else self.found
+        return registry.call(self.found, offers, *first) if self.is_called else self.found
 
 
 def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = None) -> Choice:
     """The part that the setting `kind` names. A key after the name wins over its flag, and the
     flag over the part's default for the cell's protocol."""
     name, catalog = getattr(cell, kind), _EVERY_CATALOG[kind]
-    if usual := user_code.respelled(name, catalog):
-        plain, keys = user_code.without_keywords(usual)
+    if usual := registry.respelled(name, catalog):
+        plain, keys = registry.without_keywords(usual)
         if "," in plain:
             raise InputError(f"Write each argument after the comma as key=value, not as in {name}.")
-        name, part, found = usual, catalog[plain], user_code.load(catalog[plain].home)
+        name, part, found = usual, catalog[plain], registry.load(catalog[plain].home)
     else:
         plain, keys, found = name, {}, _users_own(kind, name)
         part = _as_part(kind, found, models)
@@ -79,10 +79,10 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
     flagged = {key: getattr(cell, column, None) for key, column in part.flags.items()}
     keys = {key: value for key, value in flagged.items() if value is not None} | keys
     keys = {**part.defaults(keys, getattr(cell, "protocol", "fast"), task), **keys}
-    takes_keys = user_code.load(part.settings) if part.settings else found
-    found = with_keys = user_code.bound(takes_keys, plain, keys) if keys else takes_keys
+    takes_keys = registry.load(part.settings) if part.settings else found
+    found = with_keys = registry.bound(takes_keys, plain, keys) if keys else takes_keys
     if part.settings:
-        found = user_code.bound(user_code.load(part.home), plain, {"settings": with_keys()})
+        found = registry.bound(registry.load(part.home), plain, {"settings": with_keys()})
     columns = {
         column: _default(inspect.signature(with_keys).parameters[key])
         for key, column in part.flags.items()
@@ -123,14 +123,14 @@ def without_unused_flags(cell: _Cell, *chosen: Choice) -> _Cell:
 
 
 def _users_own(kind: str, name: str) -> Any:
-    if user_code.is_users(name):
-        return user_code.load(name)
+    if registry.is_users(name):
+        return registry.load(name)
     if kind == "basis" and Path(name).suffix.lower() == ".npy":
         return _read_array(name)
     if name.endswith(".py"):
         raise InputError(f"Name the {kind} within its file, as in {name}:object.")
     also = "give a .npy file, or " if kind == "basis" else ""
-    raise unknown(kind, name, _EVERY_CATALOG[kind], also=also + user_code.HINT)
+    raise unknown(kind, name, _EVERY_CATALOG[kind], also=also + registry.HINT)
 
 
 def part_of_model(model: Any) -> Part:
@@ -147,7 +147,7 @@ def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
     plain = getattr(found, "func", found)
     if kind == "model" or models is None:
         taken = MODEL_FLAGS.items() if callable(found) else ()
-        flags = {key: flag for key, flag in taken if user_code.asks_for(found, key)}
+        flags = {key: flag for key, flag in taken if registry.asks_for(found, key)}
         return replace(part_of_model(plain), flags=flags, defaults=lambda *_: {})
     if kind == "loss" and models == "own":
         return Part("")
@@ -161,7 +161,7 @@ def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
         if kind == "planner":
             raise InputError(f"A planner must be a function, not a {type(found).__name__}.")
         return Part("", ("tabular",))
-    if kind == "basis" and user_code.asks_for(found, "size"):
+    if kind == "basis" and registry.asks_for(found, "size"):
         size = {"size": 40 if models == "tabular" else 64}
         return Part("", defaults=lambda *_: size, flags={"size": "basis_size"})
     return Part("", ("tabular", "neural", "latent"))

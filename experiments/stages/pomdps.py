@@ -10,8 +10,8 @@ from vemodels.bases.tabular import kmeans_basis
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.gvd import transforms
-from vemodels.planners.tabular.upper_bound import belief_bounds
-from vemodels.records.pomdp import POMDP
+from vemodels.planners.tabular.point_based import belief_bounds
+from vemodels.tabular.pomdp import POMDP
 
 
 class ReturnScale(NamedTuple):

@@ -10,14 +10,14 @@ import numpy as np
 
 from vemodels._support import arrays, footprint
 from vemodels._support.progress import Progress
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice
-from vemodels.models.low_rank.schedule import check_rank, schedule_for
+from vemodels.models.low_rank.descent import check_rank, schedule_for
 from vemodels.planners.tabular.dynamic_programming import policy_of
-from vemodels.records.bellman import TabularModel
-from vemodels.records.transitions import Transitions
+from vemodels.tabular.bellman import TabularModel
 
 if TYPE_CHECKING:
     from vemodels.models.low_rank.model import LowRankModel

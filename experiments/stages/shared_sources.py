@@ -6,7 +6,8 @@ from typing import Any
 
 from gymnasium.wrappers import FlattenObservation
 
-from vemodels._support.user_code import Given
+from vemodels._support.registry import Given
+from vemodels.data.transitions import Transitions
 from vemodels.environments.catalog import open_task
 from vemodels.environments.interfaces.task import USUAL_DISCOUNT, Task
 from vemodels.environments.readers.logs.reading import PlanningDoubt
@@ -14,7 +15,6 @@ from vemodels.environments.wrappers.hidden_coordinates import hide_coordinates
 from vemodels.experiments.stages.logs import LogFlags
 from vemodels.experiments.stages.memories import memory_named
 from vemodels.experiments.sweeps.sharing import shared, task
-from vemodels.records.transitions import Transitions
 
 
 @shared(2)

@@ -112,13 +112,13 @@ def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> O
 def _files(outcome: Outcome) -> dict[str, bytes]:
     """Serialise what `--keep` saves, since a cluster's worker cannot reach the results folder."""
     from vemodels.environments.readers.logs.images import write_archive
-    from vemodels.storage.saving import write
+    from vemodels.storage.archive import save_to
 
     files = {}
     for name, thing in (("policy", outcome.policy), ("model", outcome.model)):
         try:
             if thing is not None:
-                write(thing, file := BytesIO())
+                save_to(thing, file := BytesIO())
                 files[name] = file.getvalue()
         except InputError as error:
             warnings.warn(f"A {name} was not kept: {error}", VemodelsWarning, stacklevel=1)

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
 
-from vemodels._support.user_code import Given
+from vemodels._support.registry import Given
 from vemodels.errors import InputError, check_count, unknown
 from vemodels.experiments.experiment import Experiment, alternatives, setting_types
 

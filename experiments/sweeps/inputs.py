@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import vemodels
-from vemodels._support import user_code, user_modules
+from vemodels._support import registry
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import Experiment
 from vemodels.experiments.sweeps.sharing import shared
@@ -86,13 +86,13 @@ def with_copies(cell: Experiment, inputs: dict[str, Input], folder: Path) -> Exp
 
 @shared(256)
 def _input(value: str) -> Input | None:
-    if isinstance(value, user_code.Given):
+    if isinstance(value, registry.Given):
         return Input({}, Path(), None, value.token)
     if in_gymnasium := re.match(r"(?i:gym):([\w.]+):", value):
         return _module(in_gymnasium[1])
-    parts = user_code.split(value)
+    parts = registry.split(value)
     if parts is None:
-        file, keywords = user_code.path_and_keywords(value)
+        file, keywords = registry.path_and_keywords(value)
         path = Path(file).absolute()
         if not path.suffix and path.name == file:  # A bare word is never a file.
             return None
@@ -104,14 +104,14 @@ def _input(value: str) -> Input | None:
     home, name = parts
     if home.endswith(".py"):
         path = Path(home).resolve()
-        files = user_modules.with_imports(path, path.parent)
+        files = registry.with_imports(path, path.parent)
         return Input(files, path.parent, f"{path.name}:{name}")
-    user_code.load(value)
+    registry.load(value)
     return _module(home, name)
 
 
 def _module(home: str, name: str | None = None) -> Input | None:
-    origin = getattr(user_code.import_users(home), "__file__", None)
+    origin = getattr(registry.import_users(home), "__file__", None)
     if origin is None:
         return None
     path, here = Path(origin).resolve(), Path.cwd()
@@ -119,5 +119,5 @@ def _module(home: str, name: str | None = None) -> Input | None:
         return Input({path: path.read_bytes()}, path.parent, None)
     travels = name and path.parent == here
     return Input(
-        user_modules.with_imports(path, here), here, f"{path.name}:{name}" if travels else None
+        registry.with_imports(path, here), here, f"{path.name}:{name}" if travels else None
     )

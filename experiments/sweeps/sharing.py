@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from vemodels._support import user_modules
+from vemodels._support import registry
 from vemodels.environments import catalog
 from vemodels.environments.interfaces.task import Task
 
@@ -24,7 +24,7 @@ def shared(size: int) -> Callable[[_Function], _Function]:
 
 def forget() -> None:
     """Clear every cache, since the user's files may have changed."""
-    user_modules.forget_edited()
+    registry.forget_edited()
     for cached in _caches:
         cached.cache_clear()
 

@@ -13,13 +13,13 @@ import optax
 
 from vemodels._support import compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
+from vemodels.data.coverage import Coverage
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
 from vemodels.interfaces import Policy
 from vemodels.planners.dqn.policy import QPolicy
 from vemodels.planners.dqn.q_learning import check_discrete, first_params, q_values
-from vemodels.policies.restricted import restricted
-from vemodels.records.coverage import Coverage
-from vemodels.records.transitions import Transitions
+from vemodels.policies import restricted
 from vemodels.training.batches import Log
 from vemodels.training.loop import Adam, annealed, train
 from vemodels.training.networks import BoundedValue, Scale, input_norms, origin_and_unit

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling
+from vemodels.data.spaces import Spaces
 from vemodels.errors import check_count
 from vemodels.interfaces import Policy, World, static
 from vemodels.planners.dqn.q_learning import q_in_numpy, q_values
-from vemodels.records.spaces import Spaces
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 
 _encode = compiling.jit(lambda encoder, observations: encoder.encode(observations))
@@ -86,14 +86,14 @@ class QPolicy(Policy):
 
 def _pack(policy: QPolicy) -> Contents:
     header = {"spaces": policy.spaces._asdict(), "hold": policy.hold}
-    described, encoder = saving.nest(policy.encoder, "encoder") if policy.encoder else ({}, {})
+    described, encoder = archive.nest(policy.encoder, "encoder") if policy.encoder else ({}, {})
     return Contents(header | described, {"weights": policy.params} | encoder)
 
 
 def _unpack(stored: Contents) -> QPolicy:
     header = stored.header
     hold = 1 if header["version"] == 1 else check_count("hold", header["hold"])
-    encoder = saving.unnest(stored, "encoder") if "encoder" in header else None
+    encoder = archive.unnest(stored, "encoder") if "encoder" in header else None
     spaces = Spaces(**header["spaces"])
     return QPolicy(spaces=spaces, params=stored.nested("weights"), hold=hold, encoder=encoder)
 

@@ -14,9 +14,9 @@ import numpy as np
 import optax
 
 from vemodels._support import footprint
+from vemodels.data.spaces import Spaces
 from vemodels.errors import InputError, check_chance, check_count, check_positive
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.records.spaces import Spaces
 from vemodels.training.networks import mlp
 
 _Online = tuple[hk.Params, optax.OptState]

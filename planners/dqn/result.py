@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vemodels.data.spaces import Spaces
 from vemodels.errors import DivergedError, InputError
 from vemodels.interfaces import Policy, World
 from vemodels.planners.dqn.policy import GreedyPolicy, QPolicy
 from vemodels.planners.dqn.q_learning import UNLOGGED_VALUE, DQNSettings, LearnerState, q_in_numpy
-from vemodels.records.spaces import Spaces
 from vemodels.training.loop import is_finite
 
 SCORED_EPISODES = 100

@@ -27,7 +27,7 @@ from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
 from vemodels.planners.dqn.result import DQNResult, learning_curve
 from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world, with_logged_states
-from vemodels.policies.restricted import restricted, unrestricted
+from vemodels.policies import restricted, unrestricted
 
 _DEFAULTS = DQNSettings()
 _STARTS = 10_000  # Logged states are resized to this many, so that all logs share compiled code.

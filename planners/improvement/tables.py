@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from vemodels.planners.improvement.method import Change, Fit, Proposal, Reweighting, Values
-from vemodels.policies.table import TablePolicy
-from vemodels.records import bellman, episodes
-from vemodels.records.bellman import NO_ACTION, TabularModel
-from vemodels.records.empirical import EmpiricalMDP
-from vemodels.records.mdp import MDP
-from vemodels.records.transitions import Transitions
+from vemodels.data import episodes
+from vemodels.data.transitions import Transitions
+from vemodels.planners.improvement.estimator import Change, Fit, Proposal, Reweighting, Values
+from vemodels.policies import TablePolicy
+from vemodels.tabular import bellman
+from vemodels.tabular.bellman import NO_ACTION, TabularModel
+from vemodels.tabular.mdp import MDP, EmpiricalMDP
 
 _TIE = 1e-9
 _MOST_ROUNDS = 200

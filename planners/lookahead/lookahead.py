@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels._support import arrays
+from vemodels.data.coverage import AnySupport, unpack_support
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.records.coverage import AnySupport, unpack_support
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.networks import BoundedValue, mlp
 
@@ -156,7 +156,7 @@ class Lookahead(World):
 
 
 def _pack(ahead: Lookahead) -> Contents:
-    header, model = saving.nest(ahead.model, "model")
+    header, model = archive.nest(ahead.model, "model")
     numbers = {name: getattr(ahead, name) for name in _ARRAY_FIELDS}
     own = {"value": ahead.learned._asdict(), "discount": np.float64(ahead.discount)}
     own["support"] = ahead.support and ahead.support.pack()
@@ -179,5 +179,5 @@ def with_stored_value(model: World, contents: Contents) -> Lookahead:
 
 
 FORMAT = Format(
-    Lookahead, 2, _pack, lambda stored: with_stored_value(saving.unnest(stored, "model"), stored)
+    Lookahead, 2, _pack, lambda stored: with_stored_value(archive.unnest(stored, "model"), stored)
 )

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from vemodels._support.progress import Progress
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.task import Task
 from vemodels.interfaces import Policy
 from vemodels.planners.lookahead import planning
 from vemodels.planners.lookahead.settings import FVISettings
 from vemodels.planners.planned import Planned
-from vemodels.records.transitions import Transitions
 
 
 def _plan(

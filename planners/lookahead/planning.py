@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.progress import Progress, silent
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy, World
 from vemodels.planners.lookahead.guided import GuidedPolicy, PriorPolicy
@@ -20,8 +21,7 @@ from vemodels.planners.lookahead.tree import TreePolicy
 from vemodels.planners.lookahead.valuing import mean_value, with_learned_value
 from vemodels.planners.lookahead.world_policy import WorldPolicy
 from vemodels.planners.worlds import as_world
-from vemodels.policies.restricted import restricted, unrestricted
-from vemodels.records.transitions import Transitions
+from vemodels.policies import restricted, unrestricted
 
 _SIZES = "depth", "samples", "rounds"
 _FVI, _SEARCH, _TREE = FVISettings(), SearchSettings(), TreeSettings()

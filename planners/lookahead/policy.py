@@ -13,7 +13,7 @@ import numpy as np
 from vemodels.interfaces import static
 from vemodels.planners.lookahead.lookahead import Lookahead, with_stored_value
 from vemodels.planners.lookahead.world_policy import WorldPolicy, format_of, restored
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents
 
 _ELITE_SHARE = 1 / 8
@@ -83,9 +83,9 @@ class LookaheadPolicy(WorldPolicy):
 
 def _unpack(contents: Contents) -> LookaheadPolicy:
     if contents.header["version"] > 1:
-        world = saving.unnest(contents, "world")
+        world = archive.unnest(contents, "world")
     else:  # Version 1 could hold only a neural model, whose arrays lay beside the value's.
-        world = with_stored_value(saving.unpack("neural world", 1, contents), contents)
+        world = with_stored_value(archive.unpack("neural world", 1, contents), contents)
     return restored(LookaheadPolicy, world, contents.header)
 
 

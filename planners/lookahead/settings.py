@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from vemodels.data.spaces import Spaces
 from vemodels.errors import InputError, check_count, check_not_negative, check_positive
-from vemodels.records.spaces import Spaces
 
 _LIMITS = {"hold": 100, "draws": 256, "width": 2048, "depth": 100, "samples": 4096, "rounds": 100}
 _LIMITS |= {"simulations": 4096, "particles": 4096}

@@ -9,16 +9,16 @@ import numpy as np
 
 from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress
+from vemodels.data.coverage import Coverage
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_discount
 from vemodels.interfaces import Policy, World
 from vemodels.planners.lookahead import value_iteration
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
 from vemodels.planners.lookahead.settings import FVISettings
 from vemodels.planners.worlds import as_world, with_logged_states
-from vemodels.policies.restricted import unrestricted
-from vemodels.records.coverage import Coverage
-from vemodels.records.regression import LinearEffects
-from vemodels.records.transitions import Transitions
+from vemodels.policies import unrestricted
+from vemodels.regression import LinearEffects
 from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
 from vemodels.training.rescaling import rescale_value
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import jax
 
 from vemodels._support import compiling
+from vemodels.data.spaces import Spaces
 from vemodels.errors import check_type
 from vemodels.interfaces import Policy, World
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.records.spaces import Spaces
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 
 
@@ -39,12 +39,12 @@ _Policy = TypeVar("_Policy", bound=WorldPolicy)
 
 def format_of(kind: type[WorldPolicy], version: int = 1) -> Format:
     def pack(policy: WorldPolicy) -> Contents:
-        header, arrays = saving.nest(policy.world, "world")
+        header, arrays = archive.nest(policy.world, "world")
         sizes = {name: getattr(policy, name) for name in _sizes(kind)}
         return Contents(header | sizes | {"spaces": policy.spaces._asdict()}, arrays)
 
     def unpack(contents: Contents) -> WorldPolicy:
-        return restored(kind, saving.unnest(contents, "world"), contents.header)
+        return restored(kind, archive.unnest(contents, "world"), contents.header)
 
     return Format(kind, version, pack, unpack)
 

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, NamedTuple
 import jax
 import numpy as np
 
+from vemodels.data.spaces import Spaces
 from vemodels.environments.gym.stepping import Row
 from vemodels.errors import CheckpointError, InputError, check_version
-from vemodels.records.spaces import Spaces
-from vemodels.storage import archive, saving
+from vemodels.storage import archive
 from vemodels.storage.files import replacing
 
 _KIND, _JOURNAL, _VERSION = "online learning checkpoint", "vemodels journal of steps", 1
@@ -42,7 +42,7 @@ def save_latest(path: Path, latest: Latest) -> None:
     contents = archive.Contents({"step": latest.step, "rounds": len(latest.agents)}, {})
     try:
         for name, thing in things.items():
-            header, arrays = saving.nest(thing, name)
+            header, arrays = archive.nest(thing, name)
             contents = archive.Contents(contents.header | header, contents.arrays | arrays)
     except InputError:
         return
@@ -55,8 +55,8 @@ def load_latest(path: Path) -> Latest:
         return Latest()
     try:
         stored = archive.read(path, f"an {_KIND}", {_KIND: _VERSION}.get)
-        model, agent = saving.unnest(stored, "model"), saving.unnest(stored, "agent")
-        agents = (saving.unnest(stored, f"round{i}") for i in range(stored.header["rounds"]))
+        model, agent = archive.unnest(stored, "model"), archive.unnest(stored, "agent")
+        agents = (archive.unnest(stored, f"round{i}") for i in range(stored.header["rounds"]))
         return Latest(stored.header["step"], model, agent, tuple(agents))
     except (LookupError, TypeError, ValueError) as error:
         raise CheckpointError(

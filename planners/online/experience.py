@@ -12,14 +12,15 @@ import jax
 import numpy as np
 
 from vemodels._support.seeds import stream
+from vemodels.data.replay import Recorder
+from vemodels.data.spaces import check_room
+from vemodels.data.transitions import Transitions
 from vemodels.environments.gym.stepping import Copies, HostStepper, Row
 from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners.online.checkpoints import Journal
 from vemodels.planners.online.exploring import Explorer
-from vemodels.records.recorder import Recorder, check_room
-from vemodels.records.transitions import Transitions
 
 
 class OnlineSteps:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from vemodels.data.spaces import Spaces, check_bounded
 from vemodels.interfaces import Policy
-from vemodels.records.spaces import Spaces, check_bounded
 
 _LONGEST_HOLD = 32
 _NOISE_MEMORY = 0.7

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels._support.progress import Progress, annotate, silent
 from vemodels._support.seeds import stream
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError, check_chance, check_count, check_path, check_type
 from vemodels.models.schedule import Refit, after_each_round, round_ends
@@ -25,8 +27,6 @@ from vemodels.planners.online.checkpoints import (
 )
 from vemodels.planners.online.experience import OnlineSteps
 from vemodels.planners.planned import Planned, plan_with
-from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Transitions
 
 _SECONDS_BETWEEN_SAVES = 30
 _RECENT_EPISODES = 10
@@ -165,7 +165,7 @@ def _refitted(
     seed: int,
 ) -> Latest:
     offers = {"seed": lambda: seed, "start": lambda: latest.model}
-    model = user_code.call(refit.model.fit, offers, data, loss)
+    model = registry.call(refit.model.fit, offers, data, loss)
     earlier = latest.agent and Planned(latest.agent)
     planned = plan_with(
         planner, model, data=data, discount=data.discount, seed=seed, earlier=earlier

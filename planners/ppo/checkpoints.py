@@ -13,7 +13,7 @@ from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import CheckpointError, InputError, VemodelsWarning
 from vemodels.planners.ppo.learner import LOSSES
-from vemodels.planners.ppo.updates import Run
+from vemodels.planners.ppo.runners import Run
 from vemodels.storage import archive
 from vemodels.storage.files import replacing
 

@@ -13,8 +13,7 @@ from jax import Array
 from vemodels._support.compiling import jit
 from vemodels.environments.interfaces.dynamics import Experience
 from vemodels.gvd import sampled
-from vemodels.planners.ppo.methods import Probes, Rates
-from vemodels.planners.ppo.network import AgentNetwork, Carry
+from vemodels.planners.ppo.network import AgentNetwork, Carry, Probes, Rates
 
 _CLIP_LIMIT = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"

@@ -22,7 +22,7 @@ from vemodels.planners import (
     recurrent_ppo,
     search,
 )
-from vemodels.policies.table import TablePolicy
+from vemodels.policies import TablePolicy
 
 pytestmark = pytest.mark.slow
 

@@ -14,8 +14,8 @@ from scipy.sparse import csr_array
 from vemodels import MDP, MLELoss, VELoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.planners import value_iteration
-from vemodels.records import bellman
-from vemodels.records.empirical import EmpiricalMDP
+from vemodels.tabular import bellman
+from vemodels.tabular.mdp import EmpiricalMDP
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "three_states.py"
 STATES, ACTIONS = 6, 3

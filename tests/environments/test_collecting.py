@@ -6,7 +6,7 @@ from vemodels import InputError, Spaces, VemodelsWarning
 from vemodels.environments import CartPole, FourRooms, catalog, collect, evaluate
 from vemodels.experiments.stages.scores import score
 from vemodels.planners.dqn.policy import QPolicy
-from vemodels.policies.uniform import UniformPolicy
+from vemodels.policies import UniformPolicy
 
 
 @pytest.mark.parametrize("make", [CartPole, lambda: gymnasium.make("Pendulum-v1")])

@@ -1,9 +1,12 @@
-"""The rows of an assessment, in words. Nothing here loads JAX."""
+"""What `assess` finds, as numbers and in words. Nothing here loads JAX."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from itertools import dropwhile, takewhile
+from typing import Any, NamedTuple
 
-from vemodels.markov.testing import LITTLE
+from vemodels.markov.gains import Gain
+from vemodels.markov.test import LITTLE
 
 ERRORS = "value_error", "reward_error", "state_error"
 
@@ -37,3 +40,74 @@ def in_words(rows: Sequence[dict[str, Any]]) -> list[str]:
 
 def has_forgotten(row: Any) -> bool:
     return bool(row["history_gain_low"] > LITTLE or row["reward_gain_low"] > LITTLE)
+
+
+class Error(NamedTuple):
+    """A root-mean-square error with its 95% interval, beside that of a trivial model.
+
+    The trivial model knows neither the actions nor the dynamics. It predicts a value or a
+    coordinate by linear regression on its present one, and a reward by the mean.
+
+    Attributes:
+        is_better: whether the model beats the trivial one, by a paired 95% interval.
+        unit: one unit of the error in the task's own units, as a mean over what was measured.
+    """
+
+    error: float
+    low: float
+    high: float
+    trivial: float
+    is_better: bool
+    unit: float
+
+    def __str__(self) -> str:
+        return "{:.3g} ({:.3g} to {:.3g})".format(*self)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What `assess` found. Printing it gives the findings in words.
+
+    Each error is a dict by horizon. An entry has the `error`, the `low` and `high` ends of its 95%
+    interval, the error of a `trivial` model, and whether the model `is_better` than that one.
+
+    Attributes:
+        value_error: the error in the discounted rewards plus the final value, in standard
+            deviations of that sum. Multiply it by the entry's `unit` for the units of reward.
+        reward_error: the error in the last reward, in the units of reward.
+        state_error: the error in the state, in standard deviations. It is empty for a latent model.
+        history_gain: the share of the variance of the model's next state that history explains
+            beyond its present state. It is None if the steps are not in order.
+        reward_gain: the same for the reward.
+    """
+
+    value_error: dict[int, Error]
+    reward_error: dict[int, Error]
+    state_error: dict[int, Error]
+    history_gain: Gain | None
+    reward_gain: Gain | None
+
+    @property
+    def trusted(self) -> list[int]:
+        """The first run of horizons at which the value error is clearly below the trivial one."""
+        errors = self.value_error
+        rest = dropwhile(lambda horizon: not errors[horizon].is_better, errors)
+        return list(takewhile(lambda horizon: errors[horizon].is_better, rest))
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each horizon, with the columns of `vemodels assess`."""
+        rows, trusted = [], self.trusted
+        for horizon, value in self.value_error.items():
+            row: dict[str, Any] = {"horizon": horizon}
+            for name in ERRORS:
+                names = name, f"{name}_low", f"{name}_high", f"trivial_{name}"
+                row |= zip(names, getattr(self, name).get(horizon, [None] * 4), strict=False)
+            for name in "history_gain", "reward_gain":
+                gain_names = name, f"{name}_low", f"{name}_high"
+                row |= zip(gain_names, getattr(self, name) or [None] * 3, strict=True)
+            rows.append(row | {"value_unit": value.unit, "trusted": horizon in trusted})
+        return rows
+
+    def __str__(self) -> str:
+        return "\n".join(in_words(self.rows))

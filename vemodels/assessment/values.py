@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import LearnedValues
+from vemodels.data.columns import from_label
+from vemodels.data.spaces import MAX_COORDINATES, Observation, Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_type
-from vemodels.records.columns import from_label
-from vemodels.records.layout import MAX_COORDINATES, Observation
-from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Transitions
 from vemodels.training.networks import origin_and_unit
 
 Values = Callable[[Observation], np.ndarray]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vemodels._support.parts import Part
+from vemodels._support.registry import Part
 
 
 def _tabular(home: str, size: int, **implies: Any) -> Part:

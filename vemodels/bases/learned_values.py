@@ -17,9 +17,9 @@ import numpy as np
 import optax
 
 from vemodels._support import compiling, footprint, seeds
+from vemodels.data.coverage import Coverage
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_negative, check_type
-from vemodels.records.coverage import Coverage
-from vemodels.records.transitions import Transitions
 from vemodels.training.batches import Log
 from vemodels.training.loop import Adam, annealed, train
 from vemodels.training.networks import BoundedValue, Scale, input_norms, mlp, origin_and_unit

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 from vemodels._support import arrays, footprint
 from vemodels._support.seeds import stream
 from vemodels.errors import InputError, VemodelsWarning, check_count
-from vemodels.records import bellman
-from vemodels.records.mdp import MDP
+from vemodels.tabular import bellman
+from vemodels.tabular.mdp import MDP
 
 MAX_ENTRIES = 200_000_000
 

@@ -1,9 +1,22 @@
-from .chains import Process, induce, start_value
-from .closed_loop import ClosedLoop, draw_discounts, random_policy
-from .discrepancies import discrepancy, lambda_discrepancy, successor_discrepancy
-from .learning import Agent, learn_memory
-from .models import ModelDiscrepancy, model_discrepancy
-from .options import MemorySettings, Norm
+from .closed_form import (
+    Process,
+    discrepancy,
+    feature_cumulant,
+    general_values,
+    induce,
+    lambda_discrepancy,
+    reward_cumulant,
+    start_value,
+    successor_discrepancy,
+)
+from .closed_loop import (
+    ClosedLoop,
+    ModelDiscrepancy,
+    draw_discounts,
+    model_discrepancy,
+    random_policy,
+)
+from .memory_search import Agent, learn_memory
 from .sampled import (
     discrepancy_loss,
     lambda_returns,
@@ -11,8 +24,8 @@ from .sampled import (
     sparse_projection,
     successor_loss,
 )
+from .settings import MemorySettings, Norm
 from .transforms import augment, show_rewards
-from .values import feature_cumulant, general_values, reward_cumulant
 
 __all__ = [
     "Agent",

@@ -1,6 +1,7 @@
-"""Exact float64 values and discrepancies for one agent in one POMDP, with checked inputs."""
+"""Exact float64 values and discrepancies of an agent or a model in a POMDP, with checked inputs."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -8,25 +9,26 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError, unknown
-from vemodels.gvd import chains, discrepancies, values
-from vemodels.gvd.discrepancies import DEFAULT_NORM
-from vemodels.gvd.options import DISCOUNT_RANGE, Norm, Weighting
-from vemodels.gvd.values import Cumulant
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, Memory, check_pomdp
+from vemodels.errors import InputError, check_type, unknown
+from vemodels.gvd import closed_form
+from vemodels.gvd.closed_form import DEFAULT_NORM, Cumulant
+from vemodels.gvd.settings import DISCOUNT_RANGE, Norm, Weighting
+from vemodels.tabular import bellman
+from vemodels.tabular.bellman import TabularModel
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp
 
 MAX_PAIRS = 2_500
 """The most pairs (s, m), and the most pairs (o, m). The solves are dense, so time is cubic."""
 
-_induce = jax.jit(chains.induce, static_argnames="occupancy_discount")
-start_value = jax.jit(chains.start_value)
-_weights = jax.jit(discrepancies.weights, static_argnames="weighting")
-_values = jax.jit(values.general_values, static_argnames="lambda_")
-_action_values = jax.jit(values.general_action_values, static_argnames="lambda_")
-_contributions = jax.jit(discrepancies.contributions, static_argnames="norm")
-_reward_cumulant = jax.jit(values.reward_cumulant)
-_feature_cumulant = jax.jit(values.feature_cumulant)
+_induce = jax.jit(closed_form.induce, static_argnames="occupancy_discount")
+start_value = jax.jit(closed_form.start_value)
+_weights = jax.jit(closed_form.weights, static_argnames="weighting")
+_values = jax.jit(closed_form.general_values, static_argnames="lambda_")
+_action_values = jax.jit(closed_form.general_action_values, static_argnames="lambda_")
+_contributions = jax.jit(closed_form.contributions, static_argnames="norm")
+_reward_cumulant = jax.jit(closed_form.reward_cumulant)
+_feature_cumulant = jax.jit(closed_form.feature_cumulant)
 
 
 class ClosedLoop:
@@ -75,7 +77,7 @@ class ClosedLoop:
     def start_value(self) -> float:
         """The expected discounted return from the start."""
         with compiling.float64():
-            process = chains.Process.of(self.pomdp)
+            process = closed_form.Process.of(self.pomdp)
             return float(start_value(process, self.policy, self.memory.updates))
 
     @property
@@ -159,9 +161,9 @@ class ClosedLoop:
         )
 
     @cached_property
-    def _chain(self) -> chains.Chain:
+    def _chain(self) -> closed_form.Chain:
         with compiling.float64():
-            given = chains.Process.of(self.pomdp), self.policy, self.memory.updates
+            given = closed_form.Process.of(self.pomdp), self.policy, self.memory.updates
             return _induce(*given, occupancy_discount=self._beta)
 
     def _cumulant(self, cumulants: str | ArrayLike) -> Cumulant:
@@ -180,11 +182,11 @@ class ClosedLoop:
     def _check_episodes_end(self) -> None:
         states = self.memory.num_states
         with compiling.float64():
-            process = chains.Process.of(self.pomdp)
+            process = closed_form.Process.of(self.pomdp)
             policy = jax.numpy.asarray(self.policy).reshape(self.pomdp.num_observations, states, -1)
-            steps = chains.kernel(process, policy, jax.numpy.asarray(self.memory.updates), 1.0)
-            entered = chains.reachable(steps, chains.first_pair(process, states) > 0)
-            can_end = chains.reachable(steps.T, jax.numpy.repeat(self.pomdp.terminal, states))
+            steps = closed_form.kernel(process, policy, jax.numpy.asarray(self.memory.updates), 1.0)
+            entered = closed_form.reachable(steps, closed_form.first_pair(process, states) > 0)
+            can_end = closed_form.reachable(steps.T, jax.numpy.repeat(self.pomdp.terminal, states))
             stuck = np.flatnonzero(entered & ~can_end)
         if stuck.size:
             raise InputError(
@@ -263,3 +265,117 @@ def _fractions(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> np
     if outside.size:
         raise InputError(f"{name} must lie between 0 and 1, not at {outside[0]:g}.")
     return array
+
+
+class ModelDiscrepancy(NamedTuple):
+    """Three distances between general value functions ψ. total ≤ memory_part + model_part."""
+
+    total: float
+    """The distance from the environment to the model."""
+    memory_part: float
+    """The distance from the environment to the effective MDP. It is the GVD, and 0 in an MDP."""
+    model_part: float
+    """The distance from the effective MDP to the model."""
+
+
+def model_discrepancy(
+    task: POMDP | MDP,
+    model: TabularModel,
+    *,
+    memory: Memory | None = None,
+    policy: ArrayLike | None = None,
+    cumulants: str | ArrayLike = "one-hot",
+    discounts: ArrayLike | None = None,
+) -> ModelDiscrepancy:
+    """How far a model's general values ψ̃ are from the true ones: √(Σ_z w(z) ‖ψ(z) − ψ̃(z)‖²).
+
+    Here ψ̃ = f + G P̃_π ψ̃, and w is the discounted occupancy. A state-action pair that the model
+    does not allow gives no reward and ends the episode.
+
+    Args:
+        task: the true MDP or POMDP.
+        model: any tabular model over z = (o, m), or over the states of an MDP.
+        memory: the agent's memory. By default it has none.
+        policy: probabilities [Z, A], or actions [Z]. Uniform by default.
+        cumulants: the signal f. Give "one-hot" for the successor error that MLE favours, "reward"
+            for the value error that VE aims at, or features [Z, K].
+        discounts: a number, g(o) [O], or several such vectors [N, O], over which the squares are
+            averaged. γ by default.
+
+    Examples:
+        >>> from vemodels import MDP
+        >>> from vemodels.gvd import model_discrepancy
+        >>> task = MDP([[[0, 1], [1, 0]]], [[1, 1]], 0.9)  # Two states alternate, and both pay 1.
+        >>> model = MDP([[[1, 0], [0, 1]]], [[1, 1]], 0.9)  # The dynamics are wrong.
+        >>> model_discrepancy(task, model).total > 1
+        True
+        >>> model_discrepancy(task, model, cumulants="reward").total < 1e-9  # The values are right.
+        True
+    """
+    check_type("task", task, MDP | POMDP, "an MDP or a POMDP, such as env.mdp")
+    observations = check_sizes(task, model, memory)
+    memory_states = memory.num_states if memory else 1
+    by_observation = discount_rows(task.discount if discounts is None else discounts, observations)
+
+    if isinstance(task, POMDP):
+        uniform = np.full((observations, task.num_actions), 1 / task.num_actions)
+        loop = ClosedLoop(task, uniform if policy is None else policy, memory)
+        actions, weights = loop.policy.T, loop.weights()
+        references = (
+            [loop.values(cumulants, g, lambda_=lambda_) for lambda_ in (1.0, 0.0)]
+            for g in by_observation
+        )
+    else:
+        given = bellman.uniform_policy(task.allowed) if policy is None else policy
+        actions = bellman.policy_weights(given, task.allowed)
+        steps, signal = _under_policy(task, actions, cumulants)
+        visits = np.linalg.solve(np.eye(observations) - task.discount * steps.T, task.start)
+        weights = np.maximum(visits, 0) / visits.sum()
+        references = ([_solve_values(steps, signal, g)] * 2 for g in by_observation)
+
+    in_model = _under_policy(model, actions, cumulants)
+    squares = []
+    for g, (true, effective) in zip(by_observation, references, strict=True):
+        modelled = _solve_values(*in_model, g.repeat(memory_states))
+        gaps = true - modelled, true - effective, effective - modelled
+        squares.append([weights @ np.square(gap).sum(1) for gap in gaps])
+    return ModelDiscrepancy(*np.sqrt(np.mean(squares, 0)).tolist())
+
+
+def check_sizes(task: POMDP | MDP, model: TabularModel, memory: Memory | None) -> int:
+    """Refuse a model that is not over this task and memory. Return the number of observations."""
+    bellman.check_model(model)
+    observations = task.num_observations if isinstance(task, POMDP) else task.num_states
+    if memory is not None:
+        if not isinstance(task, POMDP):
+            raise InputError("A memory needs a POMDP. Pass POMDP.from_mdp(mdp).")
+        memory.check_fits(task)
+    num_actions, num_states = model.rewards.shape
+    needed = observations * (memory.num_states if memory else 1)
+    if (num_actions, num_states) != (task.num_actions, needed):
+        carried = f"a memory of {memory.num_states} states" if memory else "no memory"
+        raise InputError(
+            f"The model has {num_states} states and {num_actions} actions, but {observations} "
+            f"observations with {carried} need {needed} states and {task.num_actions} actions. "
+            "Pass the memory with which the model's data was collected."
+        )
+    if needed > MAX_PAIRS:
+        raise InputError(f"{needed:,} states is past a discrepancy's limit of {MAX_PAIRS:,}.")
+    return observations
+
+
+def _under_policy(
+    model: TabularModel, actions: np.ndarray, cumulants: str | ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """P̃_π [Z, Z] and f [Z, K], for π as [A, Z]."""
+    actions, identity = actions * model.allowed, np.eye(actions.shape[1])
+    steps = np.einsum("az,azt->zt", actions * model.continuation, model.expect(identity))
+    if not isinstance(cumulants, str):
+        return steps, arrays.finite("cumulants", cumulants, (len(steps), None))
+    if cumulants not in ("one-hot", "reward"):
+        raise unknown("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
+    return steps, identity if cumulants == "one-hot" else (actions * model.rewards).sum(0)[:, None]
+
+
+def _solve_values(steps: np.ndarray, signal: np.ndarray, discounts: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(np.eye(len(steps)) - discounts[:, None] * steps, signal)

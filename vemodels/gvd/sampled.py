@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from vemodels.gvd.options import DISCOUNT_RANGE
+from vemodels.gvd.settings import DISCOUNT_RANGE
 
 
 def lambda_returns(

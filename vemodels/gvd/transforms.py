@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vemodels.records.pomdp import POMDP, Memory, check_pomdp, check_size
+from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp, check_size
 
 
 def augment(pomdp: POMDP, memory: Memory) -> POMDP:

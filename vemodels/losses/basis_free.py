@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.bases.tabular import check_basis_size
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_chance, check_count, check_type, unknown
 from vemodels.losses.functions import value_gradient_error
 from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, ValueAwareLoss
 from vemodels.models.low_rank.factors import Factors
-from vemodels.records import bellman
-from vemodels.records.empirical import EmpiricalMDP
-from vemodels.records.transitions import Transitions
+from vemodels.tabular import bellman
+from vemodels.tabular.mdp import EmpiricalMDP
 
 MAX_ORDER = 100
 

@@ -1,6 +1,6 @@
 """The losses by name."""
 
-from vemodels._support.parts import Part
+from vemodels._support.registry import Part
 
 LOSSES = {
     "mle": Part("vemodels.losses.mle_and_ve:MLELoss", ("tabular", "neural", "latent")),

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from vemodels._support.parts import ModelKind
+from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, check_count
 
 # A loss that has several of these is trained by the first.

@@ -15,13 +15,12 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
 from vemodels.bases.learned_values import LearnedValues
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_type
 from vemodels.losses.functions import squared_error, value_error
 from vemodels.losses.protocols import Objective, StateFunctions
-from vemodels.models.low_rank.equivalent import Equivalent, equivalent_factors
-from vemodels.models.low_rank.factors import Factors
-from vemodels.records.empirical import EmpiricalMDP
-from vemodels.records.transitions import Transitions
+from vemodels.models.low_rank.factors import Equivalent, Factors, equivalent_factors
+from vemodels.tabular.mdp import EmpiricalMDP
 
 _FEWEST_COLUMNS = 10
 

@@ -8,10 +8,10 @@ from typing import Protocol
 
 import jax
 
+from vemodels.data.replay import Window
 from vemodels.interfaces import World
 from vemodels.models.low_rank.factors import Factors
-from vemodels.records.empirical import EmpiricalMDP
-from vemodels.records.windows import Window
+from vemodels.tabular.mdp import EmpiricalMDP
 
 Objective = Callable[[Factors], jax.Array]
 StateFunctions = Callable[[jax.Array, jax.Array], jax.Array]

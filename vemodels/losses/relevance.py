@@ -16,10 +16,10 @@ from scipy.sparse.csgraph import connected_components
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
+from vemodels.data.transitions import Transitions
 from vemodels.errors import check_positive, check_type
 from vemodels.losses.functions import difference
-from vemodels.records.regression import LinearEffects
-from vemodels.records.transitions import Transitions
+from vemodels.regression import LinearEffects
 from vemodels.training.networks import origin_and_unit
 
 _SAMPLE = 4096

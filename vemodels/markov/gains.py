@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from vemodels.markov.ridge import CrossFit
-from vemodels.markov.significance import rounded_rewards
-from vemodels.markov.traces import action_vectors, standardized
-from vemodels.records.transitions import Transitions
+from vemodels.data.transitions import Transitions
+from vemodels.markov.traces import action_vectors, rounded_rewards, standardized
+from vemodels.regression import CrossFit
 
 FEWEST_VISITS = 15
 _MOST_VISITS = 20_000

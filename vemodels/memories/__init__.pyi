@@ -1,5 +1,4 @@
 from .kinds import CandidateMemory, Frames, LastAction
-from .logs import remember
-from .recall import Recall
+from .recall import Recall, remember
 
 __all__ = ["CandidateMemory", "Frames", "LastAction", "Recall", "remember"]

@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels.data.spaces import Labels, Spaces
 from vemodels.errors import InputError, check_count
-from vemodels.records.pomdp import Memory
-from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Labels
+from vemodels.tabular.pomdp import Memory
 
 MAX_FRAMES = 64
 

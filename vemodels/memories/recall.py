@@ -1,33 +1,40 @@
-"""A memory as it was used on a log or task, and the policies and models that are kept with it."""
+"""A memory run over a log, and the policies and models that are kept with it.
+
+Axes: T steps, N entries of an observation with what is kept.
+"""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels._support import arrays
+from vemodels._support import arrays, compiling, seeds
+from vemodels._support.arrays import distinct
+from vemodels.data import matching
+from vemodels.data.episodes import check_order
+from vemodels.data.matching import with_actions_of
+from vemodels.data.spaces import Labels, Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_type
-from vemodels.interfaces import Policy, static
+from vemodels.interfaces import Player, Policy, static
 from vemodels.memories.kinds import (
     CandidateMemory,
     Frames,
     LastAction,
     Machine,
     Nothing,
+    Static,
     as_candidate,
+    indices_as_labels,
 )
-from vemodels.policies.labels import LabelledPlayer, task_indices
-from vemodels.policies.player import Player
-from vemodels.policies.table import TablePolicy
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, Memory
-from vemodels.records.spaces import Spaces
-from vemodels.records.suitability import with_actions_of
-from vemodels.records.transitions import Labels
-from vemodels.storage import saving
+from vemodels.policies import LabelledPlayer, TablePolicy, task_indices
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, Memory
 
 _STORED = {"none": Nothing, "last-action": LastAction, "frames": Frames, "machine": Machine}
 
@@ -167,7 +174,7 @@ def _pack(recall: Recall, inner: Any) -> Contents:
     recall.check_storable()
     memory: Any = recall.memory
     name = next(name for name, kind in _STORED.items() if type(memory) is kind)
-    held = saving.nest(inner, "inner")
+    held = archive.nest(inner, "inner")
     header = {
         "memory": name,
         "keys": {} if name == "machine" else asdict(memory),
@@ -189,7 +196,7 @@ def _unpack(contents: Contents) -> tuple[Recall, Any]:
     if known is not None:
         known = arrays.indices("known", known, (None, 1 + len(memory.sizes(spaces))), 2**31 - 1)
     recall = Recall(memory, spaces, header["labels"] and Labels(*header["labels"]), known)
-    return recall, saving.unnest(contents, "inner")
+    return recall, archive.unnest(contents, "inner")
 
 
 def _unpack_policy(contents: Contents) -> Policy:
@@ -203,3 +210,87 @@ POLICY_FORMAT = Format(PolicyWithMemory, 1, lambda it: _pack(it.recall, it.inner
 MODEL_FORMAT = Format(
     ModelWithMemory, 1, lambda both: _pack(*both), lambda stored: ModelWithMemory(*_unpack(stored))
 )
+
+
+def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transitions, Recall]:
+    """A log whose states are its observations together with what a memory keeps.
+
+    Args:
+        data: steps in the order in which they happened.
+        memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
+        seed: the random seed, for a stochastic memory.
+
+    Returns:
+        The new log, and the `Recall` whose `attach` makes a policy for that log act on the raw
+        observations. Discrete states are the histories that occur, the commonest first.
+
+    Examples:
+        >>> from vemodels import Transitions
+        >>> from vemodels.memories import LastAction, remember
+        >>> steps = [0, 0], [1, 0], [0.0, 0.0], [0, 0]  # One observation, and the actions 1 and 0.
+        >>> data = Transitions(*steps, num_states=1, num_actions=2, discount=0.9)
+        >>> remembered, recall = remember(data, LastAction())
+        >>> [remembered.labels.states[index] for index in remembered.states]
+        ['0 at first', '0 after 1']
+    """
+    check_order(data)
+    states, next_states = contents(data, memory, seed)
+    candidate, known = as_candidate(memory, data.spaces, data.labels), None
+    described: dict[str, Any] = {}
+    if data.num_states:
+        rows = np.concatenate([states, next_states])
+        found = distinct(rows)
+        visits = np.bincount(found[: len(data)], minlength=found.max() + 1)
+        commonest = np.argsort(-visits, kind="stable")
+        histories = rows[np.unique(found, return_index=True)[1][commonest]]
+        states, next_states = np.argsort(commonest)[found].reshape(2, -1)
+        raw = data.labels or indices_as_labels(data.spaces)
+        names = (f"{raw.states[o]} {candidate.describe(m, raw)}" for o, *m in histories.tolist())
+        described = {"num_states": len(histories), "labels": Labels(tuple(names), raw.actions)}
+        known = histories[: np.count_nonzero(visits)]
+    elif own := data.coordinate_names:
+        kept = (f"kept {number}" for number in range(states.shape[1] - len(own)))
+        described = {"coordinate_names": (*own, *kept)}
+    recall = Recall(candidate, data.spaces, data.labels if data.num_states else None, known)
+    return data.with_states(states, next_states, **described), recall
+
+
+def remembered_as(recall: Recall, data: Transitions, seed: int) -> Transitions:
+    """Another log of the same task, with states like those that `recall` was first used for."""
+    memory, spaces = recall.memory, recall.spaces
+    if spaces.vectors and data.spaces.vectors:
+        data = matching.with_actions(spaces, matching.with_columns(spaces, data, "model"))
+    else:
+        data = matching.in_table((spaces.actions, spaces.observations), recall.labels, data)
+    spaces.check_same(data.spaces, "model")
+    if spaces.vectors or recall.known is not None:
+        return remember(data, memory, seed=seed)[0]
+    sizes = spaces.observations, *memory.sizes(spaces)
+    states = (np.ravel_multi_index(tuple(each.T), sizes) for each in contents(data, memory, seed))
+    return data.with_states(*states, num_states=int(np.prod(sizes)))
+
+
+def contents(data: Transitions, memory: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation, and each next one, with what the memory then keeps: two arrays [T, N]."""
+    memory = as_candidate(memory, data.spaces, data.labels)
+    with compiling.float32():
+        steps = data.follows, data.states, data.actions
+        before, after = _run(Static.of(memory), data.spaces, steps, seeds.key(seed, "memory"))
+    if not np.isfinite(after).all():
+        raise InputError(f"{type(memory).__name__} kept a NaN or an infinity. Check its update.")
+    return np.column_stack([data.states, before]), np.column_stack([data.next_states, after])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _run(static: Static, spaces: Spaces, steps: Any, key: jax.Array) -> Any:
+    memory = static.memory
+    first = partial(memory.first, spaces)
+
+    def step(kept: jax.Array, row: Any) -> tuple[jax.Array, Any]:
+        number, follows, observation, action = row
+        kept = jnp.where(follows, kept, first(observation))
+        after = memory.next(spaces, kept, observation, action, jax.random.fold_in(key, number))
+        return after, (kept, after)
+
+    rows = jnp.arange(len(steps[0])), *steps
+    return jax.lax.scan(step, first(steps[1][0]), rows)[1]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vemodels._support.parts import Part
+from vemodels._support.registry import Part
 
 _SHARED = {"width": "model_width"} | {
     name: name for name in ("rank", "batch_size", "learning_rate", "max_steps", "kept_states")

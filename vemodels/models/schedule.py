@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vemodels.records.spaces import Spaces
+from vemodels.data.spaces import Spaces
 
 
 class Refit(NamedTuple):

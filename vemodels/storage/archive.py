@@ -1,24 +1,55 @@
-"""The file format that models, memories, policies and checkpoints share: a versioned .npz.
+"""`save` and `load`, and the versioned .npz that holds a model, memory, policy or checkpoint.
 
 The array `header` is UTF-8 JSON with `format`, `kind`, `version`, `written_by` and every value that
 is not an array. Keys are chosen names, never the paths of fields, so code can be renamed freely.
 """
 
 import json
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 import vemodels
-from vemodels.errors import InputError, check_version
-from vemodels.storage.npz import read_arrays
+from vemodels.errors import InputError, UnregisteredError, check_path, check_version
+from vemodels.storage.files import check_replaceable, replacing
 
 MAX_BYTES = 8_000_000_000
 _FORMAT = "vemodels"
 # The first checkpoints named a format of their own, and no kind.
 _FIRST_CHECKPOINTS = "vemodels PPO checkpoint"
+# Each kind, and the module whose FORMAT stores it. They load on demand.
+KINDS = {
+    "memory": "tabular.pomdp:MEMORY_FORMAT",
+    "tabular model": "models.low_rank.model",
+    "neural model": "models.neural.storing",
+    "neural world": "models.neural.storing:WORLD_FORMAT",
+    "latent model": "models.latent.storing",
+    "latent world": "models.latent.storing:WORLD_FORMAT",
+    "world with a value": "planners.lookahead.lookahead",
+    "greedy policy": "planners.lookahead.guided:GREEDY_FORMAT",
+    "guided policy": "planners.lookahead.guided",
+    "tree policy": "planners.lookahead.tree",
+    "flattened world": "planners.worlds",
+    "table policy": "policies:TABLE_FORMAT",
+    "Q-network policy": "planners.dqn.policy",
+    "lookahead policy": "planners.lookahead.policy",
+    "region policy": "planners.improvement.policies:REGION_FORMAT",
+    "restricted policy": "policies:RESTRICTED_FORMAT",
+    "supported policy": "planners.improvement.policies",
+    "belief policy": "policies:BELIEF_FORMAT",
+    "policy with a memory": "memories.recall:POLICY_FORMAT",
+    "model with a memory": "memories.recall:MODEL_FORMAT",
+    "recurrent policy": "planners.ppo.trainer",
+}
+# The kinds of users' own models begin with this prefix.
+USERS = "user's "
 
 
 class Contents(NamedTuple):
@@ -49,6 +80,9 @@ class Format(NamedTuple):
     version: int
     pack: Callable[[Any], Contents]
     unpack: Callable[[Contents], Any]
+
+
+registered: dict[str, Format] = {}
 
 
 def write(file: BinaryIO, kind: str, version: int, contents: Contents) -> None:
@@ -88,6 +122,44 @@ def kind_in(path: Path) -> str | None:
         return None
 
 
+def check_bytes(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} holds more than {limit / 1e9:g} GB, which is the limit.")
+
+
+def array_sizes(path: Path) -> dict[str, int]:
+    """The size of each array in bytes, found without reading any of them."""
+    with _opened(path) as archive:
+        entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
+        return {entry.filename.removesuffix(".npy"): entry.file_size for entry in entries}
+
+
+def read_arrays(
+    path: Path, limit: int, names: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    """The arrays of these names, or all of them, if they take at most `limit` bytes. No pickles."""
+    sizes = array_sizes(path)
+    names = list(sizes) if names is None else names
+    check_bytes(path, sum(sizes[name] for name in names), limit)
+    with _opened(path) as archive:
+        return {
+            name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
+            for name in names
+        }
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ZipFile]:
+    try:
+        with ZipFile(path) as archive:
+            yield archive
+    except (BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, MemoryError) as error:
+        raise InputError(
+            f"{path} is cut off or damaged, or is not an .npz of plain arrays ({error}). "
+            "Copy or save it again."
+        ) from error
+
+
 def flat(tree: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in tree.items():
@@ -102,3 +174,102 @@ def _with_tuples(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _with_tuples(each) for name, each in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def save(thing: Any, path: str | PathLike[str]) -> None:
+    """Write a versioned .npz that holds no pickle. The file is written completely or not at all.
+
+    Args:
+        thing: a fitted model, a `Memory`, or the `agent` of any planner's result.
+        path: the file to write. No suffix is added. It replaces only a file that `save` wrote.
+
+    Examples:
+        >>> from vemodels import LowRankModel, MLELoss, load, save
+        >>> from vemodels.environments import Catch, collect
+        >>> model = LowRankModel("full").fit(collect(Catch(), 1000), MLELoss())
+        >>> save(model, "model.npz")
+        >>> bool((load("model.npz").rewards == model.rewards).all())
+        True
+    """
+    check_replaceable(path := check_path(path), is_saved)
+    with replacing(path) as file:
+        save_to(thing, file)
+
+
+def is_saved(path: Path) -> bool:
+    return _is_known(str(kind_in(path)))
+
+
+def save_to(thing: Any, file: BinaryIO) -> None:
+    write(file, *pack(thing))
+
+
+def pack(thing: Any) -> tuple[str, int, Contents]:
+    """The kind, format version and contents of `thing`."""
+    for kind in *registered, *KINDS:
+        if isinstance(thing, (stored := _format(kind)).holds):
+            return kind, stored.version, stored.pack(thing)
+    raise InputError(
+        "The thing to save must be a fitted model, a Memory, or the .agent of a planner's result, "
+        f"not a {type(thing).__name__}. A World of your own needs vemodels.register_format."
+    )
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read the model, `Memory` or `Policy` that `save` wrote, in this or any earlier version.
+
+    Examples:
+        >>> from vemodels import Memory, load, save
+        >>> save(Memory([[[[0, 1], [1, 0]]]]), "toggle.npz")
+        >>> load("toggle.npz")
+        Memory(states=2, actions=1, observations=1)
+    """
+    contents = read(
+        check_path(path),
+        "a model, memory or policy",
+        lambda kind: _format(kind).version if _is_known(kind) else None,
+    )
+    try:
+        return _format(contents.header["kind"]).unpack(contents)
+    except UnregisteredError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__}: {error}).") from error
+
+
+def unpack(kind: str, version: int, contents: Contents) -> Any:
+    """Rebuild an object from what `pack` gave, when it was stored inside another archive."""
+    if not _is_known(kind) or version > _format(kind).version:
+        raise InputError(f"It holds a {kind} of format version {version}. Upgrade vemodels")
+    header = contents.header | {"kind": kind, "version": version}
+    return _format(kind).unpack(contents._replace(header=header))
+
+
+def nest(thing: Any, name: str) -> Contents:
+    """`thing` as a part of another archive, under `name` in both its header and its arrays."""
+    kind, version, (header, arrays) = pack(thing)
+    described = {"kind": kind, "version": version, "header": header}
+    return Contents({name: described}, {name: arrays})
+
+
+def unnest(contents: Contents, name: str) -> Any:
+    """The thing that `nest` stored."""
+    described, arrays = contents.header[name], flat(contents.nested(name))
+    inner = Contents(described["header"], arrays)
+    return unpack(described["kind"], described["version"], inner)
+
+
+def _is_known(kind: str) -> bool:
+    return kind in KINDS or str(kind).startswith(USERS)
+
+
+def _format(kind: str) -> Format:
+    if kind in KINDS:
+        module, _, name = KINDS[kind].partition(":")
+        return getattr(import_module(f"vemodels.{module}"), name or "FORMAT")
+    if kind not in registered:
+        raise UnregisteredError(
+            f"The file holds a model of the kind {kind.removeprefix(USERS)!r}, which is not "
+            "registered. Import the code that defines it first, or give the command --code FILE.py."
+        )
+    return registered[kind]

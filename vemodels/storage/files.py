@@ -1,15 +1,23 @@
-"""Writing files, so that none is left half written and none of the user's own is lost."""
+"""Writing files, so that none is left half written and none of the user's own is lost.
 
+In a CSV, users' text stays text: a spreadsheet would run a cell such as =1+1.
+"""
+
+import csv
+import io
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 from vemodels.errors import InputError
 
 FIGURE_MARK = "Drawn by vemodels"
+# A signed number is harmless, and a label such as -1 should come back as typed.
+_FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)'*\s*[=+\-@\t\r]")
 
 
 @contextmanager
@@ -44,3 +52,24 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], object]) -> None:
 
 def is_our_figure(path: Path) -> bool:
     return FIGURE_MARK.encode() in path.read_bytes()
+
+
+def protect(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        value = " ".join(map(str, value))
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def unprotect(value: Any) -> Any:
+    was_protected = isinstance(value, str) and value.startswith("'") and _FORMULA.match(value[1:])
+    return value[1:] if was_protected else value
+
+
+def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    rows = list(rows)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(protect, columns))
+    writer.writerows([protect(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from vemodels.data.coverage import Coverage
+from vemodels.data.spaces import Spaces
 from vemodels.errors import InputError, check_type
 from vemodels.interfaces import World
-from vemodels.records.coverage import Coverage
-from vemodels.records.spaces import Spaces
-from vemodels.storage import saving
+from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 
 _World = TypeVar("_World", bound=World)
@@ -32,7 +32,7 @@ def register_format(kind: str) -> Callable[[type[_World]], type[_World]]:
         if not (isinstance(world, type) and issubclass(world, World)):
             raise InputError(f"register_format takes a subclass of World, not {world!r}.")
         stored = Format(world, 1, _pack, lambda contents: _unpack(world, contents))
-        saving.registered[saving.USERS + kind] = stored
+        archive.registered[archive.USERS + kind] = stored
         return world
 
     return register

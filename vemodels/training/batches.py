@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from vemodels.records.transitions import Transitions
+from vemodels.data.transitions import Transitions
 
 
 class Log(NamedTuple):

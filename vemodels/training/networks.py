@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.records.spaces import Spaces
+from vemodels.data.spaces import Spaces
 
 
 def mlp(

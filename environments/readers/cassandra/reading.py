@@ -17,8 +17,8 @@ from vemodels.environments.readers.cassandra.tables import FileTables
 from vemodels.environments.readers.cassandra.tokens import Tokens
 from vemodels.environments.wrappers.last_action import fold_last_action
 from vemodels.errors import InputError, check_discount, check_path
-from vemodels.records.mdp import MDP
-from vemodels.records.pomdp import POMDP, check_size
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, check_size
 
 
 def read_pomdp(

@@ -14,7 +14,7 @@ from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.columns import from_array
 from vemodels.environments.readers.logs.source import Request, Source
 from vemodels.errors import InputError
-from vemodels.storage.npz import array_sizes, read_arrays
+from vemodels.storage.archive import array_sizes, read_arrays
 
 
 def open_npz(path: Path, request: Request) -> Source:

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from vemodels._support.spreadsheet import unprotect
 from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.columns import BadCell, TextColumn, as_label
 from vemodels.environments.readers.logs.numbers import Marks
 from vemodels.environments.readers.logs.source import Request, Source
 from vemodels.errors import InputError
+from vemodels.storage.files import unprotect
 
 _SEPARATORS = ",;\t| "
 _LINES_SEARCHED = 50

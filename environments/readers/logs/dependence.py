@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from vemodels.records.transitions import Transitions
+from vemodels.data.transitions import Transitions
 
 _LEVEL = 0.004
 _WEAKEST = 0.05  # A smaller correlation may come from the regressions' own errors.

@@ -7,14 +7,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from vemodels.data.frames import FrameStore, check_leaf
+from vemodels.data.packing import pack_transitions, unpack_transitions
+from vemodels.data.spaces import check_image_size, leaf_for
+from vemodels.data.transitions import Transitions
 from vemodels.environments.readers.logs.columns import Column, from_array
 from vemodels.environments.readers.logs.source import Source
 from vemodels.environments.readers.logs.steps import Log
 from vemodels.errors import InputError
-from vemodels.records.frames import FrameStore, check_leaf
-from vemodels.records.layout import check_image_size, leaf_for
-from vemodels.records.packing import pack_transitions, unpack_transitions
-from vemodels.records.transitions import Transitions
 from vemodels.storage import archive
 
 KIND, FORMAT_VERSION = "log", 1

@@ -6,9 +6,9 @@ from unicodedata import normalize
 
 import numpy as np
 
+from vemodels.data.columns import to_label
 from vemodels.environments.readers.logs.columns import Coded, Column, TextColumn
 from vemodels.errors import InputError
-from vemodels.records.columns import to_label
 
 _WHOLE = re.compile(r"-?\d+")
 _WITH_POINT = re.compile(r"(-?\d+)[.,]0+")

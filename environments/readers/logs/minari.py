@@ -10,12 +10,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces as gym
 
+from vemodels.data.frames import FrameStore
+from vemodels.data.spaces import Digits, Spaces, check_image_size, leaves_of
 from vemodels.environments.gym.spaces import leaves_in, spaces_of
 from vemodels.environments.readers.logs.source import Request
 from vemodels.errors import InputError
-from vemodels.records.frames import FrameStore
-from vemodels.records.layout import check_image_size, leaves_of
-from vemodels.records.spaces import Digits, Spaces
 
 _OUTCOMES = "rewards", "terminations", "truncations"
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from vemodels.data.transitions import Doubts, Transitions
 from vemodels.environments.readers.logs import images, layouts, roles, tables
 from vemodels.environments.readers.logs.columns import BadCell
 from vemodels.environments.readers.logs.confounders import confounders
@@ -24,8 +25,6 @@ from vemodels.environments.readers.logs.rivals import Rivals, notes
 from vemodels.environments.readers.logs.source import Request, Source, StepOptions
 from vemodels.environments.readers.logs.steps import Log, assemble
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, unknown
-from vemodels.records.doubts import Doubts
-from vemodels.records.transitions import Transitions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from vemodels.data import episodes
+from vemodels.data.transitions import Rival, Transitions
 from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.dependence import (
     agreement,
@@ -19,9 +21,6 @@ from vemodels.environments.readers.logs.dependence import (
 from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.environments.readers.logs.steps import Log
 from vemodels.errors import InputError
-from vemodels.records import episodes
-from vemodels.records.doubts import Rival
-from vemodels.records.transitions import Transitions
 
 _FEWEST_ROWS, _FEWEST_ENDS, _MOST_COLUMNS, _FIRST_ROWS = 50, 5, 50, 1_000
 _ENDINGS = "terminated", "done", "continues"

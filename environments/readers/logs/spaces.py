@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from vemodels.data.columns import STEP_COUNT, StateColumn, to_label
+from vemodels.data.spaces import Labels
+from vemodels.data.transitions import check_table_size
 from vemodels.environments.readers.logs import labels, roles
 from vemodels.environments.readers.logs.columns import (
     ArrayColumn,
@@ -17,8 +20,6 @@ from vemodels.environments.readers.logs.columns import (
 )
 from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.columns import STEP_COUNT, StateColumn, to_label
-from vemodels.records.transitions import Labels, check_table_size
 
 StateKind = Literal["labels", "vectors"]
 MAX_NEURAL_ACTIONS = 1_000

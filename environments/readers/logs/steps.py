@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vemodels.data.columns import STEP_COUNT
+from vemodels.data.transitions import Transitions
 from vemodels.environments.readers.logs import ordering, roles, spaces
 from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column
 from vemodels.environments.readers.logs.source import Source, StepOptions
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.columns import STEP_COUNT
-from vemodels.records.transitions import Transitions
 
 _STEP_ROLES = "state", "action", "reward", "next_state", "propensity"
 _FLAGS = "terminated", "truncated", "done", "continues"

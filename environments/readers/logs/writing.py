@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from vemodels._support.spreadsheet import protect
+from vemodels.data.spaces import MAX_COORDINATES
+from vemodels.data.transitions import Transitions
 from vemodels.environments.readers.logs.images import is_archive, write_archive
 from vemodels.environments.readers.logs.tables import FORMAT_VERSION, METADATA_KEY
 from vemodels.errors import InputError, VemodelsWarning, check_path, check_type
-from vemodels.records.layout import MAX_COORDINATES
-from vemodels.records.transitions import Transitions
-from vemodels.storage.files import check_replaceable, replacing
+from vemodels.storage.files import check_replaceable, protect, replacing
 
 _HEADER = re.compile(
     rb'("(state|action|reward|next_state)(_\d+)?",)+"terminated","truncated"(,"propensity")?\n'

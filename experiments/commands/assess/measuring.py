@@ -5,10 +5,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels._support.seeds import stream
-from vemodels.assessment.assessing import assess
-from vemodels.assessment.rollouts import world_of
+from vemodels.assessment.errors import world_of
+from vemodels.assessment.held_out import assess
+from vemodels.data.transitions import Doubts, Transitions
 from vemodels.environments import catalog
 from vemodels.environments.collecting.collection import collect
 from vemodels.environments.interfaces.tabular_env import TabularEnv
@@ -21,9 +22,7 @@ from vemodels.experiments.stages.log_or_task import is_log
 from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.experiments.stages.shared_sources import with_hidden, with_vectors
 from vemodels.memories.recall import ModelWithMemory
-from vemodels.records.doubts import Doubts
-from vemodels.records.transitions import Transitions
-from vemodels.storage.saving import load
+from vemodels.storage.archive import load
 
 _REACTS_TO_NOISE = (
     "If the logging policy reacts to noise, its later actions reveal that noise. Beyond one step, "
@@ -38,12 +37,12 @@ def assess_and_report(settings: Assess) -> None:
     if settings.out:
         check_folder(settings.out, "assess")
     with redirect_stdout(sys.stderr):
-        user_code.run(settings.code)
-        is_own = user_code.is_users(settings.model)
-        model = user_code.load(settings.model) if is_own else load(settings.model)
-        model = user_code.call(model, {}) if callable(model) else model
-        is_own = user_code.is_users(settings.values)
-        values: Any = user_code.load(settings.values) if is_own else settings.values
+        registry.run(settings.code)
+        is_own = registry.is_users(settings.model)
+        model = registry.load(settings.model) if is_own else load(settings.model)
+        model = registry.call(model, {}) if callable(model) else model
+        is_own = registry.is_users(settings.values)
+        values: Any = registry.load(settings.values) if is_own else settings.values
         data, notes = _steps(settings, model)
         horizons = range(1, settings.horizon + 1)
         found = assess(model, data, values=values, horizons=horizons, seed=settings.first_seed)

@@ -20,12 +20,11 @@ from vemodels.experiments.stages.parts import Choice
 from vemodels.experiments.stages.pomdps import pomdp_of, scale_of
 from vemodels.experiments.stages.shared_fits import Basis, SharedFits, with_tabular_defaults
 from vemodels.experiments.sweeps.sharing import shared, task
-from vemodels.gvd.closed_loop import ClosedLoop, check_pairs, draw_discounts
-from vemodels.gvd.models import model_discrepancy
+from vemodels.gvd.closed_loop import ClosedLoop, check_pairs, draw_discounts, model_discrepancy
+from vemodels.planners.tabular.point_based import is_fully_observed
 from vemodels.planners.tabular.regret import References, best_return_with
-from vemodels.planners.tabular.upper_bound import is_fully_observed
-from vemodels.policies.table import TablePolicy
-from vemodels.records.pomdp import POMDP, Memory
+from vemodels.policies import TablePolicy
+from vemodels.tabular.pomdp import POMDP, Memory
 
 
 def resolve(cell: Compare) -> Compare:

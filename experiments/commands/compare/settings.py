@@ -68,7 +68,7 @@ class Compare(MemorySearch):
     def default_axes(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         from vemodels.environments.catalog import canonical
         from vemodels.experiments.sweeps.sharing import task
-        from vemodels.records.pomdp import Memory
+        from vemodels.tabular.pomdp import Memory
 
         axes, opened = given["axes"], task(canonical(given["env"]), given["discount"])
         is_exact = all(isinstance(memory_named(m), Memory | None) for m in axes.get("memory", ()))

@@ -17,8 +17,8 @@ from vemodels.experiments.stages import memories
 from vemodels.experiments.stages.models import own_defaults
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.sharing import shared, task
-from vemodels.markov.testing import MarkovTest, markov_test
-from vemodels.policies.uniform import UniformPolicy
+from vemodels.markov.test import MarkovTest, markov_test
+from vemodels.policies import UniformPolicy
 
 _SHARED_WITH_RUN = {each.name for each in fields(Compare)} & {each.name for each in fields(Run)}
 _SHARED_WITH_RUN -= {"reward_weight"}  # In `compare` this weight belongs to the GVD.

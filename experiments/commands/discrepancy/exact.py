@@ -8,14 +8,14 @@ from zipfile import is_zipfile
 
 import numpy as np
 
-from vemodels._support import arrays, user_code
+from vemodels._support import arrays, registry
 from vemodels.errors import InputError, unknown
 from vemodels.experiments.commands.discrepancy.settings import Discrepancy
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages.pomdps import pomdp_of
 from vemodels.gvd.closed_loop import ClosedLoop, draw_discounts, random_policy
-from vemodels.gvd.options import Norm
-from vemodels.records.pomdp import POMDP
+from vemodels.gvd.settings import Norm
+from vemodels.tabular.pomdp import POMDP
 
 _ROUNDING = 1e-11  # As a share of the largest value that the cumulant can have.
 
@@ -73,8 +73,8 @@ def _discounts(cell: Discrepancy, pomdp: POMDP) -> np.ndarray:
 
 def _policy(cell: Discrepancy, pomdp: POMDP) -> np.ndarray:
     shape = pomdp.num_observations, pomdp.num_actions
-    if user_code.is_users(cell.policy):
-        return arrays.distributions("policy", user_code.load(cell.policy), shape)
+    if registry.is_users(cell.policy):
+        return arrays.distributions("policy", registry.load(cell.policy), shape)
     if cell.policy.lower() == "random":
         return random_policy(pomdp, seed=cell.seed)
     if cell.policy.lower() == "uniform":

@@ -15,7 +15,7 @@ from vemodels.experiments.results.findings import OUTCOMES
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.gain_bars import OUTCOME_COLOURS, add_bars, draw_gains, label_rows
 from vemodels.experiments.results.statistics import groups
-from vemodels.markov.testing import MarkovTest
+from vemodels.markov.test import MarkovTest
 
 _MOST_PLACES = 8
 _MOST_OBSERVATIONS = 10

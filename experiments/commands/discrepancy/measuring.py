@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels._support.progress import Progress
+from vemodels.data.episodes import check_order
+from vemodels.data.transitions import Transitions
 from vemodels.environments.catalog import open_task
 from vemodels.environments.collecting.collection import collect
 from vemodels.environments.interfaces.task import Task
@@ -22,10 +24,8 @@ from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
 from vemodels.experiments.stages.pomdps import pomdp_of
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.experiments.sweeps.sharing import shared, task
-from vemodels.markov.testing import markov_test
-from vemodels.records.order import check_order
-from vemodels.records.transitions import Transitions
-from vemodels.storage.saving import load
+from vemodels.markov.test import markov_test
+from vemodels.storage.archive import load
 
 
 def resolve(cell: Discrepancy) -> Discrepancy:
@@ -92,8 +92,8 @@ def _policy(cell: Discrepancy) -> Any:
     name = cell.policy
     if cell.is_exact or name.lower() in ("random", "uniform"):
         return None
-    if user_code.is_users(name):
-        return user_code.load(name)
+    if registry.is_users(name):
+        return registry.load(name)
     if not Path(name).is_file():
         raise unknown("policy", name, ["random", "uniform"], also="give a saved policy's file")
     return load(name)

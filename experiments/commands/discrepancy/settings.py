@@ -8,7 +8,7 @@ from vemodels.experiments.experiment import count, option
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.log_or_task import LogOrTask, is_log
 from vemodels.experiments.stages.memories import MEMORY_HELP
-from vemodels.gvd.options import Weighting
+from vemodels.gvd.settings import Weighting
 
 USUAL_TRANSITIONS = 20_000
 

@@ -11,7 +11,7 @@ from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import groups, interval
 from vemodels.experiments.stages.memories import NONE
-from vemodels.markov.testing import MarkovTest
+from vemodels.markov.test import MarkovTest
 
 _GAINS = (
     "A gain is the share of variance that history explains on held-out episodes (95% interval)."

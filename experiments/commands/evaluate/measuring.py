@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from math import isnan
 from typing import Any
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.environments import catalog
 from vemodels.environments.collecting.evaluation import evaluate
 from vemodels.errors import InputError
@@ -17,13 +17,13 @@ from vemodels.experiments.stages.log_or_task import is_log
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
 from vemodels.interfaces import Policy
-from vemodels.policies.uniform import UniformPolicy
-from vemodels.storage.saving import load
+from vemodels.policies import UniformPolicy
+from vemodels.storage.archive import load
 
 
 def evaluate_and_report(settings: Evaluate) -> None:
     with redirect_stdout(sys.stderr):
-        user_code.run(settings.code)
+        registry.run(settings.code)
     if is_log(settings.env):
         from vemodels.experiments.commands.evaluate.on_log import report_on_log
 
@@ -60,7 +60,7 @@ def evaluate_and_report(settings: Evaluate) -> None:
 def _policy(name: str) -> Any:
     """Load a `Policy` or a function of the observation. A factory with no arguments is called."""
     with redirect_stdout(sys.stderr):
-        found = user_code.load(name) if user_code.is_users(name) else load(name)
+        found = registry.load(name) if registry.is_users(name) else load(name)
     if callable(found):
         parameters = inspect.signature(found).parameters.values()
         found = found if any(each.default is each.empty for each in parameters) else found()

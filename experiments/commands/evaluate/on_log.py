@@ -15,7 +15,7 @@ from vemodels.experiments.commands.improve.summary import (
     without_repeats,
 )
 from vemodels.experiments.stages.logs import HIDE_NEEDS_A_TASK
-from vemodels.planners.improvement.evaluating import MOST_UNSUPPORTED, evaluate_on_log
+from vemodels.planners.improvement.evaluation import MOST_UNSUPPORTED, evaluate_on_log
 
 _SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from vemodels.data.episodes import first_steps
+from vemodels.data.transitions import Transitions, name_coordinates
 from vemodels.experiments.results import style
 from vemodels.models.neural.model import NeuralModel
-from vemodels.records.episodes import first_steps
-from vemodels.records.transitions import Transitions, name_coordinates
 
 _MOST_COORDINATES = 11
 _MOST_EPISODES, _MOST_STEPS = 3, 50

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.progress import Progress
-from vemodels.assessment.selection import Selection, select_model
+from vemodels.assessment.held_out import Selection, select_model
 from vemodels.bases.learned_values import LearnedValues
+from vemodels.data.transitions import Transitions, name_coordinates
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.fit.settings import Fit
@@ -25,9 +26,8 @@ from vemodels.losses.mle_and_ve import VELoss
 from vemodels.losses.relevance import ValueRelevanceLoss, importances
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.tabular.dynamic_programming import value_iteration
-from vemodels.records.transitions import Transitions, name_coordinates
+from vemodels.storage.archive import save
 from vemodels.storage.files import check_replaceable, is_our_figure
-from vemodels.storage.saving import save
 
 _MOST_COLUMNS_SHOWN = 40
 

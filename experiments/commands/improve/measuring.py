@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from vemodels._support.progress import Progress
-from vemodels._support.spreadsheet import to_csv
+from vemodels.data.transitions import Transitions
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.fit.measuring import fit_cell, resolve_cell
 from vemodels.experiments.commands.fit.settings import Fit
@@ -15,12 +15,10 @@ from vemodels.experiments.commands.improve.settings import Improve
 from vemodels.experiments.commands.improve.summary import checked, print_changes, without_repeats
 from vemodels.experiments.results.folder import check_folder
 from vemodels.experiments.stages import memories
-from vemodels.planners.improvement import method
-from vemodels.planners.improvement.improving import MIN_VISITS, improve
-from vemodels.planners.improvement.result import Improvement
-from vemodels.records.transitions import Transitions
-from vemodels.storage.files import write_text
-from vemodels.storage.saving import save
+from vemodels.planners.improvement import estimator
+from vemodels.planners.improvement.spibb import MIN_VISITS, Improvement, improve
+from vemodels.storage.archive import save
+from vemodels.storage.files import to_csv, write_text
 
 _SHARED_WITH_FIT = "log", "basis", "basis_size", "learning_rate", "max_steps"
 
@@ -28,7 +26,7 @@ _SHARED_WITH_FIT = "log", "basis", "basis_size", "learning_rate", "max_steps"
 class _ModelOption(NamedTuple):
     loss: str | None
     rank: int | str | None
-    fit: method.Fit | None
+    fit: estimator.Fit | None
 
 
 def improve_and_report(settings: Improve) -> None:
@@ -59,7 +57,7 @@ def improve_and_report(settings: Improve) -> None:
     if settings.out:
         results.save(settings.out)
         changes = to_csv(change._asdict() for change in found.chosen.changes)
-        header = ",".join(method.Change._fields) + "\r\n"
+        header = ",".join(estimator.Change._fields) + "\r\n"
         write_text(settings.out / "changes.csv", changes if found.supports_change else header)
     if settings.save:
         save(memories.on_raw_observations(found.agent, recall), settings.save)

@@ -11,8 +11,8 @@ from vemodels.experiments.cli import display
 from vemodels.experiments.experiment import Summary
 from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
-from vemodels.planners.improvement.checks import FailedCheck
-from vemodels.planners.improvement.method import Change
+from vemodels.planners.improvement.estimator import Change
+from vemodels.planners.improvement.evaluation import FailedCheck
 
 _SHOWN = (
     "min_visits logged_value held_out_value low high gain_low in_sample_value fell_back "

@@ -22,7 +22,7 @@ from vemodels.experiments.sweeps import sharing
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.models.schedule import round_ends
 from vemodels.planners.online.loop import Round, learn_online
-from vemodels.policies.uniform import UniformPolicy
+from vemodels.policies import UniformPolicy
 
 
 def learn(

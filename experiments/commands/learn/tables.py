@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.progress import silent
+from vemodels.data.transitions import Transitions
 from vemodels.environments.interfaces.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.shared_fits import Basis, SharedFits
 from vemodels.interfaces import Policy
-from vemodels.policies.table import TablePolicy
-from vemodels.records.transitions import Transitions
+from vemodels.policies import TablePolicy
 
 
 def resolve(cell: Learn, task: Task) -> Learn:

@@ -13,10 +13,10 @@ from vemodels.experiments.experiment import Outcome, Summary
 from vemodels.experiments.results import findings
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import groups
-from vemodels.markov.learning import check_learnable, learn_memory_from_log
-from vemodels.markov.testing import MarkovTest
-from vemodels.records.pomdp import Memory
-from vemodels.storage import saving
+from vemodels.markov.memory_search import check_learnable, learn_memory_from_log
+from vemodels.markov.test import MarkovTest
+from vemodels.storage import archive
+from vemodels.tabular.pomdp import Memory
 
 _NEARLY_AS_GOOD = 0.01  # Of the variance.
 
@@ -80,7 +80,7 @@ def summarise(results: Results) -> Summary:
 def save(results: Results, path: Path) -> str:
     best = _best(results, results.table)
     details, size = results.details[best], results.rows[best]["memory_states"]
-    saving.save(Memory(np.eye(size)[details["moves"]], labels=details["labels"]), path)
+    archive.save(Memory(np.eye(size)[details["moves"]], labels=details["labels"]), path)
     return f"Saved the memory with {_memory_name(results, best)} in {path}."
 
 

@@ -11,9 +11,9 @@ from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.stages.pomdps import pomdp_of, scale_of
 from vemodels.experiments.sweeps.sharing import task
 from vemodels.gvd.closed_loop import ClosedLoop, check_pairs
-from vemodels.gvd.learning import MAX_LEARNING_PAIRS, Agent, learn_memory
-from vemodels.gvd.options import MemorySettings, Norm
-from vemodels.records.pomdp import POMDP
+from vemodels.gvd.memory_search import MAX_LEARNING_PAIRS, Agent, learn_memory
+from vemodels.gvd.settings import MemorySettings, Norm
+from vemodels.tabular.pomdp import POMDP
 
 _Cell = TypeVar("_Cell", bound=MemorySearch)
 

@@ -13,7 +13,7 @@ from vemodels.experiments.experiment import Experiment, Outcome, count, option, 
 from vemodels.experiments.stages import options
 from vemodels.experiments.stages.log_or_task import LogOrTask, is_log
 from vemodels.experiments.stages.outputs import check_save
-from vemodels.gvd.options import Objective
+from vemodels.gvd.settings import Objective
 
 if TYPE_CHECKING:
     from vemodels.experiments.results.folder import Results

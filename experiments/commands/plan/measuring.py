@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vemodels._support import user_code
+from vemodels._support import registry
 from vemodels.environments import catalog
 from vemodels.environments.wrappers.remembering import with_memory
 from vemodels.errors import InputError
@@ -19,16 +19,15 @@ from vemodels.experiments.stages import memories, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
-from vemodels.interfaces import Policy, World
+from vemodels.interfaces import Policy, World, sampled_actions
 from vemodels.memories.recall import ModelWithMemory, Recall
 from vemodels.models.fitted import fit_of
 from vemodels.models.low_rank.model import LowRankModel
 from vemodels.planners.planned import plan_with
 from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan
-from vemodels.policies.player import sampled_actions
-from vemodels.policies.table import TablePolicy
-from vemodels.records.bellman import NO_ACTION
-from vemodels.storage.saving import load, save
+from vemodels.policies import TablePolicy
+from vemodels.storage.archive import load, save
+from vemodels.tabular.bellman import NO_ACTION
 
 _STATES_COUNTED = 128
 _Rows = list[dict[str, Any]]
@@ -38,7 +37,7 @@ def plan_and_report(settings: Plan) -> None:
     if settings.out:
         check_folder(settings.out, "plan")
     with redirect_stdout(sys.stderr):
-        user_code.run(settings.code)
+        registry.run(settings.code)
         model, recall = load(settings.model), None
     if isinstance(model, ModelWithMemory):
         recall, model = model

@@ -21,9 +21,8 @@ from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.sweeps import sharing
 from vemodels.experiments.sweeps.sharing import shared
-from vemodels.planners.ppo.result import PPOResult
 from vemodels.planners.ppo.settings import PROJECTED, PPOSettings
-from vemodels.planners.ppo.training import choose_method, recurrent_ppo
+from vemodels.planners.ppo.trainer import PPOResult, choose_method, recurrent_ppo
 from vemodels.storage.files import replacing
 
 _SETTINGS = [setting.name for setting in fields(PPOSettings)]

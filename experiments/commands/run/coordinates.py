@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from vemodels._support import user_code
+from vemodels._support import registry
+from vemodels.data.transitions import Transitions
 from vemodels.models.neural.model import NeuralModel
-from vemodels.records.transitions import Transitions
 from vemodels.training.networks import origin_and_unit
 
 _ROWS = 4096
@@ -38,10 +38,10 @@ def own_coordinates(row: Mapping[str, Any], size: int) -> list[str] | None:
 
     The rest are distractors. The task is never opened, so no code of the user's is run.
     """
-    task, keys = user_code.without_keywords(row["env"].lower())
+    task, keys = registry.without_keywords(row["env"].lower())
     count = keys.get("distractors", 0)
     is_altered = keys.get("mixed") or row.get("hide") or row.get("memory") not in (None, "none")
-    if is_altered or user_code.is_users(row["env"]):
+    if is_altered or registry.is_users(row["env"]):
         return None
     if task in _NAMES:
         return _NAMES[task].split(", ")

@@ -19,7 +19,7 @@ from vemodels.experiments.stages.shared_fits import Memo, SharedFits
 from vemodels.experiments.sweeps.sharing import shared
 from vemodels.planners.dqn.fitted_q import fitted_q
 from vemodels.planners.planned import Planned, plan_with
-from vemodels.policies.uniform import UniformPolicy
+from vemodels.policies import UniformPolicy
 
 
 def default_axes(task: Task) -> Mapping[str, Any]:

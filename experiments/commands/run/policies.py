@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from vemodels._support.user_code import without_keywords
+from vemodels._support.registry import without_keywords
 from vemodels.experiments.results import panels, ranges, style
 from vemodels.experiments.results.folder import Results
 from vemodels.experiments.results.statistics import about_seeds, groups

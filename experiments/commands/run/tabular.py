@@ -27,9 +27,9 @@ from vemodels.experiments.stages.shared_fits import (
 )
 from vemodels.experiments.sweeps.sharing import shared
 from vemodels.models.catalog import MODEL_FLAGS
-from vemodels.planners.tabular.other_goals import OtherGoals
-from vemodels.policies.table import TablePolicy
-from vemodels.records.bellman import NO_ACTION, TabularModel, uniform_policy
+from vemodels.planners.tabular.regret import OtherGoals
+from vemodels.policies import TablePolicy
+from vemodels.tabular.bellman import NO_ACTION, TabularModel, uniform_policy
 
 _FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
 _FOR_NETWORKS = set(MODEL_FLAGS.values()) - _FOR_ANY_MODEL
@@ -135,7 +135,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
 
 
 def discrepancies_at_gamma(task: Any, model: TabularModel, **agent: Any) -> dict[str, float]:
-    from vemodels.gvd.models import model_discrepancy
+    from vemodels.gvd.closed_loop import model_discrepancy
 
     return {
         column: model_discrepancy(task, model, cumulants=cumulants, **agent).total

@@ -20,9 +20,9 @@ from vemodels import (
     select_model,
 )
 from vemodels.assessment.values import as_vectors, learn_values
+from vemodels.data.spaces import Labels
 from vemodels.environments import collect
 from vemodels.markov import markov_test
-from vemodels.records.transitions import Labels
 
 STATES, ACTIONS, LIMIT = 4, 2, 4
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from vemodels.records.pomdp import POMDP
+from vemodels.tabular.pomdp import POMDP
 
 REFERENCE = json.loads((Path(__file__).parent / "gvd-values.json").read_text(encoding="utf-8"))
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from vemodels._support.sampling import RowSampler
 from vemodels.environments.tasks.small_pomdps import Network, TMaze
 from vemodels.errors import InputError
 from vemodels.gvd import ClosedLoop, Norm, augment, random_policy, show_rewards
 from vemodels.planners.tabular.point_based import point_based_value_iteration
-from vemodels.records.pomdp import POMDP, Memory
+from vemodels.tabular.mdp import RowSampler
+from vemodels.tabular.pomdp import POMDP, Memory
 
 
 @pytest.fixture(scope="module")

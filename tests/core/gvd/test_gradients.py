@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vemodels import gvd
-from vemodels.records.pomdp import Memory
+from vemodels.tabular.pomdp import Memory
 
 MEASURES = {
     "ld of Q": lambda chain: gvd.lambda_discrepancy(

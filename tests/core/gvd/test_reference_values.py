@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from vemodels.gvd import ClosedLoop, Norm
-from vemodels.records.pomdp import POMDP, Memory
+from vemodels.tabular.pomdp import POMDP, Memory
 
 pytestmark = pytest.mark.slow
 

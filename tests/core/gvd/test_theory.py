@@ -7,7 +7,7 @@ import pytest
 
 from vemodels.environments.tasks.small_pomdps import ParityCheck, TMaze
 from vemodels.gvd import ClosedLoop, draw_discounts, random_policy
-from vemodels.records.pomdp import POMDP, Memory
+from vemodels.tabular.pomdp import POMDP, Memory
 
 ZERO = 1e-12
 

@@ -5,7 +5,7 @@ import pytest
 
 from vemodels import LinearScreenLoss, NeuralModel, Transitions
 from vemodels.losses import weighted_error
-from vemodels.records.regression import LinearEffects
+from vemodels.regression import LinearEffects
 
 
 def walk(seed=0, steps=20_000, reward_noise=0.0):

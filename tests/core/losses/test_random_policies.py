@@ -3,7 +3,7 @@ import pytest
 
 from vemodels import LatentModel, MuZeroLoss, Transitions
 from vemodels.environments import collect
-from vemodels.records.bellman import action_values
+from vemodels.tabular.bellman import action_values
 
 
 @pytest.mark.slow

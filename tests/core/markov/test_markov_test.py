@@ -7,7 +7,7 @@ import pytest
 from vemodels import MDP, InputError, Transitions
 from vemodels._support.arrays import distinct
 from vemodels.environments import CartPole, ParityCheck, TMaze, collect
-from vemodels.markov import markov_test, significance, traces
+from vemodels.markov import markov_test, traces
 from vemodels.memories import Frames, LastAction
 
 
@@ -27,7 +27,7 @@ def echo(lag, steps=6000, kept=0.9):
 def p_value(data, seed, change=lambda trace: trace):
     rng = np.random.default_rng(seed)
     each = map(change, traces.label_traces(data, rng))
-    return significance.p_value(data, distinct(data.states, data.actions), each, rng)
+    return traces.p_value(data, distinct(data.states, data.actions), each, rng)
 
 
 @pytest.mark.parametrize("depth", [1, 4, 1024])
@@ -104,7 +104,7 @@ def test_a_cue_shows_in_the_reward_at_the_junction():
 
 
 def test_a_sample_of_the_cells_stands_for_them_all(monkeypatch):
-    monkeypatch.setattr("vemodels.markov.testing._MOST_CELLS", 20)
+    monkeypatch.setattr("vemodels.markov.test._MOST_CELLS", 20)
     coins = np.random.default_rng(0).integers(80, size=4001)
     assert markov_test(chain(coins, size=80), by_depth=False).history_gain.high < 0.05
     # The reward is the action before, so history explains it all.

@@ -9,11 +9,11 @@ import pytest
 
 import vemodels
 from vemodels import InputError, Memory, Transitions
+from vemodels.data.spaces import Labels
 from vemodels.environments import CartPole, ParityCheck, TMaze, collect, evaluate, with_memory
 from vemodels.markov import learn_memory_from_log
 from vemodels.memories import CandidateMemory, Frames, LastAction, remember
 from vemodels.planners import value_iteration
-from vemodels.records.transitions import Labels
 
 STORED = Path(__file__).parents[2] / "stored"
 LABELS = Labels(("a", "b", "c"), ("stay", "go"))

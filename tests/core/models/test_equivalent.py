@@ -5,8 +5,8 @@ from scipy.spatial import ConvexHull
 
 from vemodels import LowRankModel, VELoss, improvement_basis
 from vemodels.environments import GridWorld, collect
-from vemodels.models.low_rank import equivalent
-from vemodels.models.low_rank.equivalent import equivalent_factors
+from vemodels.models.low_rank import factors
+from vemodels.models.low_rank.factors import equivalent_factors
 from vemodels.planners import value_iteration
 
 
@@ -14,7 +14,7 @@ from vemodels.planners import value_iteration
 def test_nearest_mixtures_agree_with_nonnegative_least_squares(corners, dimensions):
     rng = np.random.default_rng(0)
     corners, points = rng.normal(size=(corners, dimensions)), rng.normal(size=(60, dimensions))
-    mixtures = equivalent.nearest_mixtures(points, corners)
+    mixtures = factors.nearest_mixtures(points, corners)
     assert mixtures.min() >= 0
     np.testing.assert_allclose(mixtures.sum(1), 1)
     summing_to_one = np.vstack([corners.T, np.full(len(corners), 1e5)])
@@ -28,7 +28,7 @@ def test_nearest_mixtures_agree_with_nonnegative_least_squares(corners, dimensio
 def test_the_corners_are_those_that_qhull_finds(flat):
     points = np.random.default_rng(0).normal(size=(3000, 2))
     given = points @ [[1, 0, 1], [0, 1, 1]] if flat else points
-    assert sorted(equivalent.corners_of(given, 100)) == sorted(ConvexHull(points).vertices)
+    assert sorted(factors.corners_of(given, 100)) == sorted(ConvexHull(points).vertices)
 
 
 @pytest.mark.slow

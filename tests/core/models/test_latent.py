@@ -19,10 +19,10 @@ from vemodels import (
     Transitions,
     losses,
 )
+from vemodels.data.replay import Window
 from vemodels.environments import collect, evaluate
 from vemodels.models.latent.learning import lambda_returns
 from vemodels.planners import greedy, search, tree_search
-from vemodels.records.windows import Window
 from vemodels.training.networks import normalised_relu
 
 SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3}

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from vemodels.bases.random_networks import RandomNetworks
+from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError
 from vemodels.losses.mle_and_ve import MLELoss, VELoss
 from vemodels.models.fitted import fit_of
 from vemodels.models.neural.model import NeuralModel
-from vemodels.records.transitions import Transitions
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1500, batch_size=32, learning_rate=2e-2)
 

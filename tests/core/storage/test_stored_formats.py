@@ -17,7 +17,7 @@ from vemodels.experiments.commands import find_reporting
 from vemodels.planners import greedy, learn_online
 from vemodels.planners.online.checkpoints import load_latest
 from vemodels.planners.ppo import checkpoints
-from vemodels.storage import saving
+from vemodels.storage import archive
 
 STORED = Path(__file__).parents[2] / "stored"
 RECORDED = json.loads((STORED / "behaviour.json").read_text())
@@ -50,7 +50,7 @@ def test_every_kind_of_archive_is_stored_at_its_present_version():
     # An archive may hold another, as a policy holds its model.
     for header in headers:
         headers += [part for part in header.values() if isinstance(part, dict)]
-    present = {(kind, saving._format(kind).version) for kind in saving.KINDS}
+    present = {(kind, archive._format(kind).version) for kind in archive.KINDS}
     present.add(("PPO checkpoint", checkpoints.FORMAT_VERSION))
     assert present - {(header.get("kind"), header.get("version")) for header in headers} == set()
 

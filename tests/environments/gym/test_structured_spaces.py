@@ -23,13 +23,13 @@ from vemodels import (
     load,
     save,
 )
+from vemodels.data.packing import pack_transitions, unpack_transitions
+from vemodels.data.replay import Recorder
 from vemodels.environments import collect, evaluate
 from vemodels.environments.gym.spaces import spaces_of
 from vemodels.environments.gym.stepping import HostStepper
 from vemodels.experiments import sweep
 from vemodels.planners import DQNSettings, double_dqn, fitted_q, value_iteration
-from vemodels.records.packing import pack_transitions, unpack_transitions
-from vemodels.records.recorder import Recorder
 from vemodels.storage import archive
 
 

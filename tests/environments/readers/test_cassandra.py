@@ -10,7 +10,7 @@ from vemodels.environments.interfaces.tabular_env import TabularEnv
 from vemodels.environments.readers.cassandra.reading import read_pomdp
 from vemodels.errors import InputError
 from vemodels.planners.tabular.dynamic_programming import value_iteration
-from vemodels.records.bellman import uniform_policy
+from vemodels.tabular.bellman import uniform_policy
 
 PUBLIC_FILES = Path(__file__).parents[4] / "shared" / "reference" / "pomdp"
 needs_files = pytest.mark.skipif(not PUBLIC_FILES.is_dir(), reason="the public files are not here")

@@ -13,7 +13,7 @@ from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.interfaces.task import Task
 from vemodels.environments.tasks import maze_layouts
 from vemodels.environments.tasks.rock_sample import EAST, FIRST_CHECK, NORTH, SAMPLE, WEST, Rover
-from vemodels.planners.ppo.host_copies import HostCopies
+from vemodels.planners.ppo.runners import HostCopies
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 

@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 from vemodels import MDP, InputError
 from vemodels.environments import Catch, FourRooms, collect
 from vemodels.planners import value_iteration
-from vemodels.records.bellman import uniform_policy
+from vemodels.tabular.bellman import uniform_policy
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_fit_chooses_by_value_error_under_a_value_aware_loss(cli, monkeypatch, l
     def opposed(model, *_):
         return {"held_out_value_error": model.rank, "held_out_state_error": 1 / model.rank}
 
-    monkeypatch.setattr("vemodels.assessment.selection._of_vectors", opposed)
+    monkeypatch.setattr("vemodels.assessment.held_out._of_vectors", opposed)
     write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
     rows = cli(f"fit log.npz --loss {loss} --rank 1 4 --max-steps 25 --json").rows
     assert [row["chosen"] for row in rows] == [by == "value", by == "state"]

@@ -187,7 +187,7 @@ def test_other_bad_input(cli, monkeypatch):
     assert "a folder that exists" in cli("fit log.csv --out nowhere/model").refusal
     assert "no coordinates" in cli("fit log.csv --basis kmeans").refusal
     assert "rank must be" in cli("fit log.csv --rank 0").refusal
-    monkeypatch.setattr("vemodels.records.transitions.MAX_PAIRS", 7)
+    monkeypatch.setattr("vemodels.data.transitions.MAX_PAIRS", 7)
     assert "more than 7 pairs" in cli("fit log.csv").refusal
     monkeypatch.setattr(logs, "MAX_BYTES", 100)
     assert "which is the limit" in cli("fit log.csv").refusal

@@ -14,7 +14,7 @@ from vemodels.experiments.results import style
 from vemodels.experiments.stages import pomdps
 from vemodels.experiments.sweeps.grid import expand, read_config
 from vemodels.gvd import Agent
-from vemodels.records.pomdp import Memory
+from vemodels.tabular.pomdp import Memory
 
 TWO_THIRDS_UP = [[0, 0, 1, 0]] * 3 + [[2 / 3, 1 / 3, 0, 0], [1, 0, 0, 0]]
 

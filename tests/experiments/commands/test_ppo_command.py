@@ -7,7 +7,7 @@ import vemodels
 from vemodels.experiments import Results
 from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.experiments.sweeps.grid import expand
-from vemodels.planners.ppo import training
+from vemodels.planners.ppo import trainer
 
 TINY = "ppo t-maze --method memoryless --steps 40000 --seeds 2"
 
@@ -19,7 +19,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
     assert (whole[0]["discount"], whole[0]["max_steps"], whole[0]["steps"]) == (0.9, 200, 40_000)
     assert all(1 < row["value"] < 2.6 for row in whole)  # With no memory it can only guess.
 
-    updates, draw = [], training._draw
+    updates, draw = [], trainer._draw
 
     def draw_or_stop(*arguments):
         updates.append(arguments[-1])
@@ -27,8 +27,8 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
             raise KeyboardInterrupt
         return draw(*arguments)
 
-    monkeypatch.setattr(training, "_draw", draw_or_stop)
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "_draw", draw_or_stop)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     assert cli(f"{TINY} --out out").status == 130
     assert len(list(Path("out/cells").glob("*.npz"))) == 1
     assert "memoryless" in cli(f"{TINY} --out out").out
@@ -41,8 +41,8 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_finished_run_goes_on_to_the_same_numbers_stored_or_not(cli, monkeypatch):
-    updates, draw = [], training._draw
-    monkeypatch.setattr(training, "_draw", lambda *given: updates.append(given[-1]) or draw(*given))
+    updates, draw = [], trainer._draw
+    monkeypatch.setattr(trainer, "_draw", lambda *given: updates.append(given[-1]) or draw(*given))
 
     def run(flags):
         updates.clear()

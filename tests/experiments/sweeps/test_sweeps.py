@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import vemodels
-from vemodels._support.spreadsheet import protect, unprotect
 from vemodels.experiments import Results, presets, sweep
 from vemodels.experiments.commands import find_experiment
 from vemodels.experiments.sweeps.grid import expand, read_config
 from vemodels.experiments.sweeps.store import open_store
+from vemodels.storage.files import protect, unprotect
 
 GRID = """
 command = "run"

@@ -11,7 +11,7 @@ from vemodels import InputError, Transitions
 from vemodels.environments import TabularEnv, collect, read_log
 from vemodels.memories import LastAction, remember
 from vemodels.planners import evaluate_on_log, fitted_q, improve, value_iteration
-from vemodels.policies.uniform import UniformPolicy
+from vemodels.policies import UniformPolicy
 
 
 def wards(seed, explores=True, start=0.0):

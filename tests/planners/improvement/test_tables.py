@@ -8,8 +8,7 @@ import pytest
 from vemodels import MDP, InputError, Transitions, VemodelsWarning
 from vemodels.environments import TabularEnv, collect
 from vemodels.planners import improve
-from vemodels.planners.improvement.method import Reweighting
-from vemodels.planners.improvement.scoring import Scorer, margins
+from vemodels.planners.improvement.estimator import Reweighting, Scorer, margins
 from vemodels.planners.improvement.tables import spibb
 
 

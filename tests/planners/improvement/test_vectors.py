@@ -8,7 +8,7 @@ from vemodels import InputError, Transitions, VemodelsWarning, load, save
 from vemodels.environments import TabularEnv, collect, evaluate
 from vemodels.planners import improve
 from vemodels.planners.improvement import vectors
-from vemodels.planners.improvement.linear_values import Features, LinearValues
+from vemodels.planners.improvement.vectors import Features, LinearValues
 
 
 def signs(size=3000, constant=False):

@@ -9,7 +9,7 @@ import pytest
 import vemodels
 from vemodels import InputError, Prediction, Spaces, Transitions, World, register_format
 from vemodels.planners import FVISettings, TreeSettings, fvi, greedy, tree_search
-from vemodels.storage import saving
+from vemodels.storage import archive
 
 QUICK = FVISettings(hold=1, backups=25, width=16, learning_rate=0.02)
 STATES = np.linspace(-1, 1, 300)[:, None]
@@ -79,7 +79,7 @@ class Signs(World):
 
 
 def test_a_policy_in_a_users_world_is_saved_only_with_a_registered_format(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "registered", {})
+    monkeypatch.setattr(archive, "registered", {})
     world = Signs(spaces=LOG.spaces, discount=0.5, pay={"right": [np.float32(1)]}).covering(LOG)
     plan, path = fvi(world, settings=QUICK), tmp_path / "policy"
     np.testing.assert_allclose(plan.values([[-0.5], [0.5]]), 2, rtol=0.05)
@@ -88,7 +88,7 @@ def test_a_policy_in_a_users_world_is_saved_only_with_a_registered_format(tmp_pa
     register_format("signs")(Signs)
     vemodels.save(plan.agent, path)
     assert list(map(vemodels.load(path).player(), [[-0.5], [0.5]])) == [0, 1]
-    saving.registered.clear()
+    archive.registered.clear()
     with pytest.raises(InputError, match="'signs', which is not registered"):
         vemodels.load(path)
     with pytest.raises(InputError, match="use fvi or search"):

@@ -8,12 +8,18 @@ from vemodels import InputError
 from vemodels.environments import TMaze, tabular_dynamics
 from vemodels.environments.interfaces.dynamics import Experience, begin, draw_keys
 from vemodels.planners import PPOSettings
-from vemodels.planners.ppo import recurrence, updates
-from vemodels.planners.ppo.distributions import Categorical, Gaussian
+from vemodels.planners.ppo import gru, runners
 from vemodels.planners.ppo.learner import Learner, LearnerState, Moments, Rollout, Targets
-from vemodels.planners.ppo.methods import METHODS, Probes, Rates
-from vemodels.planners.ppo.network import AgentNetwork, Carry
-from vemodels.planners.ppo.result import PPOResult
+from vemodels.planners.ppo.network import (
+    METHODS,
+    AgentNetwork,
+    Carry,
+    Categorical,
+    Gaussian,
+    Probes,
+    Rates,
+)
+from vemodels.planners.ppo.trainer import PPOResult
 
 
 def test_memory_is_reset_alike_in_acting_and_in_replay():
@@ -21,12 +27,12 @@ def test_memory_is_reset_alike_in_acting_and_in_replay():
     inputs, ended = np.zeros((4, 1, 3)), np.array([[0], [1], [0], [0]], bool)
     inputs[:, 0, 2] = np.arctanh([0.2, 0.4, 0.6, 0.8])
     weights, hidden = jnp.zeros((1, 3)), jnp.zeros((1, 1))
-    replayed = recurrence.replay(weights, hidden, inputs, ended)
+    replayed = gru.replay(weights, hidden, inputs, ended)
     acted = []
     for x, is_last in zip(inputs, ended, strict=True):
-        hidden = recurrence.step(weights, hidden, x)
+        hidden = gru.step(weights, hidden, x)
         acted.append(hidden.item())
-        hidden = recurrence.forget(hidden, is_last)
+        hidden = gru.forget(hidden, is_last)
     np.testing.assert_allclose([acted, replayed.ravel()], [[0.1, 0.25, 0.3, 0.55]] * 2, 1e-6)
 
 
@@ -46,7 +52,7 @@ def test_replay_has_the_gradients_of_a_textbook_gru():
         return (jax.lax.scan(step, hidden, (inputs, ended))[1] * probe).sum()
 
     def ours(*arguments):
-        return (recurrence.replay(*arguments, ended) * probe).sum()
+        return (gru.replay(*arguments, ended) * probe).sum()
 
     with jax.enable_x64():
         found = [jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*arguments) for f in (ours, textbook)]
@@ -72,10 +78,10 @@ def random_agent(method, observation_size, num_actions):
 def test_replay_gives_the_states_in_which_the_agent_acted():
     dynamics, rng = tabular_dynamics(TMaze(), step_limit=5), np.random.default_rng(0)
     learner, state = random_agent("rnn", dynamics.observation_size, dynamics.num_actions)
-    run = updates.Run(state, learner.network.blank(3), None, begin(dynamics, draw_keys(rng, 3)))
-    act = jax.jit(updates.act, static_argnums=(0, 1))
+    run = runners.Run(state, learner.network.blank(3), None, begin(dynamics, draw_keys(rng, 3)))
+    act = jax.jit(runners.act, static_argnums=(0, 1))
     for _ in range(2):  # The second rollout begins in mid-episode.
-        draws = updates.Draws(rng.random((12, 3)), draw_keys(rng, 2, 12, 3), None)
+        draws = runners.Draws(rng.random((12, 3)), draw_keys(rng, 2, 12, 3), None)
         run, (first, seen, states) = act(dynamics, learner, run, draws)
     ended = seen.terminated | seen.truncated
     assert ended.any()
@@ -201,9 +207,9 @@ def test_returns_span_rollouts_and_truncated_episodes_count():
         rewards, *ends = (np.array(column)[:, None] for column in (rewards, terminated, truncated))
         return Experience(None, None, rewards * 1.0, None, *(end == 1 for end in ends))
 
-    tally = jax.jit(updates.tally)
+    tally = jax.jit(runners.tally)
     returns_so_far, sums = tally(
-        updates.ReturnTally.blank(1), steps([1, 2, 4], [0, 1, 0], [0, 0, 0]), 0.5
+        runners.ReturnTally.blank(1), steps([1, 2, 4], [0, 1, 0], [0, 0, 0]), 0.5
     )
     assert sums.tolist() == [1, 3, 2]
     _, sums = tally(returns_so_far, steps([8, 16, 1], [0, 0, 0], [0, 1, 0]), 0.5)

@@ -9,7 +9,7 @@ from vemodels import POMDP, DivergedError, InputError
 from vemodels.environments import TMaze, tabular_dynamics
 from vemodels.gvd import ClosedLoop
 from vemodels.planners import PPOSettings, recurrent_ppo, recurrent_ppo_seeds
-from vemodels.planners.ppo import checkpoints, methods, training
+from vemodels.planners.ppo import checkpoints, network, trainer
 
 pytestmark = pytest.mark.slow
 
@@ -29,8 +29,8 @@ def test_the_sampled_heads_converge_to_the_closed_form(monkeypatch):
     shows = np.eye(6)[[0, 1, 2, 2, 3, 4, 5]]
     ends = {"start": [0.7, 0.3, 0, 0, 0, 0, 0], "terminal": np.arange(7) == 6}
     pomdp = POMDP(moves, shows, np.zeros((2, 7)), 0.6, **ends)
-    forgetful = replace(methods.METHODS["sf"], recurrent=False)
-    monkeypatch.setitem(methods.METHODS, "sf", forgetful)
+    forgetful = replace(network.METHODS["sf"], recurrent=False)
+    monkeypatch.setitem(network.METHODS, "sf", forgetful)
     # The policy stays uniform in pre-training. Long rollouts seldom cut the Monte Carlo return.
     settings = replace(SMALL, steps=600_000, pretrain_steps=600_000, copies=8, rollout_steps=256)
     settings = replace(settings, first_lambda=0, second_lambda=1, features=4, epochs=2)
@@ -122,7 +122,7 @@ def test_truncation_bootstraps_and_termination_does_not():
 
 @pytest.fixture
 def checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     return tmp_path / "run.npz"
 
 

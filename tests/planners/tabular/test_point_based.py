@@ -4,7 +4,7 @@ import pytest
 from vemodels.environments.tasks import small_pomdps as tasks
 from vemodels.planners.tabular.dynamic_programming import value_iteration
 from vemodels.planners.tabular.point_based import point_based_value_iteration
-from vemodels.records.pomdp import POMDP
+from vemodels.tabular.pomdp import POMDP
 
 BELIEF_OPTIMAL = {
     tasks.TMaze: 2.125764,

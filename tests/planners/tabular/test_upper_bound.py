@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 
 from vemodels.environments.tasks import small_pomdps as tasks
-from vemodels.planners.tabular import upper_bound as module
-from vemodels.planners.tabular.point_based import point_based_value_iteration
-from vemodels.planners.tabular.upper_bound import fast_informed_bound, upper_bound
-from vemodels.records.pomdp import POMDP
+from vemodels.planners.tabular import point_based as module
+from vemodels.planners.tabular.point_based import (
+    fast_informed_bound,
+    point_based_value_iteration,
+    upper_bound,
+)
+from vemodels.tabular.pomdp import POMDP
 
 TASKS = ["TMaze", "ParityCheck", "Cheese", "FourByThree", "Network", "Shuttle", "Paint", "Tiger"]
 

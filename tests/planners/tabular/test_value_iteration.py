@@ -8,7 +8,7 @@ import pytest
 from vemodels import MDP, Transitions
 from vemodels.environments import Catch
 from vemodels.planners import value_iteration
-from vemodels.records import bellman
+from vemodels.tabular import bellman
 
 
 @pytest.mark.parametrize("seed", range(20))

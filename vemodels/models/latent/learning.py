@@ -16,9 +16,9 @@ import numpy as np
 import optax
 from jax.lax import stop_gradient
 
+from vemodels.data.replay import Window
 from vemodels.losses.latent import LatentLoss, LatentStep
 from vemodels.models.latent.world import LatentWorld
-from vemodels.records.windows import Window
 from vemodels.training.loop import Adam
 from vemodels.training.networks import action_inputs
 

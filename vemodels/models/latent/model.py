@@ -14,6 +14,9 @@ import numpy as np
 
 from vemodels._support import compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
+from vemodels.data.replay import Window
+from vemodels.data.spaces import Spaces, check_bounded
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_chance, check_count, check_positive, check_type
 from vemodels.interfaces import World
 from vemodels.losses.kinds import check_fits
@@ -31,9 +34,6 @@ from vemodels.models.latent.networks import Networks
 from vemodels.models.latent.world import LatentUnits, LatentWorld
 from vemodels.models.neural.trainer import as_argument
 from vemodels.models.schedule import Refit, round_ends
-from vemodels.records.spaces import Spaces, check_bounded
-from vemodels.records.transitions import Transitions
-from vemodels.records.windows import Window
 from vemodels.training.loop import Adam, train
 
 _CHUNK, _OFFLINE_UPDATES, _LONGEST_UNROLL = 25, 10_000, 32

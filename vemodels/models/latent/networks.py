@@ -12,7 +12,7 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 
-from vemodels.records.spaces import Spaces
+from vemodels.data.spaces import Spaces
 from vemodels.training.networks import mlp, normalised_relu
 
 _CHANNELS = 16

@@ -7,14 +7,14 @@ import numpy as np
 import optax
 
 from vemodels._support import arrays
+from vemodels.data.coverage import Coverage
+from vemodels.data.spaces import Spaces
 from vemodels.errors import check_discount
 from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.latent.learning import LatentLearner
 from vemodels.models.latent.model import LatentFit, LatentModel, ModelFree
 from vemodels.models.latent.networks import Networks
 from vemodels.models.latent.world import LatentUnits, LatentWorld
-from vemodels.records.coverage import Coverage
-from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
 from vemodels.training.loop import Adam
 from vemodels.training.networks import Scale

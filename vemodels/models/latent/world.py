@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError
 from vemodels.interfaces import Prediction, World, static
 from vemodels.models.latent.networks import Networks
-from vemodels.records.transitions import Transitions
 from vemodels.training.networks import Scale, action_inputs, origin_and_unit
 
 _SAMPLE = 1024

@@ -12,6 +12,10 @@ import numpy as np
 
 from vemodels._support import footprint, seeds
 from vemodels._support.progress import Progress
+from vemodels.data.coverage import Coverage
+from vemodels.data.replay import Window
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
 from vemodels.models.fitted import FitRecord, levelled_off
@@ -19,10 +23,6 @@ from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
 from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
 from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.records.coverage import Coverage
-from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Transitions
-from vemodels.records.windows import Window
 from vemodels.training.batches import Log
 from vemodels.training.loop import train
 from vemodels.training.networks import Scale, origin_and_unit

@@ -15,6 +15,9 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
+from vemodels.data.matching import without_forms
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions, flatten_with_note
 from vemodels.errors import InputError, check_count, check_not_negative, check_positive, check_type
 from vemodels.interfaces import Prediction, World
 from vemodels.losses.kinds import check_fits
@@ -23,9 +26,6 @@ from vemodels.models.fitted import FitRecord, fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.models.schedule import Refit, after_each_round
-from vemodels.records.spaces import Spaces
-from vemodels.records.suitability import without_forms
-from vemodels.records.transitions import Transitions, flatten_with_note
 
 MAX_MEMBERS = 64
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.records.spaces import Spaces
-from vemodels.records.transitions import Transitions
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.training.networks import Scale, action_inputs, mlp, origin_and_unit
 from vemodels.training.rescaling import rescale_inputs, rescale_outputs
 

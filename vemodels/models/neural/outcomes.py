@@ -16,8 +16,8 @@ import numpy as np
 import optax
 
 from vemodels._support import compiling, seeds
-from vemodels.records.coverage import Coverage
-from vemodels.records.spaces import Spaces
+from vemodels.data.coverage import Coverage
+from vemodels.data.spaces import Spaces
 from vemodels.training.batches import Log, over_stack
 from vemodels.training.loop import Adam, annealed, train
 from vemodels.training.networks import Scale, action_inputs, input_norms, mlp, origin_and_unit

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from vemodels._support import arrays
+from vemodels.data.coverage import Coverage
+from vemodels.data.spaces import Spaces
 from vemodels.errors import check_discount
 from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.neural.fitting import NeuralFit, network_of
@@ -14,8 +16,6 @@ from vemodels.models.neural.model import NeuralModel
 from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
 from vemodels.models.neural.outcomes import OutcomeScales
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.records.coverage import Coverage
-from vemodels.records.spaces import Spaces
 from vemodels.storage.archive import Contents, Format
 
 

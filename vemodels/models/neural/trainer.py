@@ -16,11 +16,11 @@ import optax
 from jax.tree_util import Partial
 
 from vemodels._support import compiling
+from vemodels.data.replay import Window
 from vemodels.interfaces import static
 from vemodels.losses.kinds import LossKind
 from vemodels.losses.protocols import StateValue
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.records.windows import Window
 from vemodels.training.batches import Log, over_stack
 from vemodels.training.loop import Adam
 from vemodels.training.networks import mlp

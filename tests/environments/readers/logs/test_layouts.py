@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from vemodels import Transitions
+from vemodels.data.spaces import Labels
 from vemodels.environments import read_log, write_log
 from vemodels.environments.readers.logs import reading
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.records.transitions import Labels
 
 ROOT = Path(__file__).parents[4]
 MACHINE = ROOT / "examples" / "machine.csv"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+from vemodels.data.transitions import logged_spaces
 from vemodels.environments import read_log
 from vemodels.environments.gym.stepping import HostStepper
-from vemodels.records.transitions import logged_spaces
 
 pytestmark = pytest.mark.filterwarnings("ignore::vemodels.errors.VemodelsWarning")
 

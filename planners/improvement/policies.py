@@ -1,0 +1,199 @@
+"""Policies on vectors that follow a log's, except where the log has tried a better action."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vemodels._support import arrays
+from vemodels.data.classifiers import Tree
+from vemodels.data.coverage import Local, Support
+from vemodels.data.spaces import Spaces
+from vemodels.interfaces import Policy
+from vemodels.storage.archive import Contents, Format
+
+
+class Regions(NamedTuple):
+    """M centres among the standardised states. Its methods take NumPy or JAX arrays, [B, D].
+
+    Attributes:
+        mean: the mean of each coordinate, [D].
+        scale: one over each coordinate's standard deviation, or 0 if it is constant, [D].
+        centres: the standardised centres, [M, D].
+        reach: the squared distance from each centre to its furthest logged state, [M].
+        width: the squared distance over which a feature decays.
+    """
+
+    mean: Any
+    scale: Any
+    centres: Any
+    reach: Any
+    width: Any
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], size: int) -> "Regions":
+        count = len(stored["centres"])
+        shapes = zip(cls._fields, ((size,), (size,), (count, size), (count,), ()), strict=True)
+        return cls(*(arrays.finite(name, stored[name], shape) for name, shape in shapes))
+
+    def distances(self, states: Any) -> Any:
+        """The squared distance from each state to each centre, [B, M]."""
+        x = (states - self.mean) * self.scale
+        return (x**2).sum(1)[:, None] - 2 * x @ self.centres.T + (self.centres**2).sum(1)
+
+    def linear(self, states: Any) -> Any:
+        return ((states - self.mean) * self.scale).clip(-4, 4) / 4
+
+    def view(self, states: Any) -> "View":
+        xp, distances = states.__array_namespace__(), self.distances(states)
+        nearest, least = distances.argmin(1), distances.min(1)
+        bumps = xp.exp((least[:, None] - distances) / self.width)
+        features = xp.concat([bumps / bumps.sum(1)[:, None], self.linear(states)], axis=1)
+        return View(features, nearest, least <= self.reach[nearest])
+
+
+class View(NamedTuple):
+    """B states as features [B, M + D], with each one's region and whether it lies within it."""
+
+    features: Any
+    region: Any
+    is_within: Any
+
+
+def trusted_actions(view: View, visits: Any, tried: Any, min_visits: Any) -> Any:
+    """The actions [B, A] with enough evidence. A region's `visits` [M, A] count only as far as the
+    log would act so at each state, which it does with the probabilities `tried` [B, A]."""
+    xp = view.features.__array_namespace__()
+    visits = xp.asarray(visits)[view.region]
+    evidence = xp.minimum(visits, visits.sum(1)[:, None] * tried)
+    return (evidence >= min_visits) & view.is_within[:, None]
+
+
+def shift_to_best(logged: Any, trusted: Any, values: Any) -> Any:
+    """π, [B, A]. The best trusted action takes the logged probability of all the trusted ones."""
+    xp = values.__array_namespace__()
+    best = xp.where(trusted, values, -xp.inf).argmax(1)
+    is_best = xp.arange(logged.shape[1]) == best[:, None]
+    return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
+
+
+class Rule(NamedTuple):
+    """How a `RegionPolicy` acts on a `View`.
+
+    Attributes:
+        logits: the logging policy's weights, [M + D, A].
+        offsets: its biases, which are very low for an action that was never logged, [A].
+        visits: the steps that took each action in each region, [M, A].
+        min_visits: the number of visits that an action needs to be trusted.
+        weights: the weights of the action values, [M + D, A].
+    """
+
+    logits: Any
+    offsets: Any
+    visits: Any
+    min_visits: Any
+    weights: Any
+
+    def probabilities(self, view: View) -> Any:
+        """π, [B, A]."""
+        logits = view.features @ self.logits + self.offsets
+        odds = logits.__array_namespace__().exp(logits - logits.max(1)[:, None])
+        logged = odds / odds.sum(1)[:, None]
+        trusted = trusted_actions(view, self.visits, logged, self.min_visits)
+        return shift_to_best(logged, trusted, view.features @ self.weights)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RegionPolicy(Policy):
+    """This class is kept so that the files of version 0.2 load and act as they did."""
+
+    regions: Regions
+    rule: Rule
+
+    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+        regions, rule = jax.tree.map(jnp.asarray, (self.regions, self.rule))
+        probs = rule.probabilities(regions.view(jnp.asarray(observation)[None]))
+        return carry, jax.random.categorical(key, jnp.log(probs[0]))
+
+
+def _pack_region_policy(policy: RegionPolicy) -> Contents:
+    stored = {"regions": policy.regions._asdict(), "rule": policy.rule._asdict()}
+    return Contents({"spaces": policy.spaces._asdict()}, stored)
+
+
+def _unpack_region_policy(stored: Contents) -> RegionPolicy:
+    spaces = Spaces(**stored.header["spaces"])
+    size, actions, rule = spaces.observations, spaces.actions, Rule(**stored.nested("rule"))
+    regions = Regions.unpack(stored.nested("regions"), size)
+    count = len(regions.centres)
+    shapes = (count + size, actions), (actions,), (count, actions), (), (count + size, actions)
+    for name, array, shape in zip(rule._fields, rule, shapes, strict=True):
+        arrays.finite(name, array, shape)
+    return RegionPolicy(spaces=spaces, regions=regions, rule=rule)
+
+
+REGION_FORMAT = Format(RegionPolicy, 1, _pack_region_policy, _unpack_region_policy)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SupportedPolicy(Policy):
+    """The policy that `improve` returns for vector states. Its methods take NumPy or JAX arrays.
+
+    Attributes:
+        visits: the steps that took each action in each of the M regions, [M, A].
+        min_visits: the number of visits that an action needs to be trusted.
+        weights: the weights of the advantages on the regions' features, [M + D, A].
+        tree: a regression tree for the sharp changes in the advantages that those features miss.
+            Its inputs are the coordinates and then the logging policy's probabilities.
+        offsets: the advantages in each of the tree's leaves, [N, A].
+    """
+
+    support: Support
+    regions: Regions
+    visits: Any
+    min_visits: Any
+    weights: Any
+    tree: Tree
+    offsets: Any
+
+    def probabilities(self, states: Any, seen: tuple[View, Local] | None = None) -> Any:
+        """π, [B, A]. `seen` is what the regions and the support say of `states`, if it is known."""
+        xp = states.__array_namespace__()
+        view, local = seen or (self.regions.view(states), self.support.near(states))
+        trusted = trusted_actions(view, self.visits, local.tried, self.min_visits)
+        leaves = self.tree.nodes(xp.concat([states, local.logged], axis=1))
+        advantages = view.features @ self.weights + xp.asarray(self.offsets)[leaves]
+        return shift_to_best(local.logged, trusted, advantages)
+
+    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+        probs = jax.tree.map(jnp.asarray, self).probabilities(jnp.asarray(observation)[None])
+        return carry, jax.random.categorical(key, jnp.log(probs[0]))
+
+
+_ARRAY_FIELDS = "visits", "min_visits", "weights", "offsets"
+
+
+def _pack(policy: SupportedPolicy) -> Contents:
+    stored = {name: getattr(policy, name) for name in _ARRAY_FIELDS}
+    stored |= {"regions": policy.regions._asdict(), "tree": policy.tree._asdict()}
+    stored["support"] = policy.support.pack()
+    return Contents({"spaces": policy.spaces._asdict()}, stored)
+
+
+def _unpack(stored: Contents) -> SupportedPolicy:
+    spaces, tree = Spaces(**stored.header["spaces"]), Tree(**stored.nested("tree"))
+    size, actions = spaces.observations, spaces.actions
+    regions = Regions.unpack(stored.nested("regions"), size)
+    tree.check(size + actions)
+    count = len(regions.centres)
+    shapes = (count, actions), (), (count + size, actions), (len(tree.children), actions)
+    numbers = {
+        name: arrays.finite(name, stored.arrays[name], shape)
+        for name, shape in zip(_ARRAY_FIELDS, shapes, strict=True)
+    }
+    support = Support.unpack(stored.nested("support"), spaces)
+    return SupportedPolicy(spaces=spaces, support=support, regions=regions, tree=tree, **numbers)
+
+
+FORMAT = Format(SupportedPolicy, 2, _pack, _unpack)

@@ -1,0 +1,458 @@
+"""What a log of vectors covers, and which actions it has tried in states like a given one.
+
+A decision tree groups the states in which the log acts alike. Beside the coordinates it reads a
+regression's log-probabilities, so that one split can follow a slanted or curved rule. What it
+cannot predict would look like exploration, so stronger predictors get a try. Where they find a
+rule, the tree grows until each leaf holds one action.
+
+Any classifier is unsure beside the boundary of a deterministic rule, and both actions look tried
+there. So an action counts only if the log also takes it at probes close to the state, and only if
+wider probes show that the state is not in a thin band between two very different groups.
+
+Axes: B states, P probes, D coordinates, N nodes, K clusters, A actions or their coordinates.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from vemodels._support import arrays
+from vemodels.data import classifiers, episodes
+from vemodels.data.classifiers import Regression, Tree
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
+
+_LEAST_EXPLORATION = 0.05
+"""An action is supported if it is as frequent as it would be under ε-greedy with this ε."""
+_STEEP, _STEEP_ODDS = 0.2, 20  # A large change in a share, and in its odds.
+_RADII = np.array([0.2] * 2 + [0.4] * 5)  # Each pair of probes' distance, in standard deviations.
+_NEAREST = 5  # The state itself, and the first two pairs.
+_FEW_VALUES, _MOST_RULES = 10, 3
+MOST_ROWS = 50_000
+_DEPTH, _BATCH = 12, 4_096
+_MOST_PREDICTABLE, _SHARP = (
+    0.08,
+    0.45,
+)  # Shares of the unexplained variance that neighbours explain.
+_CLUSTERS = 8
+# Deviations below these many standard deviations may be the rule's own errors.
+_ROUNDING, _NETWORK_ERROR = 1e-3, 0.1
+_NARROW = 0.05  # Tried actions within this fraction of the log's range are one action.
+_COMPONENTS, _MOST_PIXELS, _MOST_IMAGES = 32, 40_000_000, 20_000
+
+
+class Local(NamedTuple):
+    """What the logging policy did near each of B states.
+
+    Attributes:
+        logged: the logging policy, [B, A].
+        tried: each action's lowest share at the nearest probes, or 0 if it lacks support, [B, A].
+        is_edge: whether the logging rule has a sharp boundary close by, [B].
+        purest: each action's highest share among the probes, [B, A].
+        leaves: the state's leaf, [B].
+    """
+
+    logged: Any
+    tried: Any
+    is_edge: Any
+    purest: Any
+    leaves: Any
+
+
+class Support(NamedTuple):
+    """An estimate of where a log has tried each action. Its methods take NumPy or JAX arrays.
+
+    Attributes:
+        mean: the mean of each coordinate, [D].
+        scale: one over its standard deviation, or 0 if it is constant, [D].
+        logits: a regression for the logging policy.
+        probes: the offsets from a standardised state, of which the first is 0, [P, D].
+        visits: the rows that took each action in each of the tree's leaves, [N, A].
+        unexplored: the share of the log's steps at which only one action has support.
+    """
+
+    mean: Any
+    scale: Any
+    logits: Regression
+    probes: Any
+    visits: Any
+    tree: Tree
+    unexplored: Any
+
+    @classmethod
+    def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
+        rows = rng.permutation(len(data))[:MOST_ROWS]
+        steps = data.states[rows], data.actions[rows], episodes.blocks(data)[rows]
+        return cls.of_rows(*steps, data.num_actions, len(data), rng)
+
+    @classmethod
+    def of_rows(
+        cls,
+        states: Any,
+        actions: Any,
+        blocks: Any,
+        count: int,
+        total: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """From a random sample of the `total` steps of a log with `count` actions."""
+        mean, scale = standardiser(states)
+        x = (states - mean) * scale
+        fit = _Classifier(x, actions, count, blocks, int(rng.integers(2**31)))
+        visits = fit.visits * total / len(x)
+        found = cls(mean, scale, fit.logits, _probes(x, rng), visits, fit.tree, 0.0)
+        tried = found.near(states[:_BATCH]).tried
+        return found._replace(unexplored=np.mean(np.count_nonzero(tried, axis=1) < 2))
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the log acts alike in every state, as it does where it explores at random."""
+        return len(self.visits) == 1
+
+    def near(self, states: Any) -> Local:
+        """What the logging policy did near each of `states` [B, D]."""
+        xp = states.__array_namespace__()
+        batch = min(_BATCH, 20 * _BATCH // self.visits.shape[1] + 1)
+        if xp is np and len(states) > batch:
+            parts = (
+                self.near(states[first : first + batch]) for first in range(0, len(states), batch)
+            )
+            return Local(*map(np.concatenate, zip(*parts, strict=True)))
+        x = (states - self.mean) * self.scale + self.probes[:, None]
+        leaves = self.tree.nodes(_inputs(x.reshape(-1, x.shape[2]), self.logits)).reshape(
+            x.shape[:2]
+        )
+        visits = xp.asarray(self.visits)[leaves]
+        shares = visits / visits.sum(2, keepdims=True)
+        own, least, most = shares[0], shares.min(0), shares.max(0)
+        # A thin band between two very different leaves is where the tree missed a boundary.
+        is_steep = most * (1 - least) > _STEEP_ODDS * least * (1 - most)
+        is_raised = own - least > xp.minimum(least + 0.02, _STEEP)
+        is_between = (is_steep & is_raised & (most - own > _STEEP)).any(1)
+        nearby = shares[:_NEAREST].min(0)
+        is_tried = (nearby >= _LEAST_EXPLORATION / own.shape[1]) & ~is_between[:, None]
+        is_edge = (is_steep & (most - least > 2 * _STEEP)).any(1)
+        return Local(own, nearby * is_tried, is_edge, most, leaves[0])
+
+    def restrict(self, states: Any, actions: Any) -> Any:
+        """`actions` [B], with the log's usual action in place of each that lacks support."""
+        xp, local = states.__array_namespace__(), self.near(states)
+        is_tried = local.tried[xp.arange(len(actions)), actions] > 0
+        return xp.where(is_tried, actions, local.logged.argmax(1))
+
+    def rows(self, states: Any, actions: Any) -> Any:
+        """How many of the log's rows took each of `actions` [B] near its state."""
+        return self.visits[self.near(states).leaves, actions]
+
+    def pack(self) -> dict[str, Any]:
+        stored = self._asdict() | self.logits._asdict() | {"tree": self.tree._asdict()}
+        return stored | {"logits": None}
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+        size, actions, tree = spaces.observations, spaces.actions, Tree(**stored["tree"])
+        stored = {"hidden": np.zeros((1 + size, 0)), "unexplored": 0, **stored}  # 0.3 had neither.
+        logits = Regression(*(stored[name] for name in Regression._fields))
+        tree.check(size + actions)
+        logits.check(size, actions)
+        shapes = {"mean": (size,), "scale": (size,), "probes": (None, size), "unexplored": ()}
+        shapes["visits"] = len(tree.children), actions
+        numbers = {name: arrays.finite(name, stored[name], shapes[name]) for name in shapes}
+        return cls(logits=logits, tree=tree, **numbers)
+
+
+def standardiser(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each coordinate's mean, and one over its standard deviation, or 0 if it is constant."""
+    mean, varies = states.mean(0, float), np.ptp(states, axis=0) > 0
+    return mean, np.divide(1, states.std(0, float), out=np.zeros_like(mean), where=varies)
+
+
+def _inputs(x: Any, regression: Regression) -> Any:
+    xp, logits = x.__array_namespace__(), regression(x)
+    logits -= logits.max(1, keepdims=True)
+    return xp.concat([x, logits - xp.log(xp.exp(logits).sum(1, keepdims=True))], axis=1)
+
+
+class _Classifier:
+    """The `logits` and the `tree` for a log's actions, and the `visits` [N, A] of its leaves."""
+
+    def __init__(self, x: Any, actions: Any, count: int, blocks: Any, seed: int) -> None:
+        self._x, self._actions, self._blocks, self._seed = x, actions, blocks, seed
+        self._took = actions[:, None] == np.arange(count)
+        self._start_from(classifiers.logistic(x, actions, count))
+        # A network may learn only part of a sharp rule, and so hide the rest from the neighbours.
+        if self._missed.share < _SHARP:
+            errors = self.visits.argmax(1)[self._leaves] != actions
+            if better := classifiers.network(
+                x, self._missed.coordinates, self._took, errors, blocks, seed
+            ):
+                self._start_from(better)
+        for _ in range(_MOST_RULES):
+            if self._ruled.size:
+                self._grow_in_full()
+
+    def _start_from(self, logits: Regression) -> None:
+        from sklearn.tree import DecisionTreeClassifier  # It is slow to load.
+
+        self.logits, self._inputs = logits, _inputs(self._x, logits)
+        # A split must lower the deviance by more than the best of all splits would by chance.
+        by_chance = 2 * np.log(self._inputs.size) + 2 * len(np.unique(self._actions))
+        pruned = DecisionTreeClassifier(
+            criterion="log_loss",
+            max_depth=_DEPTH,
+            min_samples_leaf=5,
+            ccp_alpha=by_chance / (2 * np.log(2) * len(self._x)),
+            random_state=self._seed,
+        )
+        self._set_tree(Tree.of(pruned.fit(self._inputs, self._actions)))
+
+    def _grow_in_full(self) -> None:
+        """Replace the ruled leaves by a tree with one action in each leaf. No first split of a
+        chequerboard gains anything, so random splits are tried too, and the smallest tree wins."""
+        from sklearn.tree import DecisionTreeClassifier
+
+        rows, read = np.isin(self._leaves, self._ruled), self._missed.coordinates
+        blanks = (
+            DecisionTreeClassifier(splitter="random" if trial else "best", random_state=trial)
+            for trial in range(8)
+        )
+        trees = (Tree.of(each.fit(self._x[rows][:, read], self._actions[rows])) for each in blanks)
+        full = min(trees, key=lambda tree: len(tree.children))
+        full = full._replace(features=np.take(read, full.features))
+        self._set_tree(self.tree.grafted(self._ruled, full))
+
+    def _set_tree(self, tree: Tree) -> None:
+        """Also find the rule that this tree missed, and the leaves that follow it."""
+        self.tree, self._leaves = tree, tree.nodes(self._inputs)
+        self.visits = visits = np.zeros((len(tree.children), self._took.shape[1]))
+        np.add.at(visits, (self._leaves, self._actions), 1)
+        commonest = np.argsort(-visits.sum(0))[: min(visits.shape[1] - 1, 4)]
+        shares = visits[:, commonest] / visits.sum(1, keepdims=True).clip(1)
+        surprises = self._took[:, commonest] - shares[self._leaves]
+        mixed = surprises.any(1)
+        self._missed = classifiers.missed_rule(
+            self._x[mixed], surprises[mixed], self._blocks[mixed]
+        )
+        excess = self._missed.agreements - _MOST_PREDICTABLE * np.square(surprises[mixed]).sum(1)
+        self._ruled = np.flatnonzero(np.bincount(self._leaves[mixed], np.nan_to_num(excess)) > 0)
+
+
+def _probes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Offsets in every coordinate except flags and categories. Outliers do not lengthen them."""
+    width = np.subtract(*np.quantile(x, [0.84, 0.16], axis=0)) / 2
+    is_measured = np.array([len(np.unique(column)) > _FEW_VALUES for column in x.T])
+    offsets = _RADII[:, None] * width * is_measured * rng.choice([-1, 1], (len(_RADII), len(width)))
+    return np.vstack([np.zeros(len(width)), *(side * each for each in offsets for side in (1, -1))])
+
+
+class ContinuousSupport(NamedTuple):
+    """The counterpart of `Support` for continuous actions. It takes NumPy or JAX arrays.
+
+    An action is the log's rule plus a deviation. The deviations are clustered, and the `Support` of
+    discrete actions says which clusters the log has tried near a state.
+
+    Attributes:
+        rule: the mean action, from the standardised state.
+        boxes: the lowest and highest deviation of each cluster in each leaf, [2, N, K, A].
+        limits: the lowest and highest action in the log, [2, A].
+        unexplored: the share of the log's steps at which the tried actions hardly differ.
+    """
+
+    rule: Regression
+    clusters: Support
+    boxes: Any
+    limits: Any
+    unexplored: Any
+
+    @classmethod
+    def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
+        from sklearn.cluster import KMeans  # It is slow to load.
+
+        rows, seed = rng.permutation(len(data))[:MOST_ROWS], int(rng.integers(2**31))
+        states, actions, blocks = data.states[rows], data.actions[rows], episodes.blocks(data)[rows]
+        mean, scale = standardiser(states)
+        rule, deviations = _rule((states - mean) * scale, actions, blocks, seed)
+        # A few rows that the rule fits badly must not widen the boxes.
+        deviations = deviations.clip(*np.quantile(deviations, [0.01, 0.99], axis=0))
+        kmeans = KMeans(min(_CLUSTERS, len(rows)), n_init=1, random_state=seed)
+        labels = classifiers.fitted(kmeans, deviations * standardiser(actions)[1], None).labels_
+        clusters = Support.of_rows(states, labels, blocks, _CLUSTERS, len(data), rng)
+        local = clusters.near(states)
+        boxes = np.zeros((2, *clusters.visits.shape, data.num_actions))
+        boxes[:, local.leaves, labels] = deviations
+        for side, extreme in zip(boxes, (np.minimum, np.maximum), strict=True):
+            extreme.at(side, (local.leaves, labels), deviations)
+        limits = np.stack([data.actions.min(0), data.actions.max(0)])
+        found = cls(rule, clusters, boxes, limits, 0.0)
+        lowest, highest = (found.restrict(states, 0 * actions + limit) for limit in limits)
+        is_narrow = np.abs(highest - lowest) <= _NARROW * np.ptp(limits, axis=0)
+        return found._replace(unexplored=is_narrow.all(1).mean())
+
+    @property
+    def is_uniform(self) -> bool:
+        """Never, since even actions that ignore the state may leave gaps in their range."""
+        return False
+
+    def restrict(self, states: Any, actions: Any) -> Any:
+        """The nearest to each of `actions` [B, A] that has support."""
+        return self._nearest(states, actions)[0]
+
+    def rows(self, states: Any, actions: Any) -> Any:
+        """How many of the log's rows took an action like each of `actions` near its state."""
+        return self.clusters.rows(states, self._nearest(states, actions)[1])
+
+    def _nearest(self, states: Any, actions: Any) -> tuple[Any, Any]:
+        """The nearest supported actions [B, A], and their clusters [B]."""
+        xp, local = states.__array_namespace__(), self.clusters.near(states)
+        usual = self.rule((states - self.clusters.mean) * self.clusters.scale)
+        boxes = usual[:, None] + xp.asarray(self.boxes)[:, local.leaves]
+        clipped = actions[:, None].clip(*boxes).clip(*self.limits)
+        gaps = (clipped - actions[:, None]) / (self.limits[1] - self.limits[0]).clip(1e-30)
+        distances = xp.where(local.tried > 0, (gaps**2).sum(2), np.inf)
+        best = xp.where(local.tried.any(1), distances.argmin(1), local.logged.argmax(1))
+        return clipped[xp.arange(len(best)), best].astype(np.float32), best
+
+    def pack(self) -> dict[str, Any]:
+        return self._asdict() | {"rule": self.rule._asdict(), "clusters": self.clusters.pack()}
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+        clusters = Support.unpack(stored["clusters"], spaces._replace(actions=_CLUSTERS))
+        (rule := Regression(**stored["rule"])).check(spaces.observations, spaces.actions)
+        shapes = (2, *clusters.visits.shape, spaces.actions), (2, spaces.actions), ()
+        named = zip(cls._fields[2:], shapes, strict=True)
+        return cls(
+            rule, clusters, *(arrays.finite(name, stored[name], shape) for name, shape in named)
+        )
+
+
+def _rule(x: Any, actions: Any, blocks: Any, seed: int) -> tuple[Regression, np.ndarray]:
+    """A linear rule, with a network's correction if that helps, and the deviations from it."""
+    rule, linear = Regression.zero(x.shape[1], actions.shape[1]), 1 + x.shape[1]
+    rule.weights[:linear] = np.linalg.lstsq(rule.terms(x)[:, :linear], actions, 1e-8)[0]
+    unit = np.where(np.ptp(actions, axis=0) > 0, actions.std(0), 1)
+    rest = (actions - rule(x)) / unit
+    errors, hint = (
+        np.square(rest).sum(1),
+        classifiers.missed_rule(x, rest[:, :4], blocks).coordinates,
+    )
+    if not (net := classifiers.network(x, hint, rest, errors, blocks, seed)):
+        return rule, rest * unit * (rest.std(0) > _ROUNDING)
+    (weights := net.weights * unit)[:linear] += rule.weights[:linear]
+    deviations = actions - (rule := net._replace(weights=weights))(x)
+    return rule, deviations * (deviations.std(0) > _NETWORK_ERROR * unit)
+
+
+class ImageSupport(NamedTuple):
+    """The support of flattened images [B, D], judged by their principal `components` [D, K]."""
+
+    components: Any
+    inner: Support | ContinuousSupport
+
+    @classmethod
+    def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
+        from sklearn.utils.extmath import randomized_svd  # It is slow to load.
+
+        flatten, batch = data.spaces.flatten, _MOST_PIXELS // data.spaces.observations
+        data = data[:: len(data) // _MOST_IMAGES + 1]
+        sample = flatten(data.observed(rng.permutation(len(data))[:batch]))
+        components = randomized_svd(sample - sample.mean(0), _COMPONENTS, random_state=0)[2].T
+        batches = np.array_split(np.arange(len(data)), len(data) // batch + 1)
+        seen = (
+            np.vstack([flatten(observed(rows)) @ components for rows in batches])
+            for observed in (data.observed, data.observed_next)
+        )
+        return cls(components, support_of(data.with_states(*seen), rng))
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.inner.is_uniform
+
+    @property
+    def unexplored(self) -> float:
+        return self.inner.unexplored
+
+    def restrict(self, states: Any, actions: Any) -> Any:
+        return self.inner.restrict(states @ self.components, actions)
+
+    def pack(self) -> dict[str, Any]:
+        return {"components": self.components, "inner": self.inner.pack()}
+
+
+AnySupport = Support | ContinuousSupport | ImageSupport
+
+
+def support_of(data: Transitions, rng: np.random.Generator) -> Any:
+    if data.spaces.has_images:
+        return ImageSupport.of(data, rng)
+    return (ContinuousSupport if data.bounds else Support).of(data, rng)
+
+
+def unpack_support(stored: dict[str, Any] | None, spaces: Spaces) -> Any:
+    if not stored:
+        return None
+    if "components" not in stored:
+        return (ContinuousSupport if spaces.bounds else Support).unpack(stored, spaces)
+    components = arrays.finite(
+        "components", stored["components"], (spaces.observations, None), np.float32
+    )
+    return ImageSupport(
+        components,
+        unpack_support(stored["inner"], spaces._replace(observations=components.shape[1])),
+    )
+
+
+class Coverage(NamedTuple):
+    """The states, actions and rewards that a log of vectors covers.
+
+    Attributes:
+        states: a sample of its observations, or of a model's encodings of them. It may be empty.
+        actions: the discrete actions that it holds, or the lowest and highest continuous ones,
+            [2, A].
+        rewards: [2, 2]. The rows are for steps that continued and steps that terminated, and the
+            columns hold their lowest and highest reward.
+        ending_share: the fraction of the steps that terminated.
+        episode_length: the most steps in an episode, or 0 if nothing limits them.
+        support: for an offline log, where each action was tried.
+    """
+
+    states: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    ending_share: np.ndarray
+    episode_length: Any = 0
+    support: AnySupport | None = None
+
+    @classmethod
+    def of(cls, data: Transitions, most_states: int, rng: np.random.Generator) -> Self:
+        data._doubts.refuse()
+        rows = rng.choice(len(data), min(most_states, len(data)), replace=False)
+        taken = data.actions
+        actions = np.stack([taken.min(0), taken.max(0)]) if data.bounds else np.unique(taken)
+        kinds = (data.rewards[steps] for steps in (~data.terminated, data.terminated))
+        rewards = [(paid.min(), paid.max()) if paid.size else (0, 0) for paid in kinds]
+        return cls(
+            data.observed(rows),
+            actions if data.bounds else actions.astype(np.int32),
+            np.array(rewards, np.float32),
+            np.array(data.terminated.mean(), np.float32),
+            data.episode_length,
+            support_of(data, rng) if data.is_offline and most_states else None,
+        )
+
+    def pack(self) -> dict[str, Any]:
+        return self._asdict() | {"support": self.support and self.support.pack()}
+
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+        return cls(**stored)._replace(support=unpack_support(stored.get("support"), spaces))
+
+    def value_bounds(self, discount: float) -> np.ndarray:
+        """The lowest and highest value. Each value is a mix of continuing and terminating."""
+        is_seen = [self.ending_share < 1, self.ending_share > 0]
+        values = (self.rewards / [[1 - discount], [1]])[np.array(is_seen)]
+        low, high = values.min(), values.max()
+        if steps := int(self.episode_length):  # The discount may then be 1.
+            low = max(low, self.rewards[:, 0].clip(max=0) @ [steps - 1, 1])
+            high = min(high, self.rewards[:, 1].clip(min=0) @ [steps - 1, 1])
+        return np.array([low, high if high > low else low + 1], np.float32)

@@ -1,0 +1,450 @@
+"""Logged transitions. Axes: T steps, D state coordinates, A actions, S states."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from vemodels._support import arrays, footprint
+from vemodels.data.columns import Columns
+from vemodels.data.frames import FrameStore, checked
+from vemodels.data.spaces import (
+    Labels,
+    Observation,
+    Spaces,
+    check_image_size,
+    layout_of,
+    leaves_of,
+    nest,
+)
+from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, check_type
+from vemodels.tabular.mdp import EmpiricalMDP
+
+MAX_PAIRS = 20_000_000
+Rows = slice | np.ndarray | Sequence[int] | int
+Seen = FrameStore | tuple[np.ndarray, np.ndarray]
+"""The observations of every step: frames, or states and next states."""
+_ALL = slice(None)
+
+
+class Rival(NamedTuple):
+    """Another reading of a log, of which its data shows signs.
+
+    Attributes:
+        question: those signs, and the option that gives this reading.
+        data: the `Transitions` of this reading, or None if they cannot be compared with the usual.
+    """
+
+    question: str
+    data: Any = None
+
+
+class Doubts(NamedTuple):
+    """What a log's file leaves open. The reader finds it, and whatever would plan must settle it.
+
+    Attributes:
+        confounders: for each left-out column that predicts both the action and the outcome, its
+            name and what to do about it.
+    """
+
+    rivals: tuple[Rival, ...] = ()
+    confounders: tuple[tuple[str, str], ...] = ()
+
+    def inherited(self) -> Self:
+        """The doubts about a part of the log, or about other states for its steps."""
+        return self._replace(rivals=tuple(Rival(rival.question) for rival in self.rivals))
+
+    def in_words(self) -> list[str]:
+        return [*(rival.question for rival in self.rivals), *dict(self.confounders).values()]
+
+    def refuse(self) -> None:
+        """Stop if there are any. A model cannot decline to recommend, as `improve` can."""
+        if self.rivals:
+            raise InputError(
+                "The log can be read in more than one way, and the answer depends on which. "
+                f"{' '.join(rival.question for rival in self.rivals)} Otherwise, give --as-written."
+            )
+        if self.confounders:
+            raise InputError(" ".join(self.in_words()))
+
+
+def check_table_size(num_states: int, num_actions: int) -> None:
+    if num_states * num_actions > MAX_PAIRS:
+        raise InputError(
+            f"{num_states:,} states and {num_actions:,} actions make more than {MAX_PAIRS:,} "
+            "pairs, which is the limit for a table. Merge states, or give them as vectors."
+        )
+
+
+class Transitions:
+    """T steps of experience, in the order in which they happened. Treat it as read-only.
+
+    Args:
+        states: indices [T] below `num_states`, or vectors [T, D] where `num_states` is None.
+            They may also be images, such as [T, H, W, C], or a dict of arrays [T, ...].
+        next_states: the state after each step, in the same form.
+        actions: indices [T] below `num_actions`, or with `bounds` vectors [T, num_actions].
+        rewards: the reward of each step, [T].
+        terminated: whether the step ended its episode in a terminal state, [T].
+        truncated: whether the episode was cut short there, as by a time limit, [T]. The return then
+            bootstraps from `next_states`.
+        discount: the task's discount factor γ, which fitted models keep.
+        labels: names for the indices, which a fitted `LowRankModel` keeps. Vectors have none.
+        bounds: (lowest, highest) for each coordinate of a continuous action.
+        coordinate_names: a name for each of the D coordinates.
+        propensities: the probability with which the logging policy took each action, [T].
+        columns: the log's state columns, as in `Spaces`. `read_log` sets them.
+        episode_length: the most steps in an episode, as in `Spaces`. `read_log` sets it.
+        is_offline: whether an unknown policy took the steps, unlike those of `collect`. A model
+            then records where each action was tried, and its plans use only those actions.
+        spaces: the task's spaces, which give the structure of compound observations and actions.
+
+    Examples:
+        >>> from vemodels import Transitions
+        >>> steps = [0, 1, 0], [1, 0, 1], [0.0, 1.0, 0.5], [1, 0, 1], [False, True, False]
+        >>> data = Transitions(*steps, num_states=2, num_actions=2, discount=0.9)
+        >>> data.episodes.tolist()
+        [0, 0, 1]
+        >>> data.empirical.rewards.tolist()  # The mean reward of each action in each state.
+        [[0.0, 1.0], [0.25, 0.0]]
+    """
+
+    spaces: Spaces
+    """The kinds, sizes and structure of the observations and actions."""
+    _frames: FrameStore | None = None
+    _doubts = Doubts()
+
+    def __init__(
+        self,
+        states: Observation,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: Observation,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+        *,
+        num_states: int | None = None,
+        num_actions: int,
+        discount: float,
+        labels: Labels | None = None,
+        bounds: ArrayLike | None = None,
+        coordinate_names: Sequence[str] | None = None,
+        propensities: ArrayLike | None = None,
+        columns: Columns = (),
+        episode_length: int = 0,
+        is_offline: bool = True,
+        spaces: Spaces | None = None,
+    ) -> None:
+        self.columns, self.episode_length, self.is_offline = columns, episode_length, is_offline
+        self.rewards = arrays.finite("rewards", rewards, (None,))
+        steps = self.rewards.shape
+        if not self.rewards.size:
+            raise InputError("There are no transitions; at least one is needed.")
+        self.discount = check_discount(discount)
+        self.num_actions = check_count("num_actions", num_actions)
+        self.num_states = None if num_states is None else check_count("num_states", num_states)
+        self.bounds = None if bounds is None else _checked_bounds(bounds, self.num_actions)
+        self.actions = (
+            arrays.indices("actions", actions, steps, self.num_actions)
+            if bounds is None
+            else arrays.finite("actions", actions, (*steps, self.num_actions), np.float32)
+        )
+        self.terminated, self.truncated = (
+            np.zeros(steps, bool) if given is None else arrays.flags(name, given, steps)
+            for name, given in (("terminated", terminated), ("truncated", truncated))
+        )
+        self.propensities = None if propensities is None else _checked_probs(propensities, steps)
+        self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
+        if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
+            raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
+        self.spaces = self._set_states(states, next_states, spaces or Spaces(0, 0, vectors=True))
+        names = self.coordinate_names = coordinate_names and tuple(map(str, coordinate_names))
+        if names and (self.num_states or len(names) != self.spaces.observations):
+            raise InputError(f"{len(names)} coordinate_names do not fit {self.spaces}.")
+
+    def _set_states(self, states: Observation, next_states: Observation, given: Spaces) -> Spaces:
+        """Check the observations and keep them. The result describes what was kept."""
+        steps, named = len(self), self.labels.actions if self.labels else ()
+        spaces = given._replace(actions=self.num_actions, bounds=self.bounds)
+        spaces = spaces._replace(columns=self.columns, episode_length=self.episode_length)
+        if self.num_states is not None:
+            digits = given.digits if given.observations == self.num_states else ()
+            spaces = spaces._replace(observations=self.num_states, vectors=False, digits=digits)
+            spaces = logged_spaces(spaces._replace(layout=(), action_labels=()))
+            self.states = arrays.indices("states", states, (steps,), self.num_states)
+            self.next_states = arrays.indices("next_states", next_states, (steps,), self.num_states)
+            return spaces
+        spaces = spaces._replace(vectors=True, digits=(), action_labels=named)
+        if isinstance(states, FrameStore):
+            self._frames = states
+            return spaces
+        is_compound = isinstance(states, Mapping) or (given.layout and isinstance(states, tuple))
+        if not is_compound and np.ndim(states) == 1:
+            raise InputError("Give num_states with states that are indices, or vectors [T, D].")
+        if is_compound or np.ndim(states) > 2:
+            leaves = leaves_of(given.layout) or layout_of(states)
+            spaces = spaces._replace(observations=sum(leaf.size for leaf in leaves), layout=leaves)
+            if spaces.has_images:
+                check_image_size(leaves, "The log", "Scale them down.")
+                self._frames = FrameStore.of(leaves, states, next_states, steps)
+                return spaces
+            if is_compound:
+                states, next_states = (
+                    np.hstack([leaf.flatten(checked(name, leaf, seen, steps)) for leaf in leaves])
+                    for name, seen in (("states", states), ("next_states", next_states))
+                )
+        self.states = arrays.finite("states", states, (steps, None), np.float32)
+        self.next_states = arrays.finite("next_states", next_states, self.states.shape, np.float32)
+        size = self.states.shape[1]
+        layout = spaces.flattened().layout if size == spaces.observations else ()
+        return spaces._replace(observations=size, layout=layout)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """Indices [T], or float32 vectors [T, D]. Images are flattened when asked for."""
+        footprint.check_transitions(len(self), self.spaces.observations)
+        return self.spaces.flatten(self.observed())
+
+    @cached_property
+    def next_states(self) -> np.ndarray:
+        """What each step led to, in the form of `states`."""
+        footprint.check_transitions(len(self), self.spaces.observations)
+        return self.spaces.flatten(self.observed_next())
+
+    def observed(self, rows: Rows = _ALL) -> Observation:
+        """The observations at `rows`, as a policy sees them. Images keep their shape and dtype.
+
+        Args:
+            rows: a slice, or indices of any shape, which becomes the leading axes.
+        """
+        frames = self._frames
+        return self._gather(frames, frames.before[rows]) if frames else _pick(self.states, rows)
+
+    def observed_next(self, rows: Rows = _ALL) -> Observation:
+        """The observations that the steps at `rows` led to, in the form of `observed`."""
+        frames = self._frames
+        return self._gather(frames, frames.after[rows]) if frames else _pick(self.next_states, rows)
+
+    def _gather(self, frames: FrameStore, numbers: np.ndarray) -> Observation:
+        found = [each.take(numbers, 0) for each in frames.arrays]
+        return nest(leaves_of(self.spaces.layout), found)
+
+    def flattened(self) -> Transitions:
+        """The same steps, with each observation as a float32 vector [D] if it holds images."""
+        if not self._frames:
+            return self
+        footprint.check_transitions(len(self), self.spaces.observations)
+        seen = self.spaces.flatten(self.observed()), self.spaces.flatten(self.observed_next())
+        return self._with_steps(seen, self._outcomes, self.spaces.flattened(), self.propensities)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Transitions:
+        """The steps that a slice, mask or index array picks. A gap truncates its episode."""
+        *outcomes, truncated = (column[rows] for column in self._outcomes)
+        if not arrays.finite("rewards", outcomes[1], (None,)).size:
+            raise InputError("There are no transitions; at least one is needed.")
+        before_gap = np.append(np.diff(np.arange(len(self))[rows]) != 1, False)
+        outcomes.append(truncated | (before_gap & ~outcomes[-1]))
+        frames = self._frames
+        seen = frames.take(rows) if frames else (self.states[rows], self.next_states[rows])
+        probs = None if self.propensities is None else self.propensities[rows]
+        return self._with_steps(seen, outcomes, self.spaces, probs)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError("Transitions are not an array. Give a policy, or a column like .states.")
+
+    def _with_states(self, change: Any) -> Transitions:
+        """The same steps, with `change` applied to their states [T, D]."""
+        states, actions, rewards, next_states, *ends = self._columns
+        columns = change(states), actions, rewards, change(next_states)
+        return Transitions(*columns, *ends, **self._description)
+
+    def join(self, *later: Transitions) -> Transitions:
+        """These steps and then those of `later`, from the same task. No episode spans two logs."""
+        for other in later:
+            check_type("later", other, Transitions, "Transitions")
+            if _identity(other) != _identity(self):
+                raise InputError(
+                    f"Cannot join transitions of {self.spaces} to those of {other.spaces}: they "
+                    "need the same sizes, discount, bounds and labels."
+                )
+        parts = self, *later
+        outcomes = list(map(np.concatenate, zip(*(part._outcomes for part in parts), strict=True)))
+        seams = np.cumsum([len(part) for part in parts])[:-1] - 1
+        outcomes[-1][seams] |= ~outcomes[-2][seams]
+        known = [part.propensities for part in parts if part.propensities is not None]
+        probs = np.concatenate(known) if len(known) == len(parts) else None
+        stores = [part._frames for part in parts if part._frames]
+        if len(stores) == len(parts):
+            for other in later:
+                self.spaces.check_same(other.spaces, "first log")
+            joined = self._with_steps(FrameStore.joined(stores), outcomes, self.spaces, probs)
+        else:
+            states = np.concatenate([part.states for part in parts])
+            seen = states, np.concatenate([part.next_states for part in parts])
+            joined = self._with_steps(seen, outcomes, self.spaces.flattened(), probs)
+        joined._doubts = max((part._doubts for part in parts), key=any).inherited()
+        return joined
+
+    @cached_property
+    def episodes(self) -> np.ndarray:
+        """The episode of each step, [T], counting from 0.
+
+        An episode ends at a termination, a truncation, or a jump to another state.
+        """
+        jumps = self._frames.jumps() if self._frames else self.next_states[:-1] != self.states[1:]
+        ends = (self.terminated | self.truncated)[:-1] | (jumps.any(1) if jumps.ndim > 1 else jumps)
+        return np.append(0, np.cumsum(ends))
+
+    @property
+    def follows(self) -> np.ndarray:
+        """Whether each step has an earlier one in its episode, [T]."""
+        return np.append(False, self.episodes[1:] == self.episodes[:-1])
+
+    def with_states(
+        self, states: ArrayLike, next_states: ArrayLike, **described: Any
+    ) -> Transitions:
+        """The same episodes with other states. `described` gives their `num_states` or labels."""
+        is_cut = self.truncated | np.append(~self.follows[1:] & ~self.terminated[:-1], False)
+        steps = states, self.actions, self.rewards, next_states, self.terminated, is_cut
+        blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
+        blank["propensities"] = self.propensities
+        blank["labels"] = None if self.num_states else self.labels  # They name only the actions.
+        blank["spaces"] = self.spaces._replace(layout=(), digits=())
+        data = Transitions(*steps, **self._description | blank | described)
+        return data._with_doubts(self._doubts.inherited())
+
+    def _with_doubts(self, doubts: Doubts) -> Transitions:
+        data = copy(self)
+        data._doubts = doubts
+        return data
+
+    def _with_steps(
+        self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, probs: np.ndarray | None
+    ) -> Transitions:
+        data = assemble(seen, outcomes, spaces, self.discount)
+        data.labels, data.coordinate_names = self.labels, self.coordinate_names
+        data.propensities, data.is_offline = probs, self.is_offline
+        data._doubts = self._doubts.inherited()
+        return data
+
+    @property
+    def _outcomes(self) -> tuple[np.ndarray, ...]:
+        return self.actions, self.rewards, self.terminated, self.truncated
+
+    @property
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        steps = self.states, self.actions, self.rewards, self.next_states
+        return *steps, self.terminated, self.truncated
+
+    @property
+    def _description(self) -> dict[str, Any]:
+        names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
+        of_a_log = "columns", "episode_length", "is_offline", "spaces"
+        return {name: getattr(self, name) for name in (*names, *of_a_log)}
+
+    @cached_property
+    def empirical(self) -> EmpiricalMDP:
+        """The full-rank maximum-likelihood model of these transitions."""
+        if self.num_states is None:
+            raise InputError("These states are vectors, so they need a NeuralModel, not a table.")
+        self._doubts.refuse()
+        return count_transitions(self, self.num_states)
+
+
+def assemble(
+    seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, discount: float
+) -> Transitions:
+    """Build `Transitions` from arrays that are already checked. Nothing is copied or read.
+
+    Args:
+        outcomes: the actions, rewards, terminations and truncations.
+    """
+    data = object.__new__(Transitions)
+    if isinstance(seen, FrameStore):
+        data._frames = seen
+    else:
+        data.states, data.next_states = seen
+    data.actions, data.rewards, data.terminated, data.truncated = outcomes
+    data.spaces, data.discount, data.bounds = spaces, discount, spaces.bounds
+    data.num_states = None if spaces.vectors else spaces.observations
+    data.columns, data.episode_length = spaces.columns, spaces.episode_length
+    data.num_actions, data.labels, data.is_offline = spaces.actions, None, False
+    data.coordinate_names = data.propensities = None
+    return data
+
+
+def flatten_with_note(data: Transitions) -> Transitions:
+    """The log for a model that predicts observations. Images are flattened, with a warning."""
+    if data.spaces.has_images:
+        message = (
+            "These observations are images, and this model predicts each of their numbers. "
+            "--model latent (LatentModel) is the model for images."
+        )
+        warnings.warn(message, VemodelsWarning, stacklevel=1)
+    return data.flattened()
+
+
+def logged_spaces(spaces: Spaces) -> Spaces:
+    """A task's spaces as its log stores them. Spaces that no log can hold are refused."""
+    if not spaces.vectors:
+        if spaces.bounds:
+            raise InputError("A table cannot hold continuous actions. Give states as vectors.")
+        check_table_size(spaces.observations, spaces.actions)
+    bounds = spaces.bounds and _checked_bounds(spaces.bounds, spaces.actions)
+    is_own_index = spaces.digits == ((0, spaces.observations),)
+    return spaces._replace(digits=() if is_own_index else spaces.digits, bounds=bounds)
+
+
+def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
+    """`take` is several times faster than indexing, but takes no slice or mask."""
+    is_indices = isinstance(rows, np.ndarray) and rows.dtype != bool
+    return column.take(rows, 0) if is_indices else column[rows]
+
+
+def _identity(data: Transitions) -> tuple[Any, ...]:
+    """What two logs must share to be joined. One of them may lack the observations' layout."""
+    return str(data.spaces), data._description | {"spaces": None, "is_offline": None}
+
+
+def name_coordinates(data: Transitions) -> Sequence[str]:
+    """The log's own names for its coordinates, or else their numbers."""
+    return data.coordinate_names or [f"coordinate {n}" for n in range(data.spaces.observations)]
+
+
+def _checked_probs(propensities: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    probs = arrays.finite("propensities", propensities, shape)
+    if probs.min() <= 0 or probs.max() > 1:
+        raise InputError("Each of propensities must be above 0 and at most 1.")
+    return probs
+
+
+def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], ...]:
+    pairs = arrays.finite("bounds", bounds, (size, 2))
+    if (pairs[:, 0] > pairs[:, 1]).any():
+        raise InputError(f"Each of bounds must be (lowest, highest), not {pairs.tolist()}.")
+    return tuple((low, high) for low, high in pairs.tolist())
+
+
+def count_transitions(data: Transitions, num_states: int) -> EmpiricalMDP:
+    shape = data.num_actions, num_states
+    size = data.num_actions * num_states
+    pairs = data.actions.astype(np.intp) * num_states + data.states
+    visits = np.bincount(pairs, minlength=size).reshape(shape)
+    total_rewards = np.bincount(pairs, data.rewards, minlength=size).reshape(shape)
+    continues = ~data.terminated
+    triples, repeats = np.unique(
+        (pairs * num_states + data.next_states)[continues], return_counts=True
+    )
+    counts = sparse.csr_array((repeats, np.divmod(triples, num_states)), shape=(size, num_states))
+    rewards = total_rewards / np.maximum(visits, 1)
+    return EmpiricalMDP(counts, visits, rewards, data.discount, data.labels, data.spaces)

@@ -1,1 +1,0 @@
-"""MDPs, POMDPs, memories and transitions, and the Bellman operators on them."""

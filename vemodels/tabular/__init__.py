@@ -1,0 +1,1 @@
+"""Finite MDPs and POMDPs, and the Bellman operators on them."""
