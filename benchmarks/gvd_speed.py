@@ -26,7 +26,7 @@ MOST_DENSE_PAIRS = 210
 
 READ = """
 import sys, time
-from vemodels.environments.readers.cassandra.reading import read_pomdp
+from vemodels.environments.readers.cassandra.reader import read_pomdp
 began = time.process_time()
 mdp = read_pomdp(sys.argv[1]).mdp
 seconds = time.process_time() - began

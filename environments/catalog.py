@@ -3,19 +3,16 @@
 import inspect
 from dataclasses import replace
 from functools import partial
-from math import inf
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 
 from vemodels._support import registry
 from vemodels.environments.gym.spaces import from_factory
+from vemodels.environments.task import Task, as_task, open_task
 from vemodels.errors import InputError, check_type, unknown
-
-if TYPE_CHECKING:
-    from vemodels.environments.interfaces.task import Task
 
 _PACKAGE = "vemodels.environments"
 
@@ -36,15 +33,15 @@ TASKS = {
     "medium-maze": "tasks.mazes:MediumMaze",
     "large-maze": "tasks.mazes:LargeMaze",
     "walker": "wrappers.hidden_coordinates:VelocityWalker",
-    "inventory": "tasks.applied.inventory:Inventory",
-    "docking": "tasks.applied.docking:Docking",
-    "reactor": "tasks.applied.reactor:Reactor",
-    "autoscaler": "tasks.applied.autoscaler:Autoscaler",
-    "sorter": "tasks.applied.sorter:Sorter",
+    "inventory": "tasks.applied:Inventory",
+    "docking": "tasks.applied:Docking",
+    "reactor": "tasks.applied:Reactor",
+    "autoscaler": "tasks.applied:Autoscaler",
+    "sorter": "tasks.applied:Sorter",
 }
 _READERS = {
-    ".pomdp": "readers.cassandra.reading:read_pomdp",
-    ".mdp": "readers.cassandra.reading:read_pomdp",
+    ".pomdp": "readers.cassandra.reader:read_pomdp",
+    ".mdp": "readers.cassandra.reader:read_pomdp",
     ".map": "tasks.grid_world:read_map",
 }
 
@@ -111,58 +108,11 @@ def build(name: str, discount: float | None = None) -> Any:
     return from_factory(found) if callable(found) else found
 
 
-def as_task(env: Any, discount: float | None = None) -> Any:
-    """Convert any task to its most exact form.
-
-    Args:
-        env: an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment.
-        discount: γ. By default it is the task's own, or else 0.99.
-
-    Returns:
-        An object with `discount` and `with_discount`. It has `mdp` if its exact table is known,
-        as from Gymnasium's `P`. If it can only be stepped, it has `rollout_value(policy)`.
-    """
-    return open_task(env, discount).source
-
-
-def open_named(name: str, discount: float | None = None) -> "Task":
+def open_named(name: str, discount: float | None = None) -> Task:
     """The task that `name` stands for. Gymnasium can make a registered one any number of times."""
     task = open_task(build(name, discount), discount)
     is_quiet = name.lower().startswith("gym:") and task.env.render_mode is None  # It has no window.
     return replace(task, remake=partial(build, name)) if is_quiet else task
-
-
-def open_task(env: Any, discount: float | None = None) -> "Task":
-    """The `Task` for anything that `as_task` takes."""
-    from vemodels.environments.gym.sampled import SampledTask
-    from vemodels.environments.gym.tables import exact_form, is_transparent
-    from vemodels.environments.interfaces.pomdp_env import POMDPEnv
-    from vemodels.environments.interfaces.tabular_env import TabularEnv
-    from vemodels.environments.interfaces.task import Task, overrides_ours
-    from vemodels.tabular.mdp import MDP
-    from vemodels.tabular.pomdp import POMDP
-
-    env = from_factory(env) if callable(env) else env
-    if isinstance(env, MDP | POMDP):
-        env = TabularEnv(env) if isinstance(env, MDP) else POMDPEnv(env)
-    elif isinstance(env, SampledTask):
-        env, discount = env.env, env.discount if discount is None else discount
-    is_changed = overrides_ours(getattr(env, "unwrapped", env))
-    if hasattr(env, "with_discount") and not is_changed:
-        return Task.of(env if discount is None else env.with_discount(discount))
-    task = Task.of(env, discount)
-    if env is task:
-        return task
-    if task.env is None:
-        from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
-
-        return Task.of(DynamicsEnv(env, bound=inf).with_discount(task.discount))
-    if is_transparent(env) and hasattr(env.unwrapped, "with_discount") and not is_changed:
-        return Task.of(env, exact=env.unwrapped.with_discount(task.discount))
-    if isinstance(env, gymnasium.Env) and (table := exact_form(env, task.discount)):
-        return Task.of(env, exact=table)
-    sampled = SampledTask(env, task.discount)
-    return replace(task, source=sampled, coordinates=sampled.coordinates)
 
 
 def _has_its_own_distractors(name: str) -> bool:

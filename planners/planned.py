@@ -10,7 +10,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels.data.matching import with_forms_of
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.interfaces import Policy
 

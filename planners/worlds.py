@@ -14,8 +14,8 @@ from jax.flatten_util import ravel_pytree
 from vemodels._support import compiling
 from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_type
 from vemodels.interfaces import Prediction, World, static
 from vemodels.storage import archive

@@ -13,10 +13,11 @@ PACKAGES = ("environments", "planners", "experiments")
 RECORDS = "data", "tabular", "interfaces", "errors", "_support", "storage", "memories"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
-    "environments.interfaces",
+    "environments.task",
+    "environments.rollout",
+    "environments.dynamics",
     "environments.gym.copies",
     "environments.gym.spaces",
-    "environments.gym.stepping",
     "environments.wrappers.hidden_coordinates",
 )
 
@@ -28,7 +29,7 @@ def may_import(folder, module):
         return True
     if folder == "environments":
         return module.startswith(RECORDS)
-    return home not in PACKAGES or (folder == "planners" and module.startswith(PROTOCOL))
+    return home not in PACKAGES or (folder == "planners" and module in PROTOCOL)
 
 
 def imports(source, *, typing=True):

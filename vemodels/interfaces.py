@@ -3,7 +3,7 @@
     task ─collect─▶ Transitions ─fit(loss)─▶ model ─planner─▶ Policy ─evaluate(task)─▶ score
 
 A planner is given a `TabularModel` (`tabular/bellman.py`) or a `World`. `Transitions` is in
-`data/transitions.py`, and `Task` in `environments/interfaces/task.py`.
+`data/transitions.py`, and `Task` in `environments/task.py`.
 
 Axes: B a batch, D state coordinates, A actions.
 """

@@ -11,7 +11,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
 from vemodels.environments.gym.spaces import from_factory, layers, time_limit, time_limits
-from vemodels.environments.gym.stepping import HostStepper
+from vemodels.environments.rollout import Stepper
 from vemodels.errors import InputError
 
 _STEPS_COMPARED = 30
@@ -75,7 +75,7 @@ def _with_limits_of(env: gymnasium.Env, copy: gymnasium.Env) -> gymnasium.Env:
 
 
 def _trace(env: gymnasium.Env, seed: int) -> np.ndarray:
-    stepper, rng = HostStepper(env, vectors=True), np.random.default_rng(seed)
+    stepper, rng = Stepper(env, vectors=True), np.random.default_rng(seed)
     stepper.reset(seed)
     size, bounds = stepper.spaces.actions, stepper.spaces.bounds
     actions = (

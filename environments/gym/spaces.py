@@ -1,4 +1,4 @@
-"""The observation space, action space and time limit of a Gymnasium environment."""
+"""What a Gymnasium environment declares: its spaces, its time limit and its wrappers."""
 
 from collections.abc import Callable
 from math import prod
@@ -7,16 +7,24 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from vemodels._support import registry
 from vemodels.data.spaces import MAX_COORDINATES, Digits, Leaf, Spaces, check_image_size, leaf_for
 from vemodels.data.transitions import MAX_PAIRS
-from vemodels.errors import InputError, unknown
+from vemodels.errors import InputError
 
 MAX_JOINT_ACTIONS = 4_096
+# Any other wrapper may change rewards, observations or actions, and a table would not know.
+TRANSPARENT_WRAPPERS = (
+    wrappers.Autoreset,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+)
 
 
 def single_spaces(env: Any) -> tuple[Any, Any]:
@@ -98,12 +106,6 @@ def leaves_in(space: gymnasium.Space, path: tuple[str | int, ...] = ()) -> list[
     return leaves
 
 
-def check_render_mode(env: gymnasium.Env, mode: str | None) -> str | None:
-    if mode not in (None, *env.metadata["render_modes"]):
-        raise unknown("render mode", mode, ["None", *env.metadata["render_modes"]])
-    return mode
-
-
 def time_limit(env: Any) -> int | None:
     """The outermost time limit, if there is one."""
     return next((layer._max_episode_steps for layer in time_limits(env)), None)
@@ -116,6 +118,11 @@ def time_limits(env: Any) -> list[TimeLimit]:
 def layers(env: Any) -> list[Any]:
     """The wrappers from the outermost in, and then the environment itself."""
     return [env, *(layers(env.env) if isinstance(env, gymnasium.Wrapper) else ())]
+
+
+def is_transparent(env: gymnasium.Env) -> bool:
+    """Whether `env` has the dynamics of `env.unwrapped`, apart from a time limit."""
+    return all(isinstance(layer, TRANSPARENT_WRAPPERS) for layer in layers(env)[:-1])
 
 
 def from_factory(factory: Callable[[], Any]) -> Any:

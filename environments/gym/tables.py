@@ -1,37 +1,43 @@
-"""Exact tasks from the `P` tables of Gymnasium's toy-text environments."""
+"""Exact tasks from the `P` tables of Gymnasium's toy-text environments, checked against `step`."""
 
 import warnings
+from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from math import isclose
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
+import scipy
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from vemodels._support import arrays
-from vemodels.environments.gym.spaces import layers, name_of, single_spaces
-from vemodels.environments.gym.stepping import HostStepper
-from vemodels.environments.gym.table_checks import Outcomes, disagreement, is_unlikely
-from vemodels.environments.interfaces.tabular_env import Step, TabularEnv
+from vemodels.environments.exact import Outcome, TabularEnv
+from vemodels.environments.gym.spaces import TRANSPARENT_WRAPPERS, layers, name_of, single_spaces
+from vemodels.environments.rollout import Stepper
 from vemodels.errors import InputError, VemodelsWarning
+from vemodels.tabular import bellman
 from vemodels.tabular.mdp import MDP, RowSampler
 
 _START_SAMPLES = 10_000
-# Any other wrapper may change rewards, observations or actions, and `P` would not know.
-_TRANSPARENT = (
-    wrappers.Autoreset,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.TimeLimit,
-)
+_ROUNDS, _ROUND_STEPS = 40, 500
+_FALSE_ALARM = 1e-10  # The probability of wrongly rejecting each outcome.
+_MOST_DEVIATIONS = 6.5  # The standard errors that give that probability for a normal mean.
 
 
-def is_transparent(env: gymnasium.Env) -> bool:
-    """Whether `env` has the dynamics of `env.unwrapped`, apart from a time limit."""
-    return all(isinstance(layer, _TRANSPARENT) for layer in layers(env)[:-1])
+_Event = tuple[int, int | None]
+"""A state-action pair, and the next state or None for termination."""
+
+
+class _Entries(NamedTuple):
+    """The entries of `P`, each [N]. A pair is a·S + s."""
+
+    pairs: np.ndarray
+    probs: np.ndarray
+    next_states: np.ndarray
+    rewards: np.ndarray
+    ends: np.ndarray
 
 
 def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
@@ -43,7 +49,7 @@ def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
     has_step = type(env.unwrapped).step is not gymnasium.Env.step
     with suppress(NotImplementedError):  # A task that cannot be stepped has only its table.
         if has_step and not _is_gymnasiums_own(env, "step"):
-            fault = disagreement(env, table.mdp, table._outcomes)
+            fault = _disagreement(env, table.mdp, table._entries)
     if fault:
         message = f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead."
         warnings.warn(message, VemodelsWarning, stacklevel=1)
@@ -59,7 +65,7 @@ def _table_owner(env: gymnasium.Env) -> Any:
         if isinstance(getattr(layer, "P", None), dict | list):
             # Taxi's passenger can change destination in `step`, which its table leaves out.
             return None if getattr(layer, "fickle_passenger", False) else layer
-        if not isinstance(layer, _TRANSPARENT):
+        if not isinstance(layer, TRANSPARENT_WRAPPERS):
             break
     return None
 
@@ -83,7 +89,7 @@ class TableEnv(TabularEnv):
         shape = int(actions.n), int(states.n)
         P = _table_owner(env).P
         try:
-            outcomes = np.array(
+            entries = np.array(
                 [
                     (pair, *outcome)
                     for pair, (a, s) in enumerate(np.ndindex(shape))
@@ -91,7 +97,7 @@ class TableEnv(TabularEnv):
                 ],
                 float,
             )
-            pairs, probs, next_states, rewards, ends = outcomes.T
+            pairs, probs, next_states, rewards, ends = entries.T
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 "P[state][action] must list (probability, next state, reward, terminated) for "
@@ -126,7 +132,7 @@ class TableEnv(TabularEnv):
             continuation=continuation,
             allowed=allowed,
         )
-        self._outcomes = Outcomes(pairs, probs, next_states, rewards, ends)
+        self._entries = _Entries(pairs, probs, next_states, rewards, ends)
         self._draw_outcome = RowSampler(
             sparse.csr_array(
                 (probs, (pairs, np.arange(len(pairs)))), shape=(allowed.size, len(pairs))
@@ -134,11 +140,13 @@ class TableEnv(TabularEnv):
         )
         super().__init__(mdp, coordinates=_coordinates(_table_owner(env), shape[1]))
 
-    def transition(self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> Step:
+    def transition(
+        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> Outcome:
         actions = arrays.indices("actions", actions, states.shape, self.mdp.num_actions)
         drawn = self._draw_outcome(actions * self.mdp.num_states + states, rng)
-        outcomes = self._outcomes
-        return Step(outcomes.next_states[drawn], outcomes.rewards[drawn], outcomes.ends[drawn])
+        entries = self._entries
+        return Outcome(entries.next_states[drawn], entries.rewards[drawn], entries.ends[drawn])
 
 
 def _outcomes_of(actions: Any, action: int) -> Any:
@@ -150,13 +158,13 @@ def _start_distribution(env: Any) -> np.ndarray:
     has_no_reset = type(env.unwrapped).reset is gymnasium.Env.reset
     if stated is not None and (has_no_reset or _is_gymnasiums_own(env, "reset")):
         return stated
-    stepper, counts = HostStepper(env), np.zeros(env.observation_space.n)
+    stepper, counts = Stepper(env), np.zeros(env.observation_space.n)
     stepper.reset(0)
     for _ in range(_START_SAMPLES):
         stepper.reset()
         counts[stepper.observation] += 1
     if stated is not None:
-        if not is_unlikely(counts, _START_SAMPLES, np.asarray(stated)).any():
+        if not _is_unlikely(counts, _START_SAMPLES, np.asarray(stated)).any():
             return stated
         message = (
             f"{name_of(env)} does not follow its initial_state_distrib, so resets are counted."
@@ -172,3 +180,68 @@ def _coordinates(env: Any, num_states: int) -> np.ndarray | None:
     if np.prod(board) == num_states and len(board):  # FrozenLake, CliffWalking
         return np.column_stack(np.unravel_index(np.arange(num_states), board))
     return None
+
+
+def _is_unlikely(counts: Any, trials: Any, probs: Any) -> np.ndarray:
+    """Whether each count lies far out in a tail of its binomial distribution."""
+    counts, probs = np.asarray(counts, int), np.clip(probs, 0, 1)
+    at_most = scipy.special.bdtr(counts, trials, probs)
+    at_least = scipy.special.bdtrc(counts - 1, trials, probs)
+    return np.minimum(at_most, at_least) < _FALSE_ALARM
+
+
+def _disagreement(env: Any, mdp: MDP, entries: _Entries) -> str | None:
+    """How 20,000 steps contradict the table, if they do."""
+    listed: dict[_Event, list[tuple[float, float]]] = defaultdict(list)
+    for pair, prob, following, reward, ends in zip(*(c.tolist() for c in entries), strict=True):
+        if prob:
+            listed[pair, None if ends else following].append((prob, reward))
+    visits, paid = _explore(env, mdp)
+
+    def where(pair: int) -> str:
+        return "action {} in state {}".format(*divmod(pair, mdp.num_states))
+
+    for pair, after in paid.keys() - listed.keys():
+        return f"{where(pair)} " + ("terminated" if after is None else f"led to state {after}")
+    unlisted = {
+        outcome: {
+            r for r in set(seen) if not any(isclose(r, e[1], rel_tol=1e-6) for e in listed[outcome])
+        }
+        for outcome, seen in paid.items()
+    }
+    # `P` may give the mean of a noisy reward.
+    noise = max((np.std(paid[o]) for o, rewards in unlisted.items() if len(rewards) > 1), default=0)
+    for (pair, after), stated in listed.items():
+        (probs, rewards), seen = np.transpose(stated), paid.get((pair, after), [])
+        if visits.flat[pair] and _is_unlikely(len(seen), visits.flat[pair], probs.sum()):
+            return f"{where(pair)} has other probabilities"
+        if unlisted.get((pair, after)):
+            error = np.mean(seen) - np.average(rewards, weights=probs)
+            if abs(error) > _MOST_DEVIATIONS * noise / len(seen) ** 0.5:
+                return f"{where(pair)} paid {max(unlisted[pair, after]):g}, not {rewards.max():g}"
+    return None
+
+
+def _explore(env: Any, mdp: MDP) -> tuple[np.ndarray, dict[_Event, list[float]]]:
+    """The visits [A, S], and each outcome's rewards.
+
+    A random walk seldom reaches a goal, so this one heads for the pairs that it has tried least.
+    """
+    stepper, rng = Stepper(env), np.random.default_rng(0)
+    stepper.reset(0)
+    visits, paid = np.zeros(mdp.allowed.shape, int), defaultdict(list)
+    for _ in range(_ROUNDS):
+        curious = mdp.with_discount(0.98).with_rewards((1.0 + visits) ** -2)
+        policy = bellman.solve(curious, tolerance=1e-3, max_sweeps=128)[0]
+        for explores in rng.random(_ROUND_STEPS) < 0.2:
+            state = stepper.observation
+            if policy[state] == bellman.NO_ACTION:
+                stepper.reset()
+                continue
+            action = (
+                rng.choice(np.flatnonzero(mdp.allowed[:, state])) if explores else policy[state]
+            )
+            *_, reward, following, ended, _ = stepper.step(action)
+            visits[action, state] += 1
+            paid[int(action) * mdp.num_states + state, None if ended else following].append(reward)
+    return visits, paid

@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.gym.spaces import check_render_mode
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
+from vemodels.environments.dynamics import Dynamics, DynamicsEnv
+from vemodels.environments.exact import check_render_mode
 from vemodels.environments.wrappers.distractors import Kind, with_distractors
 
 CART_MASS = 1.0

@@ -1,15 +1,22 @@
-"""Catch: move a paddle under a falling ball."""
+"""Catch: move a paddle under a falling ball, as a table or as pixels."""
 
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from vemodels.environments.interfaces.tabular_env import DrawnEnv
-from vemodels.environments.tasks.pixel_catch import COLUMNS, ROWS, PixelCatch
-from vemodels.errors import InputError, check_type
+from vemodels._support.seeds import stream
+from vemodels.environments.exact import DrawnEnv, check_render_mode
+from vemodels.errors import InputError, check_discount, check_type
 from vemodels.tabular.mdp import MDP
 
+ROWS, COLUMNS = 10, 5
 _STATES = (ROWS, COLUMNS, COLUMNS)  # Ball row, ball column, paddle column.
+_CELL = 2  # Pixels along each side of a cell.
+_SHAPE = ROWS * _CELL, COLUMNS * _CELL, 3
+_TEXTURE_SIDE, _BRIGHTEST_TEXTURE, _WHITE = 64, 200, 255
+_DRIFTS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
+_RENDER_ZOOM = 16
 
 
 class Catch(DrawnEnv):
@@ -76,3 +83,67 @@ class Catch(DrawnEnv):
         board[-1, paddle] = "A"
         board[row, column] = "o"
         return board
+
+
+class PixelCatch(gymnasium.Env[np.ndarray, Any]):
+    """Catch as uint8 images of 20 × 10 × 3, with no table. `Catch(pixels=True)` makes it.
+
+    An episode is one ball, which starts in a uniform column and lands after 9 steps. The last step
+    pays 1 if the paddle is under it. So the optimal return is 1, and random play earns 0.2.
+
+    Args:
+        background: draw the white ball and paddle over a coloured texture that drifts a pixel each
+            step, from a random place in a random direction. It changes nothing that matters, but
+            holds most of the images' variance.
+        discount: γ.
+        render_mode: None or "rgb_array".
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(
+        self, *, background: bool = False, discount: float = 0.99, render_mode: str | None = None
+    ) -> None:
+        check_type("background", background, bool, "true or false")
+        self.discount = check_discount(discount)
+        self.render_mode = check_render_mode(self, render_mode)
+        self.observation_space = gymnasium.spaces.Box(0, _WHITE, _SHAPE, np.uint8)
+        self.action_space = gymnasium.spaces.Discrete(3)
+        patches = (_TEXTURE_SIDE // _CELL,) * 2
+        colours = stream(0, "background").integers(_BRIGHTEST_TEXTURE + 1, size=(*patches, 3))
+        texture = (colours * background).astype(np.uint8).repeat(_CELL, 0).repeat(_CELL, 1)
+        self._texture = np.tile(texture, (2, 2, 1))  # A window may then cross the edge.
+        self._row = ROWS - 1
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        counts = COLUMNS, _TEXTURE_SIDE, _TEXTURE_SIDE, len(_DRIFTS)
+        self._column, self._top, self._left, drift = self.np_random.integers(counts).tolist()
+        self._row, self._paddle, self._drift = 0, COLUMNS // 2, _DRIFTS[drift]
+        return self._image(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._row == ROWS - 1:
+            raise gymnasium.error.ResetNeeded("Call reset() to begin an episode.")
+        if action not in (0, 1, 2):
+            raise InputError(f"The action must be 0 to 2, not {action!r}.")
+        self._paddle = min(max(self._paddle + int(action) - 1, 0), COLUMNS - 1)
+        self._row += 1
+        has_landed = self._row == ROWS - 1
+        reward = float(has_landed and self._paddle == self._column)
+        return self._image(), reward, has_landed, False, {}
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        return self._image().repeat(_RENDER_ZOOM, 0).repeat(_RENDER_ZOOM, 1)
+
+    def _image(self) -> np.ndarray:
+        top = (self._top + self._row * self._drift[0]) % _TEXTURE_SIDE
+        left = (self._left + self._row * self._drift[1]) % _TEXTURE_SIDE
+        image = self._texture[top : top + _SHAPE[0], left : left + _SHAPE[1]].copy()
+        for row, column in (self._row, self._column), (ROWS - 1, self._paddle):
+            image[row * _CELL : (row + 1) * _CELL, column * _CELL : (column + 1) * _CELL] = _WHITE
+        return image

@@ -1,24 +1,18 @@
-"""Slippery grid worlds, and Four Rooms."""
+"""Slippery grid worlds, and the maps that draw them: ours, FrozenLake's or MovingAI's."""
 
+import re
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from scipy import sparse
 
-from vemodels._support import footprint
+from vemodels._support import arrays, footprint
+from vemodels.environments.exact import DrawnEnv, Outcome, TabularEnv
 from vemodels.environments.gym.tables import TableEnv
-from vemodels.environments.interfaces.tabular_env import DrawnEnv, Step, TabularEnv
-from vemodels.environments.interfaces.task import USUAL_DISCOUNT
-from vemodels.environments.readers.maps import (
-    GOAL,
-    WALL,
-    is_lake,
-    parse_lake,
-    parse_map,
-    read_drawing,
-)
-from vemodels.errors import InputError
+from vemodels.environments.task import USUAL_DISCOUNT
+from vemodels.errors import InputError, check_type
 from vemodels.tabular.mdp import MDP
 
 _MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -37,6 +31,16 @@ _FOUR_ROOMS = """
 #....#....#
 ###########
 """
+
+WALL, FLOOR, GOAL = "#", ".", "G"
+MAX_CELLS = 4_000_000
+MAX_LAKE_CELLS = 250_000  # Gymnasium builds a lake's table from Python objects.
+_OURS = {WALL: "wall", FLOOR: "floor", GOAL: "goal"}
+_LAKE = {"S": "start", "F": "frozen", "H": "hole", "G": "goal"}
+_MOVING_AI = dict.fromkeys(".GS", "floor") | dict.fromkeys("@OTW", "wall")
+_HEADER = re.compile(r"\s*type\s+\w+((?:\s+(?:height|width)\s+\d{1,9}){2})\s+map\b", re.IGNORECASE)
+# These characters are left by pasting a Python list of rows.
+_PUNCTUATION = str.maketrans("\"',[]", "     ")
 
 
 class GridWorld(DrawnEnv):
@@ -61,7 +65,7 @@ class GridWorld(DrawnEnv):
         goal: tuple[int, int] | None = None,
         render_mode: str | None = None,
     ) -> None:
-        self._board = parse_map(drawing, goal)
+        self._board = _parse_map(drawing, goal)
         footprint.check_map(int((self._board != WALL).sum()))
         self._cells = np.argwhere(self._board != WALL)
         self._goal = (self._board[self._board != WALL] == GOAL).astype(float)
@@ -85,9 +89,11 @@ class GridWorld(DrawnEnv):
         mdp = MDP(transitions, prob @ self._goal[landing].T, discount)
         super().__init__(mdp, coordinates=self._cells[:, ::-1], render_mode=render_mode)
 
-    def transition(self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator) -> Step:
+    def transition(
+        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> Outcome:
         next_states = self.mdp.sample(actions, states, rng)
-        return Step(next_states, self._goal[next_states], np.zeros(states.shape, bool))
+        return Outcome(next_states, self._goal[next_states], np.zeros(states.shape, bool))
 
     def draw(self, state: int) -> np.ndarray:
         board = self._board.copy()
@@ -113,9 +119,94 @@ def read_map(
     path: str | PathLike[str], *, discount: float | None = None, goal: tuple[int, int] | None = None
 ) -> TabularEnv:
     """The task that a .map file draws. FrozenLake's letters give Gymnasium's slippery lake."""
-    drawing, discount = read_drawing(path), USUAL_DISCOUNT if discount is None else discount
-    if not is_lake(drawing):
+    drawing, discount = _read_drawing(path), USUAL_DISCOUNT if discount is None else discount
+    if not _is_lake(drawing):
         return GridWorld(drawing, discount=discount, goal=goal)
     if goal is not None:
         raise InputError("A lake marks its own goal with G. Leave out goal.")
-    return TableEnv(FrozenLakeEnv(desc=parse_lake(drawing)), discount)
+    return TableEnv(FrozenLakeEnv(desc=_parse_lake(drawing)), discount)
+
+
+def _read_drawing(path: str | PathLike[str]) -> str:
+    # Room for a space or a line ending after every cell.
+    if Path(path).stat().st_size > 3 * MAX_CELLS:
+        raise InputError(f"{path} is too large: a map has at most {MAX_CELLS:,} cells.")
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def _parse_map(drawing: str, goal: tuple[int, int] | None = None) -> np.ndarray:
+    """A drawing of ours or MovingAI's, as walls, floor and goals, [rows, columns]."""
+    check_type("drawing", drawing, str, "the text of a map")
+    header = _HEADER.match(drawing)
+    board = _moving_ai(drawing, header) if header else _cells(drawing, _OURS)
+    if goal is not None:
+        x, y = arrays.indices("goal", goal, (2,), MAX_CELLS).tolist()
+        if y >= len(board) or x >= board.shape[1] or board[y, x] == WALL:
+            raise InputError(
+                f"The goal ({x}, {y}) is not a free cell. Give (column, row), counting from 0 at "
+                "the top left."
+            )
+        board[y, x] = GOAL
+    if not (board == GOAL).any():
+        mark = "" if header else f"Mark at least one cell with {GOAL}. "
+        raise InputError(
+            f"The map has no goal. {mark}You can name one after the file, as in maze.map,goal=3,7 "
+            "for column 3 and row 7."
+        )
+    return board
+
+
+def _is_lake(drawing: str) -> bool:
+    return bool(re.search("[SFHsfh]", drawing)) and not re.search("[#.@]|map", drawing.lower())
+
+
+def _parse_lake(drawing: str) -> list[str]:
+    """FrozenLake's letters, as the rows that Gymnasium takes."""
+    board = _cells(drawing.translate(_PUNCTUATION), _LAKE)
+    if board.size > MAX_LAKE_CELLS:
+        raise InputError(f"The lake has more than {MAX_LAKE_CELLS:,} cells, which is the limit.")
+    for needed in "SG":
+        if needed not in board:
+            raise InputError(f"The lake has no {_LAKE[needed]}. Mark one with {needed}.")
+    return ["".join(row) for row in board]
+
+
+def _moving_ai(drawing: str, header: re.Match[str]) -> np.ndarray:
+    board = _cells("\n" * header[0].count("\n") + drawing[header.end() :], _MOVING_AI)
+    stated = header[1].lower().split()
+    sizes = dict(zip(stated[::2], map(int, stated[1::2]), strict=True))
+    if sizes != {"height": len(board), "width": board.shape[1]}:
+        raise InputError(
+            f"The header says {' '.join(stated)}, but the map has {len(board)} rows of "
+            f"{board.shape[1]}. Check that the file is whole."
+        )
+    floors = [cell for cell, meaning in _MOVING_AI.items() if meaning == "floor"]
+    return np.where(np.isin(board, floors), FLOOR, WALL)
+
+
+def _cells(drawing: str, legend: dict[str, str]) -> np.ndarray:
+    """The characters, [rows, columns]. Blank lines, white space and letter case do not count."""
+    unexpected = re.compile(rf"[^{''.join(legend)}{''.join(legend).lower()}\s]")
+    rows: list[str] = []
+    for number, line in enumerate(drawing.splitlines(), 1):
+        if found := unexpected.search(line):
+            raise InputError(
+                f"Line {number}, column {found.start() + 1} of the map has {found[0]!r}. "
+                f"This map holds only {', '.join(f'{c} ({name})' for c, name in legend.items())}."
+            )
+        if not (row := "".join(line.split()).upper()):
+            continue
+        if rows and len(row) != len(rows[0]):
+            raise InputError(
+                f"Line {number} of the map has {len(row)} cells, but the first row has "
+                f"{len(rows[0])}. Make the rows equally long, and draw no floor as spaces."
+            )
+        rows.append(row)
+        if len(rows) * len(row) > MAX_CELLS:
+            raise InputError(f"The map has more than {MAX_CELLS:,} cells, which is the limit.")
+    if not rows:
+        raise InputError("The map is empty. Draw at least one cell.")
+    return np.array(rows).view("U1").reshape(len(rows), -1)

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
+from vemodels.environments.dynamics import Dynamics, DynamicsEnv
 from vemodels.errors import InputError, check_count
 
 HALF_EFFICIENCY_DISTANCE = 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vemodels.environments.interfaces.pomdp_env import POMDPEnv
+from vemodels.environments.exact import POMDPEnv
 from vemodels.environments.wrappers.last_action import fold_last_action
 from vemodels.errors import check_count
 from vemodels.tabular.mdp import MDP

@@ -11,8 +11,8 @@ from gymnasium.spaces import Box
 
 from vemodels._support.seeds import stream
 from vemodels.data.spaces import Spaces, as_chosen
-from vemodels.environments.collecting.walks import collect_in
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import collect
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_count, check_type, unknown
 
 MAX_DISTRACTORS = 1_000
@@ -69,15 +69,15 @@ class _Coupling:
     """How the task's observation and action push coupled distractors."""
 
     def __init__(self, env: Any, count: int) -> None:
-        walk = collect_in(Task.of(env), _SCALING_STEPS, seed=0)
-        self.spaces: Spaces = walk.spaces
-        self.origin, self.unit = _origin_and_unit(walk.states)
-        actions = walk.actions if walk.bounds else np.eye(walk.num_actions)
+        data = collect(Task.of(env), _SCALING_STEPS)
+        self.spaces: Spaces = data.spaces
+        self.origin, self.unit = _origin_and_unit(data.states)
+        actions = data.actions if data.bounds else np.eye(data.num_actions)
         self._action_origin, self._action_unit = _origin_and_unit(actions)
         rng = stream(0, "coupling")
         self._from_action, self._from_state = (
             (rng.normal(size=(count, size)) * _COUPLING / size**0.5).astype(np.float32)
-            for size in (walk.num_actions, len(self.unit))
+            for size in (data.num_actions, len(self.unit))
         )
 
     def push(self, own: Any, action: Any) -> Any:

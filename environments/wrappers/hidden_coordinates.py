@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_count, check_type
 
 _WALKER_POSITIONS = range(8)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.task import TABULAR_STEP_LIMIT
+from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.task import TABULAR_STEP_LIMIT
 from vemodels.errors import InputError
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP

@@ -15,7 +15,7 @@ import pandas as pd
 
 from vemodels._support import registry
 from vemodels.environments import catalog
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.environments.wrappers.distractors import KEYS
 from vemodels.errors import InputError
 from vemodels.experiments.sweeps import sharing

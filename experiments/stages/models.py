@@ -15,7 +15,7 @@ from vemodels.experiments.stages.parts import Choice
 
 if TYPE_CHECKING:
     from vemodels.data.transitions import Transitions
-    from vemodels.environments.interfaces.task import Task
+    from vemodels.environments.task import Task
 
 _Cell = TypeVar("_Cell", bound=Any)
 

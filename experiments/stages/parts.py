@@ -18,7 +18,7 @@ from vemodels.models.catalog import MODEL_FLAGS, MODELS
 from vemodels.planners.catalog import PLANNERS
 
 if TYPE_CHECKING:
-    from vemodels.environments.interfaces.task import Task
+    from vemodels.environments.task import Task
 
 CATALOGS = {"loss": LOSSES, "basis": BASES, "planner": PLANNERS}
 _EVERY_CATALOG = CATALOGS | {"model": MODELS}

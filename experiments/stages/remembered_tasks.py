@@ -10,7 +10,7 @@ from vemodels.experiments.experiment import Experiment, Outcome, option
 from vemodels.experiments.stages import memories, options
 
 if TYPE_CHECKING:
-    from vemodels.environments.interfaces.task import Task
+    from vemodels.environments.task import Task
     from vemodels.memories.recall import Recall
 
 

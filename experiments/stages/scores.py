@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.evaluation import Evaluation, evaluate
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.evaluation import Evaluation, evaluate
+from vemodels.environments.task import Task
 from vemodels.errors import VemodelsWarning
 
 

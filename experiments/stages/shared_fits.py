@@ -11,7 +11,7 @@ import numpy as np
 from vemodels._support import arrays, footprint
 from vemodels._support.progress import Progress
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice

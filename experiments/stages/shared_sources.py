@@ -8,9 +8,8 @@ from gymnasium.wrappers import FlattenObservation
 
 from vemodels._support.registry import Given
 from vemodels.data.transitions import Transitions
-from vemodels.environments.catalog import open_task
-from vemodels.environments.interfaces.task import USUAL_DISCOUNT, Task
 from vemodels.environments.readers.logs.reading import PlanningDoubt
+from vemodels.environments.task import USUAL_DISCOUNT, Task, open_task
 from vemodels.environments.wrappers.hidden_coordinates import hide_coordinates
 from vemodels.experiments.stages.logs import LogFlags
 from vemodels.experiments.stages.memories import memory_named
@@ -61,7 +60,7 @@ def with_vectors(task: Task) -> Task:
 
 @shared(8)
 def _wrapped(bare: Task, memory: str) -> tuple[Task, Any]:
-    from vemodels.environments.wrappers.remembering import with_memory  # Loads JAX.
+    from vemodels.environments.wrappers.memory import with_memory  # Loads JAX.
     from vemodels.memories.kinds import Nothing
 
     env, recall = with_memory(bare, memory_named(memory) or Nothing())

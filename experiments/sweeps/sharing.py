@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from vemodels._support import registry
 from vemodels.environments import catalog
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _caches: list[Any] = []

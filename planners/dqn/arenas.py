@@ -10,7 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from vemodels.data.spaces import Spaces
-from vemodels.environments.interfaces.dynamics import Dynamics
+from vemodels.environments.dynamics import Dynamics
 from vemodels.errors import InputError
 from vemodels.interfaces import Prediction, World, static
 from vemodels.planners.worlds import as_world, with_vector_states

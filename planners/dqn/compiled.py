@@ -15,13 +15,7 @@ import numpy as np
 from vemodels._support import compiling
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import key, stream
-from vemodels.environments.interfaces.dynamics import (
-    Dynamics,
-    Episodes,
-    draw_keys,
-    typed_keys,
-    unroll,
-)
+from vemodels.environments.dynamics import Dynamics, Episodes, draw_keys, typed_keys, unroll
 from vemodels.errors import InputError
 from vemodels.interfaces import World
 from vemodels.planners.dqn.arenas import ImaginedTask, RealTask

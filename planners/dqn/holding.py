@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.interfaces.dynamics import Dynamics, Experience
+from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.rollout import Experience
 from vemodels.interfaces import World
 from vemodels.planners.dqn.q_learning import Batch
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import key, stream
-from vemodels.environments.gym.stepping import Copies, HostStepper, columns_of
+from vemodels.environments.rollout import Copies, VectorCopies, columns_of
 from vemodels.interfaces import World
 from vemodels.planners.dqn.compiled import explore, learn, learner_for
 from vemodels.planners.dqn.holding import Decisions
@@ -27,7 +26,7 @@ _learn = jax.jit(learn, static_argnames="learner", donate_argnames="state")
 
 
 def train_on_host(
-    stepper: HostStepper,
+    copies: Copies,
     world: World | None,
     unlogged: tuple[int, ...],
     seed: int,
@@ -35,11 +34,11 @@ def train_on_host(
     discount: float,
     progress: Progress,
 ) -> DQNResult:
-    spaces = stepper.spaces
+    spaces = copies.spaces
     learner = learner_for(settings, spaces.observations, spaces.actions, world, unlogged)
     state, random = learner.init(key(seed, "q-network")), stream(seed, "planner")
-    kind = _VectorActor if isinstance(stepper.env, VectorEnv) else _SingleActor
-    actor = kind(stepper, learner, stream(seed, "exploration"))
+    kind = _VectorActor if isinstance(copies, VectorCopies) else _SingleActor
+    actor = kind(copies, learner, stream(seed, "exploration"))
     for done in range(1, settings.rounds + 1):
         seen = actor.play(GreedyPolicy(state.params, world).unchecked_q_values)
         state = _learn(learner, state, seen, learner.draw(random), world, discount)
@@ -55,9 +54,9 @@ class _SingleActor:
     `_VectorActor` could do this too, but its bookkeeping for each step would slow a cheap task.
     """
 
-    def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
-        self._stepper, self._learner, self._random = stepper, learner, random
-        stepper.reset(int(random.integers(2**31)))
+    def __init__(self, copies: Copies, learner: Learner, random: np.random.Generator) -> None:
+        self._stepper, self._learner, self._random = copies.steppers[0], learner, random
+        copies.reset([int(random.integers(2**31))])
         self.scores: list[np.ndarray] = []
 
     def play(self, values: _QFunction) -> Decisions:
@@ -83,8 +82,8 @@ class _VectorActor:
     """Plays in a vector environment. Copies finish their decisions at different steps, so a round
     takes the first decisions to finish, and the rest wait for the next round."""
 
-    def __init__(self, stepper: HostStepper, learner: Learner, random: np.random.Generator) -> None:
-        self._copies, self._learner, self._random = Copies.within(stepper), learner, random
+    def __init__(self, copies: Copies, learner: Learner, random: np.random.Generator) -> None:
+        self._copies, self._learner, self._random = copies, learner, random
         self._copies.reset([int(random.integers(2**31))])
         # Each copy's decision under way: where it began, its action and its rewards so far.
         self._held: list[Any] = [None] * self._copies.count

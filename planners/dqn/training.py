@@ -7,6 +7,7 @@ the return; truncation bootstraps.
 
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 from typing import Any
 
 import gymnasium
@@ -15,9 +16,8 @@ from gymnasium.vector import VectorEnv
 
 from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
-from vemodels.environments.gym.stepping import HostStepper
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.planners.dqn.arenas import ImaginedTask, RealTask, unlogged_actions, worlds_of
 from vemodels.planners.dqn.compiled import train_compiled
@@ -105,7 +105,7 @@ def double_dqn_seeds(
         total = len(seeds) * settings.rounds * settings.round_steps
         return [
             train_on_host(
-                HostStepper(task.env, flat=True),
+                task.copies(flat=True, limit=inf),
                 worlds[index],
                 unlogged_actions([models[index]]),
                 seed,

@@ -6,7 +6,7 @@ from typing import Any
 
 from vemodels._support.progress import Progress
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.interfaces import Policy
 from vemodels.planners.lookahead import planning
 from vemodels.planners.lookahead.settings import FVISettings

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from vemodels.data.spaces import Spaces
-from vemodels.environments.gym.stepping import Row
+from vemodels.environments.rollout import Step
 from vemodels.errors import CheckpointError, InputError, check_version
 from vemodels.storage import archive
 from vemodels.storage.files import replacing
@@ -74,13 +74,13 @@ class Journal:
         kinds = [("", each.dtype.newbyteorder("<"), each.shape) for each in columns]
         self._file, self._kind, self._leaves = file, np.dtype(kinds), len(leaves)
 
-    def append(self, copy: int, row: Row) -> None:
+    def append(self, copy: int, row: Step) -> None:
         before, action, reward, after, *ends = row
         action = np.reshape(action, self._kind[self._leaves + 1].shape)
         record = copy, *jax.tree.leaves(before), action, reward, *jax.tree.leaves(after), *ends
         self._file.write(np.array(record, self._kind).tobytes())
 
-    def read(self) -> Iterator[tuple[int, Row]]:
+    def read(self) -> Iterator[tuple[int, Step]]:
         """The stored steps. A record that a full disk cut short is dropped."""
         count, size = self._leaves, self._kind.itemsize
         while len(stored := self._file.read(size)) == size:
@@ -89,7 +89,8 @@ class Journal:
                 jax.tree.unflatten(self._structure, leaves)
                 for leaves in (columns[:count], columns[-count:])
             )
-            yield copy, (before, columns[count], columns[count + 1], after, terminated, truncated)
+            action, reward = columns[count : count + 2]
+            yield copy, Step(before, action, reward, after, terminated, truncated)
         self._file.truncate(self._file.tell() - len(stored))
 
 

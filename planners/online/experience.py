@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from math import inf, isfinite
+from math import isfinite
 from operator import itemgetter
 from typing import Any
 
@@ -15,9 +15,8 @@ from vemodels._support.seeds import stream
 from vemodels.data.replay import Recorder
 from vemodels.data.spaces import check_room
 from vemodels.data.transitions import Transitions
-from vemodels.environments.gym.stepping import Copies, HostStepper, Row
-from vemodels.environments.interfaces.dynamics_env import DynamicsEnv
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.rollout import Step
+from vemodels.environments.task import Task
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners.online.checkpoints import Journal
 from vemodels.planners.online.exploring import Explorer
@@ -42,7 +41,7 @@ class OnlineSteps:
         capacity = most_steps + (len(log) if log else 0)
         check_room(task.spaces, capacity)
         self._recorder, self._journal = Recorder(task.spaces, task.discount, capacity), journal
-        self._waiting: list[tuple[int, Row]] = []
+        self._waiting: list[tuple[int, Step]] = []
         self._earned: dict[int, float] = defaultdict(float)
         self.steps = 0
         self.returns: list[float] = []
@@ -52,11 +51,9 @@ class OnlineSteps:
             self._keep(*step)
 
         self._rng = stream(seed, f"online steps from {self.steps}")
-        self._env: Any = task.env or DynamicsEnv(task.dynamics, bound=inf)  # type: ignore[arg-type]
-        stepper = HostStepper(self._env, vectors=task.spaces.vectors, limit=task.step_limit)
-        self._copies = Copies.within(stepper)
+        self._copies = task.copies(vectors=task.spaces.vectors)
         self._explorers = [Explorer(task.spaces, self._rng) for _ in range(self._copies.count)]
-        self._walk: Iterator[tuple[int, Row]] = self._new_walk()
+        self._walk: Iterator[tuple[int, Step]] = self._new_walk()
 
     def __len__(self) -> int:
         return len(self._recorder) + len(self._waiting)
@@ -86,7 +83,7 @@ class OnlineSteps:
     @contextmanager
     def lent(self) -> Iterator[None]:
         """Let a user's code have the environment. If that resets it, a new episode begins."""
-        core, resets = self._env.unwrapped, list[None]()
+        core, resets = self._copies.steppers[0].env.unwrapped, list[None]()
         own = vars(core).get("reset")
         core.reset = partial(_noting_calls, resets, core.reset)
         try:
@@ -98,14 +95,14 @@ class OnlineSteps:
         if resets:
             self._walk = self._new_walk()
 
-    def _new_walk(self) -> Iterator[tuple[int, Row]]:
+    def _new_walk(self) -> Iterator[tuple[int, Step]]:
         self._earned.clear()
         self._copies.reset([int(self._rng.integers(2**31))])
-        yield from self._copies.walk(
-            lambda *given: list(map(Explorer.choose, self._explorers, *given))
+        yield from self._copies.run(
+            lambda now: list(map(Explorer.choose, self._explorers, now.observations, now.begins))
         )
 
-    def _keep(self, copy: int, row: Row) -> None:
+    def _keep(self, copy: int, row: Step) -> None:
         self._waiting.append((copy, row))
         self.steps += 1
         self._earned[copy] += row[2]
@@ -160,7 +157,7 @@ def _indices_of(labels: tuple[str, ...], count: int, first: int) -> np.ndarray:
     return np.array([known[label] for label in labels])
 
 
-def _check_finite(row: Row, step: int) -> None:
+def _check_finite(row: Step, step: int) -> None:
     before, _, reward, after, *_ = row
     if not isfinite(reward):
         raise DivergedError(f"The task gave a reward of {reward} at step {step:,}. Check its step.")

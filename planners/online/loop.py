@@ -15,7 +15,7 @@ from vemodels._support.progress import Progress, annotate, silent
 from vemodels._support.seeds import stream
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_chance, check_count, check_path, check_type
 from vemodels.models.schedule import Refit, after_each_round, round_ends
 from vemodels.planners.online.checkpoints import (

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from vemodels.environments.gym.spaces import time_limit
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import CheckpointError, InputError, VemodelsWarning
 from vemodels.planners.ppo.learner import LOSSES
 from vemodels.planners.ppo.runners import Run

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from vemodels._support.compiling import jit
-from vemodels.environments.interfaces.dynamics import Experience
+from vemodels.environments.rollout import Experience
 from vemodels.gvd import sampled
 from vemodels.planners.ppo.network import AgentNetwork, Carry, Probes, Rates
 

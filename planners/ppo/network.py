@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from vemodels.data.spaces import Spaces
-from vemodels.environments.interfaces.dynamics import Experience
+from vemodels.environments.rollout import Experience
 from vemodels.gvd import sampled
 from vemodels.planners.ppo import gru
 from vemodels.planners.ppo.settings import DIFFERENCED, PPOSettings

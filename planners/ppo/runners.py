@@ -12,17 +12,10 @@ from jax import Array
 
 from vemodels._support.compiling import jit, jit_for_long_runs
 from vemodels._support.seeds import stream
+from vemodels.environments.dynamics import Dynamics, begin, draw_keys, replay_actions, unroll
 from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.gym.stepping import Copies, HostStepper, columns_of
-from vemodels.environments.interfaces.dynamics import (
-    Dynamics,
-    Experience,
-    begin,
-    draw_keys,
-    replay_actions,
-    unroll,
-)
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.rollout import Copies, Experience, Stepper, columns_of
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.planners.ppo.learner import Learner, LearnerState, Rollout
 from vemodels.planners.ppo.network import Carry, Rates
@@ -170,7 +163,7 @@ class HostCopies(Copies):
             raise InputError(
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
-        make = partial(HostStepper, vectors=True, flat=True, limit=self._limit)
+        make = partial(Stepper, vectors=True, flat=True, limit=self._limit)
         super().__init__(list(map(make, copies_of(task.env, copies))))
         self._is_under_way = False
 

@@ -20,8 +20,8 @@ from vemodels._support import arrays, compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import key, stream
 from vemodels.data.spaces import Spaces
-from vemodels.environments.interfaces.dynamics import Dynamics, draw_keys
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.dynamics import Dynamics, draw_keys
+from vemodels.environments.task import Task
 from vemodels.environments.wrappers.hidden_coordinates import with_state_shown
 from vemodels.errors import DivergedError, InputError, check_type, unknown
 from vemodels.interfaces import Policy, static

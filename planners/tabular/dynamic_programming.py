@@ -16,7 +16,7 @@ from vemodels.tabular.bellman import TabularModel
 from vemodels.tabular.mdp import MDP
 
 if TYPE_CHECKING:
-    from vemodels.environments.interfaces.task import Task
+    from vemodels.environments.task import Task
     from vemodels.interfaces import Policy
 
 # One long trajectory misses the states that the current policy avoids, so walks restart.

@@ -9,7 +9,7 @@ import pytest
 from vemodels import LowRankModel, MLELoss
 from vemodels._support.progress import silent
 from vemodels.environments import evaluate
-from vemodels.environments.catalog import open_task
+from vemodels.environments.task import open_task
 from vemodels.experiments import learn
 from vemodels.experiments.stages import parts
 from vemodels.planners import FVISettings, fvi

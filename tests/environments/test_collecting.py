@@ -4,6 +4,7 @@ import pytest
 
 from vemodels import InputError, Spaces, VemodelsWarning
 from vemodels.environments import CartPole, FourRooms, catalog, collect, evaluate
+from vemodels.environments.task import open_task
 from vemodels.experiments.stages.scores import score
 from vemodels.planners.dqn.policy import QPolicy
 from vemodels.policies import UniformPolicy
@@ -56,6 +57,6 @@ def test_the_note_on_a_time_limit_gives_the_length_of_a_task_that_truncates_itse
             self.steps += 1
             return *self.env.step(action)[:3], self.steps % 20 == 0, {}
 
-    task = catalog.open_task(Short(gymnasium.make("MountainCar-v0").unwrapped))
+    task = open_task(Short(gymnasium.make("MountainCar-v0").unwrapped))
     with pytest.warns(VemodelsWarning, match="after 20 steps"):
         score(task, lambda _: 0, 2, seed=0, progress=lambda *_: None)

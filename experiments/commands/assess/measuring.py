@@ -11,9 +11,9 @@ from vemodels.assessment.errors import world_of
 from vemodels.assessment.held_out import assess
 from vemodels.data.transitions import Doubts, Transitions
 from vemodels.environments import catalog
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.interfaces.tabular_env import TabularEnv
-from vemodels.environments.interfaces.task import USUAL_DISCOUNT
+from vemodels.environments.collection import collect
+from vemodels.environments.exact import TabularEnv
+from vemodels.environments.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.assess.settings import Assess

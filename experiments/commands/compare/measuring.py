@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import collect
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.compare.settings import Compare
 from vemodels.experiments.commands.memory import measuring as learning

@@ -6,8 +6,8 @@ from typing import Any
 
 from vemodels._support.progress import Progress
 from vemodels.environments.catalog import canonical
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import collect
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.compare.settings import Compare
 from vemodels.experiments.commands.run.settings import Run

@@ -11,9 +11,8 @@ from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.data.episodes import check_order
 from vemodels.data.transitions import Transitions
-from vemodels.environments.catalog import open_task
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import collect
+from vemodels.environments.task import Task, open_task
 from vemodels.errors import InputError, unknown
 from vemodels.experiments.commands.discrepancy import exact
 from vemodels.experiments.commands.discrepancy.settings import USUAL_TRANSITIONS, Discrepancy

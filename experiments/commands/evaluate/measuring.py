@@ -8,7 +8,7 @@ from typing import Any
 
 from vemodels._support import registry
 from vemodels.environments import catalog
-from vemodels.environments.collecting.evaluation import evaluate
+from vemodels.environments.evaluation import evaluate
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.evaluate.settings import Evaluate

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
-from vemodels.environments.interfaces.task import USUAL_DISCOUNT
+from vemodels.environments.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
 from vemodels.experiments.commands.evaluate.settings import Evaluate

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vemodels._support.progress import Progress, silent
-from vemodels.environments.collecting.evaluation import evaluate
-from vemodels.environments.collecting.walks import MAX_STEPS
+from vemodels.environments.collection import MAX_STEPS
+from vemodels.environments.evaluation import evaluate
 from vemodels.environments.readers.logs.writing import write_log
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn import tables

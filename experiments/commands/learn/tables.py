@@ -7,7 +7,7 @@ import numpy as np
 
 from vemodels._support.progress import silent
 from vemodels.data.transitions import Transitions
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn.settings import Learn
 from vemodels.experiments.stages import parts

@@ -10,7 +10,8 @@ import numpy as np
 
 from vemodels._support import registry
 from vemodels.environments import catalog
-from vemodels.environments.wrappers.remembering import with_memory
+from vemodels.environments.task import open_task
+from vemodels.environments.wrappers.memory import with_memory
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display, report
 from vemodels.experiments.commands.plan.settings import Plan
@@ -113,7 +114,7 @@ def _plan_each_seed(
         task = with_hidden(catalog.open_named(settings.env, discount), settings.hide)
         if recall:
             recall.spaces.check_same(task.spaces, "model")
-            task = catalog.open_task(with_memory(task, recall.memory)[0])
+            task = open_task(with_memory(task, recall.memory)[0])
         model.spaces.check_same(task.spaces, "model")
     kind = parts.part_of_model(model).models[0]
     suits_dqn = task and kind == "neural" and not model.spaces.bounds

@@ -13,7 +13,7 @@ import numpy as np
 from vemodels._support.progress import Progress
 from vemodels.environments.gym.copies import with_time_limit
 from vemodels.environments.gym.spaces import spaces_of
-from vemodels.environments.interfaces.task import TABULAR_STEP_LIMIT, Task
+from vemodels.environments.task import TABULAR_STEP_LIMIT, Task
 from vemodels.environments.wrappers.hidden_coordinates import hide_coordinates, with_state_shown
 from vemodels.environments.wrappers.tabular_dynamics import tabular_dynamics
 from vemodels.errors import CheckpointError, InputError

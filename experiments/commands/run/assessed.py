@@ -3,7 +3,7 @@
 from typing import Any
 
 from vemodels._support.seeds import stream
-from vemodels.environments.collecting.collection import collect
+from vemodels.environments.collection import collect
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.stages.shared_fits import SharedFits
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from vemodels._support.progress import Progress
 from vemodels.environments.catalog import canonical
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_horizon
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.collecting.evaluation import Evaluation, evaluate
-from vemodels.environments.collecting.walks import can_spread
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import can_spread, collect
+from vemodels.environments.evaluation import Evaluation, evaluate
+from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.commands.run.assessed import assessed_columns
 from vemodels.experiments.commands.run.coordinates import coordinate_details

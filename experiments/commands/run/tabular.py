@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from vemodels._support.progress import Progress
-from vemodels.environments.collecting.collection import collect
-from vemodels.environments.collecting.walks import MAX_STEPS
-from vemodels.environments.interfaces.tabular_env import TabularEnv
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.collection import MAX_STEPS, collect
+from vemodels.environments.evaluation import sampled_value
+from vemodels.environments.exact import TabularEnv
+from vemodels.environments.task import Task
 from vemodels.errors import VemodelsWarning
 from vemodels.experiments.commands.run.assessed import assessed_columns
 from vemodels.experiments.commands.run.settings import Run
@@ -87,7 +87,7 @@ def measure(cell: Run, progress: Progress) -> Outcome:
     def evaluate(policy: np.ndarray) -> tuple[float, float]:
         """The policy's value in the real task: the mean over states, and from the start."""
         if task.mdp is None:
-            return (task.source.rollout_value(policy, seed=cell.seed),) * 2
+            return (sampled_value(task, policy, cell.seed),) * 2
         values = task.mdp.evaluate(policy)
         return values.mean(), task.mdp.start @ values
 

@@ -8,7 +8,8 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from vemodels import InputError
-from vemodels.environments import as_task, collect, load
+from vemodels.environments import as_task, collect, evaluate, load
+from vemodels.environments.task import Task
 from vemodels.planners import value_iteration
 
 
@@ -76,7 +77,7 @@ def test_spaces_that_do_not_start_at_zero():
     task = as_task(Counter(), 0.5)
     plan = value_iteration(collect(task, 300).empirical)
     assert plan.policy.tolist() == [2, 2, 2, -1]
-    assert task.rollout_value(plan.policy, steps=30) == pytest.approx(1.75)
+    assert evaluate(task, plan.agent, 2).discounted_value == pytest.approx(1.75)
 
 
 def test_a_time_limit_is_no_termination():
@@ -155,3 +156,15 @@ def test_a_table_that_does_not_sum_to_one_is_refused():
     env.P = {s: {a: [(0.5, 6, 0, False)] for a in (-1, 0, 1)} for s in range(5, 9)}
     with pytest.raises(InputError, match=r"sums to 0\.5"):
         as_task(env)
+
+
+def test_the_host_loop_gives_the_compiled_loops_form_and_seeds_each_new_episode():
+    copies = Task.of(gymnasium.make("CartPole-v1")).copies(2, limit=2)
+    copies.reset([1, 2])
+    seeds = np.arange(10, 20).reshape(5, 2)
+    seen = copies.unroll(lambda now: [int(begins) for begins in now.begins], seeds)
+    assert seen.actions.T.tolist() == [[1, 0, 1, 0, 1]] * 2
+    assert seen.truncated.T.tolist() == [[False, True, False, True, False]] * 2
+    oracle = gymnasium.make("CartPole-v1")
+    starts = [[oracle.reset(seed=seed)[0] for seed in row] for row in ([1, 2], [12, 13], [16, 17])]
+    np.testing.assert_array_equal(seen.observations[::2], starts)

@@ -13,9 +13,10 @@ from gymnasium.wrappers import TimeLimit, TransformReward
 
 from vemodels import InputError, VemodelsWarning
 from vemodels.environments import CartPole, FourRooms, as_task, collect, evaluate
+from vemodels.environments.evaluation import sampled_value
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import from_factory
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.task import Task
 from vemodels.planners import value_iteration
 
 
@@ -102,11 +103,9 @@ def test_a_table_on_a_wrapper_may_leave_out_illegal_actions():
 
 def test_a_score_that_a_time_limit_cut_says_so():
     with pytest.warns(VemodelsWarning, match="cut episodes after 5 steps"):
-        assert as_task(TimeLimit(Plain(), 5), 0.9).rollout_value([0], steps=50) == pytest.approx(
-            4.0951
-        )
+        assert sampled_value(Task.of(TimeLimit(Plain(), 5), 0.9), [0], 0) == pytest.approx(4.0951)
     with warnings.catch_warnings(action="error"):
-        assert as_task(Plain(), 0.9).rollout_value([0], steps=50) == pytest.approx(10, rel=1e-3)
+        assert sampled_value(Task.of(Plain(), 0.9), [0], 0) == pytest.approx(10, rel=1e-3)
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ from vemodels.data.packing import pack_transitions, unpack_transitions
 from vemodels.data.replay import Recorder
 from vemodels.environments import collect, evaluate
 from vemodels.environments.gym.spaces import spaces_of
-from vemodels.environments.gym.stepping import HostStepper
+from vemodels.environments.rollout import Stepper
 from vemodels.experiments import sweep
 from vemodels.planners import DQNSettings, double_dqn, fitted_q, value_iteration
 from vemodels.storage import archive
@@ -196,7 +196,7 @@ def test_a_user_builds_transitions_from_images():
 
 @pytest.mark.parametrize("space", [*SPACES.values(), gym.Discrete(3)])
 def test_a_recorder_that_grows_and_is_read_on_the_way_gives_the_same_log(space):
-    stepper = HostStepper(Sampler(space))
+    stepper = Stepper(Sampler(space))
     stepper.reset(0)
     rows = [stepper.step(step % 2) for step in range(11)]
     del rows[4]  # The next step then starts from elsewhere.
@@ -279,7 +279,7 @@ def test_a_finite_space_that_no_table_holds_is_given_as_vectors():
 )
 def test_a_function_may_take_the_tasks_own_observation(run, space, own):
     env = Sampler(space)
-    run(env, **{"steps" if run is collect else "episodes": 4}, policy=own)
+    run(env, **{"steps" if run is collect else "episodes": 4}, policy=own, flatten=False)
     assert [action for _, action, _ in env.steps] == [own(seen) for seen, *_ in env.steps]
 
 
@@ -290,6 +290,19 @@ def test_a_function_of_the_flat_vector_still_gets_it_unless_told_otherwise(name)
     np.testing.assert_array_equal(given, data.states, strict=True)
     evaluate(env, lambda seen: given.append(seen) or 0, 1, flatten=False)
     assert given[-1] is env.steps[-1][0]
+
+
+def test_a_large_image_is_never_flattened():
+    env, given = Sampler(SPACES["large"]), []
+    collect(env, 1, policy=lambda seen: given.append(seen) or 0)
+    assert given[0] is env.steps[0][0]
+
+
+def test_a_functions_error_is_raised_and_it_is_not_asked_again():
+    given = []
+    with pytest.raises(IndexError):
+        evaluate(Sampler(SPACES["plain"]), lambda seen: given.append(seen) or seen["b"] % 2, 1)
+    assert len(given) == 1
 
 
 def test_a_function_may_give_the_tasks_own_compound_action():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from vemodels.environments.interfaces.tabular_env import TabularEnv
-from vemodels.environments.readers.cassandra.reading import read_pomdp
+from vemodels.environments.exact import TabularEnv
+from vemodels.environments.readers.cassandra.reader import read_pomdp
 from vemodels.errors import InputError
 from vemodels.planners.tabular.dynamic_programming import value_iteration
 from vemodels.tabular.bellman import uniform_policy

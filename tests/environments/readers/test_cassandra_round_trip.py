@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from vemodels.environments.readers.cassandra.reading import read_pomdp
+from vemodels.environments.readers.cassandra.reader import read_pomdp
 
 
 class RandomFile:

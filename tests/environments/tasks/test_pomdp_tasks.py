@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
-from vemodels.environments.readers.cassandra.reading import read_pomdp
+from vemodels.environments.readers.cassandra.reader import read_pomdp
 from vemodels.environments.tasks import small_pomdps as tasks
 from vemodels.errors import InputError
 

@@ -10,8 +10,8 @@ from vemodels import InputError, environments
 from vemodels.environments import RockSample, hide_coordinates, tabular_dynamics
 from vemodels.environments.gym.copies import with_time_limit
 from vemodels.environments.gym.spaces import time_limit
-from vemodels.environments.interfaces.task import Task
-from vemodels.environments.tasks import maze_layouts
+from vemodels.environments.task import Task
+from vemodels.environments.tasks import mazes
 from vemodels.environments.tasks.rock_sample import EAST, FIRST_CHECK, NORTH, SAMPLE, WEST, Rover
 from vemodels.planners.ppo.runners import HostCopies
 
@@ -77,7 +77,7 @@ def test_dynamics_make_a_sound_gymnasium_environment():
 )
 def test_a_maze_agrees_with_its_drawing_and_its_goal_can_be_reached(size, shape, limit):
     dynamics = environments.load(f"{size}-maze").dynamics
-    board = np.array(list(map(list, getattr(maze_layouts, size.upper()).split())))
+    board = np.array(list(map(list, getattr(mazes, size.upper()).split())))
     assert (board.shape, dynamics.step_limit) == (shape, limit)
     states = np.arange(4 * (board != "#").sum())
 

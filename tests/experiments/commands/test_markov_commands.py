@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 import vemodels
 from vemodels.environments import ParityCheck, collect, write_log
-from vemodels.environments.gym.sampled import SampledTask
 from vemodels.experiments import Results, plot_panel, sweep
 from vemodels.memories import Frames
 
@@ -124,7 +123,7 @@ def test_a_plan_in_a_fitted_model_carries_the_memory(cli, log):
 
 @pytest.mark.slow
 def test_run_and_learn_keep_their_memory(cli, monkeypatch):
-    monkeypatch.setitem(SampledTask.rollout_value.__kwdefaults__, "steps", 300)
+    monkeypatch.setattr("vemodels.environments.evaluation._SAMPLED_STEPS", 300)
     flags = "--memory none frames,count=3,actions=False --loss mle --rank full --seeds 1 --keep"
     for command, budget in ("run", "--transitions 600"), ("learn", "--steps 600 --rounds 1"):
         bare, kept = cli(f"{command} parity-check {budget} {flags} --out {command} --json").rows

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from vemodels import Prediction, Spaces, Transitions, World, load, register_format, save
 from vemodels.environments import as_task
-from vemodels.environments.interfaces.dynamics import Dynamics
+from vemodels.environments.dynamics import Dynamics
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners.dqn.holding import Decisions, as_batch
 from vemodels.planners.dqn.policy import GreedyPolicy

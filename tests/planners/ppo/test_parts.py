@@ -6,7 +6,8 @@ from scipy import stats
 
 from vemodels import InputError
 from vemodels.environments import TMaze, tabular_dynamics
-from vemodels.environments.interfaces.dynamics import Experience, begin, draw_keys
+from vemodels.environments.dynamics import begin, draw_keys
+from vemodels.environments.rollout import Experience
 from vemodels.planners import PPOSettings
 from vemodels.planners.ppo import gru, runners
 from vemodels.planners.ppo.learner import Learner, LearnerState, Moments, Rollout, Targets

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 from vemodels.data.transitions import logged_spaces
 from vemodels.environments import read_log
-from vemodels.environments.gym.stepping import HostStepper
+from vemodels.environments.rollout import Stepper
 
 pytestmark = pytest.mark.filterwarnings("ignore::vemodels.errors.VemodelsWarning")
 
@@ -54,7 +54,7 @@ def test_the_log_is_as_the_live_task_gives_it(name, tmp_path, monkeypatch):
         for action in actions:
             env.step(action)
         env.create_dataset("ours/log-v0")
-    data, live = read_log(tmp_path / "ours" / "log-v0"), HostStepper(task)
+    data, live = read_log(tmp_path / "ours" / "log-v0"), Stepper(task)
     assert data.spaces == logged_spaces(live.spaces)
     assert np.array_equal(list(map(data.spaces.decode, data.actions)), actions)
     seen = jax.tree.map(lambda *parts: np.stack(parts), *map(live.encode, task.shown[1:4]))

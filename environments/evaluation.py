@@ -1,28 +1,37 @@
 """Measuring a policy's return in a task."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from math import ceil, log
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import VectorEnv
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
+from vemodels._support import arrays, compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
-from vemodels.environments.catalog import open_task
-from vemodels.environments.collecting import compiled_walks, host_walks
-from vemodels.environments.gym.sampled import cuts_matter
-from vemodels.environments.gym.stepping import Copies, HostStepper, Row
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.errors import DivergedError, InputError, check_count
+from vemodels.environments.actors import checked_policy, run_on_host
+from vemodels.environments.dynamics import Dynamics, draw_keys, run_policy, typed_keys
+from vemodels.environments.rollout import Actor, Copies, Step
+from vemodels.environments.task import Task, open_task
+from vemodels.errors import DivergedError, InputError, VemodelsWarning, check_count
+from vemodels.interfaces import Policy
+from vemodels.tabular.bellman import NO_ACTION
 
 MAX_EPISODES = 1_000_000
 _COPIES, _STRETCH = 100, 100
 # For a small policy a call costs more than its arithmetic, so ten copies cost little more than one.
 _HOST_COPIES = 10
+_SAMPLED_STEPS = 20_000
+_NEGLIGIBLE_WEIGHT = 1e-4  # A sampled episode stops where γᵗ falls below this.
 
 Episode = tuple[np.ndarray, bool]
 """An episode's rewards, and whether it terminated."""
@@ -73,7 +82,7 @@ def evaluate(
     *,
     seed: int = 0,
     progress: Progress = silent,
-    flatten: bool | None = None,
+    flatten: bool = True,
 ) -> Evaluation:
     """Run a policy for whole episodes.
 
@@ -87,8 +96,8 @@ def evaluate(
         seed: the random seed of the task and the policy. No episode is shared with `collect`.
         progress: a function that is called with the episodes done and their total.
         flatten: whether a `policy` that is a function gets each observation as an index or a flat
-            vector (True), or as the task gives it (False). By default it gets the flat form until
-            it raises an error, except that a large image is never flattened.
+            vector (True), or as the task gives it (False). An image of more than 1,000 numbers
+            is never flattened.
 
     Returns:
         Each episode's return, their mean with its interval, and the discounted value.
@@ -102,7 +111,7 @@ def evaluate(
         raise InputError(f"{episodes:,} episodes is past the limit of {MAX_EPISODES:,}.")
     task, rng, exact = open_task(env), stream(seed, "evaluation"), None
     if not callable(policy):
-        policy = host_walks.checked_policy(policy, task.spaces)
+        policy = checked_policy(policy, task.spaces)
         table = task.pomdp or task.mdp
         exact = policy.exact_value(table) if table else None
     if task.dynamics and not callable(policy):
@@ -110,14 +119,13 @@ def evaluate(
     elif isinstance(task.env, VectorEnv):
         raise InputError("evaluate needs a single environment, not a vector of them.")
     elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
-        vectors, flat = policy.spaces.vectors, not policy.seen_spaces.has_images
-        make = partial(HostStepper, vectors=vectors, flat=flat, limit=task.step_limit)
-        copies = Copies([make(task.remake()) for _ in range(_HOST_COPIES)])
-        copies.reset(int(rng.integers(2**31)) for _ in range(_HOST_COPIES))
-        steps = copies.walk(compiled_walks.chooser(policy, _HOST_COPIES, rng))
-        played = _host_episodes(steps, _HOST_COPIES, episodes)
+        flat = not policy.seen_spaces.has_images
+        copies = task.copies(_HOST_COPIES, vectors=policy.spaces.vectors, flat=flat)
+        copies.reset(int(rng.integers(2**31)) for _ in range(copies.count))
+        rollout = copies.run(_batched_actor(policy, copies.count, rng))
+        played = _host_episodes(rollout, copies.count, episodes)
     else:
-        played = _host_episodes(host_walks.walk(task, policy, rng, flatten=flatten)[1], 1, episodes)
+        played = _host_episodes(run_on_host(task, policy, rng, flatten=flatten)[1], 1, episodes)
     returns, cuts = np.zeros((2, episodes)), []
     for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
         cuts += [] if terminated else [len(rewards)]
@@ -127,19 +135,59 @@ def evaluate(
         raise DivergedError("The task returned a NaN or infinite reward. Check its step.")
     if exact is not None:
         return Evaluation(returns[0], exact, cut_after=max(cuts, default=0))
-    is_cut = cuts_matter(cuts, episodes, task.discount)
+    is_cut = _cuts_matter(cuts, episodes, task.discount)
     return Evaluation(returns[0], float(returns[1].mean()), is_cut, max(cuts, default=0))
 
 
-def _host_episodes(steps: Iterator[tuple[int, Row]], copies: int, count: int) -> Iterator[Episode]:
+def sampled_value(task: Task, policy: ArrayLike, seed: int) -> float:
+    """The mean discounted return of the episodes that begin within 20,000 steps.
+
+    `policy` is an action for each state, [S]. Where it is −1, the action is random.
+    """
+    if task.spaces.vectors or isinstance(task.env, VectorEnv):
+        raise InputError("Rollouts need a single environment with discrete observations.")
+    count, discount, rng = task.spaces.actions, task.discount, stream(seed, "evaluation")
+    actions = arrays.indices("policy", policy, (task.spaces.observations,), count, least=NO_ACTION)
+
+    def actor(copies: Copies) -> list[Any]:
+        action = actions[copies.observations[0]]
+        return [rng.integers(count) if action == NO_ACTION else action]
+
+    horizon = ceil(log(_NEGLIGIBLE_WEIGHT) / log(max(discount, _NEGLIGIBLE_WEIGHT)))
+    copies = task.copies(limit=horizon)
+    copies.reset([int(rng.integers(2**31))])
+    copies.reset([None])
+    total, episodes, age, cuts = 0.0, 0, 0, []
+    for taken, (_, step) in enumerate(copies.run(actor), 1):
+        total, age = total + discount**age * step.reward, age + 1
+        if step.ended:
+            cuts += [age] if age < horizon and not step.terminated else []
+            episodes, age = episodes + 1, 0
+            if taken >= _SAMPLED_STEPS:
+                break
+    if _cuts_matter(cuts, episodes, discount):
+        message = (
+            f"The time limit cut episodes after {max(cuts):,} steps, so their discounted value "
+            "leaves out what would have come later. Raise it with max_episode_steps."
+        )
+        warnings.warn(message, VemodelsWarning, stacklevel=2)
+    return total / episodes
+
+
+def _cuts_matter(lengths: list[int], episodes: int, discount: float) -> bool:
+    """Whether truncation left out over 1% of the discounted steps, which a plan's value counts."""
+    return bool(np.sum(discount ** np.array(lengths)) > 0.01 * episodes)
+
+
+def _host_episodes(steps: Iterator[tuple[int, Step]], copies: int, count: int) -> Iterator[Episode]:
     """Every episode that begins is finished, so none is favoured for being short."""
     running: dict[int, list[float]] = {copy: [] for copy in range(copies)}
-    while rows := dict(islice(steps, copies)):
+    while latest := dict(islice(steps, copies)):
         for copy in list(running):
-            *_, reward, _, terminated, truncated = rows[copy]
-            running[copy].append(reward)
-            if terminated or truncated:
-                yield np.array(running.pop(copy)), terminated
+            step = latest[copy]
+            running[copy].append(step.reward)
+            if step.ended:
+                yield np.array(running.pop(copy)), step.terminated
                 if count > copies:
                     running[copy], count = [], count - 1
 
@@ -150,7 +198,7 @@ def _compiled_episodes(
     """Yield each copy's first episode, since taking the first to end would favour short ones."""
     while True:
         rewards, ends, terminated, is_over = [], [], [], np.zeros(_COPIES, bool)
-        for seen in compiled_walks.walk(dynamics, policy, rng, _STRETCH, _COPIES):
+        for seen in run_policy(dynamics, policy, rng, _STRETCH, _COPIES):
             rewards.append(seen.rewards)
             terminated.append(seen.terminated)
             ends.append(seen.terminated | seen.truncated)
@@ -160,3 +208,31 @@ def _compiled_episodes(
         paid, has_ended = np.concatenate(rewards, dtype=float), np.concatenate(terminated)
         for copy, last in enumerate(np.concatenate(ends).argmax(0)):
             yield paid[: last + 1, copy], has_ended[last, copy]
+
+
+def _batched_actor(policy: Policy, count: int, rng: np.random.Generator) -> Actor:
+    """Chooses the actions of all the copies on the host in one compiled call."""
+    with compiling.float32():
+        leaves, kind = jax.tree.flatten(jax.device_put(policy))
+        carry = jax.tree.map(lambda leaf: np.stack([leaf] * count), policy.init())
+
+    def actor(copies: Copies) -> np.ndarray:
+        nonlocal carry
+        seen = jax.tree.map(lambda *each: np.array(each), *copies.observations)
+        begins, keys = np.array(copies.begins), draw_keys(rng, count)
+        with compiling.float32():
+            carry, actions = _act(kind, leaves, carry, begins, seen, keys)
+        return np.asarray(actions)
+
+    return actor
+
+
+@partial(compiling.jit_for_long_runs, static_argnums=0)
+def _act(kind: Any, leaves: Any, carry: Any, begins: Any, observations: Any, keys: Any) -> Any:
+    policy = jax.tree.unflatten(kind, leaves)
+
+    def act(carry: Any, begins: jax.Array, observation: jax.Array, key: jax.Array) -> Any:
+        carry = jax.tree.map(partial(jnp.where, begins), policy.init(), carry)
+        return policy.act(carry, observation, key)
+
+    return jax.vmap(act)(carry, begins, observations, typed_keys(keys))

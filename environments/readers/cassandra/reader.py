@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from vemodels.environments.interfaces.pomdp_env import POMDPEnv
-from vemodels.environments.interfaces.tabular_env import TabularEnv
+from vemodels.environments.exact import POMDPEnv, TabularEnv
 from vemodels.environments.readers.cassandra.preamble import Preamble, read_preamble
 from vemodels.environments.readers.cassandra.tables import FileTables
 from vemodels.environments.readers.cassandra.tokens import Tokens

@@ -1,18 +1,22 @@
-"""The one way to step a Gymnasium environment on the host.
+"""The one loop that steps a task on the host. Its compiled twin is `unroll` in `dynamics.py`.
 
-An observation becomes what a policy sees, and a discrete action counts from 0. An
-episode that ends is followed by the next at once, so every step is a transition.
+    copies = task.copies()
+    copies.reset([seed])
+    for copy, step in copies.run(actor): ...
+
+An observation becomes what a policy sees, and a discrete action counts from 0. An episode that
+ends is followed by the next at once, so every step is a transition. Axes: T steps, C copies.
 """
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
 from vemodels.data.spaces import check_flattenable
@@ -20,16 +24,40 @@ from vemodels.environments.gym import faults
 from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
 from vemodels.errors import InputError, VemodelsWarning
 
-Row = tuple[Any, Any, float, Any, bool, bool]
-"""Observation, action, reward, next observation, terminated, truncated."""
-Chooser = Callable[[Sequence[Any], list[bool]], Any]
-"""Each copy's action, from its observation and whether that begins an episode."""
-
 _API_ERRORS = AssertionError, TypeError, ValueError, gymnasium.error.Error
 _STEPS_WATCHED = 20
 
+Actor = Callable[["Copies"], Any]
+"""Each copy's action, from what the copies show now: their `observations` and `begins`."""
 
-class HostStepper:
+
+class Step(NamedTuple):
+    """One transition. A step that ends an episode keeps its own next observation."""
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Experience(NamedTuple):
+    """Many transitions, as arrays [T, C, ...]."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    terminated: Any
+    truncated: Any
+
+
+class Stepper:
     """One environment, and the episode under way in it.
 
     Args:
@@ -40,6 +68,7 @@ class HostStepper:
     Attributes:
         observation: the current observation, as a policy sees it.
         shown: the current observation, as the task gave it.
+        age: the number of steps that the episode has taken.
     """
 
     def __init__(
@@ -63,7 +92,7 @@ class HostStepper:
             faults.refuse_if_misshapen(self.env)
             raise
 
-    def step(self, action: Any, next_seed: int | None = None) -> Row:
+    def step(self, action: Any, next_seed: int | None = None) -> Step:
         """One step. If it ends the episode, the next begins from `next_seed`."""
         try:
             self.shown, reward, terminated, truncated, _ = self.env.step(self.decode(action))
@@ -83,7 +112,7 @@ class HostStepper:
         truncated = truncated or self.age >= self.limit
         if terminated or truncated:
             self.reset(next_seed)
-        return before, action, reward, after, terminated, truncated
+        return Step(before, action, reward, after, terminated, truncated)
 
     def encode(self, observation: Any) -> Any:
         if self._flattens:
@@ -110,50 +139,59 @@ class HostStepper:
 class Copies:
     """Copies of a task that step together, each in a stepper of its own."""
 
-    def __init__(self, steppers: Sequence[HostStepper]) -> None:
+    def __init__(self, steppers: Sequence[Stepper]) -> None:
         self.steppers, self.spaces, self.count = steppers, steppers[0].spaces, len(steppers)
-
-    @staticmethod
-    def within(stepper: HostStepper) -> "Copies":
-        """The copies within a vector environment, or else the one environment."""
-        return (_VectorCopies if isinstance(stepper.env, VectorEnv) else Copies)([stepper])
 
     @property
     def observations(self) -> Sequence[Any]:
         """What each copy shows now, as a policy sees it."""
         return [stepper.observation for stepper in self.steppers]
 
+    @property
+    def begins(self) -> list[bool]:
+        """Whether each copy's observation is the first of an episode."""
+        return [not stepper.age for stepper in self.steppers]
+
     def shown(self, copy: int) -> Any:
         """What that copy shows now, as the task gave it."""
         return self.steppers[copy].shown
 
-    def reset(self, seeds: Iterable[int]) -> None:
+    def reset(self, seeds: Iterable[int | None]) -> None:
         """Begin new episodes, with a seed for each stepper."""
         for stepper, seed in zip(self.steppers, seeds, strict=True):
-            stepper.reset(int(seed))
+            stepper.reset(seed)
 
     def step(self, actions: Any, next_seeds: Iterable[int | None] = ()) -> list[Any]:
-        """A `Row` for each copy, or None for one whose step only began its next episode."""
-        return list(map(HostStepper.step, self.steppers, actions, next_seeds or repeat(None)))
+        """A `Step` for each copy, or None for one whose step only began its next episode."""
+        return list(map(Stepper.step, self.steppers, actions, next_seeds or repeat(None)))
 
-    def walk(self, choose: Chooser) -> Iterator[tuple[int, Row]]:
-        """Steps for ever, each with the number of its copy."""
-        begins = [True] * self.count
-        while True:
-            for copy, row in enumerate(self.step(choose(self.observations, begins))):
-                begins[copy] = not row or row[4] or row[5]
-                if row:
-                    yield copy, row
+    def run(self, actor: Actor, seeds: Iterable[Any] = repeat(())) -> Iterator[tuple[int, Step]]:
+        """Act, and yield each step with the number of its copy.
+
+        Args:
+            seeds: for each step, the seed [C] of any episode that follows it. By default each
+                environment goes on with its own generator, and the steps never end.
+        """
+        for next_seeds in seeds:
+            for copy, step in enumerate(self.step(actor(self), next_seeds)):
+                if step:
+                    yield copy, step
+
+    def unroll(self, actor: Actor, seeds: np.ndarray) -> Experience:
+        """The steps of `run` for `seeds` [T, C], in the form that the compiled loop gives."""
+        columns = columns_of(step for _, step in self.run(actor, seeds.tolist()))
+        return Experience._make(each.reshape(seeds.shape + each.shape[1:]) for each in columns)
 
 
-class _VectorCopies(Copies):
+class VectorCopies(Copies):
     """The copies of a Gymnasium vector environment, whichever way it begins their episodes."""
 
     observations: Any = ()
+    begins: Any = ()
 
-    def __init__(self, steppers: Sequence[HostStepper]) -> None:
-        super().__init__(steppers)
-        self._coder, self._env = steppers[0], steppers[0].env
+    def __init__(self, stepper: Stepper) -> None:
+        super().__init__([stepper])
+        self._coder, self._env = stepper, stepper.env
         self.count = self._env.num_envs
         self._is_plain = self.spaces.vectors and not self.spaces.layout
         # Gymnasium's own vectors share one `metadata`, which holds the mode of the last one made.
@@ -163,9 +201,9 @@ class _VectorCopies(Copies):
     def shown(self, copy: int) -> Any:
         return next(islice(iterate(self._env.observation_space, self._shown), copy, None))
 
-    def reset(self, seeds: Iterable[int]) -> None:
+    def reset(self, seeds: Iterable[int | None]) -> None:
         self._show(self._env.reset(seed=next(iter(seeds)))[0])
-        self._resting = [False] * self.count
+        self.begins, self._resting = [True] * self.count, [False] * self.count
 
     def step(self, actions: Any, next_seeds: Iterable[int | None] = ()) -> list[Any]:
         before, resting = self.observations, self._resting
@@ -184,8 +222,9 @@ class _VectorCopies(Copies):
         elif ended.any():
             self._show(self._env.reset(options={"reset_mask": ended})[0])
         paid, flags = np.asarray(rewards).tolist(), (terminated.tolist(), truncated.tolist())
-        rows = zip(before, actions, paid, after, *flags, strict=True)
-        return [None if rests else row for rests, row in zip(resting, rows, strict=True)]
+        self.begins = (ended | resting).tolist()
+        steps = map(Step, before, actions, paid, after, *flags)
+        return [None if rests else step for rests, step in zip(resting, steps, strict=True)]
 
     def _show(self, seen: Any) -> Sequence[Any]:
         self._shown = seen

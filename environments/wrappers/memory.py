@@ -13,11 +13,10 @@ from gymnasium.spaces import Box, MultiDiscrete
 from vemodels._support import compiling
 from vemodels.data.spaces import Spaces, as_chosen, check_flattenable
 from vemodels.data.transitions import check_table_size
-from vemodels.environments.catalog import open_task
+from vemodels.environments.dynamics import Dynamics
 from vemodels.environments.gym.spaces import time_limit
-from vemodels.environments.gym.stepping import HostStepper
-from vemodels.environments.interfaces.dynamics import Dynamics
-from vemodels.environments.interfaces.task import Task
+from vemodels.environments.rollout import Stepper
+from vemodels.environments.task import Task, open_task
 from vemodels.errors import InputError
 from vemodels.memories.kinds import Static, as_candidate
 from vemodels.memories.recall import Recall
@@ -74,7 +73,7 @@ class _Remembering(gymnasium.Wrapper):
             env = gymnasium.wrappers.TimeLimit(env, task.step_limit)
         super().__init__(env)
         self._memory, self._spaces = Static.of(recall.memory), spaces
-        self._encode = HostStepper(env, flat=True).encode
+        self._encode = Stepper(env, flat=True).encode
         if spaces.vectors:
             kept = recall.memory.first(spaces, jax.numpy.zeros(spaces.observations))
             self.observation_space = Box(-np.inf, np.inf, (spaces.observations + len(kept),))

@@ -1,20 +1,26 @@
-"""Tasks with vector observations, as pure JAX functions that compiled loops can step.
+"""Tasks as pure JAX functions, and the one compiled loop that steps them.
 
 Axes: T steps, C copies of the task, D observation coordinates.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vemodels._support import compiling
 from vemodels.data.spaces import Spaces
-from vemodels.errors import check_count, check_discount
+from vemodels.environments.exact import ExactEnv
+from vemodels.environments.rollout import Experience
+from vemodels.errors import InputError, check_count, check_discount
+from vemodels.interfaces import Policy
 
 State = Any
 """Any array or pytree of arrays. Only the task's own functions look inside it."""
@@ -67,17 +73,6 @@ class Episodes(NamedTuple):
 
     states: State
     ages: jax.Array
-
-
-class Experience(NamedTuple):
-    """Steps [T, C, ...]. A step that ends an episode keeps its own next observation."""
-
-    observations: jax.Array
-    actions: jax.Array
-    rewards: jax.Array
-    next_observations: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
 
 
 def draw_keys(random: np.random.Generator, *shape: int) -> np.ndarray:
@@ -154,3 +149,84 @@ def replay_actions(
 ) -> Experience:
     """The steps that `actions` [T, C] lead to."""
     return unroll(dynamics, episodes, lambda _, __, action: ((), action), actions, keys)[1][0]
+
+
+def run_policy(
+    dynamics: Dynamics, policy: Policy, rng: np.random.Generator, steps: int, copies: int
+) -> Iterator[Experience]:
+    """Stretches of `steps` steps of each copy, one after another, for ever."""
+    with compiling.float32():
+        episodes = begin(dynamics, draw_keys(rng, copies))
+        carry = blank = jax.tree.map(lambda x: jnp.stack([x] * copies), policy.init())
+    while True:
+        with compiling.float32():
+            keys = draw_keys(rng, 3, steps, copies)
+            (episodes, carry), seen = _unroll_policy(dynamics, policy, episodes, carry, blank, keys)
+        yield jax.device_get(seen)
+
+
+@partial(compiling.jit_for_long_runs, static_argnames="dynamics")
+def _unroll_policy(
+    dynamics: Dynamics, policy: Policy, episodes: Episodes, carry: Any, blank: Any, keys: jax.Array
+) -> tuple[tuple[Episodes, Any], Experience]:
+    act, noise = jax.vmap(policy.act), typed_keys(keys[0])
+    now, (seen, _) = unroll(dynamics, episodes, act, noise, keys[1:], carry, blank)
+    return now, seen
+
+
+class DynamicsEnv(ExactEnv):
+    """`Dynamics` on the host, with observations within ±`bound`. It truncates its own episodes.
+
+    Attributes:
+        dynamics: the same task as pure functions, for compiled loops.
+    """
+
+    def __init__(self, dynamics: Dynamics, *, bound: ArrayLike = 1) -> None:
+        self.dynamics = dynamics
+        highest = np.full(dynamics.observation_size, bound, np.float32)
+        self.observation_space = gymnasium.spaces.Box(-highest, highest)
+        self.action_space = gymnasium.spaces.Discrete(dynamics.num_actions)
+        self._state: State = None
+        self._age = 0
+
+    @property
+    def discount(self) -> float:
+        return self.dynamics.discount
+
+    def with_discount(self, discount: float) -> Self:
+        """The same task at another γ."""
+        other = copy(self)
+        other.dynamics = replace(self.dynamics, discount=discount)
+        return other
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        (self._state, observation), self._age = _reset(self.dynamics, draw_keys(self.np_random)), 0
+        return np.array(observation, np.float32), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._state is None:
+            raise gymnasium.error.ResetNeeded("Call reset() before step().")
+        if not self.action_space.contains(action):
+            last = self.dynamics.num_actions - 1
+            raise InputError(f"The action must be 0 to {last}, not {action!r}.")
+        key, self._age = draw_keys(self.np_random), self._age + 1
+        self._state, observation, reward, ended = _step(
+            self.dynamics, key, self._state, int(action)
+        )
+        is_old = self._age >= self.dynamics.step_limit
+        return np.array(observation, np.float32), float(reward), bool(ended), is_old, {}
+
+
+@partial(jax.jit, static_argnames="dynamics")
+def _reset(dynamics: Dynamics, key: jax.Array) -> tuple[State, jax.Array]:
+    state = dynamics.reset(typed_keys(key))
+    return state, dynamics.observe(state)
+
+
+@partial(jax.jit, static_argnames="dynamics")
+def _step(dynamics: Dynamics, key: jax.Array, state: State, action: jax.Array) -> tuple[Any, ...]:
+    state, reward, terminated = dynamics.step(typed_keys(key), state, action)
+    return state, dynamics.observe(state), reward, terminated

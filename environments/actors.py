@@ -1,0 +1,106 @@
+"""What chooses the actions of a rollout on the host: chance, a user's function or a `Policy`."""
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from math import inf
+from typing import Any, Literal
+
+import numpy as np
+
+from vemodels.data.spaces import (
+    MAX_COORDINATES,
+    Spaces,
+    as_chosen,
+    check_bounded,
+    check_flattenable,
+)
+from vemodels.environments.rollout import Actor, Copies, Step
+from vemodels.environments.task import Task
+from vemodels.errors import InputError, check_type
+
+Hold = int | Literal["varied"]
+_BLOCK = 1024
+# Varied lengths have a heavy tail, as in εz-greedy (Dabney et al., 2021), so that one policy
+# explores fast tasks and slow ones.
+_LENGTHS = np.arange(1, 33)
+_PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
+
+
+def run_on_host(
+    task: Task, policy: Any, rng: np.random.Generator, hold: Hold = 1, flatten: bool = True
+) -> tuple[Copies, Iterator[tuple[int, Step]]]:
+    """The task's copies, and an endless stream of their steps. A policy of None acts at random."""
+    if policy is None:
+        copies = task.copies(limit=inf)
+    elif callable(policy):
+        copies = task.copies()
+    else:
+        copies = task.copies(vectors=policy.spaces.vectors)
+    copies.reset([int(rng.integers(2**31))])
+    if policy is None:
+        streams = [random_actions(copies.spaces, hold, rng) for _ in range(copies.count)]
+        return copies, copies.run(lambda _: list(map(next, streams)))
+    if callable(policy):
+        return copies, copies.run(_function_actor(policy, copies.spaces, flatten))
+    return copies, copies.run(_policy_actor(policy, copies, rng))
+
+
+def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iterator[Any]:
+    """Each step's action, for ever. Actions that are held reach further than fresh ones do.
+
+    They come from `rng`, since `reset(seed=)` does not seed an action space.
+    """
+    check_bounded(spaces)
+    while True:
+        if spaces.bounds is None:
+            actions = rng.integers(spaces.actions, size=_BLOCK).tolist()
+        else:
+            lowest, highest = np.transpose(spaces.bounds)
+            actions = rng.uniform(lowest, highest, (_BLOCK, spaces.actions))
+        if hold == "varied":
+            lengths = rng.choice(_LENGTHS, _BLOCK, p=_PROBABILITIES).tolist()
+        else:
+            lengths = [hold] * _BLOCK
+        for action, length in zip(actions, lengths, strict=True):
+            yield from repeat(action, length)
+
+
+def checked_policy(policy: Any, spaces: Spaces) -> Any:
+    from vemodels.interfaces import Policy  # It loads JAX.
+
+    if not isinstance(policy, Policy):
+        raise InputError(
+            "policy must be a Policy, such as the .agent of a planner's result, or a function of "
+            f"the observation, not a {type(policy).__name__}."
+        )
+    if not policy.sees_images:
+        check_flattenable(spaces)
+    return policy.suited_to(spaces)
+
+
+def _function_actor(function: Callable[[Any], Any], spaces: Spaces, flatten: bool) -> Actor:
+    check_type("flatten", flatten, bool, "true or false")
+    has_images = spaces.has_images
+    is_flat = flatten and not (has_images and spaces.observations > MAX_COORDINATES)
+
+    def ask(copies: Copies, copy: int, seen: Any) -> Any:
+        if not is_flat:
+            seen = copies.shown(copy)
+        elif has_images:
+            seen = spaces.flatten(seen)
+        action = function(seen)
+        return as_chosen(spaces, action) if spaces.action_digits and np.ndim(action) else action
+
+    return lambda copies: [ask(copies, *each) for each in enumerate(copies.observations)]
+
+
+def _policy_actor(policy: Any, copies: Copies, rng: np.random.Generator) -> Actor:
+    players = [policy.player(int(rng.integers(2**31))) for _ in range(copies.count)]
+    flattens = copies.spaces.has_images and not policy.seen_spaces.has_images
+
+    def choose(player: Any, seen: Any, begins: bool) -> Any:
+        if begins:
+            player.reset()
+        return player.choose(copies.spaces.flatten(seen) if flattens else seen)
+
+    return lambda copies: list(map(choose, players, copies.observations, copies.begins))

@@ -1,1 +1,0 @@
-"""Running a policy in a task, for its transitions or for its score."""

@@ -1,0 +1,223 @@
+"""Gymnasium environments whose rules are known, so that they can be solved or compiled.
+
+The two with a table are here. The third, `DynamicsEnv`, is in `dynamics.py`, which loads JAX.
+"""
+
+from abc import ABC, abstractmethod
+from copy import copy
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import ArrayLike
+
+from vemodels._support import arrays
+from vemodels.errors import InputError, check_type, unknown
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP, check_pomdp
+
+_PIXELS_PER_CELL = 32
+# How each character of a text drawing is painted.
+_COLOURS = {
+    "#": (70, 70, 70),
+    ".": (245, 245, 245),
+    "G": (0, 158, 115),
+    "A": (230, 159, 0),
+    "o": (0, 114, 178),
+}
+
+
+class ExactEnv(gymnasium.Env, ABC):
+    """An environment that has a table or `Dynamics`, and a discount."""
+
+    _from_gymnasium = False
+
+    @property
+    @abstractmethod
+    def discount(self) -> float:
+        """The discount γ."""
+
+    @abstractmethod
+    def with_discount(self, discount: float) -> Self:
+        """The same task at another γ."""
+
+
+class Outcome(NamedTuple):
+    """What follows a batch of state-action pairs, each field in the batch's shape."""
+
+    next_states: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+
+
+class TabularEnv(ExactEnv):
+    """An environment whose exact `mdp` is known. Observations are state indices.
+
+    Args:
+        mdp: the dynamics.
+        coordinates: where each state lies, [S, D], for k-means features.
+        render_mode: Gymnasium's render mode. Only subclasses can render.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 (Gymnasium's own declaration)
+
+    def __init__(
+        self, mdp: MDP, *, coordinates: ArrayLike | None = None, render_mode: str | None = None
+    ) -> None:
+        check_type("mdp", mdp, MDP, "an MDP")
+        self.mdp = mdp
+        self.coordinates = (
+            None
+            if coordinates is None
+            else arrays.finite("coordinates", coordinates, (mdp.num_states, None))
+        )
+        self.render_mode = check_render_mode(self, render_mode)
+        self.observation_space = Discrete(mdp.num_states)
+        self.action_space = Discrete(mdp.num_actions)
+        self.state: int | None = None
+
+    @property
+    def discount(self) -> float:
+        return self.mdp.discount
+
+    def with_discount(self, discount: float) -> Self:
+        """The same task at another γ."""
+        changed = copy(self)
+        changed.mdp = self.mdp.with_discount(discount)
+        return changed
+
+    def transition(
+        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
+    ) -> Outcome:
+        """Step many pairs at once. Each pays its expected reward unless a subclass knows more."""
+        next_states = self.mdp.sample(actions, states, rng)
+        terminated = rng.random(states.shape) >= self.mdp.continuation[actions, states]
+        rewards = self.mdp.rewards[actions, states]
+        return Outcome(np.where(terminated, states, next_states), rewards, terminated)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = int(self.np_random.choice(self.mdp.num_states, p=self.mdp.start))
+        return self.state, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        step = self.transition(np.array([action]), np.array([self._current()]), self.np_random)
+        self.state = int(step.next_states[0])
+        ended = step.terminated[0] or not self.mdp.allowed[:, self.state].any()
+        return self.state, float(step.rewards[0]), bool(ended), False, {}
+
+    def _current(self) -> int:
+        if self.state is None:
+            raise InputError("Call reset() before step() or render().")
+        return self.state
+
+
+class DrawnEnv(TabularEnv):
+    """A tabular environment on a board, which renders as text or as an image."""
+
+    metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def draw(self, state: int) -> np.ndarray:
+        """The board as characters, [rows, columns]."""
+        raise NotImplementedError
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        board = self.draw(self._current())
+        if self.render_mode == "ansi":
+            return "\n".join("".join(row) for row in board)
+        image = np.array([[_COLOURS[cell] for cell in row] for row in board], np.uint8)
+        return image.repeat(_PIXELS_PER_CELL, 0).repeat(_PIXELS_PER_CELL, 1)
+
+
+class POMDPEnv(ExactEnv):
+    """Samples a POMDP. An episode ends only in a terminal state; add a time limit if it has none.
+
+    `info["state"]` is the hidden state, for diagnostics and fully observed baselines.
+
+    Args:
+        pomdp: the task.
+        render_mode: None, or "ansi" for text.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, pomdp: POMDP, *, render_mode: str | None = None) -> None:
+        check_pomdp(pomdp)
+        self._pomdp = pomdp
+        self._set_up(pomdp.num_actions, pomdp.num_observations, render_mode)
+
+    def _set_up(self, actions: int, observations: int, render_mode: str | None) -> None:
+        self.render_mode = check_render_mode(self, render_mode)
+        self.action_space = Discrete(actions)
+        self.observation_space = Discrete(observations)
+        self._state: int | None = None
+        self._observation = 0
+
+    @property
+    def pomdp(self) -> POMDP:
+        """The process that is sampled."""
+        return self._pomdp
+
+    @property
+    def mdp(self) -> MDP:
+        """The fully observed MDP."""
+        return self.pomdp.mdp
+
+    @property
+    def discount(self) -> float:
+        """The discount γ."""
+        return self.mdp.discount
+
+    @property
+    def num_observations(self) -> int:
+        """The number of distinct observations."""
+        return self.pomdp.num_observations
+
+    def with_discount(self, discount: float) -> Self:
+        """The same task at another γ."""
+        changed = copy(self)
+        changed._pomdp = self.pomdp.with_discount(discount)
+        return changed
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._enter(self._draw(self.pomdp.start))
+        return self._observation, {"state": self._state}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        pomdp, state = self.pomdp, self._state
+        if state is None:
+            raise InputError("Call reset() before step().")
+        if not self.action_space.contains(action):
+            raise InputError(f"The action must be 0 to {pomdp.num_actions - 1}, not {action!r}.")
+        action = int(action)
+        following = state if pomdp.terminal[state] else self._draw(pomdp.transitions[action, state])
+        self._enter(following)
+        reward, ended = pomdp.rewards[action, state, following], pomdp.terminal[following]
+        return self._observation, float(reward), bool(ended), False, {"state": following}
+
+    def render(self) -> Any:
+        """In "ansi" mode, a line with the hidden state and what the agent sees."""
+        if self.render_mode is None:
+            return None
+        return f"state {self._state} shows {self.pomdp.observation_names[self._observation]}"
+
+    def _enter(self, state: int) -> None:
+        self._state, self._observation = state, self._draw(self.pomdp.emissions[state])
+
+    def _draw(self, probabilities: np.ndarray) -> int:
+        totals = probabilities.cumsum()
+        return int(totals.searchsorted(self.np_random.random() * totals[-1], side="right"))
+
+
+def check_render_mode(env: gymnasium.Env, mode: str | None) -> str | None:
+    if mode not in (None, *env.metadata["render_modes"]):
+        raise unknown("render mode", mode, ["None", *env.metadata["render_modes"]])
+    return mode

@@ -1,1 +1,0 @@
-"""What a task is, and the three forms that the built-in ones take. Start with `task`."""

@@ -1,0 +1,223 @@
+"""What every pipeline and planner knows of a task, and how anything becomes one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import inf
+from typing import TYPE_CHECKING, Any, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import check_table_size
+from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
+from vemodels.environments.gym.copies import copies_of
+from vemodels.environments.gym.spaces import from_factory, is_transparent, spaces_of, time_limit
+from vemodels.environments.gym.tables import exact_form
+from vemodels.environments.rollout import Copies, Stepper, VectorCopies
+from vemodels.errors import InputError, check_discount
+from vemodels.tabular.mdp import MDP
+from vemodels.tabular.pomdp import POMDP
+
+if TYPE_CHECKING:  # Most tasks are spared loading JAX.
+    from vemodels.environments.dynamics import Dynamics
+
+USUAL_DISCOUNT = 0.99
+USUAL_STEP_LIMIT = 1000
+TABULAR_STEP_LIMIT = 200
+_OLD_GYM = (
+    " Subclass gymnasium.Env, or wrap one for the old Gym in shimmy.GymV26CompatibilityV0(env=env),"
+    " or in GymV21CompatibilityV0 if its step returns four values."
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """A task and the optional parts that it has. Only this module looks for them.
+
+    Attributes:
+        env: the Gymnasium environment to step on the host, or None for bare `Dynamics`.
+        source: the object that holds the parts below, and that `as_task` returns.
+        mdp: the exact table of the fully observed task, for exact values and fast collection.
+        dynamics: pure JAX functions, for compiled loops.
+        coordinates: where each state lies, [S, D], for k-means features.
+        build_pomdp: a function that builds the exact hidden process, which can be large.
+        remake: a function that makes another `env`, if the task was opened by name.
+        defaults: the settings that suit the task, by command and protocol.
+        from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
+    """
+
+    env: Any
+    source: Any
+    discount: float
+    mdp: MDP | None = None
+    dynamics: Dynamics | None = None
+    coordinates: np.ndarray | None = None
+    build_pomdp: Callable[[], POMDP] | None = None
+    remake: Callable[[], Any] | None = None
+    defaults: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
+    from_gymnasium: bool = False
+
+    @staticmethod
+    def of(env: Any, discount: float | None = None) -> Task:
+        """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it.
+
+        Args:
+            discount: γ. By default it is the task's own, or else 0.99.
+        """
+        env = from_factory(env) if callable(env) else env
+        if isinstance(env, Task):
+            return env
+        if isinstance(env, _Discounted):
+            return Task.of(env.env, env.discount if discount is None else discount)
+        if isinstance(env, MDP | POMDP):
+            env = TabularEnv(env) if isinstance(env, MDP) else POMDPEnv(env)
+        if isinstance(env, gymnasium.Env | VectorEnv):
+            own = getattr(env.unwrapped, "discount", USUAL_DISCOUNT)
+            return _described(env, env, own if discount is None else discount)
+        if dynamics := _if_dynamics(env):
+            discount = check_discount(dynamics.discount if discount is None else discount)
+            return Task(env=None, source=dynamics, discount=discount, dynamics=dynamics)
+        is_old = all(callable(getattr(env, name, None)) for name in ("reset", "step"))
+        raise InputError(
+            "env must be an MDP, a POMDP, Dynamics or a Gymnasium environment, not a "
+            f"{type(env).__name__}." + _OLD_GYM * is_old
+        )
+
+    @property
+    def pomdp(self) -> POMDP | None:
+        """The exact hidden process, for closed-form discrepancies."""
+        return self.build_pomdp() if self.build_pomdp else None
+
+    @cached_property
+    def spaces(self) -> Spaces:
+        """The task's observation and action spaces."""
+        return self.dynamics.spaces if self.dynamics else spaces_of(self.env)
+
+    @property
+    def step_limit(self) -> int:
+        """The longest that an episode can be. A task that sets no limit is given one."""
+        if self.dynamics:
+            return self.dynamics.step_limit
+        return time_limit(self.env) or (TABULAR_STEP_LIMIT if self.mdp else USUAL_STEP_LIMIT)
+
+    def defaults_for(self, command: str, protocol: str) -> Mapping[str, Any]:
+        return self.defaults.get((command, protocol), {})
+
+    def copies(
+        self,
+        count: int | None = None,
+        *,
+        vectors: bool = False,
+        flat: bool = False,
+        limit: float | None = None,
+    ) -> Copies:
+        """The task, ready to reset and step on the host. Every rollout there begins here.
+
+        Args:
+            count: how many new instances to make. By default none is made, and the task's own
+                environment is stepped, which may be a vector of them.
+            vectors, flat, limit: as for `Stepper`. The limit is `step_limit` by default.
+        """
+        if count and self.remake:
+            envs = [self.remake() for _ in range(count)]
+        else:
+            own = self.env or _on_host(self)
+            envs = copies_of(own, count) if count else [own]
+        limit = self.step_limit if limit is None else limit
+        steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]
+        return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
+
+
+@dataclass(frozen=True, eq=False)
+class _Discounted:
+    """What `as_task` makes of an environment that can only be stepped."""
+
+    env: Any
+    discount: float
+
+    def with_discount(self, discount: float) -> Self:
+        return replace(self, discount=check_discount(discount))
+
+
+def as_task(env: Any, discount: float | None = None) -> Any:
+    """Convert any task to its most exact form.
+
+    Args:
+        env: an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment.
+        discount: γ. By default it is the task's own, or else 0.99.
+
+    Returns:
+        A task that `collect` and `evaluate` take, with `discount` and `with_discount`. It has `mdp`
+        if its exact table is known, as from Gymnasium's `P`.
+    """
+    return open_task(env, discount).source
+
+
+def open_task(env: Any, discount: float | None = None) -> Task:
+    """The `Task` in its most exact form. Checking a table `P` may step the environment."""
+    env = from_factory(env) if callable(env) else env
+    if isinstance(env, Task):
+        return env
+    task = Task.of(env, discount)
+    env = task.env or _on_host(task)
+    if _is_exact(env):
+        return Task.of(env if discount is None else env.with_discount(discount))
+    if is_transparent(env) and _is_exact(env.unwrapped):
+        return _described(env, env.unwrapped.with_discount(task.discount), task.discount)
+    if isinstance(env, gymnasium.Env) and (table := exact_form(env, task.discount)):
+        return _described(env, table, task.discount)
+    source, spaces = _Discounted(env, task.discount), spaces_of(env)
+    if spaces.vectors:
+        return replace(task, source=source)
+    check_table_size(spaces.observations, spaces.actions)
+    firsts, sizes = zip(*spaces.digits, strict=True)
+    observations = np.indices(sizes).reshape(len(sizes), -1).T + firsts
+    return replace(task, source=source, coordinates=observations)
+
+
+def _described(env: Any, source: Any, discount: float) -> Task:
+    """The task that steps `env`, and has the parts of `source`."""
+    is_exact = _is_exact(source)
+    is_overridden = isinstance(source, ExactEnv) and not is_exact
+    dynamics = None if is_overridden else _if_dynamics(getattr(source, "dynamics", None))
+    is_mdp, is_pomdp = (is_exact and isinstance(source, kind) for kind in (TabularEnv, POMDPEnv))
+    return Task(
+        env=env,
+        source=source,
+        discount=check_discount(discount),
+        mdp=source.mdp if is_mdp or is_pomdp else None,
+        dynamics=dynamics,
+        coordinates=source.coordinates if is_mdp else None,
+        build_pomdp=(lambda: source.pomdp) if is_pomdp else None,
+        defaults=getattr(source, "_command_defaults", {}),
+        from_gymnasium=source._from_gymnasium if is_exact else not dynamics,
+    )
+
+
+def _is_exact(env: Any) -> bool:
+    """A user's subclass with another `step` or `reset` is not, since the table or dynamics that
+    it inherits would ignore those."""
+    if not isinstance(env, ExactEnv):
+        return False
+    first = next(kind for kind in type(env).__mro__ if {"step", "reset"} & vars(kind).keys())
+    return first.__module__.startswith("vemodels.")
+
+
+def _on_host(task: Task) -> Any:
+    """The environment of a task that has only `Dynamics`."""
+    from vemodels.environments.dynamics import DynamicsEnv
+
+    return DynamicsEnv(task.source, bound=inf)
+
+
+def _if_dynamics(found: Any) -> Dynamics | None:
+    if found is None:
+        return None
+    from vemodels.environments.dynamics import Dynamics
+
+    return found if isinstance(found, Dynamics) else None

@@ -1,1 +1,0 @@
-"""Problems that a practitioner might bring, each with a fixed rule to compare a learner with."""
