@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+FIRST_NAMES = {"ppo": {"max_steps": "time_limit"}}
+"""For each command, the settings that earlier versions stored under another name."""
 
 
 class Failure(NamedTuple):
@@ -169,6 +171,8 @@ class Results:
                 for name, values in stored["settings"].items()
             }
             rows = _read_rows(folder / "results.csv", settings, stored.get("text_columns", []))
+            renamed = FIRST_NAMES.get(stored["command"], {})
+            settings, *rows = ({renamed.get(k, k): d[k] for k in d} for d in (settings, *rows))
             details: list[dict[str, Any]] = [{} for _ in rows]
             if (folder / "details.json").exists():
                 details = _read_json(folder / "details.json")["details"]

@@ -10,6 +10,7 @@ from typing import Any
 
 from vemodels.errors import InputError
 from vemodels.experiments.experiment import Experiment
+from vemodels.experiments.results.folder import FIRST_NAMES
 from vemodels.experiments.sweeps.cell import Finished
 from vemodels.experiments.sweeps.inputs import inputs_of
 from vemodels.storage.files import replacing, write_text
@@ -80,7 +81,11 @@ class CellStore:
 
     def _identity(self, cell: Experiment) -> dict[str, Any]:
         digests = {setting: source.digest for setting, source in inputs_of(cell).items()}
-        return self._common | {"settings": vars(cell), "inputs": digests}
+        settings = dict(vars(cell))
+        # A setting keeps its first name here, so that stored cells and checkpoints are still found.
+        for first, name in FIRST_NAMES.get(self._common["command"], {}).items():
+            settings[first] = settings.pop(name)
+        return self._common | {"settings": settings, "inputs": digests}
 
     def _path(self, cell: Experiment) -> Path:
         identity = json.dumps(self._identity(cell), sort_keys=True)

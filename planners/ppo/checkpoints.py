@@ -19,7 +19,7 @@ from vemodels.storage.files import replacing
 
 FORMAT_VERSION = 3
 _KIND = "PPO checkpoint"
-_FIRST_TIME_LIMIT = 1000
+_FIRST_TIME_LIMIT, _FIRST_WEIGHT = 1000, 0.25
 _BEFORE_VERSION_3 = {"feature_type": "projected-differences", "shares_layer": True}
 # The prefix of each array's name in version 1, and its prefix now.
 _VERSION_1_NAMES = {
@@ -56,6 +56,14 @@ def write(
 def shares_layer(checkpoint: archive.Contents) -> bool:
     """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
     return (_BEFORE_VERSION_3 | checkpoint.header["run"])["shares_layer"]
+
+
+def as_begun(checkpoint: archive.Contents, defaults: dict[str, float]) -> dict[str, float]:
+    """The default loss weights, but for those that the run took from version 0.3's default."""
+    stored = checkpoint.header["run"]
+    return defaults | {
+        name: _FIRST_WEIGHT for name in defaults if stored.get(name) == _FIRST_WEIGHT
+    }
 
 
 def with_first_time_limit(checkpoint: archive.Contents, task: Task) -> Task:

@@ -1,10 +1,16 @@
 """The settings of recurrent PPO. Importing them loads no JAX."""
 
 from dataclasses import dataclass
-from numbers import Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from vemodels.errors import InputError, check_count, check_positive, unknown
+from vemodels.errors import (
+    InputError,
+    check_chance,
+    check_count,
+    check_not_negative,
+    check_positive,
+    unknown,
+)
 
 MethodName = Literal["memoryless", "rnn", "ld", "sf", "gvd", "full-state"]
 FeatureType = Literal[
@@ -51,10 +57,12 @@ class PPOSettings:
     """The λ of the advantages, and of the first head of a pair."""
     second_lambda: float = 0.5
     """The λ of the second head."""
-    successor_weight: float = 0.25
-    """The weight of the successor loss (the paper's equation 8), summed over features and heads."""
-    discrepancy_weight: float = 0.25
-    """β, the weight of the discrepancy (equation 9, summed over features) or the λ-discrepancy."""
+    successor_weight: float | None = None
+    """The weight of the successor loss (the paper's equation 8), summed over features and heads.
+    By default it is 0.25 × `value_weight`, divided by the number of terms in that sum."""
+    discrepancy_weight: float | None = None
+    """β, the weight of the discrepancy (equation 9, summed over features) or the λ-discrepancy.
+    By default it is 0.25, divided by the number of features if there are any."""
     features: int = 16
     """How many random projections of the observation the successor heads predict."""
     feature_type: FeatureType = "projected-differences"
@@ -75,11 +83,10 @@ class PPOSettings:
         for name in ("learning_rate", "clip", "max_gradient_norm"):
             check_positive(name, getattr(self, name))
         for name in _WEIGHTS.split():
-            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) < 1e30:
-                raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
+            if name in ("entropy_weight", "value_weight") or getattr(self, name) is not None:
+                check_not_negative(name, getattr(self, name))
         for name in ("first_lambda", "second_lambda", "entropy_decay"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 <= float(value) <= 1:
-                raise InputError(f"{name} must be in [0, 1], such as 0.9, not {value!r}.")
+            check_chance(name, getattr(self, name))
         if check_count("pretrain_steps", self.pretrain_steps, least=0) > self.steps:
             raise InputError(
                 f"pretrain_steps ({self.pretrain_steps:,}) count among the steps "
@@ -96,6 +103,20 @@ class PPOSettings:
                 f"rollout_steps × copies × hidden, and hidden², may be at most "
                 f"{MAX_ACTIVATIONS:,}. Lower one of them."
             )
+
+    def default_weights(self, has_successors: bool, observations: int) -> dict[str, Any]:
+        """A value for each loss weight that is None, for this many observation coordinates.
+
+        These weights on sums equal the authors' 0.25 on means. Their code averages over features
+        and heads, and puts the successor error under the value weight too: `GDPPO.loss` in
+        https://github.com/taodav/pobax.
+        """
+        features = self.features if self.feature_type in PROJECTED else observations
+        weights = {
+            "successor_weight": 0.25 * self.value_weight / (2 * features),
+            "discrepancy_weight": 0.25 / features if has_successors else 0.25,
+        }
+        return {name: weight for name, weight in weights.items() if getattr(self, name) is None}
 
     @property
     def update_steps(self) -> int:

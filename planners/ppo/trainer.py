@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from os import PathLike
@@ -270,6 +270,10 @@ def recurrent_ppo_seeds(
             CompiledTask(task.dynamics, settings.steps)
             if task.dynamics
             else HostTask(task, len(seeds), settings.copies)
+        )
+        weights = settings.default_weights(bool(parts.successors), runner.spaces.observations)
+        settings = replace(
+            settings, **checkpoints.as_begun(resumed, weights) if resumed else weights
         )
         shares_layer = bool(resumed and checkpoints.shares_layer(resumed))
         learner = _learner(runner, parts, settings, shares_layer)

@@ -59,7 +59,7 @@ def _figure(results: Results, y: str, title: str) -> Figure:
         curves = [results.details[index] for index in table.index]
         apart = np.median([each["steps"][-1] / len(each["steps"]) for each in curves])
         counts = [count for each in curves for count in each.get("episodes", ())]
-        limit = max(results.settings.get("max_steps", [0]))
+        limit = max(results.settings.get("time_limit", [0]))
         title += "\n" + panels.about_episodes(apart, limit, counts)
     return panels.arrange(results, partial(_curves, y=y), slices, title, columns=columns)
 
@@ -69,7 +69,7 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
         raise unknown("curve", y, _CURVES)
     rows = panels.with_detail(results, rows, y)
     panels.require(len(rows), f"curve of {y}")
-    limit = int(rows["max_steps"].max()) if "max_steps" in rows else None
+    limit = int(rows["time_limit"].max()) if "time_limit" in rows else None
     within = ranges.possible(rows, _SCORES[y], limit) if y in _SCORES else (0, inf)
     series = _series(rows)
     if series != "method" and rows["method"].nunique() > 1:

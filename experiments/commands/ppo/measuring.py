@@ -34,7 +34,7 @@ _CONTINUOUS = replace(_VECTORS, steps=100_000, copies=8, learning_rate=1e-3, ent
 def resolve(cell: PPO) -> PPO:
     """Fill in the task's defaults, and blank what the method ignores so that such cells merge."""
     task = sharing.task(cell.env, cell.discount)
-    seen = Task.of(_training_env(task, cell.max_steps, cell.hide))
+    seen = Task.of(_training_env(task, cell.time_limit, cell.hide))
     settings = replace(_default_settings(task, cell.protocol), **_own_settings(cell))
     method = choose_method(cell.method, settings)
     if method.sees_state:
@@ -45,17 +45,17 @@ def resolve(cell: PPO) -> PPO:
             f"continue_from and steps must increase, starting at pretrain_steps or more, but they "
             f"are {ends}. Raise steps, or fix continue_from."
         )
-    if method.successors:
-        size = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
-        weights = _averaging_weights(settings, size.observations)
-        settings = replace(settings, **weights | _own_settings(cell))
+    spaces = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
+    settings = replace(
+        settings, **settings.default_weights(bool(method.successors), spaces.observations)
+    )
     unused = _FOR_SUCCESSORS * (method.successors is None)
     unused += ["features"] * (settings.feature_type not in PROJECTED)
     unused += ["second_lambda"] * all(heads.count == 1 for heads in method.heads)
     unused += ["discrepancy_weight"] * (not any(heads.discrepancy for heads in method.heads))
     chosen: dict[str, Any] = vars(settings) | dict.fromkeys(unused)
     return replace(
-        cell, max_steps=seen.step_limit, continue_from=cell.continue_from or None, **chosen
+        cell, time_limit=seen.step_limit, continue_from=cell.continue_from or None, **chosen
     )
 
 
@@ -69,7 +69,7 @@ def measure(cell: PPO, progress: Progress, checkpoint: Path | None) -> Outcome:
         _copy(checkpoint, _final_checkpoint(cell, checkpoint))
     if isnan(result.value):
         raise InputError(
-            "No episode ended, so there is no return. Raise steps, or lower max_steps."
+            "No episode ended, so there is no return. Raise steps, or lower time_limit."
         )
     (steps, returns), (_, discounted) = result.curve(), result.curve(discounted=True)
     curves = {"value": returns, "discounted_value": discounted}
@@ -99,7 +99,7 @@ def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> PPOResult:
             raise InputError(f"Cannot continue from {last:,} steps: {error}") from error
         _copy(stored, checkpoint)
     return recurrent_ppo(
-        _training_env(sharing.task(cell.env, cell.discount), cell.max_steps, cell.hide),
+        _training_env(sharing.task(cell.env, cell.discount), cell.time_limit, cell.hide),
         cell.method,
         seed=cell.seed,
         settings=PPOSettings(**_own_settings(cell)),
@@ -111,7 +111,7 @@ def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> PPOResult:
 
 def _final_checkpoint(cell: PPO, checkpoint: Path) -> Path:
     """Where the cell's last checkpoint stays, in a folder beside that of `checkpoint`."""
-    names = "env", "discount", "hide", "max_steps", "method", "seed", "continue_from"
+    names = "env", "discount", "hide", "time_limit", "method", "seed", "continue_from"
     own = [getattr(cell, name) for name in names], sorted(_own_settings(cell).items())
     folder = checkpoint.parents[1] / "checkpoints"
     folder.mkdir(exist_ok=True)
@@ -128,15 +128,15 @@ def _own_settings(cell: PPO) -> dict[str, Any]:
 
 
 @shared(16)
-def _training_env(task: Task, max_steps: int | None, hide: tuple[int, ...] | None) -> Any:
+def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | None) -> Any:
     """What PPO runs: `Dynamics`, or a Gymnasium environment."""
     env: Any
     if task.dynamics:
-        env = replace(task.dynamics, step_limit=max_steps or task.step_limit)
+        env = replace(task.dynamics, step_limit=time_limit or task.step_limit)
     elif task.mdp:
-        env = tabular_dynamics(task.source, step_limit=max_steps or TABULAR_STEP_LIMIT)
+        env = tabular_dynamics(task.source, step_limit=time_limit or TABULAR_STEP_LIMIT)
     else:
-        env = with_time_limit(task.env, max_steps) if max_steps else task.env
+        env = with_time_limit(task.env, time_limit) if time_limit else task.env
         spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
     return hide_coordinates(env, hide) if hide else env
 
@@ -151,16 +151,3 @@ def _default_settings(task: Task, protocol: str) -> PPOSettings:
     if task.mdp:
         return PPOSettings()
     return _CONTINUOUS if task.spaces.bounds else _VECTORS
-
-
-def _averaging_weights(settings: PPOSettings, observations: int) -> dict[str, Any]:
-    """The weights on our sums that equal the authors' 0.25 on means.
-
-    Their code averages over features and heads, and puts the successor error under the value
-    weight too: `GDPPO.loss` in https://github.com/taodav/pobax.
-    """
-    features = settings.features if settings.feature_type in PROJECTED else observations
-    return {
-        "successor_weight": 0.25 * settings.value_weight / (2 * features),
-        "discrepancy_weight": 0.25 / features,
-    }

@@ -21,7 +21,7 @@ class PPO(Experiment):
 
     protocol: Literal["fast", "paper"] = options.protocol()
     hide: tuple[int, ...] | None = options.hide()
-    max_steps: int | None = count("The time limit of an episode. It is 200 in a tabular task.")
+    time_limit: int | None = count("The time limit of an episode. It is 200 in a tabular task.")
     method: MethodName = option(
         "gvd",
         "The agent: memoryless, rnn, an RNN with the λ-discrepancy (ld), successor features (sf) "

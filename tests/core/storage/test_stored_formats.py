@@ -40,7 +40,7 @@ def test_every_stored_file_has_its_behaviour_recorded():
     names = {
         str(path.relative_to(STORED))
         for path in files
-        if not path.name.startswith(("ppo-", "online-"))
+        if not str(path.relative_to(STORED)).startswith(("ppo-", "online-"))
     }
     assert names == set(RECORDED)
 

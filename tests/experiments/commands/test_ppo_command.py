@@ -16,7 +16,7 @@ TINY = "ppo t-maze --method memoryless --steps 40000 --seeds 2"
 def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
     whole = cli(f"{TINY} --json").rows
     assert [*whole[0]][:5] == ["env", "method", "seed", "value", "discounted_value"]
-    assert (whole[0]["discount"], whole[0]["max_steps"], whole[0]["steps"]) == (0.9, 200, 40_000)
+    assert (whole[0]["discount"], whole[0]["time_limit"], whole[0]["steps"]) == (0.9, 200, 40_000)
     assert all(1 < row["value"] < 2.6 for row in whole)  # With no memory it can only guess.
 
     updates, draw = [], trainer._draw
@@ -111,7 +111,7 @@ def test_settings_that_a_method_ignores_make_no_more_cells():
 
 
 @pytest.mark.parametrize(
-    ("env", "discount", "max_steps"),
+    ("env", "discount", "time_limit"),
     [
         ("Rock_Sample", 0.99, 1000),
         ("gym:vemodels/TMaze-v0,corridor=10", 0.9, 200),
@@ -121,10 +121,10 @@ def test_settings_that_a_method_ignores_make_no_more_cells():
         ("four-rooms", 0.99, 200),
     ],
 )
-def test_a_task_has_its_own_discount_and_limit_unless_told(env, discount, max_steps):
-    cell, changed = PPO(env).resolve(), PPO(env, discount=0.5, max_steps=3000).resolve()
-    assert (cell.discount, cell.max_steps) == (discount, max_steps)
-    assert (changed.discount, changed.max_steps) == (0.5, 3000)
+def test_a_task_has_its_own_discount_and_limit_unless_told(env, discount, time_limit):
+    cell, changed = PPO(env).resolve(), PPO(env, discount=0.5, time_limit=3000).resolve()
+    assert (cell.discount, cell.time_limit) == (discount, time_limit)
+    assert (changed.discount, changed.time_limit) == (0.5, 3000)
 
 
 def test_the_summary_pairs_each_method_with_gvd_by_seed():

@@ -138,7 +138,9 @@ def test_each_method_has_its_own_terms_in_the_loss(method):
         expected += weight * np.square(value - returns[name]).sum() / 12
         if (method, name) in [("ld", "critic"), ("gvd", "successors")]:
             expected += 0.7 * np.square(np.diff(value, axis=2)).sum() / 12
-    rates = Rates.at(0, PPOSettings(entropy_weight=0.1, discrepancy_weight=0.7), 0.9)
+    rates = Rates.at(
+        0, PPOSettings(entropy_weight=0.1, successor_weight=0.25, discrepancy_weight=0.7), 0.9
+    )
     batch = Targets(*steps, old, 3 * advantages + 1, returns)
     loss = jax.jit(learner.loss)
     total, logged = loss(state.params, first, batch, rates)
