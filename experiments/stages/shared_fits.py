@@ -15,7 +15,8 @@ from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice
-from vemodels.models.low_rank.descent import check_rank, schedule_for
+from vemodels.models.low_rank.descent import schedule_for
+from vemodels.models.low_rank.factors import check_rank
 from vemodels.planners.tabular.dynamic_programming import policy_of
 from vemodels.tabular.bellman import TabularModel
 

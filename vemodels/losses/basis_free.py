@@ -18,7 +18,7 @@ from vemodels.bases.tabular import check_basis_size
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_chance, check_count, check_type, unknown
 from vemodels.losses.functions import value_gradient_error
-from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, ValueAwareLoss
+from vemodels.losses.protocols import NeuralLoss, Objective, StateValue, TabularLoss, ValueAwareLoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.tabular import bellman
 from vemodels.tabular.mdp import EmpiricalMDP
@@ -28,7 +28,7 @@ MAX_ORDER = 100
 
 @register_static
 @dataclass(frozen=True)
-class IteratedVELoss:
+class IteratedVELoss(TabularLoss):
     """‖(P − P̃) v‖², where v is the current iterate of backups in the model (Farahmand, 2018).
 
     A tabular fit is solved exactly. From rank 2 up, every backup then equals the empirical
@@ -137,7 +137,7 @@ class _FixedValuesLoss:
 
 
 @dataclass(frozen=True, eq=False)
-class ProperVELoss:
+class ProperVELoss(TabularLoss):
     """E_π ‖v_π − T̃_π v_π‖², for a tabular model (Grimm et al., 2021).
 
     After Grimm et al. (2021), https://arxiv.org/abs/2106.10316.

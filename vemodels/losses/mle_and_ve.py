@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,27 +17,22 @@ from vemodels.bases.learned_values import LearnedValues
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_type
 from vemodels.losses.functions import squared_error, value_error
-from vemodels.losses.protocols import Objective, StateFunctions
+from vemodels.losses.protocols import (
+    BatchObjective,
+    IndexBatch,
+    Objective,
+    StateFunctions,
+    TabularLoss,
+)
 from vemodels.models.low_rank.factors import Equivalent, Factors, equivalent_factors
 from vemodels.tabular.mdp import EmpiricalMDP
 
 _FEWEST_COLUMNS = 10
 
 
-class IndexBatch(NamedTuple):
-    """Logged transitions that did not terminate, as indices, each [B]."""
-
-    actions: jax.Array
-    states: jax.Array
-    next_states: jax.Array
-
-
-BatchObjective = Callable[[Factors, IndexBatch], jax.Array]
-
-
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class MLELoss:
+class MLELoss(TabularLoss):
     """Maximum likelihood: the mean of −log P̃(s′ | s, a), or of ‖s̃′ − s′‖² in a neural model.
 
     After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
@@ -72,7 +66,7 @@ def _negative_log_likelihood(
     return -log_likelihood.mean() if weights is None else -(weights * log_likelihood).sum()
 
 
-class VELoss:
+class VELoss(TabularLoss):
     """Value equivalence: the model must predict the expected next value of each basis function.
 
     For a table the loss is Σ_{a,s,v} ((P − P̃) v)², over the state-action pairs that do not always
@@ -141,7 +135,7 @@ class VELoss:
     def batch_objective(self, empirical: EmpiricalMDP) -> BatchObjective:
         return Partial(_batch_value_error, *jax.device_put(self._values_and_targets(empirical)))
 
-    def _equivalent(self, empirical: EmpiricalMDP, rank: int) -> Equivalent | None:
+    def equivalent(self, empirical: EmpiricalMDP, rank: int) -> Equivalent | None:
         # A subclass's own objective may have another minimum.
         if not self.closed_form or type(self).objective is not VELoss.objective:
             return None

@@ -3,14 +3,16 @@
 Axes: B transitions or windows, D state coordinates, N value functions.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from vemodels.data.replay import Window
 from vemodels.interfaces import World
-from vemodels.models.low_rank.factors import Factors
+from vemodels.models.low_rank.factors import Equivalent, Factors
 from vemodels.tabular.mdp import EmpiricalMDP
 
 Objective = Callable[[Factors], jax.Array]
@@ -20,18 +22,53 @@ StateValue = Callable[[jax.Array], jax.Array]
 """A function from one state [D] to its value."""
 
 
-class TabularLoss(Protocol):
-    """A loss for `LowRankModel`.
+class IndexBatch(NamedTuple):
+    """Logged transitions that did not terminate, as indices, each [B]."""
 
-    To train on minibatches it also needs `batch_objective(empirical)`. If it has
-    `minimiser(empirical, rank)`, which returns D [A, S, k] and K [A, k, S], those are the fit.
+    actions: jax.Array
+    states: jax.Array
+    next_states: jax.Array
+
+
+BatchObjective = Callable[[Factors, IndexBatch], jax.Array]
+
+
+class TabularLoss(ABC):
+    """A loss for `LowRankModel`. It needs `objective`, and each other method may give None.
+
+    A loss of your own need not inherit from this class.
     """
 
+    @abstractmethod
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         """Return a differentiable JAX function from the model to the loss on all the data.
 
         A closure is compiled for each fit. A `jax.tree_util.Partial` is compiled once per shape.
         """
+
+    def batch_objective(self, empirical: EmpiricalMDP) -> BatchObjective | None:
+        """The same for a minibatch of indices, which a model with a `batch_size` trains on."""
+        return None
+
+    def minimiser(self, empirical: EmpiricalMDP, rank: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """D [A, S, k] and K [A, k, S] at the loss's minimum. They are then the fit."""
+        return None
+
+    def equivalent(self, empirical: EmpiricalMDP, rank: int) -> Equivalent | None:
+        """Factors with a negligible loss, which a fit with no minibatches takes untrained."""
+        return None
+
+
+class UsersTabularLoss(TabularLoss):
+    """Any object with an `objective`, and with the defaults for the methods that it lacks."""
+
+    def __init__(self, loss: Any) -> None:
+        self._loss = loss
+        for name in "batch_objective", "minimiser":
+            setattr(self, name, getattr(loss, name, getattr(self, name)))
+
+    def objective(self, empirical: EmpiricalMDP) -> Objective:
+        return self._loss.objective(empirical)
 
 
 class NeuralLoss(Protocol):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from vemodels import (
@@ -16,7 +17,9 @@ from vemodels import (
     MLELoss,
     Transitions,
     VELoss,
+    load,
     polytope_basis,
+    save,
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect
 from vemodels.models.low_rank.descent import _small_exp
@@ -77,6 +80,31 @@ def test_rank_one_has_its_closed_form(data, training):
     model = LowRankModel(1, **training).fit(data, VELoss(np.eye(6)))
     expected = by_transition if training else by_pair
     np.testing.assert_allclose(model.factors[1][:, 0], expected, atol=0.02)
+
+
+def test_a_users_own_loop_reaches_the_loss_of_a_fit_and_gives_a_model_that_saves(data, tmp_path):
+    blank, objective, adam = LowRankModel(2), MLELoss().objective(data.empirical), optax.adam(0.1)
+
+    def update(now, _):
+        gradient = jax.grad(lambda params: objective(blank.apply(params, data)))(now[0])
+        change, moments = adam.update(gradient, now[1])
+        return (optax.apply_updates(now[0], change), moments), None
+
+    first, again, other = (blank.init(jax.random.key(seed), data) for seed in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+    (params, _), _ = jax.lax.scan(update, (first, adam.init(first)), length=500)
+    save(blank.with_params(params, data), tmp_path / "model.npz")
+    model, on = load(tmp_path / "model.npz"), data[~data.terminated]
+    likelihoods = dense(model)[on.actions, on.states, on.next_states]
+    fitted = blank.fit(data, MLELoss())
+    assert -np.log(likelihoods).mean() == pytest.approx(fitted.record.loss, rel=0.02)
+    assert np.linalg.matrix_rank(dense(model)).max() == 2
+    np.testing.assert_array_equal(model.rewards, fitted.rewards)
+    with pytest.raises(InputError, match=r"two arrays of shape \[3, 3, 6\]"):
+        LowRankModel(3).with_params(params, data)
+    with pytest.raises(InputError, match="no parameters"):
+        LowRankModel("full").init(jax.random.key(0), data)
 
 
 def test_one_function_needs_only_rank_two(data):

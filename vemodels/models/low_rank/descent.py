@@ -12,19 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.tree_util import Partial
-from scipy.special import softmax
 
-from vemodels._support import footprint, seeds
+from vemodels._support import seeds
 from vemodels._support.progress import Progress
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError, VemodelsWarning, check_count, check_positive
-from vemodels.losses.mle_and_ve import BatchObjective, IndexBatch
-from vemodels.losses.protocols import Objective
+from vemodels.losses.protocols import BatchObjective, IndexBatch, Objective
 from vemodels.models.fitted import FitRecord
-from vemodels.models.low_rank.factors import Factors
+from vemodels.models.low_rank.factors import SUMMED_AXES, Factors, Logits
 
-MAX_FACTOR_ENTRIES = 200_000_000
-_SUMMED_AXES = (1, 2)  # The axis along which each factor is a distribution.
 _ADAM = optax.scale_by_adam()
 # A multiplicative update could never revive a probability that had reached 0.
 _SMALLEST_PROBABILITY = 1e-10
@@ -65,15 +61,6 @@ def schedule_for(batch_size: int | None, **changes: float | None) -> Schedule:
     return replace(_PAPER if batch_size else _FULL_BATCH, **given)
 
 
-def check_rank(rank: int, pairs: int) -> None:
-    if rank * pairs > MAX_FACTOR_ENTRIES:
-        raise InputError(
-            f"Rank {rank:,} with {pairs:,} state-action pairs is past the limit of "
-            f"{MAX_FACTOR_ENTRIES:,} entries a factor. Lower the rank, or use rank full."
-        )
-    footprint.check_factors(rank, pairs)
-
-
 class _Point(NamedTuple):
     """The state of mirror descent. One compiled program gives both the loss and the gradient."""
 
@@ -91,10 +78,9 @@ class MirrorDescent:
     rate serves every loss. A step on the logits is a product on p, so only p is kept.
     """
 
-    def __init__(self, logits: Factors, objective: Partial) -> None:
-        self._objective = objective
-        # In NumPy, since compiling a softmax takes longer than a small fit.
-        self._point = self._at_rest(Factors(*map(softmax, logits, _SUMMED_AXES)), 1.0)
+    def __init__(self, factors: Factors, objective: Objective) -> None:
+        self._objective = _as_partial(objective)
+        self._point = self._at_rest(factors, 1.0)
         # Gradients relative to the first loss can be squared in float32, whatever its units.
         self._unit = 1 / max(abs(self.loss), 1e-30)
         self._point = self._at_rest(self.factors, self._unit)
@@ -121,19 +107,19 @@ class MinibatchDescent:
     """The paper's training: plain Adam on the logits, with transitions drawn uniformly."""
 
     def __init__(
-        self, logits: Factors, whole: Partial, data: Transitions, loss: object, size: int, seed: int
+        self,
+        logits: Logits,
+        whole: Objective,
+        on_batch: BatchObjective,
+        data: Transitions,
+        size: int,
+        seed: int,
     ) -> None:
-        if not hasattr(loss, "batch_objective"):
-            raise InputError(
-                f"{type(loss).__name__} has no method batch_objective(empirical), so it cannot "
-                "train on minibatches. Add one, or use the fast protocol with no batch size."
-            )
-        self._whole, self._state = whole, (logits, _ADAM.init(logits))
-        objective = as_partial(loss.batch_objective(data.empirical))
+        self._whole, self._state = _as_partial(whole), (logits, _ADAM.init(logits))
         columns = data.actions, data.states, data.next_states
         log = IndexBatch(*(jnp.asarray(column[~data.terminated]) for column in columns))
         key = seeds.key(seed, "minibatches")
-        self._steps = partial(_minibatch_steps, objective=objective, log=log, size=size, key=key)
+        self._steps = partial(_minibatch_steps, _as_partial(on_batch), log, size, key)
 
     @property
     def factors(self) -> Factors:
@@ -144,7 +130,7 @@ class MinibatchDescent:
         return float(_compiled_loss(self._whole, self.factors))
 
     def advance(self, steps: int, learning_rate: float) -> None:
-        self._state = self._steps(self._state, steps=steps, learning_rate=learning_rate)
+        self._state = self._steps(self._state, steps, learning_rate)
 
 
 Descent = MirrorDescent | MinibatchDescent
@@ -185,7 +171,7 @@ def descend(descent: Descent, schedule: Schedule, progress: Progress) -> FitReco
     return FitRecord(loss, step, converged, time.perf_counter() - began, tuple(history))
 
 
-def as_partial(function: Objective | BatchObjective) -> Partial:
+def _as_partial(function: Objective | BatchObjective) -> Partial:
     """A function in the form that can be an argument of compiled code.
 
     Compiled code is cached by the function's identity, and the object behind a method may since
@@ -198,18 +184,13 @@ def as_partial(function: Objective | BatchObjective) -> Partial:
 
 def _loss(objective: Objective, factors: Factors) -> jax.Array:
     loss = objective(factors)
-    if not isinstance(loss, int | float) and getattr(loss, "shape", None) != ():
-        found = f"an array of shape {loss.shape}" if hasattr(loss, "shape") else repr(loss)
+    if not isinstance(loss, int | float | np.generic | np.ndarray | jax.Array) or np.ndim(loss):
+        found = f"an array of shape {loss.shape}" if isinstance(loss, jax.Array) else repr(loss)
         raise InputError(f"A loss's objective must return one number, not {found}.")
     return jnp.asarray(loss, jnp.float32)
 
 
-_compiled_loss = jax.jit(_loss)
-
-
-@jax.jit
-def _softmax(logits: Factors) -> Factors:
-    return Factors(*map(jax.nn.softmax, logits, _SUMMED_AXES))
+_compiled_loss, _softmax = jax.jit(_loss), jax.jit(Logits.softmax)
 
 
 @partial(jax.jit, donate_argnums=0)
@@ -228,7 +209,7 @@ def _mirror_steps(
         return p * (1 / total(p)), momentum
 
     def step(_: int, point: _Point) -> _Point:
-        moved = map(move, point.factors, point.momentum, point.gradient, _SUMMED_AXES)
+        moved = map(move, point.factors, point.momentum, point.gradient, SUMMED_AXES)
         factors, momentum = (Factors(*each) for each in zip(*moved, strict=True))
         loss, backwards = jax.vjp(partial(_loss, objective), factors)
         return _Point(factors, momentum, backwards(jnp.float32(unit))[0], loss)
@@ -251,17 +232,16 @@ def _small_exp(x: jax.Array) -> jax.Array:
     return (1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24))))) ** 8
 
 
-_State = tuple[Factors, optax.OptState]
+_State = tuple[Logits, optax.OptState]
 
 
 @partial(jax.jit, static_argnames="size")
 def _minibatch_steps(
-    state: _State,
-    *,
     objective: BatchObjective,
     log: IndexBatch,
     size: int,
     key: jax.Array,
+    state: _State,
     steps: int,
     learning_rate: float,
 ) -> _State:
@@ -269,7 +249,7 @@ def _minibatch_steps(
         logits, adam = state
         rows = jax.random.randint(jax.random.fold_in(key, adam.count), (size,), 0, len(log.states))
         batch = IndexBatch(*(column[rows] for column in log))
-        gradients = jax.grad(lambda logits: objective(_softmax(logits), batch))(logits)
+        gradients = jax.grad(lambda logits: objective(logits.softmax(), batch))(logits)
         updates, adam = _ADAM.update(gradients, adam)
         return jax.tree.map(lambda x, update: x - learning_rate * update, logits, updates), adam
 

@@ -5,18 +5,23 @@ Axes: A actions, S states, k latent states (the rank), N functions of the state,
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike as JaxLike
 from numpy.typing import ArrayLike
+from scipy import special
 
-from vemodels._support import arrays
-from vemodels.errors import check_discount
+from vemodels._support import arrays, footprint
+from vemodels.errors import InputError, check_discount
 from vemodels.tabular import bellman
 from vemodels.tabular.mdp import EmpiricalMDP, RowSampler
+
+MAX_FACTOR_ENTRIES = 200_000_000
+SUMMED_AXES = (1, 2)
+"""The axis along which each of the `Factors` is a distribution."""
 
 # Descent is quick on a smaller table, and it is what the paper studies.
 _LEAST_STATES = 1_000
@@ -26,6 +31,27 @@ _TRIAL_STATES = 500
 _HOPELESS = 1e-3  # The same share, in a trial whose hull only resembles the whole one.
 _SLACK = 1e-7  # A point this near a hull is in it.
 _BLOCK = 2048
+
+
+def check_rank(rank: int, pairs: int) -> None:
+    if rank * pairs > MAX_FACTOR_ENTRIES:
+        raise InputError(
+            f"Rank {rank:,} with {pairs:,} state-action pairs is past the limit of "
+            f"{MAX_FACTOR_ENTRIES:,} entries a factor. Lower the rank, or use rank full."
+        )
+    footprint.check_factors(rank, pairs)
+
+
+class Logits(NamedTuple):
+    """The trainable parameters of a low-rank model, each [A, k, S]. Any values give `Factors`."""
+
+    to_latent: Any
+    from_latent: Any
+
+    def softmax(self) -> "Factors":
+        """NumPy arrays stay in NumPy, since compiling a softmax takes longer than a small fit."""
+        softmax = special.softmax if isinstance(self.to_latent, np.ndarray) else jax.nn.softmax
+        return Factors(*map(softmax, self, SUMMED_AXES))
 
 
 class Factors(NamedTuple):
@@ -47,6 +73,15 @@ class Factors(NamedTuple):
         """P̃(s′ | s, a) for a batch of indices, [B]."""
         leaving = self.to_latent[actions, :, states]
         return (leaving * self.from_latent[actions, :, next_states]).sum(-1)
+
+    def in_float64(self) -> tuple[np.ndarray, np.ndarray]:
+        """D [A, S, k] and K [A, k, S], for a planner."""
+        D = np.array(self.to_latent).mT.astype(np.float64, order="C")
+        K = np.array(self.from_latent, np.float64)
+        # A float32 row misses 1 by about 1e-7, which a long horizon would magnify.
+        D /= D.sum(-1, keepdims=True)
+        K /= K.sum(-1, keepdims=True)
+        return D, K
 
 
 @dataclass(frozen=True, eq=False)

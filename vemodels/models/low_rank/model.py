@@ -6,10 +6,10 @@ import time
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from typing import Literal, NamedTuple, cast
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import softmax
 
 from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
@@ -17,19 +17,17 @@ from vemodels.data.spaces import Labels, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
-from vemodels.losses.protocols import TabularLoss
+from vemodels.losses.protocols import TabularLoss, UsersTabularLoss
 from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,
     MinibatchDescent,
     MirrorDescent,
     Schedule,
-    as_partial,
-    check_rank,
     descend,
     schedule_for,
 )
-from vemodels.models.low_rank.factors import FactoredMDP, Factors
+from vemodels.models.low_rank.factors import FactoredMDP, Factors, Logits, check_rank
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.mdp import MDP, EmpiricalMDP
 
@@ -89,6 +87,32 @@ class LowRankModel:
             check_count("batch_size", self.batch_size)
         self._schedule()  # This checks the training settings.
 
+    def init(self, key: jax.Array | np.random.Generator, data: Transitions) -> Logits:
+        """The parameters for a log's states and actions: two arrays of logits, uniform in [−1, 1].
+
+        Args:
+            key: a JAX key or a NumPy generator. NumPy draws them, so call this outside `jax.jit`.
+            data: the log.
+        """
+        if not isinstance(key, np.random.Generator):
+            key = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        shape = actions, rank, states = self._shape(data)
+        check_rank(rank, actions * states)
+        return Logits._make(2 * key.random(shape, np.float32) - 1 for _ in Logits._fields)
+
+    def apply(self, params: Logits, data: Transitions) -> Factors:
+        """The `Factors` that a loss sees, as a pure and differentiable function of `params`."""
+        shape = self._shape(data)
+        if [np.shape(each) for each in params] != [shape] * 2:
+            raise InputError(f"params must be two arrays of shape {list(shape)}, as init gives.")
+        return Logits(*params).softmax()
+
+    def with_params(self, params: Logits, data: Transitions) -> LowRankModel:
+        """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
+        factors = self.apply(jax.device_get(params), data).in_float64()
+        record = FitRecord(np.nan, 0, False, 0.0, settings={"transitions": len(data)})
+        return self._fitted(data, _factored(*factors, data.empirical), record)
+
     def fit(
         self,
         data: Transitions,
@@ -98,7 +122,7 @@ class LowRankModel:
         progress: Progress = silent,
         start: LowRankModel | None = None,
     ) -> LowRankModel:
-        """Return a fitted copy of this model. Logits start uniform in [−1, 1] for every loss.
+        """Return a fitted copy of this model. Every loss descends from the logits of `init`.
 
         A loss that knows its own minimum, as `IteratedVELoss` does, needs no training. Nor does
         `VELoss` where its closed form applies.
@@ -108,63 +132,62 @@ class LowRankModel:
         """
         check_type("data", data, Transitions, "Transitions, as from collect or read_log")
         check_fits(loss, "tabular")
-        empirical = data.empirical
-        settings = {"loss": type(loss).__name__, "transitions": len(data)}
-        mdp: FactoredMDP | MDP = empirical
-        record = None
-        if self.rank != "full":
-            check_rank(self.rank, empirical.rewards.size)
-            if hasattr(loss, "minimiser"):
-                D, K = loss.minimiser(empirical, self.rank)
-            elif found := self._closed_form(loss, empirical, self.rank):
-                D, K, record = found
-            else:
-                D, K, record = self._train(data, loss, self.rank, seed, progress, start)
-                settings |= {"seed": seed, **asdict(self._schedule())}
-            mdp = FactoredMDP(D, K, mdp.rewards, mdp.continuation, mdp.allowed, mdp.discount)
-        record = replace(record or _untrained_record(loss, empirical, mdp), settings=settings)
-        return with_fit(self, TabularFit(mdp, record, data.labels, data.spaces, empirical.visits))
-
-    def _closed_form(
-        self, loss: TabularLoss, empirical: EmpiricalMDP, rank: int
-    ) -> tuple[np.ndarray, np.ndarray, FitRecord] | None:
-        if self.batch_size is not None or not hasattr(loss, "_equivalent"):
-            return None
-        began = time.perf_counter()
-        if (found := loss._equivalent(empirical, rank)) is None:
-            return None
-        seconds = time.perf_counter() - began
-        return found.D, found.K, FitRecord(found.loss, 0, True, seconds, ((0, found.loss),))
-
-    def _train(
-        self,
-        data: Transitions,
-        loss: TabularLoss,
-        rank: int,
-        seed: int,
-        progress: Progress,
-        start: LowRankModel | None,
-    ) -> tuple[np.ndarray, np.ndarray, FitRecord]:
+        name, empirical = type(loss).__name__, data.empirical
+        settings = {"loss": name, "transitions": len(data)}
+        loss = loss if isinstance(loss, TabularLoss) else UsersTabularLoss(loss)
+        if found := self._without_training(data, loss, name):
+            return self._fitted(data, found[0], replace(found[1], settings=settings))
         with compiling.float32():
-            logits = _initial_logits(data.empirical, rank, seed)
-            if start is not None:
-                logits = _logits_near(start, logits)
-            objective = as_partial(loss.objective(data.empirical))
-            descent: Descent = (
-                MirrorDescent(logits, objective)
-                if self.batch_size is None or not data.empirical.counts.nnz
-                else MinibatchDescent(logits, objective, data, loss, self.batch_size, seed)
-            )
-            del logits  # As large as the model.
+            descent = self._descent(data, loss, name, seed, start)
             record = descend(descent, self._schedule(), progress)
             factors = descent.factors
-        del descent
-        D = np.array(factors.to_latent).mT.astype(np.float64, order="C")
-        K = np.array(factors.from_latent, np.float64)
-        # A float32 row misses 1 by about 1e-7, which a long horizon would magnify.
-        D /= D.sum(-1, keepdims=True)
-        K /= K.sum(-1, keepdims=True)
-        return D, K, record
+        del descent  # It is several times as large as the model.
+        settings |= {"seed": seed, **asdict(self._schedule())}
+        mdp = _factored(*factors.in_float64(), empirical)
+        return self._fitted(data, mdp, replace(record, settings=settings))
+
+    def _without_training(
+        self, data: Transitions, loss: TabularLoss, name: str
+    ) -> tuple[FactoredMDP | MDP, FitRecord] | None:
+        empirical, began = data.empirical, time.perf_counter()
+        if self.rank == "full":
+            return empirical, _untrained_record(loss, name, empirical, empirical)
+        check_rank(rank := self.rank, empirical.rewards.size)
+        if (exact := loss.minimiser(empirical, rank)) is not None:
+            mdp = _factored(exact[0], exact[1], empirical)
+            return mdp, _untrained_record(loss, name, empirical, mdp)
+        if self.batch_size is None and (near := loss.equivalent(empirical, rank)):
+            record = FitRecord(near.loss, 0, True, time.perf_counter() - began, ((0, near.loss),))
+            return _factored(near.D, near.K, empirical), record
+        return None
+
+    def _descent(
+        self, data: Transitions, loss: TabularLoss, name: str, seed: int, start: LowRankModel | None
+    ) -> Descent:
+        params = self.init(seeds.stream(seed, "initialisation"), data)
+        if start is not None:
+            params = _logits_near(start, self.apply(params, data))
+        objective = loss.objective(data.empirical)
+        if self.batch_size is None or not data.empirical.counts.nnz:
+            return MirrorDescent(self.apply(params, data), objective)
+        if (on_batch := loss.batch_objective(data.empirical)) is None:
+            raise InputError(
+                f"{name} has no method batch_objective(empirical), so it cannot train on "
+                "minibatches. Add one, or use the fast protocol with no batch size."
+            )
+        return MinibatchDescent(params, objective, on_batch, data, self.batch_size, seed)
+
+    def _shape(self, data: Transitions) -> tuple[int, int, int]:
+        """[A, k, S]."""
+        check_type("data", data, Transitions, "Transitions, as from collect or read_log")
+        if self.rank == "full":
+            raise InputError("A full-rank model has no parameters; it is data.empirical.")
+        actions, states = data.empirical.rewards.shape
+        return actions, self.rank, states
+
+    def _fitted(self, data: Transitions, mdp: FactoredMDP | MDP, record: FitRecord) -> LowRankModel:
+        fit = TabularFit(mdp, record, data.labels, data.spaces, data.empirical.visits)
+        return with_fit(self, fit)
 
     def _schedule(self) -> Schedule:
         return schedule_for(
@@ -238,7 +261,7 @@ class LowRankModel:
 
 
 def _untrained_record(
-    loss: TabularLoss, empirical: EmpiricalMDP, model: FactoredMDP | MDP
+    loss: TabularLoss, name: str, empirical: EmpiricalMDP, model: FactoredMDP | MDP
 ) -> FitRecord:
     try:
         with compiling.float32():
@@ -248,25 +271,22 @@ def _untrained_record(
         if error.obj is not model:
             raise
         raise InputError(
-            f"{type(loss).__name__} reads the model's {error.name}, but rank full has no factors. "
+            f"{name} reads the model's {error.name}, but rank full has no factors. "
             "Give a number as the rank, or use only expect and probability."
         ) from error
 
 
-def _initial_logits(empirical: EmpiricalMDP, rank: int, seed: int) -> Factors:
-    shape = empirical.num_actions, rank, empirical.num_states
-    rng = seeds.stream(seed, "initialisation")
-    return Factors._make(2 * rng.random(shape, np.float32) - 1 for _ in Factors._fields)
+def _factored(D: np.ndarray, K: np.ndarray, mdp: MDP) -> FactoredMDP:
+    return FactoredMDP(D, K, mdp.rewards, mdp.continuation, mdp.allowed, mdp.discount)
 
 
-def _logits_near(start: LowRankModel, drawn: Factors) -> Factors:
+def _logits_near(start: LowRankModel, drawn: Factors) -> Logits:
     """A tenth of each row is drawn afresh, since a probability near 0 is slow to grow again."""
     D, K = start.factors
     if K.shape != drawn.from_latent.shape:
         raise InputError("start must have this model's rank, and the data's states and actions.")
-    fresh = softmax(drawn.to_latent, 1), softmax(drawn.from_latent, 2)
-    mixed = (0.9 * old + 0.1 * new for old, new in zip((D.mT, K), fresh, strict=True))
-    return Factors._make(np.log(rows).astype(np.float32) for rows in mixed)
+    mixed = (0.9 * old + 0.1 * new for old, new in zip((D.mT, K), drawn, strict=True))
+    return Logits._make(np.log(rows).astype(np.float32) for rows in mixed)
 
 
 def _pack(model: LowRankModel) -> Contents:
