@@ -9,7 +9,7 @@ from .lookahead.settings import FVISettings, SearchSettings, TreeSettings
 from .online.loop import Round, learn_online
 from .planned import Planned
 from .ppo.settings import PPOSettings
-from .ppo.trainer import PPOResult, recurrent_ppo, recurrent_ppo_seeds
+from .ppo.trainer import PPOResult, recurrent_ppo
 from .tabular.dynamic_programming import Plan, lstd_policy_iteration, value_iteration
 from .tabular.point_based import BeliefPlan, point_based_value_iteration
 from .tabular.regret import OtherGoals, RegretSplit, split_regret
@@ -42,7 +42,6 @@ __all__ = [
     "lstd_policy_iteration",
     "point_based_value_iteration",
     "recurrent_ppo",
-    "recurrent_ppo_seeds",
     "search",
     "split_regret",
     "tree_search",

@@ -1,9 +1,12 @@
-"""Checkpoints of a PPO run, which record its settings and its task."""
+"""Checkpoints of a PPO run, which record its settings and its task.
+
+Each array has an axis of seeds, since version 0.3 could train several in one run.
+"""
 
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +22,7 @@ from vemodels.storage.files import replacing
 
 FORMAT_VERSION = 3
 _KIND = "PPO checkpoint"
+_HISTORY = "sums", "losses"  # These have an axis of updates before that of seeds.
 _FIRST_TIME_LIMIT, _FIRST_WEIGHT = 1000, 0.25
 _BEFORE_VERSION_3 = {"feature_type": "projected-differences", "shares_layer": True}
 # The prefix of each array's name in version 1, and its prefix now.
@@ -33,117 +37,128 @@ _VERSION_1_NAMES = {
     "learner.running_returns": "running_returns",
     "recollection": "carry",
     "earnings": "returns_so_far",
+    "sums": "sums",
 }
 
 
-class History(NamedTuple):
-    """The `sums` and `losses` of each finished update's `Report`, for every seed."""
+class Checkpoint:
+    """The file of one seed's run, and what it held when the run began. It may have no path.
 
-    sums: list[np.ndarray]
-    losses: list[np.ndarray]
-
-
-def write(
-    path: Path, settings: dict[str, Any], task: dict[str, Any], run: Run, history: History
-) -> None:
-    """Write a checkpoint. `task` is the result of the task's `probe`."""
-    arrays = _by_name(run) | {"sums": np.stack(history.sums), "losses": np.stack(history.losses)}
-    with replacing(path) as file:
-        contents = archive.Contents({"run": settings, "task": task}, arrays)
-        archive.write(file, _KIND, FORMAT_VERSION, contents)
-
-
-def shares_layer(checkpoint: archive.Contents) -> bool:
-    """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
-    return (_BEFORE_VERSION_3 | checkpoint.header["run"])["shares_layer"]
-
-
-def as_begun(checkpoint: archive.Contents, defaults: dict[str, float]) -> dict[str, float]:
-    """The default loss weights, but for those that the run took from version 0.3's default."""
-    stored = checkpoint.header["run"]
-    return defaults | {
-        name: _FIRST_WEIGHT for name in defaults if stored.get(name) == _FIRST_WEIGHT
-    }
-
-
-def with_first_time_limit(checkpoint: archive.Contents, task: Task) -> Task:
-    """The task as the run has stepped it so far.
-
-    Version 0.1 cut a table that sets no time limit after 1,000 steps, where later ones cut it
-    after 200. A run that began then keeps its limit, which is the length of its stored actions.
+    A file of several seeds is left as it is, and each seed continues in a file beside it.
     """
-    if task.dynamics or task.mdp is None or time_limit(task.env):
-        return task
-    actions = checkpoint.arrays.get("episodes.actions", checkpoint.arrays.get("episodes.2"))
-    if actions is None or actions.shape[2:] != (_FIRST_TIME_LIMIT,):
-        return task
-    return replace(task, env=TimeLimit(task.env, _FIRST_TIME_LIMIT))
+
+    def __init__(self, path: Path | None, seed: int) -> None:
+        if path and not path.parent.is_dir():
+            raise InputError(
+                f"The checkpoint's folder {path.parent} does not exist. Make it first."
+            )
+        self.path, self._header, self._arrays = path, *_read(path)
+        seeds = self._header["run"].get("seeds", ())
+        if path and len(seeds) > 1 and seed in seeds:
+            self.path = path.with_stem(f"{path.stem}-seed-{seed}")
+            if self.path.exists():
+                self._header, self._arrays = _read(self.path)
+                seeds = (seed,)
+            self._header["run"]["seeds"] = (seed,)
+        index = seeds.index(seed) if seed in seeds else 0
+        self._arrays = {
+            name: array[:, index] if name in _HISTORY else array[index]
+            for name, array in self._arrays.items()
+        }
+        self._began = _BEFORE_VERSION_3 | self._header["run"] if self._arrays else {}
+
+    @property
+    def shares_layer(self) -> bool:
+        """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
+        return self._began.get("shares_layer", False)
+
+    def loss_weights(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """The default weights, but for those that the run took from version 0.3's default."""
+        first = [name for name in defaults if self._began.get(name) == _FIRST_WEIGHT]
+        return defaults | dict.fromkeys(first, _FIRST_WEIGHT)
+
+    def with_time_limit(self, task: Task) -> Task:
+        """The task as the run has stepped it so far.
+
+        Version 0.1 cut a table that sets no time limit after 1,000 steps, where later ones cut it
+        after 200. A run that began then keeps its limit, which is the length of its stored actions.
+        """
+        if task.dynamics or task.mdp is None or time_limit(task.env):
+            return task
+        if np.shape(self._arrays.get("episodes.2", ()))[1:] != (_FIRST_TIME_LIMIT,):
+            return task
+        return replace(task, env=TimeLimit(task.env, _FIRST_TIME_LIMIT), remake=None)
+
+    def resume(
+        self, settings: dict[str, Any], task: dict[str, Any], fresh: Run
+    ) -> tuple[Run, list[Any]]:
+        """The stored run or else `fresh`, and the `sums` and `losses` of each finished update.
+
+        Args:
+            task: what its runner's `probe` gives.
+        """
+        self._identity = {"run": settings, "task": task}
+        if not (stored := dict(self._arrays)):
+            return fresh, []
+        sums = stored.pop("sums")
+        losses = stored.pop("losses", np.full((len(sums), len(LOSSES)), np.nan, sums.dtype))
+        # A run may be continued past its first `steps`.
+        began = self._began | {"steps": max(settings["steps"], self._began.get("steps", 0))}
+        differences = [name for name, value in settings.items() if began.get(name) != value]
+        if _layout(stored) != _layout(_by_name(fresh)):
+            differences.append("task: the shapes differ")
+        theirs = self._header.get("task", {})
+        differences += [
+            f"task: they differ in {name}"
+            for name in task
+            if name in theirs and not _is_close(task[name], theirs[name])
+        ]
+        if differences:
+            raise CheckpointError(
+                f"{self.path} belongs to a run with another {differences[0]}. Delete it, or give "
+                "another path."
+            )
+        if "task" not in self._header:
+            message = f"{self.path} does not record its task, so it is taken to be this one."
+            warnings.warn(message, VemodelsWarning, stacklevel=3)
+        leaves, structure = jax.tree.flatten(fresh)
+        places = _by_name(jax.tree.unflatten(structure, range(len(leaves))))
+        ordered = [stored[name] for name in sorted(places, key=places.__getitem__)]
+        return jax.tree.unflatten(structure, ordered), list(zip(sums, losses, strict=True))
+
+    def write(self, run: Run, history: list[Any]) -> None:
+        if self.path:
+            arrays = {name: np.asarray(array)[None] for name, array in _by_name(run).items()}
+            arrays |= zip(_HISTORY, np.stack(history, 1)[:, :, None], strict=True)
+            with replacing(self.path) as file:
+                archive.write(file, _KIND, FORMAT_VERSION, archive.Contents(self._identity, arrays))
 
 
-def restore(
-    path: Path, checkpoint: archive.Contents, settings: dict[str, Any], task: dict, like: Run
-) -> tuple[Run, History]:
-    """The run, which has the structure of `like`, and what its updates reported."""
-    header, stored = checkpoint
-    sums = stored.pop("sums")
-    losses = stored.pop("losses", np.full((*sums.shape[:2], len(LOSSES)), np.nan, sums.dtype))
-    stored = _from_version_1(stored) if header["version"] == 1 else stored
-    began = _BEFORE_VERSION_3 | header["run"]
-    if settings["steps"] > began.get("steps", 0):
-        began["steps"] = settings["steps"]  # A run may be continued past its first `steps`.
-    differences = [name for name, value in settings.items() if began.get(name) != value]
-    if _layout(stored) != _layout(_by_name(like)):
-        differences.append("task: the shapes differ")
-    theirs = header.get("task", {})
-    differences += [
-        f"task: they differ in {name}"
-        for name in task
-        # Another processor rounds differently.
-        if name in theirs and not _is_close(task[name], theirs[name])
-    ]
-    if differences:
-        raise CheckpointError(
-            f"{path} belongs to a run with another {differences[0]}. Delete it, or give another "
-            "path."
-        )
-    if "task" not in header:
-        message = f"{path} does not record its task, so it is taken to be this one."
-        warnings.warn(message, VemodelsWarning, stacklevel=4)
-    leaves, structure = jax.tree.flatten(like)
-    places = _by_name(jax.tree.unflatten(structure, range(len(leaves))))
-    ordered = [stored[name] for name in sorted(places, key=places.__getitem__)]
-    return jax.tree.unflatten(structure, ordered), History(list(sums), list(losses))
-
-
-def read(path: Path) -> archive.Contents:
+def _read(path: Path | None) -> archive.Contents:
+    """What the file holds, under today's names. It is empty if there is no file."""
+    if not (path and path.exists()):
+        return archive.Contents({"run": {}}, {})
     try:
-        contents = archive.read(path, f"a {_KIND}", {_KIND: FORMAT_VERSION}.get)
+        header, arrays = archive.read(path, f"a {_KIND}", {_KIND: FORMAT_VERSION}.get)
     except InputError as error:
         raise CheckpointError(str(error)) from error
-    if "run" not in contents.header or "sums" not in contents.arrays:
+    if "run" not in header or "sums" not in arrays or not all(map(np.ndim, arrays.values())):
         raise CheckpointError(f"{path} is damaged. Delete it, or give another path.")
-    return contents
+    return archive.Contents(header, _from_version_1(arrays) if header["version"] == 1 else arrays)
 
 
 def _by_name(run: Run) -> dict[str, Any]:
-    learner, adam, so_far = run.learner, run.learner.optimizer_state, run.returns_so_far
+    learner, adam = run.learner, run.learner.optimizer_state
     return archive.flat(
         {
             "weights": learner.params,
             "adam": {"steps": adam.count, "means": adam.mu, "squares": adam.nu},
-            "probes": {
-                "projection": learner.probes.projection,
-                "direction": learner.probes.direction,
-            },
-            "observation_moments": learner.observations.by_name(),
-            "return_moments": learner.returns.by_name(),
+            "probes": learner.probes._asdict(),
+            "observation_moments": learner.observations._asdict(),
+            "return_moments": learner.returns._asdict(),
             "running_returns": learner.running_returns,
-            "carry": {"hidden": run.carry.hidden, "action": run.carry.action},
-            "returns_so_far": {
-                "total": so_far.total,
-                "discounted": so_far.discounted,
-                "weight": so_far.weight,
-            },
+            "carry": run.carry._asdict(),
+            "returns_so_far": run.returns_so_far._asdict(),
             # A task's state can be any pytree, so its arrays are stored by position.
             "episodes": dict(enumerate(jax.tree.leaves(run.episodes))),
         }
@@ -162,6 +177,7 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_close(ours: list[float], theirs: list[float]) -> bool:
+    """Whether they agree but for the rounding, which differs on another processor."""
     scale = np.abs(ours).max()
     return len(ours) == len(theirs) and np.allclose(ours, theirs, 0, 1e-3 * scale, equal_nan=True)
 

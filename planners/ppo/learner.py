@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import haiku as hk
 import jax
@@ -11,14 +11,74 @@ import optax
 from jax import Array
 
 from vemodels._support.compiling import jit
+from vemodels.data.spaces import Spaces
 from vemodels.environments.rollout import Experience
 from vemodels.gvd import sampled
-from vemodels.planners.ppo.network import AgentNetwork, Carry, Probes, Rates
+from vemodels.planners.ppo.network import AgentNetwork, Carry
+from vemodels.planners.ppo.settings import DIFFERENCED, PROJECTED, Method, PPOSettings
+from vemodels.returns import lambda_returns
 
 _CLIP_LIMIT = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
+
+
+class Rates(NamedTuple):
+    """The hyperparameters of one update. They are traced, so changing them compiles nothing."""
+
+    discount: float
+    learning_rate: float
+    clip: float
+    max_gradient_norm: float
+    entropy_weight: float
+    value_weight: float
+    successor_weight: float
+    discrepancy_weight: float
+    lambdas: tuple[float, float]
+    scale_advantages: bool
+    differenced: bool
+    rewarded: bool  # False in pre-training.
+    begins_phase: bool
+
+    @classmethod
+    def at(cls, update: int, settings: PPOSettings, discount: float) -> "Rates":
+        rewarded = update >= settings.pretrain_updates
+        first = settings.pretrain_updates if rewarded else 0
+        last = settings.updates if rewarded else settings.pretrain_updates
+        spent = (update - first) / (last - first)
+        return cls(
+            discount=float(discount),
+            learning_rate=settings.learning_rate * (1 - spent),
+            clip=float(settings.clip),
+            max_gradient_norm=float(settings.max_gradient_norm),
+            entropy_weight=settings.entropy_weight * settings.entropy_decay**spent,
+            value_weight=float(settings.value_weight),
+            successor_weight=float(settings.successor_weight or 0),
+            discrepancy_weight=float(settings.discrepancy_weight or 0),
+            lambdas=(float(settings.first_lambda), float(settings.second_lambda)),
+            scale_advantages=bool(settings.scale_advantages),
+            differenced=settings.feature_type in DIFFERENCED,
+            rewarded=rewarded,
+            begins_phase=update == first,
+        )
+
+
+class Probes(NamedTuple):
+    """The fixed random functions of an observation that successor features are made of."""
+
+    projection: Array  # [D, K]
+    direction: Array | None  # [D] for observation-dependent discounts, and None for γ.
+
+    def signal(self, seen: Experience, discount: float, differenced: bool) -> tuple[Array, Array]:
+        """The cumulants [T, C, K], and the discounts [T, C] of an episode that continues."""
+        # Differences cancel in a sum. Observations add up, and 1 − γ keeps them to the same size.
+        later, earlier = seen.next_observations, seen.observations
+        features = jnp.where(differenced, later - earlier, (1 - discount) * later)
+        cumulants = features @ self.projection
+        if self.direction is None:
+            return cumulants, jnp.full_like(seen.rewards, discount)
+        return cumulants, sampled.observation_discounts(seen.observations, self.direction)
 
 
 class Moments(NamedTuple):
@@ -31,10 +91,6 @@ class Moments(NamedTuple):
     @classmethod
     def blank(cls, *shape: int) -> "Moments":
         return cls(*(jnp.full(s, x, "float32") for s, x in [((), 0), (shape, 0), (shape, 1)]))
-
-    def by_name(self) -> dict[str, Array]:
-        """The fields under the names that archives give them."""
-        return {"samples": self.samples, "mean": self.mean, "variance": self.variance}
 
     def including(self, batch: Array) -> "Moments":
         """The moments once `batch` [T, C, ...] has been seen too (Chan's rule)."""
@@ -62,7 +118,7 @@ class LearnerState(NamedTuple):
 class Rollout(NamedTuple):
     first: Carry  # The agent's carry before the first step.
     seen: Experience
-    states: Array  # The network's state as it chose each action, [T, C, H].
+    states: Any  # The network's state as it chose each action, [T, C, H].
 
 
 class Targets(NamedTuple):
@@ -76,7 +132,7 @@ class Targets(NamedTuple):
     returns: dict[str, Array]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Learner:
     """The settings that fix what is compiled. `Rates` holds the others."""
 
@@ -85,11 +141,24 @@ class Learner:
     observation_discounts: bool
     scale_rewards: bool
     standardize: bool
-    projects: bool = True
+    projects: bool
+
+    @classmethod
+    def of(cls, method: Method, spaces: Spaces, settings: PPOSettings, shares_layer: bool) -> Self:
+        projects = settings.feature_type in PROJECTED
+        features = settings.features if projects else spaces.observations
+        return cls(
+            AgentNetwork(method, spaces, settings.hidden, features, shares_layer),
+            settings.copies,
+            settings.observation_discounts,
+            settings.scale_rewards,
+            settings.standardize,
+            projects,
+        )
 
     @partial(jit, static_argnums=0)
     def init(self, network_key: Array, probe_key: Array) -> LearnerState:
-        params, size = self.network.init(network_key), self.network.observation_size
+        params, size = self.network.init(network_key), self.network.spaces.observations
         projection_key, direction_key = jax.random.split(probe_key)
         projection = sampled.sparse_projection(projection_key, size, self.network.features)
         probes = Probes(
@@ -139,24 +208,23 @@ class Learner:
         )
         predictions = network.predictions(params, rollout.states)
         following = self._following(params, rollout.states, seen, predictions)
-        over_copies = jax.vmap(sampled.lambda_returns, 1, 1)
-        over_heads = jax.vmap(over_copies, (None, None, 2, 2), 2)
+        signals = {"critic": (seen.rewards[..., None], jnp.full_like(seen.rewards, rates.discount))}
+        if network.method.successors:
+            signals["successors"] = state.probes.signal(seen, rates.discount, rates.differenced)
+        over_heads = jax.vmap(jax.vmap(lambda_returns, 1, 1), (None, None, 2, 2), 2)
         returns = {}
-        for heads in network.method.heads:
-            cumulants, discounts = heads.signal(seen, state.probes, rates)
-            lambdas = jnp.stack(rates.lambdas[: heads.count]) * ~seen.truncated[..., None]
-            returns[heads.name] = over_heads(
-                cumulants, discounts * ~seen.terminated, following[heads.name], lambdas
-            )
-        critic = network.method.critic.name
-        surprises = returns[critic] - predictions[critic]
+        for name, (cumulants, discounts) in signals.items():
+            after = following[name]
+            lambdas = jnp.stack(rates.lambdas[: after.shape[2]]) * ~seen.truncated[..., None]
+            returns[name] = over_heads(cumulants, discounts * ~seen.terminated, after, lambdas)
+        advantages = returns["critic"] - predictions["critic"]
         policy = network.policy(params, rollout.states)
         return Targets(
             seen.observations,
             seen.actions,
             seen.terminated | seen.truncated,
             network.distribution.log_density(policy, seen.actions),
-            surprises[..., 0, 0],
+            advantages[..., 0, 0],
             returns,
         )
 
@@ -178,17 +246,17 @@ class Learner:
         objective = gains + rates.entropy_weight * distribution.entropy(policy)
         loss = -objective.mean() * rates.rewarded
 
-        predictions, errors, gap = network.predictions(params, states), [], jnp.array(jnp.nan)
-        for heads in network.method.heads:
-            values = predictions[heads.name]
-            errors.append(sampled.successor_loss(values, batch.returns[heads.name]))
-            loss += heads.weight(rates) * errors[-1]
-            # `sf` logs the discrepancy without minimising it, for comparison with `gvd`.
-            gap = sampled.discrepancy_loss(values) if heads.count == 2 else gap
-            if heads.discrepancy:
-                loss += rates.discrepancy_weight * gap
-        successor_error = errors[1] if network.method.successors else jnp.nan
-        return loss, jnp.array([errors[0], successor_error, gap])
+        heads = network.predictions(params, states)
+        errors = jax.tree.map(sampled.successor_loss, heads, batch.returns)
+        loss += rates.value_weight * rates.rewarded * errors["critic"]
+        if network.method.successors:
+            loss += rates.successor_weight * errors["successors"]
+        # `sf` logs the discrepancy without minimising it, for comparison with `gvd`.
+        pair = heads.get("successors", heads["critic"])
+        gap = sampled.discrepancy_loss(pair) if pair.shape[2] == 2 else jnp.nan
+        if network.method.discrepancy:
+            loss += rates.discrepancy_weight * gap
+        return loss, jnp.array([errors["critic"], errors.get("successors", jnp.nan), gap])
 
     def _following(
         self, params: hk.Params, states: Array, seen: Experience, predictions: dict[str, Array]

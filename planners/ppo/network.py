@@ -1,12 +1,11 @@
-"""The agent of each method: what it sees, whether it remembers, and what its heads predict.
+"""The agent's network: a ReLU layer, a GRU, and a ReLU layer under the policy and each head.
 
-Its network is a ReLU layer, a GRU, and a ReLU layer under the policy and each head. A method with
-no memory has one more ReLU layer in place of the GRU.
+A method with no memory has one more ReLU layer in place of the GRU.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import haiku as hk
 import jax
@@ -15,124 +14,8 @@ import numpy as np
 from jax import Array
 
 from vemodels.data.spaces import Spaces
-from vemodels.environments.rollout import Experience
-from vemodels.gvd import sampled
 from vemodels.planners.ppo import gru
-from vemodels.planners.ppo.settings import DIFFERENCED, PPOSettings
-
-
-class Rates(NamedTuple):
-    """The hyperparameters of one update. They are traced, so changing them compiles nothing."""
-
-    discount: float
-    learning_rate: float
-    clip: float
-    max_gradient_norm: float
-    entropy_weight: float
-    value_weight: float
-    successor_weight: float
-    discrepancy_weight: float
-    lambdas: tuple[float, float]
-    scale_advantages: bool
-    differenced: bool
-    rewarded: bool  # False in pre-training.
-    begins_phase: bool
-
-    @classmethod
-    def at(cls, update: int, settings: PPOSettings, discount: float) -> "Rates":
-        rewarded = update >= settings.pretrain_updates
-        first = settings.pretrain_updates if rewarded else 0
-        last = settings.updates if rewarded else settings.pretrain_updates
-        spent = (update - first) / (last - first)
-        return cls(
-            discount=float(discount),
-            learning_rate=settings.learning_rate * (1 - spent),
-            clip=float(settings.clip),
-            max_gradient_norm=float(settings.max_gradient_norm),
-            entropy_weight=settings.entropy_weight * settings.entropy_decay**spent,
-            value_weight=float(settings.value_weight),
-            successor_weight=float(settings.successor_weight or 0),
-            discrepancy_weight=float(settings.discrepancy_weight or 0),
-            lambdas=(float(settings.first_lambda), float(settings.second_lambda)),
-            scale_advantages=bool(settings.scale_advantages),
-            differenced=settings.feature_type in DIFFERENCED,
-            rewarded=rewarded,
-            begins_phase=update == first,
-        )
-
-
-class Probes(NamedTuple):
-    """The fixed random functions of an observation that successor features are made of."""
-
-    projection: jax.Array  # [D, K]
-    direction: jax.Array | None  # [D] for observation-dependent discounts, and None for γ.
-
-
-@dataclass(frozen=True)
-class ValueHeads:
-    """Heads that predict the return. The first gives the advantages."""
-
-    name: ClassVar[str] = "critic"
-    count: int = 1
-    discrepancy: bool = False
-
-    def size(self, features: int) -> int:
-        return 1
-
-    def signal(self, seen: Experience, probes: Probes, rates: Rates) -> tuple[jax.Array, jax.Array]:
-        """The cumulants [T, C, K], and the discounts [T, C] of an episode that continues."""
-        return seen.rewards[..., None], jnp.full_like(seen.rewards, rates.discount)
-
-    def weight(self, rates: Rates) -> float:
-        return rates.value_weight * rates.rewarded
-
-
-@dataclass(frozen=True)
-class SuccessorFeatures:
-    """Two heads that predict the discounted sum of features of the observations."""
-
-    name: ClassVar[str] = "successors"
-    count: ClassVar[int] = 2
-    discrepancy: bool = False
-
-    def size(self, features: int) -> int:
-        return features
-
-    def signal(self, seen: Experience, probes: Probes, rates: Rates) -> tuple[jax.Array, jax.Array]:
-        # Differences cancel in a sum. Observations add up, and 1 − γ keeps them to the same size.
-        later, earlier = seen.next_observations, seen.observations
-        features = jnp.where(rates.differenced, later - earlier, (1 - rates.discount) * later)
-        cumulants = features @ probes.projection
-        if probes.direction is None:
-            return cumulants, jnp.full_like(seen.rewards, rates.discount)
-        return cumulants, sampled.observation_discounts(seen.observations, probes.direction)
-
-    def weight(self, rates: Rates) -> float:
-        return rates.successor_weight
-
-
-@dataclass(frozen=True, kw_only=True)
-class Method:
-    """One agent. A recurrent one is also given its previous action."""
-
-    recurrent: bool = True
-    sees_state: bool = False
-    critic: ValueHeads = ValueHeads()
-    successors: SuccessorFeatures | None = None
-
-    @property
-    def heads(self) -> tuple[ValueHeads | SuccessorFeatures, ...]:
-        return (self.critic, self.successors) if self.successors else (self.critic,)
-
-
-METHODS = {
-    "memoryless": Method(recurrent=False),
-    "rnn": Method(),
-    "ld": Method(critic=ValueHeads(count=2, discrepancy=True)),
-    "sf": Method(successors=SuccessorFeatures()),
-    "gvd": Method(successors=SuccessorFeatures(discrepancy=True)),
-    "full-state": Method(recurrent=False, sees_state=True),
-}
+from vemodels.planners.ppo.settings import Method
 
 
 @dataclass(frozen=True)
@@ -196,13 +79,6 @@ class Gaussian:
         return (parameters[1] + 0.5 * (1 + np.log(2 * np.pi))).sum(-1)
 
 
-Distribution = Categorical | Gaussian
-
-
-def distribution_for(spaces: Spaces) -> Distribution:
-    return (Gaussian if spaces.bounds else Categorical)(spaces.actions)
-
-
 class Carry(NamedTuple):
     """What each copy of the agent carries between steps. Both are 0 as an episode begins."""
 
@@ -213,15 +89,18 @@ class Carry(NamedTuple):
         return Carry(*(gru.forget(part, ended) for part in self))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class AgentNetwork:
     method: Method
-    distribution: Distribution
-    observation_size: int
+    spaces: Spaces
     hidden: int
-    features: int
+    features: int = 0
     shares_layer: bool = False
     """Whether a pair of heads has one hidden layer, as in a run that version 0.1 began."""
+
+    @property
+    def distribution(self) -> Categorical | Gaussian:
+        return (Gaussian if self.spaces.bounds else Categorical)(self.spaces.actions)
 
     def blank(self, copies: int) -> Carry:
         sizes = self.hidden, self.distribution.size
@@ -229,7 +108,7 @@ class AgentNetwork:
 
     def init(self, key: Array) -> hk.Params:
         def everything() -> None:
-            states = self._step(self.blank(1), jnp.zeros((1, self.observation_size)))
+            states = self._step(self.blank(1), jnp.zeros((1, self.spaces.observations)))
             self._policy(states), self._predictions(states)
 
         return hk.transform(everything).init(key)
@@ -257,7 +136,7 @@ class AgentNetwork:
         return _apply(self._policy, params, states)
 
     def predictions(self, params: hk.Params, states: Array) -> dict[str, Array]:
-        """[..., N, K] for each of the method's `heads`, by name."""
+        """[..., N, K] for the "critic" heads, and for any "successors"."""
         return _apply(self._predictions, params, states)
 
     def _step(self, before: Carry, observations: Array) -> Array:
@@ -289,13 +168,16 @@ class AgentNetwork:
         return self.distribution.parameters(outputs)
 
     def _predictions(self, states: Array) -> dict[str, Array]:
-        found = {}
-        for heads in self.method.heads:
-            names = [heads.name, f"second_{heads.name}"][: 1 if self.shares_layer else heads.count]
-            size = heads.count * heads.size(self.features) // len(names)
-            outputs = [_linear(f"{n}_output", self._layer(n, states), size, 0.1) for n in names]
-            found[heads.name] = jnp.stack(outputs, -2).reshape(*states.shape[:-1], heads.count, -1)
+        found = {"critic": self._heads("critic", states, self.method.critics, 1)}
+        if self.method.successors:
+            found["successors"] = self._heads("successors", states, 2, self.features)
         return found
+
+    def _heads(self, name: str, states: Array, count: int, size: int) -> Array:
+        names = [name, f"second_{name}"][: 1 if self.shares_layer else count]
+        size = count * size // len(names)
+        outputs = [_linear(f"{n}_output", self._layer(n, states), size, 0.1) for n in names]
+        return jnp.stack(outputs, -2).reshape(*states.shape[:-1], count, -1)
 
     def _layer(self, name: str, inputs: Array) -> Array:
         return jax.nn.relu(_linear(name, inputs, self.hidden, 2.0))

@@ -1,8 +1,6 @@
 """One update of PPO, in a task that is compiled with the learner or in one stepped on the host."""
 
-from copy import deepcopy
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,19 +11,16 @@ from jax import Array
 from vemodels._support.compiling import jit, jit_for_long_runs
 from vemodels._support.seeds import stream
 from vemodels.environments.dynamics import Dynamics, begin, draw_keys, replay_actions, unroll
-from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.rollout import Copies, Experience, Stepper, columns_of
+from vemodels.environments.rollout import Copies, Experience
 from vemodels.environments.task import Task
 from vemodels.errors import InputError
-from vemodels.planners.ppo.learner import Learner, LearnerState, Rollout
-from vemodels.planners.ppo.network import Carry, Rates
-from vemodels.training.batches import over_stack, stack
+from vemodels.planners.ppo.learner import Learner, LearnerState, Rates, Rollout
+from vemodels.planners.ppo.network import Carry
 
 # This many random steps tell two tasks apart, and take almost no time.
 _PROBED_STEPS, _PROBED_COPIES = 256, 32
 # From this length on, running 10% faster repays six more seconds of compiling.
 LONG_RUN_STEPS = 1_000_000
-
 MAX_STEP_LIMIT = 1_000_000
 
 
@@ -42,7 +37,7 @@ class ReturnTally(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The whole state of one seed's training."""
+    """The whole state of training."""
 
     learner: LearnerState
     carry: Carry
@@ -107,29 +102,24 @@ def _is_finite(tree: Any) -> Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def act_and_learn(
-    dynamics: Dynamics, learner: Learner, runs: Run, draws: Draws, rates: Rates
+def _act_and_learn(
+    dynamics: Dynamics, learner: Learner, run: Run, draws: Draws, rates: Rates
 ) -> tuple[Run, Report]:
-    """Update in a compiled task. `runs`, `draws` and the results lead with an axis of seeds."""
-
-    def update(run: Run, draws: Draws) -> tuple[Run, Report]:
-        return learn(learner, *act(dynamics, learner, run, draws), draws.minibatches, rates)
-
-    return over_stack(update, runs, draws)
+    return learn(learner, *act(dynamics, learner, run, draws), draws.minibatches, rates)
 
 
-_update = jit(act_and_learn, static_argnums=(0, 1))
+_update = jit(_act_and_learn, static_argnums=(0, 1))
+_update_of_long_run = jit_for_long_runs(_act_and_learn, static_argnums=(0, 1))
+_learn = jit(learn, static_argnames="learner")
 
 
-_update_of_long_run = jit_for_long_runs(act_and_learn, static_argnums=(0, 1))
-
-
-class CompiledTask:
-    """A task with `Dynamics`. All the seeds advance in one compiled program."""
+class CompiledRunner:
+    """Runs a task with `Dynamics`. A whole update is one compiled program."""
 
     def __init__(self, dynamics: Dynamics, steps: int) -> None:
         self._dynamics, self.spaces = dynamics, dynamics.spaces
-        self._update = _update_of_long_run if steps >= LONG_RUN_STEPS else _update
+        self.begin = partial(begin, dynamics)
+        self.update = partial(_update_of_long_run if steps >= LONG_RUN_STEPS else _update, dynamics)
 
     def probe(self) -> dict[str, Any]:
         """A fingerprint of the task for checkpoints: the outcomes of fixed random actions."""
@@ -139,12 +129,6 @@ class CompiledTask:
         seen = replay_actions(self._dynamics, episodes, actions, draw_keys(rng, 2, *shape))
         return _fingerprint(seen, self._dynamics.step_limit)
 
-    def begin(self, keys: np.ndarray) -> Any:
-        return begin(self._dynamics, keys)
-
-    def update(self, learner: Learner, runs: Run, draws: Draws, rates: Rates) -> tuple[Run, Report]:
-        return self._update(self._dynamics, learner, runs, draws, rates)
-
 
 class EpisodeLog(NamedTuple):
     """The current episodes. A simulator cannot be stored, but replaying these restores it."""
@@ -153,84 +137,74 @@ class EpisodeLog(NamedTuple):
     ages: np.ndarray  # The number of steps taken since, [C].
     actions: np.ndarray  # [C, step limit, ...], of which the first `ages` have been taken.
 
+    def replay(self, copies: Copies) -> None:
+        for stepper, seed, age, actions in zip(copies.steppers, *self, strict=True):
+            stepper.reset(int(seed))
+            for action in actions[:age]:
+                stepper.step(action)
 
-class HostCopies(Copies):
-    """Copies that keep their `EpisodeLog`. Discrete observations become one-hot."""
+    def extend(self, seen: Experience, seeds: np.ndarray) -> None:
+        """Record more steps. Where one ends an episode, the next began from its `seeds` [T, C]."""
+        copies, ends = np.arange(len(self.ages)), seen.terminated | seen.truncated
+        for actions, ended, next_seeds in zip(seen.actions, ends, seeds, strict=True):
+            self.actions[copies, self.ages] = actions
+            self.ages[:] = (self.ages + 1) * ~ended
+            self.seeds[ended] = next_seeds[ended]
+
+
+class HostRunner:
+    """Runs a Gymnasium environment. Each step of the agent is compiled, and so is learning."""
 
     def __init__(self, task: Task, copies: int) -> None:
-        self._limit = task.step_limit
-        if self._limit > MAX_STEP_LIMIT:
+        if task.step_limit > MAX_STEP_LIMIT:
             raise InputError(
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
-        make = partial(Stepper, vectors=True, flat=True, limit=self._limit)
-        super().__init__(list(map(make, copies_of(task.env, copies))))
-        self._is_under_way = False
+        self._task, self._copies = task, task.copies(copies, vectors=True, flat=True)
+        self.spaces, self._is_under_way = self._copies.spaces, False
 
-    def fresh_history(self, seeds: np.ndarray) -> EpisodeLog:
-        shape = len(seeds), self._limit
-        actions: np.ndarray = np.zeros(shape, np.int32)
-        if self.spaces.bounds:
-            actions = np.zeros((*shape, self.spaces.actions), np.float32)
-        return EpisodeLog(seeds, np.zeros(len(seeds), np.int32), actions)
+    def begin(self, keys: np.ndarray) -> EpisodeLog:
+        action: Any = (np.float32, (self.spaces.actions,)) if self.spaces.bounds else np.int32
+        actions = np.zeros((len(keys), self._task.step_limit), action)
+        return EpisodeLog(keys[:, 0].copy(), np.zeros(len(keys), np.int32), actions)
 
-    def restore(self, history: EpisodeLog) -> None:
-        """Replay `history` on the first call. After that, the copies keep their own."""
+    def update(self, learner: Learner, run: Run, draws: Draws, rates: Rates) -> tuple[Run, Report]:
+        log, seeds = run.episodes, draws.keys[1, ..., 0]
         if not self._is_under_way:
-            self.history, self._is_under_way = deepcopy(history), True
-            for stepper, seed, age, actions in zip(self.steppers, *history, strict=True):
-                stepper.reset(int(seed))
-                for action in actions[:age]:
-                    stepper.step(action)
+            log.replay(self._copies)
+            self._is_under_way = True
+        state, carry = jax.device_put((run.learner, run.carry))
+        noise, states = iter(draws.noise), []
 
-    def advance(self, actions: np.ndarray, seeds: np.ndarray) -> Any:
-        """One step of each copy, [C, ...]. Where an episode ends, the next has that copy's seed."""
-        history = self.history
-        history.actions[np.arange(len(actions)), history.ages] = actions
-        seen = Experience._make(columns_of(self.step(actions, seeds.tolist())))
-        history.ages[:] = [stepper.age for stepper in self.steppers]
-        np.copyto(history.seeds, seeds, "unsafe", where=history.ages == 0)
-        return seen._replace(rewards=seen.rewards.astype(np.float32))
+        def actor(copies: Copies) -> np.ndarray:
+            nonlocal carry
+            shown = np.array(copies.begins), np.array(copies.observations)
+            carry, actions = _choose(learner, state, carry, *shown, next(noise))
+            states.append(carry.hidden)
+            return np.asarray(actions)
 
-
-class HostTask:
-    """A Gymnasium environment. The seeds take turns, and each step of the agent is compiled."""
-
-    def __init__(self, task: Task, seeds: int, copies: int) -> None:
-        self._task, self._copies = task, [HostCopies(task, copies) for _ in range(seeds)]
-        self.spaces = self._copies[0].spaces
+        seen = self._copies.unroll(actor, seeds)
+        log.extend(seen, seeds)
+        rollout = Rollout(run.carry, seen, np.stack(states))
+        run = run._replace(carry=carry.forget(np.array(self._copies.begins)), episodes=None)
+        run, report = _learn(learner, run, rollout, draws.minibatches, rates)
+        return run._replace(episodes=log), report
 
     def probe(self) -> dict[str, Any]:
-        """The fingerprint of `CompiledTask.probe`, without the parts that a seed does not fix."""
+        """The fingerprint of `CompiledRunner.probe`, without the parts that a seed does not fix."""
         first, second = self._probe_once(), self._probe_once()
         return {name: mark for name, mark in first.items() if mark == second[name]}
 
     def _probe_once(self) -> dict[str, Any]:
-        rng, copies, steps = stream(0, "probe"), HostCopies(self._task, 2), []
-        copies.restore(copies.fresh_history(np.arange(2)))
-        for seeds in rng.integers(2**31, size=(_PROBED_STEPS, 2)):
-            size = self.spaces.actions
-            actions = (
-                rng.normal(size=(2, size)) if self.spaces.bounds else rng.integers(size, size=2)
-            )
-            steps.append(copies.advance(actions, seeds))
-        return _fingerprint(stack(steps), self._task.step_limit)
+        rng, size = stream(0, "probe"), self.spaces.actions
 
-    def begin(self, keys: np.ndarray) -> Any:
-        return self._copies[0].fresh_history(keys[:, 0])
+        def actor(_: Copies) -> np.ndarray:
+            return rng.normal(size=(2, size)) if self.spaces.bounds else rng.integers(size, size=2)
 
-    def update(self, learner: Learner, runs: Run, draws: Draws, rates: Rates) -> tuple[Run, Report]:
-        runs, results = jax.device_get(runs), []
-        for index, copies in enumerate(self._copies):
-            run, drawn = jax.tree.map(itemgetter(index), (runs, draws))
-            copies.restore(run.episodes)
-            run, rollout = _act(copies, learner, run._replace(episodes=None), drawn)
-            run, report = _learn(learner, run, rollout, drawn.minibatches, rates)
-            results.append((run._replace(episodes=copies.history), report))
-        return stack(results)
-
-
-_learn = jit(learn, static_argnames="learner")
+        copies = self._task.copies(2, vectors=True, flat=True)
+        copies.reset([0, 1])
+        seen = copies.unroll(actor, rng.integers(2**31, size=(_PROBED_STEPS, 2)))
+        return _fingerprint(seen, self._task.step_limit)
 
 
 @partial(jit, static_argnames="learner")
@@ -238,20 +212,6 @@ def _choose(
     learner: Learner, state: LearnerState, last: Carry, ended: Any, observations: Any, noise: Any
 ) -> tuple[Carry, jax.Array]:
     return learner.act(state, last.forget(ended), observations, noise)
-
-
-def _act(copies: HostCopies, learner: Learner, run: Run, draws: Draws) -> tuple[Run, Rollout]:
-    state, last = jax.device_put((run.learner, run.carry))
-    ended: Any = np.zeros(learner.copies, bool)
-    steps, states = [], []
-    for noise, seeds in zip(draws.noise, draws.keys[1, ..., 0], strict=True):
-        last, actions = _choose(learner, state, last, ended, np.array(copies.observations), noise)
-        seen = copies.advance(np.asarray(actions), seeds)
-        ended = seen.terminated | seen.truncated
-        steps.append(seen)
-        states.append(last.hidden)
-    rollout = Rollout(run.carry, Experience(*stack(steps)), stack(states))
-    return run._replace(carry=last.forget(ended)), rollout
 
 
 def _fingerprint(seen: Experience, step_limit: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The settings of recurrent PPO. Importing them loads no JAX."""
+"""The methods and settings of recurrent PPO. Importing them loads no JAX."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -25,6 +25,35 @@ MAX_ACTIVATIONS = 100_000_000
 
 _COUNTS = "steps hidden copies rollout_steps epochs minibatches features"
 _WEIGHTS = "entropy_weight value_weight successor_weight discrepancy_weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """What an agent sees, whether it remembers, and what its heads predict.
+
+    Attributes:
+        recurrent: it has a GRU, and is also given its previous action.
+        sees_state: it sees what the observation hides.
+        critics: the number of heads that predict the return. The first gives the advantages.
+        successors: it also has two heads that predict the discounted sum of features.
+        discrepancy: the gap between its pair of heads is a loss.
+    """
+
+    recurrent: bool = True
+    sees_state: bool = False
+    critics: int = 1
+    successors: bool = False
+    discrepancy: bool = False
+
+
+METHODS = {
+    "memoryless": Method(recurrent=False),
+    "rnn": Method(),
+    "ld": Method(critics=2, discrepancy=True),
+    "sf": Method(successors=True),
+    "gvd": Method(successors=True, discrepancy=True),
+    "full-state": Method(recurrent=False, sees_state=True),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +133,7 @@ class PPOSettings:
                 f"{MAX_ACTIVATIONS:,}. Lower one of them."
             )
 
-    def default_weights(self, has_successors: bool, observations: int) -> dict[str, Any]:
+    def default_weights(self, method: Method, observations: int) -> dict[str, Any]:
         """A value for each loss weight that is None, for this many observation coordinates.
 
         These weights on sums equal the authors' 0.25 on means. Their code averages over features
@@ -114,7 +143,7 @@ class PPOSettings:
         features = self.features if self.feature_type in PROJECTED else observations
         weights = {
             "successor_weight": 0.25 * self.value_weight / (2 * features),
-            "discrepancy_weight": 0.25 / features if has_successors else 0.25,
+            "discrepancy_weight": 0.25 / features if method.successors else 0.25,
         }
         return {name: weight for name, weight in weights.items() if getattr(self, name) is None}
 
@@ -129,3 +158,11 @@ class PPOSettings:
     @property
     def pretrain_updates(self) -> int:
         return -(-self.pretrain_steps // self.update_steps)
+
+
+def choose_method(name: str, settings: PPOSettings) -> Method:
+    if name not in METHODS:
+        raise unknown("method", name, METHODS)
+    if settings.pretrain_steps and not METHODS[name].successors:
+        raise InputError(f"{name} learns nothing without rewards. Pre-train sf or gvd.")
+    return METHODS[name]

@@ -1,10 +1,7 @@
 """Recurrent PPO from start to end, with its checkpoints, and the agent and curve that it gives."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,38 +11,28 @@ import haiku as hk
 import jax
 import numpy as np
 from gymnasium.vector import VectorEnv
-from numpy.typing import ArrayLike
 
-from vemodels._support import arrays, compiling
+from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import key, stream
 from vemodels.data.spaces import Spaces
 from vemodels.environments.dynamics import Dynamics, draw_keys
 from vemodels.environments.task import Task
 from vemodels.environments.wrappers.hidden_coordinates import with_state_shown
-from vemodels.errors import DivergedError, InputError, check_type, unknown
+from vemodels.errors import DivergedError, InputError, check_count, check_type
 from vemodels.interfaces import Policy, static
-from vemodels.planners.ppo import checkpoints
-from vemodels.planners.ppo.learner import LOSSES, Learner, LearnerState, Moments
-from vemodels.planners.ppo.network import (
-    METHODS,
-    AgentNetwork,
-    Carry,
-    Method,
-    Rates,
-    distribution_for,
-)
-from vemodels.planners.ppo.runners import CompiledTask, Draws, HostTask, ReturnTally, Run
-from vemodels.planners.ppo.settings import PROJECTED, MethodName, PPOSettings
+from vemodels.planners.ppo.checkpoints import Checkpoint
+from vemodels.planners.ppo.learner import LOSSES, Learner, Moments, Rates
+from vemodels.planners.ppo.network import AgentNetwork, Carry
+from vemodels.planners.ppo.runners import CompiledRunner, Draws, HostRunner, ReturnTally, Run
+from vemodels.planners.ppo.settings import Method, MethodName, PPOSettings, choose_method
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP
-from vemodels.training.batches import stack
 
 FINAL_SHARE = 0.05
 FINAL_EPISODES = 30
 
-_act = jax.jit(Learner.act, static_argnums=0)
 CHECKPOINT_SECONDS = 30.0
 _DEFAULTS = PPOSettings()
 
@@ -59,12 +46,13 @@ _CAUSES = (
 
 @dataclass(frozen=True, eq=False)
 class PPOResult:
-    """The episodes of one seed's training, by the update in which they ended.
+    """The episodes of training, by the update in which they ended.
 
     Attributes:
         steps: the environment steps taken by the end of each update, [U].
         episodes: how many episodes ended in each update, including truncated ones, [U].
         return_sums, discounted_sums: the sums of their undiscounted and discounted returns, [U].
+        agent: the trained agent, for `evaluate`, `collect` and `save`.
         losses: the unweighted `critic_loss`, `successor_loss` and `discrepancy_loss` in each
             update, [U]. A loss that the method lacks is NaN.
     """
@@ -73,20 +61,8 @@ class PPOResult:
     episodes: np.ndarray
     return_sums: np.ndarray
     discounted_sums: np.ndarray
-    _learner: Learner = field(repr=False)
-    _state: LearnerState = field(repr=False)
-    _spaces: Any = field(default=None, repr=False)
-    losses: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-
-    @property
-    def agent(self) -> Policy:
-        """The trained agent, for `evaluate`, `collect` and `save`."""
-        return RecurrentPolicy(
-            spaces=self._spaces,
-            params=self._state.params,
-            moments=self._state.observations if self._learner.standardize else None,
-            recurrent=self._learner.network.method.recurrent,
-        )
+    agent: Policy = field(repr=False)
+    losses: dict[str, np.ndarray] = field(repr=False)
 
     @property
     def value(self) -> float:
@@ -109,10 +85,6 @@ class PPOResult:
         means = [self._mean(sums, span) for span in spans]
         return self.steps[[span[-1] for span in spans]], np.array(means)
 
-    def player(self, seed: int = 0) -> "PPOPlayer":
-        """The trained agent with a blank memory. Take a new player for each episode."""
-        return PPOPlayer(self._learner, self._state, seed)
-
     def _final(self, sums: np.ndarray) -> float:
         enough = int(np.searchsorted(self.episodes[::-1].cumsum(), FINAL_EPISODES)) + 1
         return self._mean(sums, slice(-max(enough, int(FINAL_SHARE * len(sums))), None))
@@ -120,24 +92,6 @@ class PPOResult:
     def _mean(self, sums: np.ndarray, span: Any) -> float:
         count = self.episodes[span].sum()
         return float(sums[span].sum() / count) if count else np.nan
-
-
-class PPOPlayer:
-    """Call it with each observation vector [D] of an episode in turn, for a sampled action.
-
-    A discrete action counts from 0. A continuous one is a vector [A], which is not clipped.
-    """
-
-    def __init__(self, learner: Learner, state: LearnerState, seed: int) -> None:
-        self._network, self._act = learner.network, partial(_act, learner, jax.device_put(state))
-        self._carry, self._random = self._network.blank(1), stream(seed, "player")
-
-    def __call__(self, observation: ArrayLike) -> Any:
-        seen = arrays.finite("observation", observation, (self._network.observation_size,))
-        noise = self._network.distribution.noise(self._random, 1)
-        with compiling.float32():
-            self._carry, actions = self._act(self._carry, seen[None], noise)
-        return np.asarray(actions)[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -164,18 +118,13 @@ class RecurrentPolicy(Policy):
 
     @property
     def _network(self) -> AgentNetwork:
-        return AgentNetwork(
-            method=Method(recurrent=self.recurrent),
-            distribution=distribution_for(self.spaces),
-            observation_size=self.spaces.observations,
-            hidden=len(self.params["actor"]["b"]),
-            features=0,
-        )
+        hidden = len(self.params["actor"]["b"])
+        return AgentNetwork(Method(recurrent=self.recurrent), self.spaces, hidden)
 
 
 def _pack(policy: RecurrentPolicy) -> Contents:
     header = {"spaces": policy.spaces._asdict(), "recurrent": policy.recurrent}
-    moments = policy.moments.by_name() if policy.moments else None
+    moments = policy.moments and policy.moments._asdict()
     return Contents(header, {"weights": policy.params, "observation_moments": moments})
 
 
@@ -222,136 +171,57 @@ def recurrent_ppo(
     Returns:
         The agent and its learning curve.
     """
-    return recurrent_ppo_seeds(
-        env,
-        method,
-        seeds=[seed],
-        settings=settings,
-        discount=discount,
-        checkpoint=checkpoint,
-        progress=progress,
-    )[0]
-
-
-def recurrent_ppo_seeds(
-    env: Dynamics | gymnasium.Env,
-    method: MethodName = "gvd",
-    *,
-    seeds: Sequence[int],
-    settings: PPOSettings = _DEFAULTS,
-    discount: float | None = None,
-    checkpoint: str | PathLike[str] | None = None,
-    progress: Progress = silent,
-) -> list[PPOResult]:
-    """Run `recurrent_ppo` for each of `seeds`, and return a result for each.
-
-    The other arguments are those of `recurrent_ppo`, and one `checkpoint` holds all the seeds. In a
-    compiled environment the runs are vectorised.
-    """
     check_type("settings", settings, PPOSettings, "PPOSettings")
     parts = choose_method(method, settings)
-    if not len(seeds):
-        raise InputError("Give at least one seed.")
     if isinstance(env, MDP | POMDP | VectorEnv):
         raise InputError(
             f"PPO needs Dynamics or a gymnasium.Env, not a {type(env).__name__}. For an MDP or a "
             "POMDP, pass tabular_dynamics(task)."
         )
-    task, path = Task.of(env, discount), None if checkpoint is None else Path(checkpoint)
-    task = with_state_shown(task) if parts.sees_state else task
-    discount = task.discount
-    if path and not path.parent.is_dir():
-        raise InputError(f"The checkpoint's folder {path.parent} does not exist. Make it first.")
-    resumed = checkpoints.read(path) if path and path.exists() else None
-    task = checkpoints.with_first_time_limit(resumed, task) if resumed else task
+    task, seed = Task.of(env, discount), check_count("seed", seed, least=0)
+    stored = Checkpoint(None if checkpoint is None else Path(checkpoint), seed)
+    task = stored.with_time_limit(with_state_shown(task) if parts.sees_state else task)
 
     with compiling.float32():
-        runner: CompiledTask | HostTask = (
-            CompiledTask(task.dynamics, settings.steps)
+        runner: CompiledRunner | HostRunner = (
+            CompiledRunner(task.dynamics, settings.steps)
             if task.dynamics
-            else HostTask(task, len(seeds), settings.copies)
+            else HostRunner(task, settings.copies)
         )
-        weights = settings.default_weights(bool(parts.successors), runner.spaces.observations)
-        settings = replace(
-            settings, **checkpoints.as_begun(resumed, weights) if resumed else weights
+        weights = settings.default_weights(parts, runner.spaces.observations)
+        settings = replace(settings, **stored.loss_weights(weights))
+        learner = Learner.of(parts, runner.spaces, settings, stored.shares_layer)
+        fresh = Run(
+            learner.init(key(seed, "network"), key(seed, "features")),
+            learner.network.blank(learner.copies),
+            ReturnTally.blank(learner.copies),
+            runner.begin(draw_keys(stream(seed, "first episodes"), learner.copies)),
         )
-        shares_layer = bool(resumed and checkpoints.shares_layer(resumed))
-        learner = _learner(runner, parts, settings, shares_layer)
-        runs = stack([_begin(runner, learner, seed) for seed in seeds])
-        history = checkpoints.History([], [])
-        identity = {"method": method, "seeds": tuple(map(int, seeds)), "discount": discount}
+        identity = {"method": method, "seeds": (seed,), "discount": task.discount}
         identity |= {name: np.asarray(value).item() for name, value in asdict(settings).items()}
-        identity["shares_layer"] = shares_layer
-        probe = runner.probe() if path else {}
-        if path and resumed:
-            runs, history = checkpoints.restore(path, resumed, identity, probe, runs)
+        identity["shares_layer"] = stored.shares_layer
+        run, history = stored.resume(identity, runner.probe() if stored.path else {}, fresh)
         saved_at = time.monotonic()
-        for update in range(len(history.sums), settings.updates):
-            draws = stack([_draw(learner, settings, seed, update) for seed in seeds])
-            runs, report = runner.update(learner, runs, draws, Rates.at(update, settings, discount))
+        for update in range(len(history), settings.updates):
+            rates = Rates.at(update, settings, task.discount)
+            run, report = runner.update(learner, run, _draw(learner, settings, seed, update), rates)
             done = (update + 1) * settings.update_steps
-            _check_finite(np.asarray(report.finite), seeds, done, path)
-            history.sums.append(np.asarray(report.sums))
-            history.losses.append(np.asarray(report.losses))
-            is_last = update + 1 == settings.updates
-            if path and (is_last or time.monotonic() >= saved_at + CHECKPOINT_SECONDS):
-                checkpoints.write(path, identity, probe, runs, history)
+            _check_finite(np.asarray(report.finite), f"step {done:,} of seed {seed}", stored.path)
+            history.append((np.asarray(report.sums), np.asarray(report.losses)))
+            if update + 1 == settings.updates or time.monotonic() >= saved_at + CHECKPOINT_SECONDS:
+                stored.write(run, history)
                 saved_at = time.monotonic()
             progress(done, settings.updates * settings.update_steps)
 
+    state = jax.device_get(run.learner)
+    moments = state.observations if settings.standardize else None
+    agent = RecurrentPolicy(
+        spaces=runner.spaces, params=state.params, moments=moments, recurrent=parts.recurrent
+    )
     steps = settings.update_steps * np.arange(1, settings.updates + 1)
-    states = jax.device_get(runs.learner)
-    sums, losses = (np.stack(entries, -1).astype(float) for entries in history)
-    return [
-        PPOResult(
-            steps,
-            *sums[index],
-            learner,
-            jax.tree.map(itemgetter(index), states),
-            runner.spaces,
-            dict(zip(LOSSES, losses[index], strict=True)),
-        )  # type: ignore[call-arg]
-        for index in range(len(seeds))
-    ]
-
-
-def choose_method(name: str, settings: PPOSettings) -> Method:
-    if name not in METHODS:
-        raise unknown("method", name, METHODS)
-    if settings.pretrain_steps and not METHODS[name].successors:
-        raise InputError(f"{name} learns nothing without rewards. Pre-train sf or gvd.")
-    return METHODS[name]
-
-
-def _learner(
-    runner: CompiledTask | HostTask, method: Method, settings: PPOSettings, shares_layer: bool
-) -> Learner:
-    projects = settings.feature_type in PROJECTED
-    network = AgentNetwork(
-        method=method,
-        distribution=distribution_for(runner.spaces),
-        observation_size=runner.spaces.observations,
-        hidden=settings.hidden,
-        features=settings.features if projects else runner.spaces.observations,
-        shares_layer=shares_layer,
-    )
-    return Learner(
-        network=network,
-        copies=settings.copies,
-        observation_discounts=settings.observation_discounts,
-        scale_rewards=settings.scale_rewards,
-        standardize=settings.standardize,
-        projects=projects,
-    )
-
-
-def _begin(runner: CompiledTask | HostTask, learner: Learner, seed: int) -> Run:
-    return Run(
-        learner.init(key(seed, "network"), key(seed, "features")),
-        learner.network.blank(learner.copies),
-        ReturnTally.blank(learner.copies),
-        runner.begin(draw_keys(stream(seed, "first episodes"), learner.copies)),
-    )
+    (episodes, returns, discounted), losses = np.stack(history, -1).astype(float)
+    by_name = dict(zip(LOSSES, losses, strict=True))
+    return PPOResult(steps, episodes, returns, discounted, agent, by_name)
 
 
 def _draw(learner: Learner, settings: PPOSettings, seed: int, update: int) -> Draws:
@@ -365,11 +235,8 @@ def _draw(learner: Learner, settings: PPOSettings, seed: int, update: int) -> Dr
     )
 
 
-def _check_finite(finite: Any, seeds: Sequence[int], steps: int, path: Path | None) -> None:
+def _check_finite(finite: np.ndarray, when: str, path: Path | None) -> None:
     if not finite.all():
-        index, cause = np.argwhere(~finite)[0]
-        what, advice = _CAUSES[cause]
+        what, advice = _CAUSES[finite.argmin()]
         kept = f" The last checkpoint, {path}, is kept." if path and path.exists() else ""
-        raise DivergedError(
-            f"{what} was NaN or infinite by step {steps:,} of seed {seeds[index]}. {advice}.{kept}"
-        )
+        raise DivergedError(f"{what} was NaN or infinite by {when}. {advice}.{kept}")

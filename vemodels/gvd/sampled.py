@@ -10,43 +10,9 @@ Axes: T steps, N heads, K cumulants, D observation coordinates.
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from vemodels.gvd.settings import DISCOUNT_RANGE
-
-
-def lambda_returns(
-    cumulants: Array, discounts: ArrayLike, next_values: Array, lambdas: ArrayLike
-) -> Array:
-    """The λ-returns G_t = c_t + g_t ((1 − λ_t) v_{t+1} + λ_t G_{t+1}), shaped like `cumulants`.
-
-    The last step bootstraps in full.
-
-    Args:
-        cumulants: c, [T] or [T, K]. Rewards give the ordinary λ-return.
-        discounts: g, [T] or a scalar. Give 0 where the episode terminated.
-        next_values: the prediction after each step, in the shape of `cumulants`. Where an episode
-            was truncated it belongs to that episode's last observation, not the next one's first.
-        lambdas: λ, [T] or a scalar. Give 0 where the episode was truncated.
-
-    Examples:
-        >>> import jax.numpy as jnp
-        >>> from vemodels.gvd import lambda_returns
-        >>> lambda_returns(jnp.ones(3), 0.5, jnp.zeros(3), 1.0).tolist()
-        [1.75, 1.5, 1.0]
-    """
-
-    def back(following: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
-        cumulant, discount, next_value, lambda_ = step
-        now = cumulant + discount * ((1 - lambda_) * next_value + lambda_ * following)
-        return now, now
-
-    discounts, lambdas = (
-        jnp.broadcast_to(jnp.asarray(x, next_values.dtype), len(cumulants))
-        for x in (discounts, lambdas)
-    )
-    steps = cumulants, discounts, next_values, lambdas
-    return jax.lax.scan(back, next_values[-1], steps, reverse=True)[1]
+from vemodels.returns import lambda_returns as lambda_returns  # It gives these losses' targets.
 
 
 def successor_loss(values: Array, returns: Array) -> Array:

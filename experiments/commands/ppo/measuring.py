@@ -21,8 +21,8 @@ from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.experiments.experiment import Outcome
 from vemodels.experiments.sweeps import sharing
 from vemodels.experiments.sweeps.sharing import shared
-from vemodels.planners.ppo.settings import PROJECTED, PPOSettings
-from vemodels.planners.ppo.trainer import PPOResult, choose_method, recurrent_ppo
+from vemodels.planners.ppo.settings import PROJECTED, PPOSettings, choose_method
+from vemodels.planners.ppo.trainer import PPOResult, recurrent_ppo
 from vemodels.storage.files import replacing
 
 _SETTINGS = [setting.name for setting in fields(PPOSettings)]
@@ -46,13 +46,11 @@ def resolve(cell: PPO) -> PPO:
             f"are {ends}. Raise steps, or fix continue_from."
         )
     spaces = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
-    settings = replace(
-        settings, **settings.default_weights(bool(method.successors), spaces.observations)
-    )
-    unused = _FOR_SUCCESSORS * (method.successors is None)
+    settings = replace(settings, **settings.default_weights(method, spaces.observations))
+    unused = _FOR_SUCCESSORS * (not method.successors)
     unused += ["features"] * (settings.feature_type not in PROJECTED)
-    unused += ["second_lambda"] * all(heads.count == 1 for heads in method.heads)
-    unused += ["discrepancy_weight"] * (not any(heads.discrepancy for heads in method.heads))
+    unused += ["second_lambda"] * (method.critics == 1 and not method.successors)
+    unused += ["discrepancy_weight"] * (not method.discrepancy)
     chosen: dict[str, Any] = vars(settings) | dict.fromkeys(unused)
     return replace(
         cell, time_limit=seen.step_limit, continue_from=cell.continue_from or None, **chosen

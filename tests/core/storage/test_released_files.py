@@ -104,6 +104,24 @@ def test_a_third_version_checkpoint_opens_with_its_losses(tmp_path):
     assert "second_successors" in result.agent.params
 
 
+def test_one_of_several_seeds_resumes_beside_their_checkpoint(tmp_path):
+    path, reports = Path(shutil.copy(STORED / "ppo-seeds-v3.npz", tmp_path)), []
+    for _ in range(2):  # The second time, it opens the checkpoint that the first wrote.
+        result = recurrent_ppo(
+            *RUNS["compiled"](),
+            seed=4,
+            settings=SETTINGS,
+            checkpoint=path,
+            progress=lambda done, _: reports.append(done),
+        )
+        assert reports == [320, 384, 448, 512]
+        expected = [12, 3.7, 7.7, -0.2, 3.7, 4, 16, 3.8]
+        np.testing.assert_allclose(result.return_sums, expected, rtol=1e-3)
+    assert path.read_bytes() == (STORED / path.name).read_bytes()
+    with pytest.raises(InputError, match="another seeds"):
+        recurrent_ppo(*RUNS["compiled"](), settings=SETTINGS, checkpoint=path)
+
+
 def test_a_released_sweep_loads_and_plots(cli):
     shutil.copytree(STORED / "sweep-v1", "old")
     assert [row["loss"] for row in Results.load("old").rows] == ["mle", "mle", "ve", "ve"]

@@ -13,7 +13,7 @@ from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.task import Task
 from vemodels.environments.tasks import mazes
 from vemodels.environments.tasks.rock_sample import EAST, FIRST_CHECK, NORTH, SAMPLE, WEST, Rover
-from vemodels.planners.ppo.runners import HostCopies
+from vemodels.planners.ppo.runners import HostRunner
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 
@@ -134,16 +134,17 @@ def test_hidden_coordinates_are_gone_and_can_be_revealed():
 
 def test_copies_keep_the_last_observation_and_take_no_false_step():
     env = with_time_limit(gymnasium.make("CartPole-v1"), 3)
-    copies, oracle = HostCopies(Task.of(env), 1), gymnasium.make("CartPole-v1")
-    copies.restore(copies.fresh_history(np.array([5])))
+    copies, oracle = Task.of(env).copies(1), gymnasium.make("CartPole-v1")
+    copies.reset([5])
     for seed in (5, 6):
         observation = oracle.reset(seed=seed)[0]
         for age in range(3):
-            seen = copies.advance(np.array([1]), np.array([seed + 1]))
-            assert seen.observations.tolist() == [observation.tolist()]
+            seen = copies.unroll(lambda _: [1], np.array([[seed + 1]]))
+            assert seen.observations.tolist() == [[observation.tolist()]]
             observation = oracle.step(1)[0]
-            assert seen.next_observations.tolist() == [observation.tolist()]
-            assert (seen.rewards[0], seen.terminated[0], seen.truncated[0]) == (1, False, age == 2)
+            assert seen.next_observations.tolist() == [[observation.tolist()]]
+            ends = seen.terminated.item(), seen.truncated.item()
+            assert (seen.rewards.item(), *ends) == (1, False, age == 2)
 
 
 @pytest.mark.slow
@@ -153,21 +154,19 @@ def test_the_walker_shows_its_velocities_and_is_restored_by_its_history():
     np.testing.assert_array_equal(env.reset(seed=0)[0], env.unwrapped.data.qvel)
     assert time_limit(with_time_limit(env, 5000)) == 5000
     assert time_limit(env) == 1000
-    rng, (played, restored) = (
-        np.random.default_rng(0),
-        (HostCopies(Task.of(env), 2) for _ in range(2)),
-    )
-    played.restore(played.fresh_history(np.array([1, 2])))
-    for _ in range(60):
-        played.advance(rng.normal(size=(2, 6)).astype(np.float32), rng.integers(99, size=2))
-    restored.restore(played.history)
+    rng, task = np.random.default_rng(0), Task.of(env)
+    played, restored = task.copies(2), task.copies(2)
+    log, seeds = HostRunner(task, 2).begin(np.array([[1], [2]])), rng.integers(99, size=(60, 2))
+    log.replay(played)
+    log.extend(played.unroll(lambda _: rng.normal(size=(2, 6)).astype("f"), seeds), seeds)
+    log.replay(restored)
     np.testing.assert_array_equal(restored.observations, played.observations)
 
 
 def test_a_loaded_task_with_no_table_can_be_stepped_by_a_planner():
     task = Task.of(environments.load("gym:CartPole-v1", discount=0.9))
     assert (task.discount, task.step_limit, task.spaces.observations) == (0.9, 500, 4)
-    assert len(HostCopies(task, 2).steppers) == 2
+    assert len(task.copies(2).steppers) == 2
 
 
 def test_the_walker_names_the_extra_that_it_needs(monkeypatch):

@@ -4,22 +4,23 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from vemodels import InputError
+from vemodels import InputError, Spaces
 from vemodels.environments import TMaze, tabular_dynamics
 from vemodels.environments.dynamics import begin, draw_keys
 from vemodels.environments.rollout import Experience
 from vemodels.planners import PPOSettings
 from vemodels.planners.ppo import gru, runners
-from vemodels.planners.ppo.learner import Learner, LearnerState, Moments, Rollout, Targets
-from vemodels.planners.ppo.network import (
-    METHODS,
-    AgentNetwork,
-    Carry,
-    Categorical,
-    Gaussian,
+from vemodels.planners.ppo.learner import (
+    Learner,
+    LearnerState,
+    Moments,
     Probes,
     Rates,
+    Rollout,
+    Targets,
 )
+from vemodels.planners.ppo.network import Carry, Categorical, Gaussian
+from vemodels.planners.ppo.settings import METHODS
 from vemodels.planners.ppo.trainer import PPOResult
 
 
@@ -62,17 +63,12 @@ def test_replay_has_the_gradients_of_a_textbook_gru():
 
 
 def random_agent(method, observation_size, num_actions):
-    network = AgentNetwork(
-        method=METHODS[method],
-        distribution=Categorical(num_actions),
-        observation_size=observation_size,
-        hidden=5,
-        features=2,
-    )
-    switches = dict.fromkeys(["observation_discounts", "scale_rewards", "standardize"], False)
-    rng, shapes = np.random.default_rng(0), jax.eval_shape(network.init, jax.random.key(0))
+    settings = PPOSettings(hidden=5, features=2, copies=3, minibatches=1, scale_rewards=False)
+    spaces = Spaces(observation_size, num_actions, vectors=True)
+    learner = Learner.of(METHODS[method], spaces, settings, shares_layer=False)
+    rng, shapes = np.random.default_rng(0), jax.eval_shape(learner.network.init, jax.random.key(0))
     params = jax.tree.map(lambda x: 0.5 * rng.normal(size=x.shape).astype(x.dtype), shapes)
-    return Learner(network=network, copies=3, **switches), LearnerState(params, *[None] * 5)
+    return learner, LearnerState(params, *[None] * 5)
 
 
 @pytest.mark.slow
@@ -159,7 +155,7 @@ def test_each_method_has_its_own_terms_in_the_loss(method):
 @pytest.mark.parametrize("method", ["ld", "gvd"])
 def test_the_heads_of_a_pair_share_no_weight(method):
     learner, state = random_agent(method, 2, 3)
-    name = learner.network.method.heads[-1].name
+    name = {"ld": "critic", "gvd": "successors"}[method]
 
     def used_by(head):
         def output(params):
@@ -178,7 +174,7 @@ def test_the_heads_of_a_pair_share_no_weight(method):
 def test_the_cumulants_of_each_feature_type(kind, expected):
     seen = Experience(np.ones(2), None, np.zeros(()), np.array([2.0, 4]), None, None)
     rates = Rates.at(0, PPOSettings(feature_type=kind), 0.5)
-    cumulants, _ = METHODS["gvd"].successors.signal(seen, Probes(np.eye(2), None), rates)
+    cumulants, _ = Probes(np.eye(2), None).signal(seen, rates.discount, rates.differenced)
     assert cumulants.tolist() == expected
 
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import gymnasium
@@ -7,41 +8,46 @@ import pytest
 
 from vemodels import POMDP, DivergedError, InputError
 from vemodels.environments import TMaze, tabular_dynamics
+from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.gvd import ClosedLoop
-from vemodels.planners import PPOSettings, recurrent_ppo, recurrent_ppo_seeds
-from vemodels.planners.ppo import checkpoints, network, trainer
+from vemodels.planners import PPOSettings, recurrent_ppo
+from vemodels.planners.ppo import checkpoints, trainer
+from vemodels.planners.ppo.network import AgentNetwork
+from vemodels.planners.ppo.settings import METHODS
 
 pytestmark = pytest.mark.slow
 
 SMALL = PPOSettings(hidden=16, copies=32, rollout_steps=16, epochs=1, learning_rate=0.01)
 
 
-def predictions(result, observations):
+def predictions(result, method, observations):
     """What a trained agent's heads say of each observation, as an episode's first."""
-    network, params = result._learner.network, result._state.params
+    network = AgentNetwork(METHODS[method], result.agent.spaces, SMALL.hidden, features=4)
+    params = result.agent.params
     states = network.step(params, network.blank(len(observations)), observations)
     return network.predictions(params, states)
 
 
-def test_the_sampled_heads_converge_to_the_closed_form(monkeypatch):
+def test_the_sampled_heads_converge_to_the_closed_form(monkeypatch, tmp_path):
     """Two corridors look alike in the middle, so TD(0) and Monte Carlo disagree at the start."""
     moves = np.eye(7)[[[2, 3, 4, 5, 6, 6, 6], [2, 3, 0, 5, 4, 6, 6]]]
     shows = np.eye(6)[[0, 1, 2, 2, 3, 4, 5]]
     ends = {"start": [0.7, 0.3, 0, 0, 0, 0, 0], "terminal": np.arange(7) == 6}
     pomdp = POMDP(moves, shows, np.zeros((2, 7)), 0.6, **ends)
-    forgetful = replace(network.METHODS["sf"], recurrent=False)
-    monkeypatch.setitem(network.METHODS, "sf", forgetful)
+    forgetful = replace(METHODS["sf"], recurrent=False)
+    monkeypatch.setitem(METHODS, "sf", forgetful)
     # The policy stays uniform in pre-training. Long rollouts seldom cut the Monte Carlo return.
     settings = replace(SMALL, steps=600_000, pretrain_steps=600_000, copies=8, rollout_steps=256)
     settings = replace(settings, first_lambda=0, second_lambda=1, features=4, epochs=2)
     settings = replace(settings, observation_discounts=True)
-    result = recurrent_ppo(tabular_dynamics(pomdp), "sf", settings=settings)
-    heads = jax.jit(lambda: predictions(result, np.eye(6)[:5]))()["successors"]
+    path = tmp_path / "run.npz"
+    result = recurrent_ppo(tabular_dynamics(pomdp), "sf", settings=settings, checkpoint=path)
+    heads = jax.jit(lambda: predictions(result, "sf", np.eye(6)[:5]))()["successors"]
 
-    probes = result._state.probes
-    discounts = 0.8 + 0.19 * np.asarray(jax.scipy.special.ndtr(probes.direction), float)
+    direction, projection = (np.load(path)[f"probes.{x}"][0] for x in ("direction", "projection"))
+    discounts = 0.8 + 0.19 * np.asarray(jax.scipy.special.ndtr(direction), float)
     exact = np.zeros(heads.shape)
-    for k, feature in enumerate((shows @ probes.projection).T):
+    for k, feature in enumerate((shows @ projection).T):
         differences = np.broadcast_to(feature - feature[:, None], moves.shape)
         paid = POMDP(moves, shows, differences, 0.6, **ends)
         loop = ClosedLoop(paid, np.full((6, 2), 0.5), occupancy_discount=1)
@@ -52,30 +58,18 @@ def test_the_sampled_heads_converge_to_the_closed_form(monkeypatch):
     assert np.abs(exact[:, 0] - exact[:, 1]).max() > 5 * error
 
 
-@pytest.fixture(scope="module")
-def t_maze_agents():
+def test_gvd_solves_a_t_maze_by_descending_the_discrepancy_and_its_player_remembers():
     settings = replace(SMALL, steps=60_000, epochs=2)
     dynamics = tabular_dynamics(TMaze(2))
-    return recurrent_ppo_seeds(dynamics, "gvd", seeds=[0, 1, 0], settings=settings)
-
-
-def test_gvd_solves_a_t_maze_and_its_player_remembers(t_maze_agents):
-    assert min(result.value for result in t_maze_agents) > 3.8
-    for goal in (0, 1):
-        play = t_maze_agents[0].player()
-        assert [play(np.eye(5)[seen]) for seen in (goal, 2, 2, 3)] == [2, 2, 2, goal]
-
-
-def test_descending_the_discrepancy_is_logged(t_maze_agents):
-    gaps = t_maze_agents[0].losses["discrepancy_loss"]
-    assert len(gaps) == len(t_maze_agents[0].steps)
+    result, other = (recurrent_ppo(dynamics, settings=settings, seed=seed) for seed in (0, 1))
+    assert min(result.value, other.value) > 3.8
+    assert not np.allclose(result.return_sums, other.return_sums)
+    gaps = result.losses["discrepancy_loss"]
+    assert len(gaps) == len(result.steps)
     assert 0 < gaps[-5:].mean() < gaps.max() / 3
-
-
-def test_seeds_that_run_together_do_not_mix(t_maze_agents):
-    first, second, first_again = (result.return_sums[:10] for result in t_maze_agents)
-    np.testing.assert_allclose(first, first_again, rtol=1e-5)
-    assert not np.allclose(first, second)
+    for goal in (0, 1):
+        play = result.agent.player()
+        assert [play(np.eye(5)[seen]) for seen in (goal, 2, 2, 3)] == [2, 2, 2, goal]
 
 
 class Ledger(gymnasium.Env):
@@ -114,7 +108,7 @@ def train_ledger(settings=ON_HOST, **options):
 
 def test_truncation_bootstraps_and_termination_does_not():
     result = train_ledger(replace(ON_HOST, steps=32 * 200, learning_rate=0.01))
-    values = jax.jit(lambda: predictions(result, np.array([[0.0, 0], [1, 0]])))()["critic"]
+    values = jax.jit(lambda: predictions(result, "rnn", np.array([[0.0, 0], [1, 0]])))()["critic"]
     np.testing.assert_allclose(values.ravel(), [10, 1], atol=0.15)
     # A false step after each episode would be counted here, or trip the Ledger's own check.
     assert 0 <= result.steps[-1] - result.return_sums.sum() < 4 * 5
@@ -141,7 +135,7 @@ def test_nan_stops_the_run_and_it_resumes_as_if_unbroken(checkpoint, monkeypatch
     unbroken = train_ledger()
     assert reports[0] == 192
     np.testing.assert_array_equal(resumed.return_sums, unbroken.return_sums)
-    jax.tree.map(np.testing.assert_array_equal, resumed._state, unbroken._state)
+    jax.tree.map(np.testing.assert_array_equal, resumed.agent, unbroken.agent)
 
 
 def test_a_finished_run_goes_on_for_more_steps_and_never_back(checkpoint):
@@ -150,9 +144,15 @@ def test_a_finished_run_goes_on_for_more_steps_and_never_back(checkpoint):
     result = train_ledger(longer, checkpoint=checkpoint, progress=lambda at, _: reports.append(at))
     assert reports == [32 * 13, 32 * 14, 32 * 15]
     np.testing.assert_array_equal(result.losses["critic_loss"][:12], short.losses["critic_loss"])
-    assert not np.allclose(*(each._state.params["critic"]["w"] for each in (short, result)))
+    assert not np.allclose(*(each.agent.params["critic"]["w"] for each in (short, result)))
     with pytest.raises(InputError, match="another steps"):
         train_ledger(checkpoint=checkpoint)
+
+
+def test_a_new_run_takes_the_commands_loss_weights(checkpoint):
+    train_ledger(checkpoint=checkpoint)
+    run = json.loads(np.load(checkpoint)["header"].tobytes())["run"]
+    assert run["successor_weight"] == PPO("t-maze").resolve().successor_weight == 1 / 256
 
 
 def test_a_loss_that_overflows_is_named():
