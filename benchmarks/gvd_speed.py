@@ -18,7 +18,7 @@ from jax import Array
 
 from vemodels.environments.tasks.small_pomdps import TMaze
 from vemodels.gvd import Norm, Process, memory_search, random_policy
-from vemodels.gvd.memory_search import CHUNK, Adam, MemoryLoss
+from vemodels.gvd.memory_search import CHUNK, MemoryLoss
 
 OURS = MemoryLoss(general=True, norm=Norm(), squared=False)
 SIZES = [(5, 2), (5, 4), (5, 8), (10, 2), (20, 2), (50, 2), (50, 4)]
@@ -38,7 +38,7 @@ print(f"| {mdp.num_states} | {seconds:.2f} | {time.process_time():.2f} | {peak /
 
 
 def dense(
-    logits: Array, process: Process, policy: Array, discounts: Array, reward_scale: Array
+    logits: Array, step: Array, process: Process, policy: Array, discounts: Array, scale: Array
 ) -> Array:
     """The baseline: the same GVD, written plainly as one Markov chain on triples (s, o, m)."""
     transitions, emissions, rewards, start, discount = process
@@ -53,9 +53,9 @@ def dense(
     visits = jnp.linalg.solve(jnp.eye(size) - discount * steps.T, first)
     occupancy = visits @ shows
     beliefs = (visits[:, None] * shows / occupancy).T
-    paid = jnp.einsum("oma,as->som", policy, rewards).reshape(size, 1) * reward_scale
+    paid = jnp.einsum("oma,as->som", policy, rewards).reshape(size, 1) * scale
     cumulants = jnp.hstack([shows, paid])
-    onward = (shows @ jnp.repeat(discounts[0], slots))[:, None] * steps
+    onward = (shows @ jnp.repeat(discounts[step, 0], slots))[:, None] * steps
     true = beliefs @ jnp.linalg.solve(jnp.eye(size) - onward, cumulants)
     effective = jnp.eye(len(beliefs)) - beliefs @ onward @ shows
     gap = true - jnp.linalg.solve(effective, beliefs @ cumulants)
@@ -70,8 +70,8 @@ def time_steps(loss: Any, corridor: int, slots: int) -> tuple[float, np.ndarray]
     given = Process.of(pomdp), policy, rng.uniform(0.8, 0.99, (CHUNK, 1, 5)), 0.25
 
     def run(count: int) -> np.ndarray:
-        moved = memory_search.memory_steps(loss, state, count, Adam(0.01, 0.999), *given)
-        return np.asarray(moved.logits)
+        moved = memory_search.descend(loss, state, count, 0.01, 0.999, *given)
+        return np.asarray(moved[0])
 
     logits = run(3)
     count = int(np.clip(0.1 / seconds(lambda: run(1)), 5, CHUNK))

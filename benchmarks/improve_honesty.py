@@ -21,7 +21,7 @@ import numpy as np
 from measure import cost_of, print_header, print_row
 
 from vemodels import InputError, MLELoss, NeuralModel, Transitions, planners
-from vemodels.interfaces import sampled_actions
+from vemodels.policies import sampled_actions
 
 
 def in_dimensions(make, episodes, **options):

@@ -261,21 +261,6 @@ class Policy(_Record, ABC):
         return None
 
 
-def sampled_actions(policy: Any, observations: np.ndarray, seed: int) -> np.ndarray:
-    """An action for each of a batch of observations, as if each began an episode."""
-
-    def act(row: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return policy.act(policy.init(), *row)[1]
-
-    with compiling.float32():
-        rows = observations, jax.random.split(seeds.key(seed, "player"), len(observations))
-        return np.asarray(jax.jit(partial(jax.lax.map, act, batch_size=64))(rows))
-
-
-def is_whole(label: str) -> bool:
-    return label.removeprefix("-").isdecimal()
-
-
 @partial(compiling.jit_for_long_runs, static_argnums=0)
 def _act(kind: Any, leaves: Any, carry: Any, observation: Any, key: jax.Array) -> tuple[Any, ...]:
     return jax.tree.unflatten(kind, leaves).act(carry, observation, jax.random.wrap_key_data(key))

@@ -3,18 +3,19 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels._support import arrays
+from vemodels._support import arrays, compiling, seeds
 from vemodels.data import columns
 from vemodels.data.coverage import AnySupport, unpack_support
 from vemodels.data.spaces import Labels, Spaces
 from vemodels.errors import InputError, VemodelsWarning, check_type
-from vemodels.interfaces import Player, Policy, is_whole, static
+from vemodels.interfaces import Player, Policy, static
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.bellman import uniform_policy
@@ -291,5 +292,16 @@ def task_indices(labels: Labels, own: Spaces, task: Spaces) -> tuple[list[int], 
 
 
 def _as_indices(labels: tuple[str, ...], count: int) -> list[int] | None:
-    numbers = [int(label) for label in labels if is_whole(label) and 0 <= int(label) < count]
+    numbers = [int(label) for label in labels if label.isdecimal() and int(label) < count]
     return numbers if len(set(numbers)) == len(labels) else None
+
+
+def sampled_actions(policy: Any, observations: np.ndarray, seed: int) -> np.ndarray:
+    """An action for each of a batch of observations, as if each began an episode."""
+
+    def act(row: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return policy.act(policy.init(), *row)[1]
+
+    with compiling.float32():
+        rows = observations, jax.random.split(seeds.key(seed, "player"), len(observations))
+        return np.asarray(jax.jit(partial(jax.lax.map, act, batch_size=64))(rows))

@@ -1,12 +1,13 @@
-"""Standardising, and the linear and ridge regressions on a log.
+"""Standardising, ridge regression, and the interval of a ratio, for the statistics of a log.
 
 Axes: T steps, P features, J targets, D state coordinates.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.lapack import dposv
+from scipy.special import stdtrit
 
 from vemodels.data.transitions import Transitions
 
@@ -14,6 +15,41 @@ FOLDS = 3
 _GROUPS = 100
 _STANDARD_ERRORS = 5  # Thousands of slopes are tested at once.
 _ROUNDING = 1e-5
+
+
+def mean_and_std(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of each column, in float64. The deviation is 0 if it varies by rounding alone."""
+    std = columns.std(0, dtype=float)
+    return columns.mean(0, dtype=float), std * (std > 1e-9 * np.abs(columns, dtype=float).max(0))
+
+
+def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean, and one over its standard deviation, or 0 if it is constant."""
+    mean, std = mean_and_std(columns)
+    return mean, 1 / np.where(std > 0, std, np.inf)
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """Each column with mean 0 and variance 1, or all 0 if it is constant."""
+    mean, std = mean_and_std(columns)
+    return (columns - mean) / np.where(std > 0, std, np.inf)
+
+
+def action_vectors(data: Transitions) -> np.ndarray:
+    """Continuous actions as they are, and others one-hot, [T, A]."""
+    return data.actions if data.bounds else data.actions[:, None] == np.unique(data.actions)
+
+
+def ridge(gram: Any, moments: Any, penalties: np.ndarray) -> np.ndarray:
+    """The weights (XᵀX + diag λ)⁻¹ XᵀY, [P, J], from XᵀX, XᵀY and the penalties λ [P]."""
+    return dposv(np.diag(penalties) + gram, moments)[1]
+
+
+def ratio_margin(above: np.ndarray, below: np.ndarray, ratio: float) -> float:
+    """The half-width of Student's 95% interval for a `ratio` of sums over independent blocks."""
+    freedom = max(len(above) - 1, 1)
+    error = np.std(above - ratio * below) * len(above) / freedom**0.5 / below.sum()
+    return float(stdtrit(freedom, 0.975) * error)
 
 
 class CrossFit:
@@ -57,8 +93,8 @@ class CrossFit:
 
     def _fit(self, folds: list[int], penalty: np.ndarray) -> np.ndarray:
         size = len(penalty)
-        gram = np.diag(penalty) + sum(self._grams[fold][:size, :size] for fold in folds)
-        return dposv(gram, sum(self._moments[fold][:size] for fold in folds))[1]
+        gram = sum(self._grams[fold][:size, :size] for fold in folds)
+        return ridge(gram, sum(self._moments[fold][:size] for fold in folds), penalty)
 
     def _loss(self, fold: int, weights: np.ndarray) -> np.ndarray:
         return np.square(self._parts[fold][1] - self._predicted(fold, weights)).sum(0)
@@ -85,11 +121,11 @@ class LinearEffects(NamedTuple):
     @classmethod
     def of(cls, data: Transitions) -> Self:
         """Nearby steps have similar errors, so the standard errors are clustered by group."""
-        states, units = _standardised(data.states)
-        actions = data.actions if data.bounds else data.actions[:, None] == np.unique(data.actions)
-        inputs = np.hstack([states, _standardised(actions)[0]])
-        changes = (data.next_states - data.states) / units
-        outputs, sizes = _standardised(np.column_stack([changes, data.rewards, data.terminated]))
+        states, units = standardised(data.states), mean_and_std(data.states)[1]
+        inputs = np.hstack([states, standardised(action_vectors(data))])
+        changes = (data.next_states - data.states) / np.where(units > 0, units, 1)
+        outcomes = np.column_stack([changes, data.rewards, data.terminated])
+        outputs, sizes = standardised(outcomes), mean_and_std(outcomes)[1]
         inverse = np.linalg.pinv(inputs.T @ inputs, 1e-10, hermitian=True)
         slopes = inverse @ (inputs.T @ outputs)
         groups = (np.array_split(each, _GROUPS) for each in (inputs, outputs - inputs @ slopes))
@@ -98,8 +134,3 @@ class LinearEffects(NamedTuple):
         slopes, count = slopes * sizes, states.shape[1]
         moved = (inputs[:, count:] @ slopes[count:]).std(0) * is_clear[count:].any(0)
         return cls((slopes * is_clear)[:count], moved)
-
-
-def _standardised(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    units = np.where(np.ptp(columns.astype(float), 0) > 0, columns.std(0, dtype=float), 1)
-    return (columns - columns.mean(0, dtype=float)) / units, units

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from vemodels._support import registry
 from vemodels.errors import InputError, unknown
-from vemodels.memories.catalog import MEMORIES
 
 if TYPE_CHECKING:
     from vemodels.data.transitions import Transitions
     from vemodels.memories.recall import Recall
 
 NONE = "none"
+MEMORIES = {"last-action": "vemodels.memories:LastAction", "frames": "vemodels.memories:Frames"}
 MEMORY_HELP = (
     "The memory to add to the observation: none, last-action, frames,count=N[,actions=False], a "
     "file that `vemodels memory` saved, or your own."
@@ -32,7 +32,7 @@ def memory_named(name: str | None) -> Any:
     if name is None or registry.respelled(name, [NONE]) == NONE:
         return None
     if usual := registry.respelled(name, MEMORIES):
-        found = registry.load_named(usual, {key: part.home for key, part in MEMORIES.items()})
+        found = registry.load_named(usual, MEMORIES)
     elif registry.is_users(name):
         found = registry.load(name)
     elif Path(name).is_file():

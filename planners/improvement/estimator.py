@@ -17,6 +17,7 @@ from vemodels._support.seeds import stream
 from vemodels.data import episodes
 from vemodels.data.transitions import Transitions
 from vemodels.interfaces import Policy
+from vemodels.returns import td_error
 
 Fit = Callable[[Transitions], Any]
 """A function from steps to the model in which to plan."""
@@ -111,13 +112,15 @@ class LogMethod(Protocol):
     def reweighting(self, plan: Any) -> Reweighting: ...
 
     def focus_on(self, policy: Reweighting) -> None:
-        """Fit the features of `values` to this policy's rewards, since it alone will be scored."""
+        """Fit any features of `values` to this policy's rewards, since it alone will be scored."""
+        return
 
     def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
         """A low-bias and a smoothed estimate of the values, which `starts` [T] weights."""
 
     def logged_value(self) -> tuple[float, np.ndarray] | None:
         """The logging policy's value and each step's influence, if this is better than `values`."""
+        return None
 
     def proposal(self, plan: Any) -> Proposal:
         """Describe a plan that was made from the whole log, for the user."""
@@ -174,7 +177,7 @@ class Scorer:
         found = self.method.values(policy, np.bincount(firsts, minlength=len(data)) / len(firsts))
         influence, discounts = np.zeros(len(data)), data.discount * ~data.terminated
         for values in found:
-            errors = data.rewards + discounts * values.following - values.here
+            errors = td_error(values.here, data.rewards, discounts, values.following)
             influence += values.weights * errors / len(found)
             if self._is_sample:
                 at_first = values.here[firsts]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,14 +12,14 @@ from vemodels.data import columns, episodes, matching
 from vemodels.data.episodes import check_order
 from vemodels.data.transitions import Doubts, Transitions
 from vemodels.errors import InputError, VemodelsWarning, check_type
-from vemodels.interfaces import Policy, sampled_actions
+from vemodels.interfaces import Policy
 from vemodels.markov.test import MarkovTest, markov_test
 from vemodels.memories.kinds import Machine
 from vemodels.memories.recall import PolicyWithMemory, remember
 from vemodels.planners.improvement.estimator import LogMethod, Reweighting, Scorer
 from vemodels.planners.improvement.policies import SupportedPolicy
 from vemodels.planners.improvement.tables import TabularMethod
-from vemodels.policies import TablePolicy, unrestricted
+from vemodels.policies import TablePolicy, sampled_actions, unrestricted
 from vemodels.tabular.pomdp import Memory
 
 MOST_UNSUPPORTED = 0.1
@@ -198,13 +198,6 @@ class FailedCheck(VemodelsWarning):
     """No gain is claimed, since the log breaks an assumption."""
 
 
-class Checks(NamedTuple):
-    """`failed` says what to do about each failure. `markov` is None if no step has a history."""
-
-    failed: dict[str, str]
-    markov: MarkovTest | None
-
-
 def under_every_reading(
     data: Transitions,
     answer: Callable[[Transitions], _Answer],
@@ -226,7 +219,10 @@ def are_close(one: float, other: float, margin: float) -> bool:
     return abs(one - other) <= max(_SAME * max(abs(one), abs(other)), margin)
 
 
-def check_assumptions(data: Transitions, estimates_disagree: bool | None, seed: int) -> Checks:
+def check_assumptions(
+    data: Transitions, estimates_disagree: bool | None, seed: int
+) -> tuple[dict[str, str], MarkovTest | None]:
+    """What to do about each that fails, and the Markov test unless no step has a history."""
     failed = {
         f"the column {name} may have driven the actions": advice
         for name, advice in data._doubts.confounders
@@ -246,7 +242,7 @@ def check_assumptions(data: Transitions, estimates_disagree: bool | None, seed: 
         )
     for cause, advice in failed.items():
         warnings.warn(f"No gain is claimed, because {cause}. {advice}", FailedCheck, stacklevel=3)
-    return Checks(failed, markov)
+    return failed, markov
 
 
 def _test_markov(data: Transitions, seed: int) -> MarkovTest | None:

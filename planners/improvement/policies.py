@@ -34,8 +34,8 @@ class Regions(NamedTuple):
     @classmethod
     def unpack(cls, stored: dict[str, Any], size: int) -> "Regions":
         count = len(stored["centres"])
-        shapes = zip(cls._fields, ((size,), (size,), (count, size), (count,), ()), strict=True)
-        return cls(*(arrays.finite(name, stored[name], shape) for name, shape in shapes))
+        shapes: Any = {"mean": (size,), "scale": (size,), "centres": (count, size)}
+        return cls(**arrays.finite_fields(stored, reach=(count,), width=(), **shapes))
 
     def distances(self, states: Any) -> Any:
         """The squared distance from each state to each centre, [B, M]."""
@@ -78,64 +78,6 @@ def shift_to_best(logged: Any, trusted: Any, values: Any) -> Any:
     return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
 
 
-class Rule(NamedTuple):
-    """How a `RegionPolicy` acts on a `View`.
-
-    Attributes:
-        logits: the logging policy's weights, [M + D, A].
-        offsets: its biases, which are very low for an action that was never logged, [A].
-        visits: the steps that took each action in each region, [M, A].
-        min_visits: the number of visits that an action needs to be trusted.
-        weights: the weights of the action values, [M + D, A].
-    """
-
-    logits: Any
-    offsets: Any
-    visits: Any
-    min_visits: Any
-    weights: Any
-
-    def probabilities(self, view: View) -> Any:
-        """π, [B, A]."""
-        logits = view.features @ self.logits + self.offsets
-        odds = logits.__array_namespace__().exp(logits - logits.max(1)[:, None])
-        logged = odds / odds.sum(1)[:, None]
-        trusted = trusted_actions(view, self.visits, logged, self.min_visits)
-        return shift_to_best(logged, trusted, view.features @ self.weights)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RegionPolicy(Policy):
-    """This class is kept so that the files of version 0.2 load and act as they did."""
-
-    regions: Regions
-    rule: Rule
-
-    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-        regions, rule = jax.tree.map(jnp.asarray, (self.regions, self.rule))
-        probs = rule.probabilities(regions.view(jnp.asarray(observation)[None]))
-        return carry, jax.random.categorical(key, jnp.log(probs[0]))
-
-
-def _pack_region_policy(policy: RegionPolicy) -> Contents:
-    stored = {"regions": policy.regions._asdict(), "rule": policy.rule._asdict()}
-    return Contents({"spaces": policy.spaces._asdict()}, stored)
-
-
-def _unpack_region_policy(stored: Contents) -> RegionPolicy:
-    spaces = Spaces(**stored.header["spaces"])
-    size, actions, rule = spaces.observations, spaces.actions, Rule(**stored.nested("rule"))
-    regions = Regions.unpack(stored.nested("regions"), size)
-    count = len(regions.centres)
-    shapes = (count + size, actions), (actions,), (count, actions), (), (count + size, actions)
-    for name, array, shape in zip(rule._fields, rule, shapes, strict=True):
-        arrays.finite(name, array, shape)
-    return RegionPolicy(spaces=spaces, regions=regions, rule=rule)
-
-
-REGION_FORMAT = Format(RegionPolicy, 1, _pack_region_policy, _unpack_region_policy)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SupportedPolicy(Policy):
     """The policy that `improve` returns for vector states. Its methods take NumPy or JAX arrays.
@@ -171,29 +113,63 @@ class SupportedPolicy(Policy):
         return carry, jax.random.categorical(key, jnp.log(probs[0]))
 
 
-_ARRAY_FIELDS = "visits", "min_visits", "weights", "offsets"
-
-
 def _pack(policy: SupportedPolicy) -> Contents:
-    stored = {name: getattr(policy, name) for name in _ARRAY_FIELDS}
-    stored |= {"regions": policy.regions._asdict(), "tree": policy.tree._asdict()}
-    stored["support"] = policy.support.pack()
+    nested = {"regions": policy.regions._asdict(), "tree": policy.tree._asdict()}
+    stored = vars(policy) | nested | {"support": policy.support.pack(), "spaces": None}
     return Contents({"spaces": policy.spaces._asdict()}, stored)
 
 
 def _unpack(stored: Contents) -> SupportedPolicy:
-    spaces, tree = Spaces(**stored.header["spaces"]), Tree(**stored.nested("tree"))
-    size, actions = spaces.observations, spaces.actions
-    regions = Regions.unpack(stored.nested("regions"), size)
-    tree.check(size + actions)
-    count = len(regions.centres)
-    shapes = (count, actions), (), (count + size, actions), (len(tree.children), actions)
-    numbers = {
-        name: arrays.finite(name, stored.arrays[name], shape)
-        for name, shape in zip(_ARRAY_FIELDS, shapes, strict=True)
-    }
+    spaces = Spaces(**stored.header["spaces"])
+    tree = Tree.unpack(stored.nested("tree"), spaces.observations + spaces.actions)
+    regions = Regions.unpack(stored.nested("regions"), spaces.observations)
+    shapes = _shapes(regions, spaces) | {"offsets": (len(tree.children), spaces.actions)}
+    numbers = arrays.finite_fields(stored.arrays, **shapes)
     support = Support.unpack(stored.nested("support"), spaces)
     return SupportedPolicy(spaces=spaces, support=support, regions=regions, tree=tree, **numbers)
 
 
+def _shapes(regions: Regions, spaces: Spaces) -> dict[str, Any]:
+    count, actions = len(regions.centres), spaces.actions
+    weights = count + spaces.observations, actions
+    return {"visits": (count, actions), "min_visits": (), "weights": weights}
+
+
 FORMAT = Format(SupportedPolicy, 2, _pack, _unpack)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RegionPolicy(Policy):
+    """What `improve` gave in version 0.2, so that its files load and act as they did.
+
+    Attributes:
+        rule: `visits`, `min_visits` and `weights` as in `SupportedPolicy`, and the `logits`
+            [M + D, A] and `offsets` [A] of a softmax that is the logging policy.
+    """
+
+    regions: Regions
+    rule: dict[str, Any]
+
+    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+        regions, rule = jax.tree.map(jnp.asarray, (self.regions, self.rule))
+        view = regions.view(jnp.asarray(observation)[None])
+        logged = jax.nn.softmax(view.features @ rule["logits"] + rule["offsets"])
+        trusted = trusted_actions(view, rule["visits"], logged, rule["min_visits"])
+        probs = shift_to_best(logged, trusted, view.features @ rule["weights"])
+        return carry, jax.random.categorical(key, jnp.log(probs[0]))
+
+
+def _pack_region_policy(policy: RegionPolicy) -> Contents:
+    stored = {"regions": policy.regions._asdict(), "rule": policy.rule}
+    return Contents({"spaces": policy.spaces._asdict()}, stored)
+
+
+def _unpack_region_policy(stored: Contents) -> RegionPolicy:
+    spaces = Spaces(**stored.header["spaces"])
+    regions = Regions.unpack(stored.nested("regions"), spaces.observations)
+    shapes = _shapes(regions, spaces) | {"offsets": (spaces.actions,)}
+    rule = arrays.finite_fields(stored.nested("rule"), logits=shapes["weights"], **shapes)
+    return RegionPolicy(spaces=spaces, regions=regions, rule=rule)
+
+
+REGION_FORMAT = Format(RegionPolicy, 1, _pack_region_policy, _unpack_region_policy)

@@ -11,12 +11,19 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from vemodels.data import episodes
-from vemodels.data.transitions import Transitions
-from vemodels.planners.improvement.estimator import Change, Fit, Proposal, Reweighting, Values
+from vemodels.data.transitions import Transitions, count_transitions
+from vemodels.planners.improvement.estimator import (
+    Change,
+    Fit,
+    LogMethod,
+    Proposal,
+    Reweighting,
+    Values,
+)
 from vemodels.policies import TablePolicy
 from vemodels.tabular import bellman
 from vemodels.tabular.bellman import NO_ACTION, TabularModel
-from vemodels.tabular.mdp import MDP, EmpiricalMDP
+from vemodels.tabular.mdp import MDP
 
 _TIE = 1e-9
 _MOST_ROUNDS = 200
@@ -67,7 +74,7 @@ def spibb(model: TabularModel, visits: np.ndarray, min_visits: float) -> TablePl
     return TablePlan(trusted, np.where(matters, plan.choice, NO_ACTION), values)
 
 
-class TabularMethod:
+class TabularMethod(LogMethod):
     folds = 5
 
     def __init__(self, data: Transitions) -> None:
@@ -86,7 +93,9 @@ class TabularMethod:
         self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
     ) -> list[TablePlan]:
         train = self.data if rows.all() else self.data[rows]
-        model = fit(train) if fit else _unconfounded(train)
+        model = fit(train) if fit else train.empirical
+        if not fit and train.propensities is not None:
+            model = count_transitions(train, 1 / train.propensities)
         # Fewer rows need fewer visits, so that a fold trusts the pairs that the whole log does.
         return [spibb(model, train.empirical.visits, least * rows.mean()) for least in min_visits]
 
@@ -94,9 +103,6 @@ class TabularMethod:
         taken = self.data.actions, self.data.states
         ratios = plan.policy(self._visits)[taken] / self.logged.T[taken]
         return Reweighting(ratios, self.misplaced)
-
-    def focus_on(self, policy: Reweighting) -> None:
-        """Do nothing, since a table already has a feature for every state."""
 
     def values(self, policy: Reweighting, starts: np.ndarray) -> list[Values]:
         """A state in which no step took the policy's action falls back to the logged actions.
@@ -113,9 +119,6 @@ class TabularMethod:
         )
         is_trapped = abs(starts @ unsmoothed.here) > 2 * np.abs(smooth.here).max()
         return [smooth if is_trapped else unsmoothed, smooth]
-
-    def logged_value(self) -> None:
-        return None
 
     def proposal(self, plan: TablePlan | None) -> Proposal:
         data, visits = self.data, self._visits
@@ -169,20 +172,6 @@ def _scored_states(data: Transitions) -> np.ndarray:
         if len(known) * _STEPS_PER_TIMED_STATE <= len(data):
             return timed.reshape(2, -1)
     return states
-
-
-def _unconfounded(data: Transitions) -> MDP:
-    """The empirical model, with each step weighted by one over any logged propensity."""
-    if data.propensities is None:
-        return data.empirical
-    shape, weights = data.empirical.visits.shape, 1 / data.propensities
-    pairs, size = np.ravel_multi_index((data.actions, data.states), shape), shape[0] * shape[1]
-    moves = weights * ~data.terminated, (pairs, data.next_states)
-    visits, totals = (np.bincount(pairs, weights * x, size) for x in (1, data.rewards))
-    rewards = (totals / np.maximum(visits, 1)).reshape(shape)
-    counts = sparse.csr_array(moves, shape=(size, shape[1]))
-    visits = np.maximum(visits, counts.sum(1))  # The two sums may round differently.
-    return EmpiricalMDP(counts, visits.reshape(shape), rewards, data.discount)
 
 
 def _occupancy(mdp: MDP, policy: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -21,11 +21,20 @@ from sklearn.tree import DecisionTreeRegressor
 from vemodels._support import seeds
 from vemodels.data import episodes
 from vemodels.data.classifiers import Tree
-from vemodels.data.coverage import Local, Support, standardiser
+from vemodels.data.coverage import Local, Support
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.planners.improvement.estimator import Change, Fit, Proposal, Reweighting, Values
+from vemodels.planners.improvement.estimator import (
+    Change,
+    Fit,
+    LogMethod,
+    Proposal,
+    Reweighting,
+    Values,
+)
 from vemodels.planners.improvement.policies import Regions, SupportedPolicy
+from vemodels.regression import mean_and_scale
+from vemodels.returns import td_error
 
 MAX_WEIGHTS = 4_000
 MOST_STEPS, MOST_ACTIONS = 200_000, 200
@@ -39,6 +48,63 @@ _SCORERS = (1.0, 0.05), (0.5, 1.0)  # The width of the features, and the least s
 _TOWARDS_A_CONSTANT = 0.01  # This penalty weighs about as much as that many steps.
 _MOST_SMOOTHING = 3.0
 _MOST_EXTRAPOLATION = 1.25
+
+
+class Features(NamedTuple):
+    """The states [T, F] and next states of a log.
+
+    The first `bumps` features sum to 1, and the last `sharp` ones are never smoothed.
+    """
+
+    here: np.ndarray
+    following: np.ndarray
+    bumps: int
+    sharp: int = 0
+
+
+class LinearValues:
+    """v(s) = φ(s) · coefficients, where each step is weighted by its importance ratio."""
+
+    def __init__(self, features: Features, discounts: np.ndarray, ratios: np.ndarray) -> None:
+        here, following, bumps, sharp = features
+        self._bumps = bumps
+        self._weighted, self._horizon = here * ratios[:, None], 1 / (1 - discounts.max())
+        gram = self._weighted.T @ here
+        # This penalty leaves a constant value free, so that nothing is pulled towards 0.
+        constant = (np.arange(len(gram)) < bumps) / bumps**0.5
+        uneven = _TOWARDS_A_CONSTANT * (np.eye(len(gram)) - np.outer(constant, constant))
+        self._system = gram - self._weighted.T @ (following * discounts[:, None]) + uneven
+        # This penalty is on the differences between overlapping bumps, and on slopes.
+        overlaps, slopes = gram[:bumps, :bumps], np.diag(gram)[bumps:].copy()
+        slopes[len(slopes) - sharp :] = 0
+        self._roughness = linalg.block_diag(np.diag(overlaps.sum(1)) - overlaps, np.diag(slopes))
+
+    def coefficients(self, rewards: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
+        """Solve for the coefficients: least squares at smoothing 0, and a local mean at 1."""
+        return np.linalg.solve(self._system + smoothing * self._roughness, rewards @ self._weighted)
+
+    def step_weights(self, asked: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
+        """How much each step's reward counts towards the value of the features `asked`, [T]."""
+        system = self._system + smoothing * self._roughness
+        return self._weighted @ np.linalg.solve(system.T, asked)
+
+    def strayed(self, asked: np.ndarray, smoothing: float) -> float:
+        """The fraction of the policy's steps that smoothing moves out of thinly logged regions."""
+        dual = np.linalg.solve((self._system + smoothing * self._roughness).T, asked)
+        moved = np.abs(smoothing * self._roughness @ dual)[: self._bumps].sum() / 2
+        return float(min(moved / abs((self._weighted @ dual).sum()), 1))
+
+    def smoothing_for(self, asked: np.ndarray, least: float) -> float:
+        """The least smoothing at which the value of `asked` does not extrapolate the rewards.
+
+        Least squares extrapolates, and off-policy that can diverge. The symptom is weights on the
+        rewards that differ in sign, or that add up to more than the horizon.
+        """
+        for smoothing in np.geomspace(least, _MOST_SMOOTHING, 8):
+            weights = self.step_weights(asked, smoothing)
+            if np.abs(weights).sum() <= _MOST_EXTRAPOLATION * min(weights.sum(), self._horizon):
+                break
+        return float(smoothing)
 
 
 def within_limit(data: Transitions, seed: int) -> Transitions:
@@ -57,7 +123,7 @@ def within_limit(data: Transitions, seed: int) -> Transitions:
     return data[episodes.held_out(data, most, seeds.stream(seed, "steps used"))]
 
 
-class VectorMethod:
+class VectorMethod(LogMethod):
     """Plans and scores use different features, so no plan gains from its scorer's own errors."""
 
     folds = 3
@@ -103,7 +169,7 @@ class VectorMethod:
             discounts = data.discount * continues.astype(float)
         features = Features(here, self._regions.view(after).features, len(self._visits))
         values = LinearValues(features, discounts, np.ones(len(here))).coefficients(rewards)
-        errors = rewards + discounts * (features.following @ values) - here @ values
+        errors = td_error(here @ values, rewards, discounts, features.following @ values)
         # Only the random part of the logging policy's choice can show an action's effect.
         surprises = np.eye(data.num_actions)[actions] - self.logged[rows]
         beside = np.hstack([states, self.logged[rows]])
@@ -149,8 +215,9 @@ class VectorMethod:
         onward = features.following[lasts] * (decay * self._discounts)[lasts, None]
         linear = LinearValues(features, self._discounts, np.ones(len(data)))
         values = linear.coefficients(data.rewards)
-        errors = data.rewards + (self._discounts * (features.following @ values))
-        influence = linear.step_weights(onward.mean(0)) * (errors - features.here @ values)
+        here, following = features.here @ values, features.following @ values
+        errors = td_error(here, data.rewards, self._discounts, following)
+        influence = linear.step_weights(onward.mean(0)) * errors
         returns = np.bincount(data.episodes, decay * data.rewards) + onward @ values
         influence[firsts] += (returns - returns.mean()) / len(firsts)
         return float(returns.mean()), influence
@@ -239,7 +306,7 @@ def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
 
 def _fit_regions(states: np.ndarray, count: int, width: float, rng: np.random.Generator) -> Regions:
     """`width` is in units of a state's mean squared distance from its centre."""
-    mean, scale = standardiser(states)
+    mean, scale = mean_and_scale(states)
     sample = (states[rng.permutation(len(states))[:_MOST_CLUSTERED]] - mean) * scale
     count = min(count, len(np.unique(sample, axis=0)))
     clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng.integers(2**31)).fit(sample)
@@ -268,60 +335,3 @@ def _fit_tree(
         random_state=rng.integers(2**31),
     )
     return Tree.of(grown.fit(states, targets, weights))
-
-
-class Features(NamedTuple):
-    """The states [T, F] and next states of a log.
-
-    The first `bumps` features sum to 1, and the last `sharp` ones are never smoothed.
-    """
-
-    here: np.ndarray
-    following: np.ndarray
-    bumps: int
-    sharp: int = 0
-
-
-class LinearValues:
-    """v(s) = φ(s) · coefficients, where each step is weighted by its importance ratio."""
-
-    def __init__(self, features: Features, discounts: np.ndarray, ratios: np.ndarray) -> None:
-        here, following, bumps, sharp = features
-        self._bumps = bumps
-        self._weighted, self._horizon = here * ratios[:, None], 1 / (1 - discounts.max())
-        gram = self._weighted.T @ here
-        # This penalty leaves a constant value free, so that nothing is pulled towards 0.
-        constant = (np.arange(len(gram)) < bumps) / bumps**0.5
-        uneven = _TOWARDS_A_CONSTANT * (np.eye(len(gram)) - np.outer(constant, constant))
-        self._system = gram - self._weighted.T @ (following * discounts[:, None]) + uneven
-        # This penalty is on the differences between overlapping bumps, and on slopes.
-        overlaps, slopes = gram[:bumps, :bumps], np.diag(gram)[bumps:].copy()
-        slopes[len(slopes) - sharp :] = 0
-        self._roughness = linalg.block_diag(np.diag(overlaps.sum(1)) - overlaps, np.diag(slopes))
-
-    def coefficients(self, rewards: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
-        """Solve for the coefficients: least squares at smoothing 0, and a local mean at 1."""
-        return np.linalg.solve(self._system + smoothing * self._roughness, rewards @ self._weighted)
-
-    def step_weights(self, asked: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
-        """How much each step's reward counts towards the value of the features `asked`, [T]."""
-        system = self._system + smoothing * self._roughness
-        return self._weighted @ np.linalg.solve(system.T, asked)
-
-    def strayed(self, asked: np.ndarray, smoothing: float) -> float:
-        """The fraction of the policy's steps that smoothing moves out of thinly logged regions."""
-        dual = np.linalg.solve((self._system + smoothing * self._roughness).T, asked)
-        moved = np.abs(smoothing * self._roughness @ dual)[: self._bumps].sum() / 2
-        return float(min(moved / abs((self._weighted @ dual).sum()), 1))
-
-    def smoothing_for(self, asked: np.ndarray, least: float) -> float:
-        """The least smoothing at which the value of `asked` does not extrapolate the rewards.
-
-        Least squares extrapolates, and off-policy that can diverge. The symptom is weights on the
-        rewards that differ in sign, or that add up to more than the horizon.
-        """
-        for smoothing in np.geomspace(least, _MOST_SMOOTHING, 8):
-            weights = self.step_weights(asked, smoothing)
-            if np.abs(weights).sum() <= _MOST_EXTRAPOLATION * min(weights.sum(), self._horizon):
-                break
-        return float(smoothing)

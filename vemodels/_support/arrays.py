@@ -1,5 +1,6 @@
 """Checks on the arrays that users give. JAX would clamp a bad index and spread a NaN silently."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ def finite(
         at = _first(~np.isfinite(array))
         raise InputError(f"{name}{list(at)} is {array[at]}; every entry must be finite.")
     return array
+
+
+def finite_fields(stored: Mapping[str, Any], **shapes: tuple[int | None, ...]) -> dict[str, Any]:
+    """The named arrays of a file, each checked by `finite` for its shape."""
+    return {name: finite(name, stored[name], shape) for name, shape in shapes.items()}
 
 
 def indices(

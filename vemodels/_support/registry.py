@@ -32,7 +32,7 @@ _as_first_read: dict[Path, bytes] = {}
 
 @dataclass(frozen=True)
 class Part:
-    """The entry of a model, loss, basis, planner or memory in the `catalog.py` of its folder.
+    """The entry of a model, loss, basis or planner in the `catalog.py` of its folder.
 
     `NAME,key=value` sets one key, and changes no other.
 

@@ -1,4 +1,4 @@
-"""A model's errors, when it is rolled out along k logged actions.
+"""A model's errors when it is rolled out along k logged actions, and the values that they test.
 
 The real sum is G = Σ_{i<k} γ^i r_i + γ^k v(o_k), which stops where the episode terminates. The
 model's sum weighs each of its terms by the model's probability of continuing that far.
@@ -15,27 +15,38 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import stdtrit
+from numpy.typing import ArrayLike
 
-from vemodels._support import compiling, seeds
+from vemodels._support import arrays, compiling, seeds
 from vemodels._support.seeds import stream
 from vemodels.assessment.findings import Error
-from vemodels.assessment.values import Values, before_and_after
+from vemodels.bases.learned_values import LearnedValues
 from vemodels.data import episodes
-from vemodels.data.spaces import Spaces
+from vemodels.data.columns import from_label
+from vemodels.data.spaces import MAX_COORDINATES, Observation, Spaces
 from vemodels.data.transitions import Transitions
-from vemodels.errors import DivergedError, InputError
+from vemodels.errors import DivergedError, InputError, check_type
 from vemodels.interfaces import Prediction, World
 from vemodels.markov.gains import regress
 from vemodels.models.latent.model import ModelFree
-from vemodels.regression import FOLDS
-from vemodels.training.networks import action_inputs
+from vemodels.regression import FOLDS, mean_and_std, ratio_margin
+from vemodels.tabular.bellman import is_tabular
+from vemodels.training.networks import action_inputs, origin_and_unit
 
 _DRAWS = 4
 MOST_STEPS = 20_000
 _MOST_NUMBERS = 20_000_000  # In the states of one step of all the rollouts.
 _FEWEST_BLOCKS = 5
 _TABLE_COORDINATES = 32
+
+
+Values = Callable[[Observation], np.ndarray]
+"""A function from a batch of observations to their values, [B, N]."""
+
+_MOST_ROWS = 20_000
+_FEWEST_UPDATES, _MOST_UPDATES = 250, 4000
+_RANDOM_DISCOUNTS = np.linspace(0.3, 0.95, 8)
+_UNITS, _CHUNK = 128, 2048
 
 
 class RolloutStep(NamedTuple):
@@ -100,7 +111,7 @@ class Simulator:
 
 def world_of(model: Any) -> Any:
     world = getattr(model, "world", model)
-    if hasattr(world, "reset") or not (hasattr(world, "step") or hasattr(world, "expect")):
+    if hasattr(world, "reset") or not (hasattr(world, "step") or is_tabular(world)):
         raise InputError(
             f"model must be a fitted model, a World or an MDP, not {type(model).__name__}."
         )
@@ -230,9 +241,8 @@ def _fitted_head(
 
 def standardiser(states: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A function that divides by the standard deviations of `states`, and drops constants."""
-    varies = np.ptp(states, axis=0) > 0
-    counted = varies if varies.any() else ~varies
-    unit = np.where(varies, states.std(0, dtype=float), 1)
+    std = mean_and_std(states)[1]
+    counted, unit = (std > 0) | ~std.any(), np.where(std > 0, std, 1)
     return lambda vectors: (vectors / unit)[:, counted]
 
 
@@ -275,6 +285,104 @@ def _error(
 def _ratio(above: np.ndarray, below: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
     """The ratio of the sums, and the half-width of Student's 95% interval over the blocks."""
     above, below = np.bincount(blocks, above), np.bincount(blocks, below)
-    ratio, freedom = above.sum() / below.sum(), max(len(above) - 1, 1)
-    error = np.std(above - ratio * below) * len(above) / freedom**0.5 / below.sum()
-    return float(ratio), float(stdtrit(freedom, 0.975) * error)
+    ratio = float(above.sum() / below.sum())
+    return ratio, ratio_margin(above, below, ratio)
+
+
+def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
+    """The value of the policy that collected `data`, or eight random general value functions of it.
+
+    The random ones have no units of their own. They get mean 0, and the standard deviation that
+    the return would have if the log's rewards were independent.
+    """
+    spaces, rng = data.spaces, stream(seed, "random values")
+    if spaces.has_images:
+        data = as_vector_log(data[:_MOST_ROWS])
+    if not spaces.vectors:
+        values = _of_table(data, kind, rng)
+    elif kind == "log":
+        updates = int(np.clip(len(data) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
+        values = LearnedValues(updates=updates).fit(data, seed=seed).of_the_log
+    else:
+        values = _random_of_vectors(data[:_MOST_ROWS], rng)
+    origin, unit = 0.0, 1.0
+    if kind == "random":
+        origin, unit = origin_and_unit(values(data.states[:_MOST_ROWS]))
+        unit = unit * (1 - min(data.discount, 0.99) ** 2) ** 0.5 / (data.rewards.std() or 1)
+    return lambda seen: (values(as_vectors(spaces, seen)) - origin) / unit
+
+
+def own_values(given: Any, data: Transitions) -> Values:
+    """A user's function of a batch of observations, or for a table an array [S] or [S, N]."""
+    kinds: Any = Callable if data.spaces.vectors else (Callable, Sequence, np.ndarray, jax.Array)
+    check_type("values", given, kinds, '"log", "random" or a function of a batch of observations')
+    if data.num_states is None:
+        return lambda seen: _checked(given(seen), len(as_vectors(data.spaces, seen)))
+    states = np.arange(data.num_states)
+    if data.labels:
+        states = np.array([from_label(label) for label in data.labels.states], object)
+    table = _checked(given(states) if callable(given) else given, len(states))
+    return partial(np.take, table, axis=0)
+
+
+def _checked(values: ArrayLike, count: int) -> np.ndarray:
+    if np.shape(values)[:1] != (count,) or np.ndim(values) > 2:
+        raise InputError(
+            f"values must give one row for each of a batch of {count:,} states, but gave the shape "
+            f"{np.shape(values)}. Write it for a batch, as in states[:, 0] ** 2."
+        )
+    return arrays.finite("values", np.reshape(values, (count, -1)), (count, None))
+
+
+def before_and_after(function: Callable[[Any], np.ndarray], data: Transitions) -> list[np.ndarray]:
+    """`function` of each step's observation, and of its next one. Images are read in chunks."""
+    chunks = np.array_split(np.arange(len(data)), 1 + len(data) // _CHUNK * data.spaces.has_images)
+    sides = data.observed, data.observed_next
+    return [np.concatenate([function(side(rows)) for rows in chunks]) for side in sides]
+
+
+def as_vectors(spaces: Spaces, observations: Any) -> Any:
+    """Large images are averaged over squares of pixels. Vectors and indices stay as they are."""
+    if not spaces.has_images:
+        return observations
+    images, vector = spaces.split(observations)
+    side = int(np.ceil((spaces.observations / MAX_COORDINATES) ** 0.5))
+    for axis in 1, 2:
+        starts = (range(0, image.shape[axis], side) for image in images)
+        images = list(map(partial(np.add.reduceat, axis=axis, dtype="f"), images, starts))
+    parts = [image.reshape(len(image), -1) / side**2 for image in images]
+    return np.hstack(parts if vector is None else [*parts, vector])
+
+
+def as_vector_log(data: Transitions) -> Transitions:
+    return data.with_states(*before_and_after(partial(as_vectors, data.spaces), data))
+
+
+def _of_table(data: Transitions, kind: str, rng: np.random.Generator) -> Values:
+    mdp = data.empirical
+    policy = (mdp.visits / np.maximum(mdp.visits.sum(0), 1)).T
+    tasks = [mdp]
+    if kind == "random":
+        cumulants = rng.standard_normal((len(_RANDOM_DISCOUNTS), *mdp.rewards.shape))
+        pairs = zip(cumulants, _RANDOM_DISCOUNTS, strict=True)
+        tasks = [mdp.with_rewards(each).with_discount(discount) for each, discount in pairs]
+    return partial(np.take, np.column_stack([task.evaluate(policy) for task in tasks]), axis=0)
+
+
+def _random_of_vectors(data: Transitions, rng: np.random.Generator) -> Values:
+    """Least-squares TD on a random hidden layer. Each cumulant is one of its units."""
+    scale, size = origin_and_unit(data.states), data.spaces.observations
+    weights, biases = rng.normal(0, size**-0.5, (size, _UNITS)), rng.standard_normal(_UNITS)
+
+    def features(states: np.ndarray) -> np.ndarray:
+        hidden = np.tanh((states - scale.origin) / scale.unit @ weights + biases)
+        return np.column_stack([hidden, np.ones(len(states))])
+
+    now = features(data.states)
+    gram = now.T @ now
+    onward = now.T @ (features(data.next_states) * ~data.terminated[:, None])
+    ridged = gram + 1e-3 * len(data) * np.eye(len(gram))
+    solved = np.column_stack(
+        [np.linalg.solve(ridged - g * onward, gram[:, j]) for j, g in enumerate(_RANDOM_DISCOUNTS)]
+    )
+    return lambda states: features(states) @ solved

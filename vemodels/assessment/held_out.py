@@ -10,20 +10,18 @@ from numpy.typing import ArrayLike
 from vemodels._support.seeds import stream
 from vemodels.assessment.errors import (
     Simulator,
+    Values,
+    as_vector_log,
+    before_and_after,
     errors_at,
+    learn_values,
+    own_values,
     raveled,
     standardiser,
     subsample,
     world_of,
 )
 from vemodels.assessment.findings import Assessment
-from vemodels.assessment.values import (
-    Values,
-    as_vector_log,
-    before_and_after,
-    learn_values,
-    own_values,
-)
 from vemodels.data import episodes, matching
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_horizon, check_type, unknown
@@ -118,7 +116,7 @@ def measure(
 def as_seen_by(model: Any, data: Transitions) -> Transitions:
     """The log in the model's own indices, columns and form of images."""
     world = world_of(model)
-    if hasattr(world, "expect"):
+    if bellman.is_tabular(world):
         return matching.in_table(np.shape(model.rewards), getattr(model, "labels", None), data)
     if not data.spaces.vectors:
         raise InputError(f"The model is for vectors, but was given {data.spaces}.")

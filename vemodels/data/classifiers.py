@@ -18,6 +18,9 @@ from vemodels.errors import InputError
 _FEWEST_ROWS, _MOST_WEIGHTS = 50, 4_000
 _UNITS, _ITERATIONS, _TRIAL_ROWS, _NETWORK_ROWS = 32, 150, 4_000, 20_000
 _MOST_SUBSETS, _MOST_SORTED, _LARGEST_SUBSET = 5_000, 15_000_000, 5
+_DEPTH, _MOST_RULES = 12, 3
+# Shares of the unexplained variance that neighbours explain.
+_MOST_PREDICTABLE, _SHARP = 0.08, 0.45
 _STANDARD_ERRORS = 5  # Thousands of subsets are tried.
 
 
@@ -70,14 +73,16 @@ class Tree(NamedTuple):
             node = descend(node)
         return node
 
-    def check(self, inputs: int) -> None:
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], inputs: int) -> Self:
         """Refuse the arrays of a damaged file, since JAX would clamp an index in silence."""
-        count = len(arrays.finite("thresholds", self.thresholds, (None,)))
-        arrays.indices("features", self.features, (count,), inputs)
-        arrays.indices("children", self.children, (count, 2), count)
-        steps = np.sign(self.children - np.arange(count)[:, None])
+        count = len(thresholds := arrays.finite("thresholds", stored["thresholds"], (None,)))
+        features = arrays.indices("features", stored["features"], (count,), inputs)
+        children = arrays.indices("children", stored["children"], (count, 2), count)
+        steps = np.sign(children - np.arange(count)[:, None])
         if (steps < 0).any() or np.ptp(steps, axis=1).any():
             raise InputError("children must come after their parents.")
+        return cls(features, thresholds, children)
 
 
 class Regression(NamedTuple):
@@ -102,15 +107,85 @@ class Regression(NamedTuple):
         squares = xp.concat([x, x @ self.directions], axis=1) ** 2
         return xp.concat([linear, (squares - 1) / 2, xp.tanh(linear @ self.hidden)], axis=1)
 
+    def tree_inputs(self, x: Any) -> Any:
+        """The coordinates, and the log-probabilities of which these are the logits."""
+        xp, logits = x.__array_namespace__(), self(x)
+        logits -= logits.max(1, keepdims=True)
+        return xp.concat([x, logits - xp.log(xp.exp(logits).sum(1, keepdims=True))], axis=1)
+
     @classmethod
     def zero(cls, size: int, outputs: int) -> Self:
         return cls(np.zeros((size, 0)), np.zeros((1 + 2 * size, outputs)), np.zeros((1 + size, 0)))
 
-    def check(self, size: int, outputs: int) -> None:
-        terms = 1 + 2 * size + self.directions.shape[-1] + self.hidden.shape[-1]
-        shapes = (size, None), (terms, outputs), (1 + size, None)
-        for name, array, shape in zip(self._fields, self, shapes, strict=True):
-            arrays.finite(name, array, shape)
+    @classmethod
+    def unpack(cls, stored: dict[str, Any], size: int, outputs: int) -> Self:
+        known = arrays.finite_fields(stored, directions=(size, None), hidden=(1 + size, None))
+        terms = 1 + 2 * size + sum(each.shape[1] for each in known.values())
+        return cls(**known, **arrays.finite_fields(stored, weights=(terms, outputs)))
+
+
+class ActionClassifier:
+    """The `logits` and the `tree` for a log's actions, and the `visits` [N, A] of its leaves.
+
+    What the tree cannot predict would look like exploration, so stronger predictors get a try.
+    Where they find a rule, the tree grows until each leaf holds one action.
+    """
+
+    def __init__(self, x: Any, actions: Any, count: int, blocks: Any, seed: int) -> None:
+        self._x, self._actions, self._blocks, self._seed = x, actions, blocks, seed
+        self._took = actions[:, None] == np.arange(count)
+        self._start_from(logistic(x, actions, count))
+        # A network may learn only part of a sharp rule, and so hide the rest from the neighbours.
+        if self._missed.share < _SHARP:
+            errors = self.visits.argmax(1)[self._leaves] != actions
+            if better := network(x, self._missed.coordinates, self._took, errors, blocks, seed):
+                self._start_from(better)
+        for _ in range(_MOST_RULES):
+            if self._ruled.size:
+                self._grow_in_full()
+
+    def _start_from(self, logits: Regression) -> None:
+        from sklearn.tree import DecisionTreeClassifier  # It is slow to load.
+
+        self.logits, self._inputs = logits, logits.tree_inputs(self._x)
+        # A split must lower the deviance by more than the best of all splits would by chance.
+        by_chance = 2 * np.log(self._inputs.size) + 2 * len(np.unique(self._actions))
+        pruned = DecisionTreeClassifier(
+            criterion="log_loss",
+            max_depth=_DEPTH,
+            min_samples_leaf=5,
+            ccp_alpha=by_chance / (2 * np.log(2) * len(self._x)),
+            random_state=self._seed,
+        )
+        self._set_tree(Tree.of(pruned.fit(self._inputs, self._actions)))
+
+    def _grow_in_full(self) -> None:
+        """Replace the ruled leaves by a tree with one action in each leaf. No first split of a
+        chequerboard gains anything, so random splits are tried too, and the smallest tree wins."""
+        from sklearn.tree import DecisionTreeClassifier
+
+        rows, read = np.isin(self._leaves, self._ruled), self._missed.coordinates
+        blanks = (
+            DecisionTreeClassifier(splitter="random" if trial else "best", random_state=trial)
+            for trial in range(8)
+        )
+        trees = (Tree.of(each.fit(self._x[rows][:, read], self._actions[rows])) for each in blanks)
+        full = min(trees, key=lambda tree: len(tree.children))
+        full = full._replace(features=np.take(read, full.features))
+        self._set_tree(self.tree.grafted(self._ruled, full))
+
+    def _set_tree(self, tree: Tree) -> None:
+        """Also find the rule that this tree missed, and the leaves that follow it."""
+        self.tree, self._leaves = tree, tree.nodes(self._inputs)
+        self.visits = visits = np.zeros((len(tree.children), self._took.shape[1]))
+        np.add.at(visits, (self._leaves, self._actions), 1)
+        commonest = np.argsort(-visits.sum(0))[: min(visits.shape[1] - 1, 4)]
+        shares = visits[:, commonest] / visits.sum(1, keepdims=True).clip(1)
+        surprises = self._took[:, commonest] - shares[self._leaves]
+        mixed = surprises.any(1)
+        self._missed = missed_rule(self._x[mixed], surprises[mixed], self._blocks[mixed])
+        excess = self._missed.agreements - _MOST_PREDICTABLE * np.square(surprises[mixed]).sum(1)
+        self._ruled = np.flatnonzero(np.bincount(self._leaves[mixed], np.nan_to_num(excess)) > 0)
 
 
 def logistic(x: np.ndarray, actions: np.ndarray, count: int) -> Regression:

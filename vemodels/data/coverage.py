@@ -1,9 +1,7 @@
 """What a log of vectors covers, and which actions it has tried in states like a given one.
 
 A decision tree groups the states in which the log acts alike. Beside the coordinates it reads a
-regression's log-probabilities, so that one split can follow a slanted or curved rule. What it
-cannot predict would look like exploration, so stronger predictors get a try. Where they find a
-rule, the tree grows until each leaf holds one action.
+regression's log-probabilities, so that one split can follow a slanted or curved rule.
 
 Any classifier is unsure beside the boundary of a deterministic rule, and both actions look tried
 there. So an action counts only if the log also takes it at probes close to the state, and only if
@@ -21,19 +19,14 @@ from vemodels.data import classifiers, episodes
 from vemodels.data.classifiers import Regression, Tree
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
+from vemodels.regression import mean_and_scale
 
 _LEAST_EXPLORATION = 0.05
 """An action is supported if it is as frequent as it would be under ε-greedy with this ε."""
 _STEEP, _STEEP_ODDS = 0.2, 20  # A large change in a share, and in its odds.
 _RADII = np.array([0.2] * 2 + [0.4] * 5)  # Each pair of probes' distance, in standard deviations.
 _NEAREST = 5  # The state itself, and the first two pairs.
-_FEW_VALUES, _MOST_RULES = 10, 3
-MOST_ROWS = 50_000
-_DEPTH, _BATCH = 12, 4_096
-_MOST_PREDICTABLE, _SHARP = (
-    0.08,
-    0.45,
-)  # Shares of the unexplained variance that neighbours explain.
+_FEW_VALUES, _MOST_ROWS, _BATCH = 10, 50_000, 4_096
 _CLUSTERS = 8
 # Deviations below these many standard deviations may be the rule's own errors.
 _ROUNDING, _NETWORK_ERROR = 1e-3, 0.1
@@ -81,7 +74,7 @@ class Support(NamedTuple):
 
     @classmethod
     def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
-        rows = rng.permutation(len(data))[:MOST_ROWS]
+        rows = rng.permutation(len(data))[:_MOST_ROWS]
         steps = data.states[rows], data.actions[rows], episodes.blocks(data)[rows]
         return cls.of_rows(*steps, data.num_actions, len(data), rng)
 
@@ -96,9 +89,9 @@ class Support(NamedTuple):
         rng: np.random.Generator,
     ) -> Self:
         """From a random sample of the `total` steps of a log with `count` actions."""
-        mean, scale = standardiser(states)
+        mean, scale = mean_and_scale(states)
         x = (states - mean) * scale
-        fit = _Classifier(x, actions, count, blocks, int(rng.integers(2**31)))
+        fit = classifiers.ActionClassifier(x, actions, count, blocks, int(rng.integers(2**31)))
         visits = fit.visits * total / len(x)
         found = cls(mean, scale, fit.logits, _probes(x, rng), visits, fit.tree, 0.0)
         tried = found.near(states[:_BATCH]).tried
@@ -114,14 +107,11 @@ class Support(NamedTuple):
         xp = states.__array_namespace__()
         batch = min(_BATCH, 20 * _BATCH // self.visits.shape[1] + 1)
         if xp is np and len(states) > batch:
-            parts = (
-                self.near(states[first : first + batch]) for first in range(0, len(states), batch)
-            )
+            parts = map(self.near, np.split(states, range(batch, len(states), batch)))
             return Local(*map(np.concatenate, zip(*parts, strict=True)))
         x = (states - self.mean) * self.scale + self.probes[:, None]
-        leaves = self.tree.nodes(_inputs(x.reshape(-1, x.shape[2]), self.logits)).reshape(
-            x.shape[:2]
-        )
+        inputs = self.logits.tree_inputs(x.reshape(-1, x.shape[2]))
+        leaves = self.tree.nodes(inputs).reshape(x.shape[:2])
         visits = xp.asarray(self.visits)[leaves]
         shares = visits / visits.sum(2, keepdims=True)
         own, least, most = shares[0], shares.min(0), shares.max(0)
@@ -145,96 +135,17 @@ class Support(NamedTuple):
         return self.visits[self.near(states).leaves, actions]
 
     def pack(self) -> dict[str, Any]:
-        stored = self._asdict() | self.logits._asdict() | {"tree": self.tree._asdict()}
-        return stored | {"logits": None}
+        nested = {"logits": None, "tree": self.tree._asdict()}
+        return self._asdict() | self.logits._asdict() | nested
 
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
-        size, actions, tree = spaces.observations, spaces.actions, Tree(**stored["tree"])
+        size, actions = spaces.observations, spaces.actions
         stored = {"hidden": np.zeros((1 + size, 0)), "unexplored": 0, **stored}  # 0.3 had neither.
-        logits = Regression(*(stored[name] for name in Regression._fields))
-        tree.check(size + actions)
-        logits.check(size, actions)
-        shapes = {"mean": (size,), "scale": (size,), "probes": (None, size), "unexplored": ()}
-        shapes["visits"] = len(tree.children), actions
-        numbers = {name: arrays.finite(name, stored[name], shapes[name]) for name in shapes}
-        return cls(logits=logits, tree=tree, **numbers)
-
-
-def standardiser(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each coordinate's mean, and one over its standard deviation, or 0 if it is constant."""
-    mean, varies = states.mean(0, float), np.ptp(states, axis=0) > 0
-    return mean, np.divide(1, states.std(0, float), out=np.zeros_like(mean), where=varies)
-
-
-def _inputs(x: Any, regression: Regression) -> Any:
-    xp, logits = x.__array_namespace__(), regression(x)
-    logits -= logits.max(1, keepdims=True)
-    return xp.concat([x, logits - xp.log(xp.exp(logits).sum(1, keepdims=True))], axis=1)
-
-
-class _Classifier:
-    """The `logits` and the `tree` for a log's actions, and the `visits` [N, A] of its leaves."""
-
-    def __init__(self, x: Any, actions: Any, count: int, blocks: Any, seed: int) -> None:
-        self._x, self._actions, self._blocks, self._seed = x, actions, blocks, seed
-        self._took = actions[:, None] == np.arange(count)
-        self._start_from(classifiers.logistic(x, actions, count))
-        # A network may learn only part of a sharp rule, and so hide the rest from the neighbours.
-        if self._missed.share < _SHARP:
-            errors = self.visits.argmax(1)[self._leaves] != actions
-            if better := classifiers.network(
-                x, self._missed.coordinates, self._took, errors, blocks, seed
-            ):
-                self._start_from(better)
-        for _ in range(_MOST_RULES):
-            if self._ruled.size:
-                self._grow_in_full()
-
-    def _start_from(self, logits: Regression) -> None:
-        from sklearn.tree import DecisionTreeClassifier  # It is slow to load.
-
-        self.logits, self._inputs = logits, _inputs(self._x, logits)
-        # A split must lower the deviance by more than the best of all splits would by chance.
-        by_chance = 2 * np.log(self._inputs.size) + 2 * len(np.unique(self._actions))
-        pruned = DecisionTreeClassifier(
-            criterion="log_loss",
-            max_depth=_DEPTH,
-            min_samples_leaf=5,
-            ccp_alpha=by_chance / (2 * np.log(2) * len(self._x)),
-            random_state=self._seed,
-        )
-        self._set_tree(Tree.of(pruned.fit(self._inputs, self._actions)))
-
-    def _grow_in_full(self) -> None:
-        """Replace the ruled leaves by a tree with one action in each leaf. No first split of a
-        chequerboard gains anything, so random splits are tried too, and the smallest tree wins."""
-        from sklearn.tree import DecisionTreeClassifier
-
-        rows, read = np.isin(self._leaves, self._ruled), self._missed.coordinates
-        blanks = (
-            DecisionTreeClassifier(splitter="random" if trial else "best", random_state=trial)
-            for trial in range(8)
-        )
-        trees = (Tree.of(each.fit(self._x[rows][:, read], self._actions[rows])) for each in blanks)
-        full = min(trees, key=lambda tree: len(tree.children))
-        full = full._replace(features=np.take(read, full.features))
-        self._set_tree(self.tree.grafted(self._ruled, full))
-
-    def _set_tree(self, tree: Tree) -> None:
-        """Also find the rule that this tree missed, and the leaves that follow it."""
-        self.tree, self._leaves = tree, tree.nodes(self._inputs)
-        self.visits = visits = np.zeros((len(tree.children), self._took.shape[1]))
-        np.add.at(visits, (self._leaves, self._actions), 1)
-        commonest = np.argsort(-visits.sum(0))[: min(visits.shape[1] - 1, 4)]
-        shares = visits[:, commonest] / visits.sum(1, keepdims=True).clip(1)
-        surprises = self._took[:, commonest] - shares[self._leaves]
-        mixed = surprises.any(1)
-        self._missed = classifiers.missed_rule(
-            self._x[mixed], surprises[mixed], self._blocks[mixed]
-        )
-        excess = self._missed.agreements - _MOST_PREDICTABLE * np.square(surprises[mixed]).sum(1)
-        self._ruled = np.flatnonzero(np.bincount(self._leaves[mixed], np.nan_to_num(excess)) > 0)
+        tree = Tree.unpack(stored["tree"], size + actions)
+        shapes: Any = {"mean": (size,), "scale": (size,), "probes": (None, size), "unexplored": ()}
+        numbers = arrays.finite_fields(stored, visits=(len(tree.children), actions), **shapes)
+        return cls(logits=Regression.unpack(stored, size, actions), tree=tree, **numbers)
 
 
 def _probes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -268,14 +179,14 @@ class ContinuousSupport(NamedTuple):
     def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
         from sklearn.cluster import KMeans  # It is slow to load.
 
-        rows, seed = rng.permutation(len(data))[:MOST_ROWS], int(rng.integers(2**31))
+        rows, seed = rng.permutation(len(data))[:_MOST_ROWS], int(rng.integers(2**31))
         states, actions, blocks = data.states[rows], data.actions[rows], episodes.blocks(data)[rows]
-        mean, scale = standardiser(states)
+        mean, scale = mean_and_scale(states)
         rule, deviations = _rule((states - mean) * scale, actions, blocks, seed)
         # A few rows that the rule fits badly must not widen the boxes.
         deviations = deviations.clip(*np.quantile(deviations, [0.01, 0.99], axis=0))
         kmeans = KMeans(min(_CLUSTERS, len(rows)), n_init=1, random_state=seed)
-        labels = classifiers.fitted(kmeans, deviations * standardiser(actions)[1], None).labels_
+        labels = classifiers.fitted(kmeans, deviations * mean_and_scale(actions)[1], None).labels_
         clusters = Support.of_rows(states, labels, blocks, _CLUSTERS, len(data), rng)
         local = clusters.near(states)
         boxes = np.zeros((2, *clusters.visits.shape, data.num_actions))
@@ -318,12 +229,9 @@ class ContinuousSupport(NamedTuple):
     @classmethod
     def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
         clusters = Support.unpack(stored["clusters"], spaces._replace(actions=_CLUSTERS))
-        (rule := Regression(**stored["rule"])).check(spaces.observations, spaces.actions)
-        shapes = (2, *clusters.visits.shape, spaces.actions), (2, spaces.actions), ()
-        named = zip(cls._fields[2:], shapes, strict=True)
-        return cls(
-            rule, clusters, *(arrays.finite(name, stored[name], shape) for name, shape in named)
-        )
+        boxes, limits = (2, *clusters.visits.shape, spaces.actions), (2, spaces.actions)
+        numbers = arrays.finite_fields(stored, boxes=boxes, limits=limits, unexplored=())
+        return cls(Regression.unpack(stored["rule"], *spaces[:2]), clusters, **numbers)
 
 
 def _rule(x: Any, actions: Any, blocks: Any, seed: int) -> tuple[Regression, np.ndarray]:
@@ -393,13 +301,10 @@ def unpack_support(stored: dict[str, Any] | None, spaces: Spaces) -> Any:
         return None
     if "components" not in stored:
         return (ContinuousSupport if spaces.bounds else Support).unpack(stored, spaces)
-    components = arrays.finite(
-        "components", stored["components"], (spaces.observations, None), np.float32
-    )
-    return ImageSupport(
-        components,
-        unpack_support(stored["inner"], spaces._replace(observations=components.shape[1])),
-    )
+    shape = spaces.observations, None
+    components = arrays.finite("components", stored["components"], shape, np.float32)
+    projected = spaces._replace(observations=components.shape[1])
+    return ImageSupport(components, unpack_support(stored["inner"], projected))
 
 
 class Coverage(NamedTuple):

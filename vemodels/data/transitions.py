@@ -358,7 +358,7 @@ class Transitions:
         if self.num_states is None:
             raise InputError("These states are vectors, so they need a NeuralModel, not a table.")
         self._doubts.refuse()
-        return count_transitions(self, self.num_states)
+        return count_transitions(self)
 
 
 def assemble(
@@ -435,16 +435,19 @@ def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], 
     return tuple((low, high) for low, high in pairs.tolist())
 
 
-def count_transitions(data: Transitions, num_states: int) -> EmpiricalMDP:
-    shape = data.num_actions, num_states
-    size = data.num_actions * num_states
-    pairs = data.actions.astype(np.intp) * num_states + data.states
-    visits = np.bincount(pairs, minlength=size).reshape(shape)
-    total_rewards = np.bincount(pairs, data.rewards, minlength=size).reshape(shape)
-    continues = ~data.terminated
-    triples, repeats = np.unique(
-        (pairs * num_states + data.next_states)[continues], return_counts=True
-    )
-    counts = sparse.csr_array((repeats, np.divmod(triples, num_states)), shape=(size, num_states))
-    rewards = total_rewards / np.maximum(visits, 1)
+def count_transitions(data: Transitions, weights: np.ndarray | None = None) -> EmpiricalMDP:
+    """The MDP of a tabular log's frequencies, in which each step counts as its weight [T], or 1."""
+    shape = actions, states = data.num_actions, data.spaces.observations
+    pairs, continues = data.actions.astype(np.intp) * states + data.states, ~data.terminated
+    visits = np.bincount(pairs, weights, actions * states)
+    paid = np.bincount(pairs, data.rewards * (1 if weights is None else weights), len(visits))
+    if weights is None:  # Sorting is faster than summing duplicate entries.
+        moves = (pairs * states + data.next_states)[continues]
+        triples, repeats = np.unique(moves, return_counts=True)
+        counts = sparse.csr_array((repeats, np.divmod(triples, states)), (len(visits), states))
+    else:
+        steps = weights * continues, (pairs, data.next_states)
+        counts = sparse.csr_array(steps, (len(visits), states))
+    rewards = (paid / np.maximum(visits, 1)).reshape(shape)
+    visits = np.maximum(visits, counts.sum(1)).reshape(shape)  # Two sums may round differently.
     return EmpiricalMDP(counts, visits, rewards, data.discount, data.labels, data.spaces)

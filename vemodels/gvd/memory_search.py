@@ -32,6 +32,9 @@ from vemodels.training.loop import train
 MAX_LEARNING_PAIRS = 1_000
 """The most pairs (s, m) or (o, m). Learning takes thousands of solves of that size."""
 
+Descent = tuple[Any, optax.OptState]
+"""The logits that are being optimised, and Adam's moments."""
+
 _INITIAL_SCALE = 0.5
 _SOFTENING = 0.1
 _DEFAULT_SETTINGS = MemorySettings()
@@ -130,30 +133,22 @@ class MemoryLoss(NamedTuple):
     squared: bool
 
     def __call__(
-        self, logits: Array, process: Process, policy: Array, discounts: Array, reward_scale: Array
+        self,
+        logits: Array,
+        step: Any,
+        process: Process,
+        policy: Array,
+        discounts: Array,
+        reward_scale: Array,
     ) -> Array:
+        """The loss at the discounts `discounts[step]`, which are [N, O] or a scalar."""
         chain = closed_form.induce(process, policy, jax.nn.softmax(logits))
         cumulant = closed_form.reward_cumulant(chain, reward_scale)
         if self.general:
             cumulant = closed_form.join(closed_form.feature_cumulant(chain), cumulant)
-        discounts = discounts if self.general else process.discount
+        discounts = discounts[step] if self.general else process.discount
         size = closed_form.discrepancy(chain, cumulant, discounts, norm=self.norm)
         return size**2 if self.squared else size
-
-
-class Adam(NamedTuple):
-    """The optimiser's settings, which are traced."""
-
-    rate: float
-    beta2: float
-
-
-class DescentState(NamedTuple):
-    """The logits that are being optimised, with Adam's moments."""
-
-    logits: Any
-    """An array, or those of a policy and a memory as a pair."""
-    moments: optax.OptState
 
 
 class _Search:
@@ -232,32 +227,25 @@ class _Search:
         """The memory's logits after descending the discrepancy under a frozen policy."""
         settings = self.settings
         shape = settings.discount_count, self.observations
-        adam = Adam(settings.memory_learning_rate, settings.adam_beta2)
         fixed = self.discount_rng.uniform(*settings.discount_range, shape)
 
-        def advance(state: DescentState, count: int) -> DescentState:
+        def given() -> tuple[Any, ...]:
             discounts = np.broadcast_to(fixed, (CHUNK, *shape))
             if settings.redraw_discounts:
                 discounts = self.discount_rng.uniform(*settings.discount_range, discounts.shape)
-            given = self.process, policy, discounts, self.reward_scale
-            return memory_steps(self.loss, state, count, adam, *given)
+            return policy, discounts, self.reward_scale
 
-        return self.run(advance, logits, settings.memory_steps, "memory_learning_rate")
+        return self.run(self.loss, logits, settings.memory_steps, "memory_learning_rate", given)
 
     def fit_policy(self, updates: np.ndarray) -> Agent:
         """The agent after ascending the return from a fresh policy, with a frozen memory."""
-        settings = self.settings
-        adam = Adam(settings.policy_learning_rate, settings.adam_beta2)
-        advance = partial(policy_steps, adam, self.process, updates)
-        logits = self.policy_logits(updates.shape[-1])
-        logits = self.run(advance, logits, settings.policy_steps, "policy_learning_rate")
+        logits, steps = self.policy_logits(updates.shape[-1]), self.settings.policy_steps
+        logits = self.run(_policy_loss, logits, steps, "policy_learning_rate", lambda: [updates])
         return self.scored(_softmax(logits), updates)
 
     def fit_both(self, policy: np.ndarray, memory: np.ndarray, steps: int) -> Agent:
         """The agent after ascending the return from these logits of a policy and a memory."""
-        adam = Adam(self.settings.polish_learning_rate, self.settings.adam_beta2)
-        advance = partial(joint_steps, adam, self.process)
-        logits = self.run(advance, (policy, memory), steps, "polish_learning_rate")
+        logits = self.run(_joint_loss, (policy, memory), steps, "polish_learning_rate", tuple)
         return self.scored(*map(_softmax, logits))
 
     def polish(self, agent: Agent) -> Agent:
@@ -272,64 +260,51 @@ class _Search:
         value = start_value(self.process, policy, updates)
         return Agent(Memory(updates), policy, float(value))
 
-    def run(self, advance: Callable[..., DescentState], logits: Any, steps: int, rate: str) -> Any:
-        """The logits after `steps` of Adam. `rate` names the setting to lower if they diverge."""
+    def run(self, loss: Any, logits: Any, steps: int, rate: str, given: Callable[[], Any]) -> Any:
+        """The logits after `steps` of `descend`.
 
-        def chunk(state: DescentState, numbers: range) -> tuple[DescentState, Any]:
-            state = advance(state, len(numbers))
+        Args:
+            rate: the name of the setting that is the learning rate.
+            given: makes the loss's arguments after the process, for each chunk of steps.
+        """
+        rates = getattr(self.settings, rate), self.settings.adam_beta2
+
+        def chunk(state: Descent, numbers: range) -> tuple[Descent, Any]:
+            state = descend(loss, state, len(numbers), *rates, self.process, *given())
             self.done += len(numbers)
             self.progress(self.done, self.total)
-            return state, jax.tree.map(np.sum, jax.device_get(state.logits))
+            return state, jax.tree.map(np.sum, jax.device_get(state[0]))
 
-        first, advice = begin(logits), f"Lower {rate}."
-        state, _ = train(chunk, first, steps, chunk=CHUNK, name="Learning", advice=advice)
-        return jax.device_get(state.logits)
+        advice = f"Lower {rate}."
+        state, _ = train(chunk, begin(logits), steps, chunk=CHUNK, name="Learning", advice=advice)
+        return jax.device_get(state[0])
+
+
+def _policy_loss(logits: Array, step: Array, process: Process, memory: Array) -> Array:
+    return -closed_form.start_value(process, jax.nn.softmax(logits), memory)
+
+
+def _joint_loss(logits: tuple[Array, Array], step: Array, process: Process) -> Array:
+    return -closed_form.start_value(process, *map(jax.nn.softmax, logits))
 
 
 @jax.jit
-def begin(logits: Any) -> DescentState:
-    return DescentState(logits, optax.scale_by_adam().init(logits))
+def begin(logits: Any) -> Descent:
+    return logits, optax.scale_by_adam().init(logits)
 
 
 @partial(jax.jit, static_argnames="loss")
-def memory_steps(
-    loss: MemoryLoss,
-    state: DescentState,
-    count: int,
-    adam: Adam,
-    process: Process,
-    policy: Array,
-    discounts: Array,
-    reward_scale: Array,
-) -> DescentState:
-    """`count` steps down `loss`. Step i uses `discounts[i]`, of shape [N, O]."""
+def descend(
+    loss: Any, state: Descent, count: int, rate: float, beta2: float, *given: Any
+) -> Descent:
+    """`count` of Adam's steps down `loss(logits, step, *given)`."""
 
-    def discrepancy(logits: Array, step: Array) -> Array:
-        return loss(logits, process, policy, discounts[step], reward_scale)
+    def step(index: Array, state: Descent) -> Descent:
+        gradient = jax.grad(loss)(state[0], index, *given)
+        direction, moments = optax.scale_by_adam(b2=beta2).update(gradient, state[1])
+        return optax.tree.add_scale(state[0], -rate, direction), moments
 
-    return _descend(discrepancy, state, count, adam)
-
-
-@jax.jit
-def policy_steps(
-    adam: Adam, process: Process, memory: Array, state: DescentState, count: int
-) -> DescentState:
-    """`count` steps up the return, in the logits of a policy [Z, A]."""
-
-    def loss(logits: Array, _: Array) -> Array:
-        return -closed_form.start_value(process, jax.nn.softmax(logits), memory)
-
-    return _descend(loss, state, count, adam)
-
-
-@jax.jit
-def joint_steps(adam: Adam, process: Process, state: DescentState, count: int) -> DescentState:
-    """`count` steps up the return, in the logits of a policy and a memory together."""
-
-    def loss(logits: tuple[Array, Array], _: Array) -> Array:
-        return -closed_form.start_value(process, *map(jax.nn.softmax, logits))
-
-    return _descend(loss, state, count, adam)
+    return jax.lax.fori_loop(0, count, step, state)
 
 
 @partial(jax.jit, static_argnames="loss")
@@ -340,17 +315,6 @@ def rank_policies(
 
     def size(policy: Array) -> Array:
         copied = jnp.repeat(policy, logits.shape[-1], axis=0)
-        return loss(logits, process, copied, process.discount, reward_scale)
+        return loss(logits, 0, process, copied, process.discount[None], reward_scale)
 
     return jax.lax.map(size, candidates)
-
-
-def _descend(
-    loss: Callable[[Any, Array], Array], state: DescentState, count: int, adam: Adam
-) -> DescentState:
-    def step(index: Array, state: DescentState) -> DescentState:
-        gradient = jax.grad(loss)(state.logits, index)
-        direction, moments = optax.scale_by_adam(b2=adam.beta2).update(gradient, state.moments)
-        return DescentState(optax.tree.add_scale(state.logits, -adam.rate, direction), moments)
-
-    return jax.lax.fori_loop(0, count, step, state)

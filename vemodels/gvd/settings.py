@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
-from vemodels.errors import InputError, check_count, check_positive, unknown
+from vemodels.errors import (
+    InputError,
+    check_chance,
+    check_count,
+    check_not_negative,
+    check_positive,
+    unknown,
+)
 
 Weighting = Literal["occupancy", "uniform", "sum"]
 Objective = Literal["none", "random", "ld", "gvd", "return"]
@@ -14,14 +21,9 @@ DISCOUNT_RANGE = (0.8, 0.99)
 """The paper's range for observation-dependent discounts."""
 
 
-def _in_unit_interval(value: object) -> bool:
-    return isinstance(value, Real) and 0 <= float(value) <= 1
-
-
-def _unit_pair(name: str, pair: object) -> tuple[float, float]:
-    if not (
-        isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_in_unit_interval, pair))
-    ):
+def _unit_pair(name: str, pair: Any) -> tuple[float, float]:
+    is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+    if not (is_pair and all(isinstance(each, Real) and 0 <= float(each) <= 1 for each in pair)):
         raise InputError(f"{name} must be two numbers in [0, 1], not {pair!r}.")
     return float(pair[0]), float(pair[1])
 
@@ -97,11 +99,9 @@ class MemorySettings:
             check_count(name, getattr(self, name))
         for name in ("memory_learning_rate", "policy_learning_rate", "polish_learning_rate"):
             check_positive(name, getattr(self, name))
-        if self.reward_weight != 0:
-            check_positive("reward_weight", self.reward_weight)
+        check_not_negative("reward_weight", self.reward_weight)
         for name in ("exploration", "carry_over", "adam_beta2"):
-            if not _in_unit_interval(getattr(self, name)):
-                raise InputError(f"{name} must be in [0, 1], not {getattr(self, name)!r}.")
+            check_chance(name, getattr(self, name))
         if self.adam_beta2 == 1:
             raise InputError("adam_beta2 must be below 1, such as 0.999.")
         if self.first_policy not in get_args(FirstPolicy):

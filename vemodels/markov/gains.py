@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from vemodels.data.transitions import Transitions
-from vemodels.markov.traces import action_vectors, rounded_rewards, standardized
-from vemodels.regression import CrossFit
+from vemodels.markov.traces import rounded_rewards
+from vemodels.regression import CrossFit, action_vectors, ratio_margin, ridge, standardised
 
 FEWEST_VISITS = 15
 _MOST_VISITS = 20_000
@@ -57,11 +56,10 @@ class Explained(NamedTuple):
         )
         if not variance.any():
             return Gain(0.0, 0.0, 0.0)
-        share, count = min(saved.sum() / variance.sum(), 1), len(saved)
-        if count < 2:
+        share = min(saved.sum() / variance.sum(), 1)
+        if len(saved) < 2:
             return Gain(float(share), -1.0, 1.0)
-        error = np.std(saved - share * variance, ddof=1) * count**0.5 / variance.sum()
-        margin = stdtrit(count - 1, 0.975) * error
+        margin = ratio_margin(saved, variance, share)
         high = share + margin + self.unmeasured[outcomes].sum() / variance.sum()
         return Gain(float(share), float(share - margin), float(min(high, 1)))
 
@@ -76,7 +74,7 @@ def in_cells(
 ) -> Explained:
     """For discrete observations: a regression on `past` [K, T] within each cell. A cell is fitted
     with its probability in `chances`, and then counts for those that were passed over."""
-    others = standardized(np.column_stack([rounded_rewards(data), data.terminated]))
+    others = standardised(np.column_stack([rounded_rewards(data), data.terminated]))
     probs = np.bincount(data.next_states) / len(data)
     one_hot_variance = 1 - 2 * probs[data.next_states] + probs @ probs
     saved = np.zeros((len(data), 3))
@@ -110,7 +108,7 @@ def _share_within(outcomes: np.ndarray, cells: np.ndarray) -> np.ndarray:
 
 
 def _fall_in_cell(past: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    features = np.column_stack([np.ones(len(past)), standardized(past)])
+    features = np.column_stack([np.ones(len(past)), standardised(past)])
     fit = CrossFit(features, targets - targets.mean(0), folds)
     mean = np.array([1e-6])
     ridges = [np.append(mean, np.full(past.shape[1], size)) for size in (2000, 100, 2)]
@@ -129,15 +127,16 @@ def on_vectors(
     action, without and with `past` [K, T]. The outcomes are each coordinate's change, and then
     any `more` that are already standardised."""
     units = min(len(data) // _STEPS_PER_UNIT + 8, _MOST_UNITS)
-    seen, acted = _whitened(present), standardized(action_vectors(data))
-    now, before = np.column_stack([seen, acted]), standardized(past.T)
+    seen, acted = _whitened(present), standardised(action_vectors(data))
+    now, before = np.column_stack([seen, acted]), standardised(past.T)
     plain = [np.ones((len(data), 1)), now, _hidden_layer(now, units, rng)]
     # Only what the present does not tell is mixed with it.
     linear = np.column_stack(plain[:2])
-    news = standardized(before - linear @ _least_squares(linear, before))
+    slopes = ridge(linear.T @ linear, linear.T @ before, np.full(linear.shape[1], 1e-3))
+    news = standardised(before - linear @ slopes)
     mixed = np.column_stack([now, news * (now.shape[1] / news.shape[1]) ** 0.5])
     features = np.hstack([*plain, before, _hidden_layer(mixed, units // 3, rng)], dtype=np.float32)
-    others = standardized(np.column_stack([rounded_rewards(data), data.terminated]))
+    others = standardised(np.column_stack([rounded_rewards(data), data.terminated]))
     targets = np.column_stack([_changes(data), *more, others])
 
     fit, size = CrossFit(features, targets, folds), sum(each.shape[1] for each in plain)
@@ -160,7 +159,7 @@ def regress(
     """Held-out predictions of `targets` [T, J] by the mean over R draws of w f(x), where f is a
     ridge regression on a random hidden layer, `inputs` x is [T, R, D] and `weights` w is [T, R]."""
     units = min(len(targets) // _STEPS_PER_HEAD_UNIT + 8, _MOST_HEAD_UNITS)
-    rows = standardized(inputs.reshape(weights.size, -1))
+    rows = standardised(inputs.reshape(weights.size, -1))
     layers = np.hstack([np.ones((len(rows), 1)), rows, _hidden_layer(rows, units, rng)], dtype="f")
     features = np.einsum(
         "tr,trp->tp", weights / weights.shape[1], layers.reshape(*weights.shape, -1)
@@ -178,20 +177,16 @@ def _changes(data: Transitions) -> np.ndarray:
     moves = np.subtract(data.next_states[live], data.states[live], dtype=float)
     # A clock's steps differ only by float32's rounding, so they count as constant.
     varies = moves.std(0) > 2e-7 * np.abs(data.states).max(0)
-    changes[live] = standardized(moves) * varies
+    changes[live] = standardised(moves) * varies
     return changes
 
 
 def _whitened(inputs: np.ndarray) -> np.ndarray:
     """Whitening exposes the small difference between two frames, which is the velocity."""
-    inputs = standardized(inputs)
+    inputs = standardised(inputs)
     variances, axes = np.linalg.eigh(inputs.T @ inputs / len(inputs))
     kept = np.flatnonzero(variances > 1e-9)
     return inputs @ (axes[:, kept] / np.sqrt(variances[kept]))
-
-
-def _least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(inputs.T @ inputs + 1e-3 * np.eye(inputs.shape[1]), inputs.T @ targets)
 
 
 def _hidden_layer(inputs: np.ndarray, units: int, rng: np.random.Generator) -> np.ndarray:

@@ -24,7 +24,8 @@ from vemodels.data.episodes import check_order, held_out
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_positive
 from vemodels.markov.test import MarkovTest, markov_test
-from vemodels.markov.traces import rounded_rewards, standardized
+from vemodels.markov.traces import rounded_rewards
+from vemodels.regression import standardised
 from vemodels.tabular.pomdp import Memory
 from vemodels.training.loop import Adam, train
 
@@ -129,7 +130,7 @@ def _lanes(data: Transitions, pairs: np.ndarray, rng: np.random.Generator) -> _L
     features = np.linalg.qr(rng.standard_normal((size, min(size, _NEXT_FEATURES))))[0]
     following = features[data.next_states]
     following /= np.sqrt(following.var(0).sum()) + 1e-9
-    outcomes = np.column_stack([following, standardized(rewards), standardized(data.terminated)])
+    outcomes = np.column_stack([following, standardised(rewards), standardised(data.terminated)])
     totals = np.column_stack([np.bincount(pairs, column) for column in outcomes.T])
     outcomes -= (totals / np.bincount(pairs)[:, None])[pairs]
     paid = np.unique(rewards, return_inverse=True)[1]

@@ -13,7 +13,7 @@ from vemodels.data.spaces import Labels
 from vemodels.data.transitions import Transitions, name_coordinates
 from vemodels.markov import gains, traces
 from vemodels.markov.gains import Explained, Gain
-from vemodels.regression import FOLDS
+from vemodels.regression import FOLDS, standardised
 
 LEVEL = 0.05
 LITTLE = 0.05
@@ -166,7 +166,7 @@ def encoder_gains(
         values: value functions of the observations before and after each step, each [T, N].
     """
     sample, rng = _Sample(data, encoded[0], len(data), seed), stream(seed, "encoder gain")
-    seen = traces.standardized(data.states)
+    seen = standardised(data.states)
     seen = seen @ np.linalg.eigh(seen.T @ seen)[1][:, -_MOST_RAW_DIRECTIONS:]
     past = [trace.run(data.follows) for trace in traces.vector_traces(data, rng)]
     explained = gains.on_vectors(
@@ -175,7 +175,7 @@ def encoder_gains(
         np.vstack([seen.T, values[0].T, past]),
         sample.folds,
         rng,
-        [traces.standardized(values[1]) * ~data.terminated[:, None]],
+        [standardised(values[1]) * ~data.terminated[:, None]],
     )
     return explained.gain(slice(-2), sample.blocks), explained.gain(-2, sample.blocks)
 

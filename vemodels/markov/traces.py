@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vemodels.data.transitions import Transitions
+from vemodels.regression import action_vectors, standardised
 
 COUNT = 48
 DEEPEST = 1024
@@ -54,7 +55,7 @@ def label_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace]
     """Random traces of discrete observations. A quarter have a constant discount."""
     seen = np.unique(data.states, return_inverse=True)[1]
     pairs = np.unique(seen * data.num_actions + data.actions, return_inverse=True)[1]
-    rewards = np.clip(standardized(data.rewards), -3, 3)
+    rewards = np.clip(standardised(data.rewards), -3, 3)
 
     def random_function(of: np.ndarray) -> np.ndarray:
         return rng.standard_normal(of.max() + 1, np.float32)[of]
@@ -97,12 +98,12 @@ def cue_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace]:
 def vector_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace]:
     """Every past coordinate, change, action and reward at a few constant discounts, and random
     functions of them at discounts that depend on the observation."""
-    seen = standardized(data.states)
+    seen = standardised(data.states)
     changes = (data.next_states - data.states) * ~data.terminated[:, None]
-    steps = standardized(np.column_stack([changes, action_vectors(data), data.rewards, seen]))
+    steps = standardised(np.column_stack([changes, action_vectors(data), data.rewards, seen]))
     steps = steps[:, steps.any(0)]
     if steps.shape[1] > _MOST_DIRECTIONS:
-        steps = standardized(steps @ rng.standard_normal((steps.shape[1], _MOST_DIRECTIONS)))
+        steps = standardised(steps @ rng.standard_normal((steps.shape[1], _MOST_DIRECTIONS)))
     for discount in (0.0, 0.6, 0.9, 0.99):
         yield from (Trace(column, discount) for column in steps.T)
 
@@ -112,18 +113,6 @@ def vector_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace
     for _ in range(16):
         signs = np.tanh(3 * random_direction(seen) + rng.standard_normal())
         yield Trace(np.tanh(random_direction(steps)), signs * rng.uniform(0.7, 1))
-
-
-def action_vectors(data: Transitions) -> np.ndarray:
-    """Continuous actions as they are, and others one-hot, [T, A]."""
-    return data.actions if data.bounds else data.actions[:, None] == np.unique(data.actions)
-
-
-def standardized(values: np.ndarray) -> np.ndarray:
-    """Each column with mean 0 and variance 1, or all 0 if it varies by rounding alone."""
-    centred = values - values.mean(0, dtype=float)
-    std = centred.std(0)
-    return centred / np.where(std > 1e-9 * np.abs(values, dtype=float).max(0), std, np.inf)
 
 
 def p_value(

@@ -67,6 +67,15 @@ class _Expects(Protocol):
     def expect(self, values: np.ndarray) -> np.ndarray: ...
 
 
+@runtime_checkable
+class _HasTable(Protocol):
+    transitions: sparse.csr_array
+
+
+def is_tabular(model: object) -> bool:
+    return isinstance(model, _Expects)
+
+
 def check_model(model: object, name: str = "model") -> None:
     """Refuse what is not a tabular model. Only `expect` is needed by every planner."""
     check_type(name, model, _Expects, "an MDP, such as env.mdp, or a fitted LowRankModel")
@@ -160,7 +169,7 @@ def solve(
     ends = bool((floor == 0).any() or (model.continuation[model.allowed] < 1).any())
 
     guess = None
-    if hasattr(model, "transitions"):
+    if isinstance(model, _HasTable):
         guess = guess_values(model.transitions, discounts, rewards)
     values, done, block = np.zeros(rewards.shape[1]) if guess is None else guess, 0, 128
     while True:

@@ -20,13 +20,13 @@ from vemodels.experiments.stages import memories, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_sources import with_hidden
-from vemodels.interfaces import Policy, World, sampled_actions
+from vemodels.interfaces import Policy, World
 from vemodels.memories.recall import ModelWithMemory, Recall
 from vemodels.models.fitted import fit_of
 from vemodels.models.low_rank.model import LowRankModel
 from vemodels.planners.planned import plan_with
 from vemodels.planners.tabular.dynamic_programming import Plan as TabularPlan
-from vemodels.policies import TablePolicy
+from vemodels.policies import TablePolicy, sampled_actions
 from vemodels.storage.archive import load, save
 from vemodels.tabular.bellman import NO_ACTION
 

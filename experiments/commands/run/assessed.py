@@ -14,7 +14,7 @@ def assessed_columns(cell: Run, model: Any, fits: SharedFits) -> dict[str, Any]:
     """All models of one data set are tested on the same steps, with values learned from it."""
     if not cell.horizon:
         return {}
-    from vemodels.assessment import values  # They load JAX.
+    from vemodels.assessment.errors import learn_values  # They load JAX.
     from vemodels.assessment.held_out import as_seen_by, measure
 
     seed, hold = int(stream(cell.seed, "held out").integers(2**31)), cell.random_hold or 1
@@ -25,7 +25,7 @@ def assessed_columns(cell: Run, model: Any, fits: SharedFits) -> dict[str, Any]:
     seen = as_seen_by(model, held_out)
     learned = fits.once(
         ("values", seen.spaces),
-        lambda: values.learn_values(as_seen_by(model, fits.data), seed=cell.seed),
+        lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),
     )
     (row,) = measure(model, seen, learned, [cell.horizon], cell.seed).rows
     return row

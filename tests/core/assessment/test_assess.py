@@ -19,7 +19,7 @@ from vemodels import (
     assess,
     select_model,
 )
-from vemodels.assessment.values import as_vectors, learn_values
+from vemodels.assessment.errors import as_vectors, learn_values
 from vemodels.data.spaces import Labels
 from vemodels.environments import collect
 from vemodels.markov import markov_test

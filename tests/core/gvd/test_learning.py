@@ -33,14 +33,14 @@ def test_the_value_is_the_exact_return_of_what_comes_back():
 def test_a_seed_fixes_the_result_and_compiles_nothing_new():
     pomdp = TMaze().pomdp
     first = learn_memory(pomdp, settings=SHORT, seed=1)
-    compiled = memory_search.memory_steps._cache_size()
+    compiled = memory_search.descend._cache_size()
     again = learn_memory(pomdp, settings=SHORT, seed=1)
     other = learn_memory(
         pomdp, settings=replace(SHORT, memory_learning_rate=0.05, memory_steps=7), seed=2
     )
     assert np.array_equal(first.memory.updates, again.memory.updates)
     assert first.value == again.value != other.value
-    assert memory_search.memory_steps._cache_size() == compiled
+    assert memory_search.descend._cache_size() == compiled
 
 
 @pytest.mark.slow

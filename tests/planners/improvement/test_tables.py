@@ -9,7 +9,7 @@ from vemodels import MDP, InputError, Transitions, VemodelsWarning
 from vemodels.environments import TabularEnv, collect
 from vemodels.planners import improve
 from vemodels.planners.improvement.estimator import Reweighting, Scorer, margins
-from vemodels.planners.improvement.tables import spibb
+from vemodels.planners.improvement.tables import TabularMethod, spibb
 
 
 def bandits(rng, episodes, means, states=1, noise=1.0, chances=None):
@@ -84,7 +84,7 @@ def test_a_score_is_the_policys_value_in_the_empirical_model_and_an_episode_move
     policy = np.array([0, 2, 1, 1, 0, 2])
 
     def score(data):
-        scorer = Scorer(data, 0)
+        scorer = Scorer(TabularMethod(data), 0)
         logged = scorer.method.logged[data.states, data.actions]
         ratios = (policy[data.states] == data.actions) / logged
         return scorer.score(Reweighting(ratios, 0 * ratios))
@@ -108,7 +108,10 @@ def test_one_margin_is_students_and_several_are_wider_only_if_they_differ():
 def test_a_state_in_which_no_step_took_the_policys_action_falls_back():
     data = bandits(np.random.default_rng(0), 100, [0, 1], states=2, noise=0)
     ratios = 2.0 * (data.actions == 1) * (data.states == 0)
-    score, elsewhere = Scorer(data, 0).score(Reweighting(ratios, 0 * ratios)), data.states == 1
+    score, elsewhere = (
+        Scorer(TabularMethod(data), 0).score(Reweighting(ratios, 0 * ratios)),
+        data.states == 1,
+    )
     assert score.value == pytest.approx(np.where(elsewhere, data.rewards, 1).mean())
     assert score.unsupported == pytest.approx(elsewhere.mean())
 
@@ -204,4 +207,4 @@ def test_a_loop_that_only_the_weighted_steps_show_does_not_pay_for_ever():
         zeros, zeros, np.ones(40), zeros, ends, num_states=1, num_actions=1, discount=0.9999
     )
     ratios = 2.0 * (ends == 0)
-    assert Scorer(data, 0).score(Reweighting(ratios, 0 * ratios)).value < 100
+    assert Scorer(TabularMethod(data), 0).score(Reweighting(ratios, 0 * ratios)).value < 100

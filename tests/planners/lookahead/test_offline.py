@@ -6,8 +6,8 @@ import pytest
 
 from vemodels import MLELoss, ModelFree, NeuralModel, Transitions, VemodelsWarning, load, save
 from vemodels.environments import read_log
-from vemodels.interfaces import sampled_actions
 from vemodels.planners import FVISettings, fvi, greedy
+from vemodels.policies import sampled_actions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::vemodels.VemodelsWarning")]
 
