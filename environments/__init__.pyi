@@ -4,8 +4,8 @@ from .dynamics import Dynamics
 from .evaluation import Evaluation, evaluate
 from .exact import POMDPEnv, TabularEnv
 from .readers.cassandra.reader import read_pomdp
-from .readers.logs.reading import read_log
-from .readers.logs.writing import write_log
+from .readers.logs.reader import read_log
+from .readers.logs.writer import write_log
 from .task import as_task
 from .tasks.applied import Autoscaler, Docking, Inventory, Reactor, Sorter
 from .tasks.cart_pole import CartPole

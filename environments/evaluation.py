@@ -1,6 +1,5 @@
 """Measuring a policy's return in a task."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +21,7 @@ from vemodels.environments.actors import checked_policy, run_on_host
 from vemodels.environments.dynamics import Dynamics, draw_keys, run_policy, typed_keys
 from vemodels.environments.rollout import Actor, Copies, Step
 from vemodels.environments.task import Task, open_task
-from vemodels.errors import DivergedError, InputError, VemodelsWarning, check_count
+from vemodels.errors import DivergedError, InputError, check_count, warn
 from vemodels.interfaces import Policy
 from vemodels.tabular.bellman import NO_ACTION
 
@@ -166,11 +165,10 @@ def sampled_value(task: Task, policy: ArrayLike, seed: int) -> float:
             if taken >= _SAMPLED_STEPS:
                 break
     if _cuts_matter(cuts, episodes, discount):
-        message = (
+        warn(
             f"The time limit cut episodes after {max(cuts):,} steps, so their discounted value "
             "leaves out what would have come later. Raise it with max_episode_steps."
         )
-        warnings.warn(message, VemodelsWarning, stacklevel=2)
     return total / episodes
 
 

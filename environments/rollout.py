@@ -8,7 +8,8 @@ An observation becomes what a policy sees, and a discrete action counts from 0. 
 ends is followed by the next at once, so every step is a transition. Axes: T steps, C copies.
 """
 
-import warnings
+import inspect
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from math import inf
@@ -20,12 +21,12 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
 from vemodels.data.spaces import check_flattenable
-from vemodels.environments.gym import faults
 from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
-from vemodels.errors import InputError, VemodelsWarning
+from vemodels.errors import InputError, warn
 
 _API_ERRORS = AssertionError, TypeError, ValueError, gymnasium.error.Error
 _STEPS_WATCHED = 20
+_OLD_GYM = "If it is for the old Gym, wrap it in shimmy.GymV21CompatibilityV0(env=env)."
 
 Actor = Callable[["Copies"], Any]
 """Each copy's action, from what the copies show now: their `observations` and `begins`."""
@@ -82,14 +83,14 @@ class Stepper:
         self._has_images = self.spaces.has_images
         is_box = isinstance(self._observations, gymnasium.spaces.Box)
         self._flattens = self.spaces.vectors and not (is_box or self._has_images)
-        self._steps, self._randomness = 0, faults.global_randomness()
+        self._steps, self._randomness = 0, _global_randomness()
 
     def reset(self, seed: int | None = None) -> None:
         try:
             self.shown, _ = self.env.reset(seed=seed)
             self.observation, self.age = self.encode(self.shown), 0
         except _API_ERRORS:
-            faults.refuse_if_misshapen(self.env)
+            _refuse_if_misshapen(self.env)
             raise
 
     def step(self, action: Any, next_seed: int | None = None) -> Step:
@@ -99,15 +100,14 @@ class Stepper:
             reward, after = float(np.asarray(reward).item()), self.encode(self.shown)
             terminated, truncated = bool(terminated), bool(truncated)
         except _API_ERRORS:
-            faults.refuse_if_misshapen(self.env)
+            _refuse_if_misshapen(self.env)
             raise
         self._steps += 1
-        if self._steps == _STEPS_WATCHED and faults.global_randomness() != self._randomness:
-            message = (
+        if self._steps == _STEPS_WATCHED and _global_randomness() != self._randomness:
+            warn(
                 f"{name_of(self.env)} draws from the global numpy.random or random, so one seed "
                 "may not give one result. Draw from self.np_random instead."
             )
-            warnings.warn(message, VemodelsWarning, stacklevel=1)
         before, self.observation, self.age = self.observation, after, self.age + 1
         truncated = truncated or self.age >= self.limit
         if terminated or truncated:
@@ -238,3 +238,47 @@ class VectorCopies(Copies):
 
 def columns_of(rows: Iterable[tuple[Any, ...]]) -> list[np.ndarray]:
     return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def _refuse_if_misshapen(env: Any) -> None:
+    """Diagnose a failed reset or step. If the API is followed, the caller's error stands."""
+    try:
+        fault = _fault(env.unwrapped)
+    except Exception:
+        return
+    if fault:
+        raise InputError(f"{name_of(env)}: {fault}") from None
+
+
+def _global_randomness() -> tuple[Any, ...]:
+    """A value that changes when anything draws from `numpy.random` or `random`."""
+    state: Any = np.random.get_state()  # noqa: NPY002
+    return state[1][0], state[2], random.getstate()
+
+
+def _fault(env: Any) -> str | None:
+    if not {"seed", "kwargs"} & inspect.signature(env.reset).parameters.keys():
+        return f"reset must take seed= and options=. {_OLD_GYM}"
+    first = env.reset(seed=0)
+    if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+        return f"reset must return (observation, info), not {_shape_of(first)}. {_OLD_GYM}"
+    step = env.step(env.action_space.sample())
+    if not (isinstance(step, tuple) and len(step) == 5):
+        return (
+            "step must return (observation, reward, terminated, truncated, info), not "
+            f"{_shape_of(step)}. {_OLD_GYM}"
+        )
+    if np.size(step[1]) != 1 or np.asarray(step[1]).dtype.kind not in "biuf":
+        return (
+            f"the reward must be one number, not {step[1]!r}. Wrap it in "
+            "gymnasium.wrappers.TransformReward, or in mo_gymnasium.wrappers.LinearReward."
+        )
+    if np.size(step[2]) != 1 or np.size(step[3]) != 1:
+        return f"terminated and truncated must each be true or false, not {step[2:4]}."
+    return None
+
+
+def _shape_of(returned: Any) -> str:
+    if isinstance(returned, tuple):
+        return f"{len(returned)} values"
+    return "None" if returned is None else f"one {type(returned).__name__}"

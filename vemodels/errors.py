@@ -1,6 +1,7 @@
 """The errors and input checks of vemodels. Each message names the cause and how to fix it."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -27,6 +28,10 @@ class UnregisteredError(InputError):
 
 class VemodelsWarning(UserWarning):
     """The result is valid, but the user should know something about it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, VemodelsWarning, stacklevel=2)
 
 
 def unknown(kind: str, name: object, choices: Iterable[str], *, also: str = "") -> InputError:

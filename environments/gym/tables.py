@@ -1,6 +1,5 @@
 """Exact tasks from the `P` tables of Gymnasium's toy-text environments, checked against `step`."""
 
-import warnings
 from collections import defaultdict
 from contextlib import suppress
 from math import isclose
@@ -16,7 +15,7 @@ from vemodels._support import arrays
 from vemodels.environments.exact import Outcome, TabularEnv
 from vemodels.environments.gym.spaces import TRANSPARENT_WRAPPERS, layers, name_of, single_spaces
 from vemodels.environments.rollout import Stepper
-from vemodels.errors import InputError, VemodelsWarning
+from vemodels.errors import InputError, warn
 from vemodels.tabular import bellman
 from vemodels.tabular.mdp import MDP, RowSampler
 
@@ -51,8 +50,7 @@ def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
         if has_step and not _is_gymnasiums_own(env, "step"):
             fault = _disagreement(env, table.mdp, table._entries)
     if fault:
-        message = f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead."
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
+        warn(f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead.")
         return None
     return table
 
@@ -166,10 +164,7 @@ def _start_distribution(env: Any) -> np.ndarray:
     if stated is not None:
         if not _is_unlikely(counts, _START_SAMPLES, np.asarray(stated)).any():
             return stated
-        message = (
-            f"{name_of(env)} does not follow its initial_state_distrib, so resets are counted."
-        )
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
+        warn(f"{name_of(env)} does not follow its initial_state_distrib, so resets are counted.")
     return counts / _START_SAMPLES
 
 

@@ -85,7 +85,7 @@ class LogFlags:
 
     def open_log(self, path: str | PathLike[str], discount: float) -> Log:
         """Its `data` are the transitions, and `describe()` says which column took which role."""
-        from vemodels.environments.readers.logs.reading import open_log
+        from vemodels.environments.readers.logs.reader import open_log
 
         named: dict[str, str] = {}
         for pair in self.columns:

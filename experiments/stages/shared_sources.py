@@ -8,7 +8,7 @@ from gymnasium.wrappers import FlattenObservation
 
 from vemodels._support.registry import Given
 from vemodels.data.transitions import Transitions
-from vemodels.environments.readers.logs.reading import PlanningDoubt
+from vemodels.environments.readers.logs.reader import PlanningDoubt
 from vemodels.environments.task import USUAL_DISCOUNT, Task, open_task
 from vemodels.environments.wrappers.hidden_coordinates import hide_coordinates
 from vemodels.experiments.stages.logs import LogFlags

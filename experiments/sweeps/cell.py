@@ -111,7 +111,7 @@ def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> O
 
 def _files(outcome: Outcome) -> dict[str, bytes]:
     """Serialise what `--keep` saves, since a cluster's worker cannot reach the results folder."""
-    from vemodels.environments.readers.logs.images import write_archive
+    from vemodels.environments.readers.logs.writer import write_archive
     from vemodels.storage.archive import save_to
 
     files = {}

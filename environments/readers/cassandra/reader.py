@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from itertools import product
+from math import prod
 from os import PathLike
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from vemodels._support.arrays import PROBABILITY_TOLERANCE
 from vemodels.environments.exact import POMDPEnv, TabularEnv
-from vemodels.environments.readers.cassandra.preamble import Preamble, read_preamble
-from vemodels.environments.readers.cassandra.tables import FileTables
-from vemodels.environments.readers.cassandra.tokens import Tokens
+from vemodels.environments.readers.cassandra.preamble import (
+    Axis,
+    Preamble,
+    read_preamble,
+    take_keyword,
+)
+from vemodels.environments.readers.cassandra.tokens import Token, Tokens
 from vemodels.environments.wrappers.last_action import fold_last_action
 from vemodels.errors import InputError, check_discount, check_path
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, check_size
+
+MAX_ENTRIES = 10_000_000
+"""The limit on a table's nonzero entries, and on the possible outcomes (a, s, s′, o)."""
+
+Index = int | None
+"""None is the wildcard."""
 
 
 def read_pomdp(
@@ -36,7 +52,7 @@ def read_pomdp(
         with check_path(path).open(encoding="utf-8-sig", errors="replace") as lines:
             tokens = Tokens(lines, str(path))
             preamble = read_preamble(tokens)
-            tables = FileTables(tokens, preamble)
+            tables = _Tables(tokens, preamble)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     transitions = tables.probabilities("T")
@@ -104,3 +120,208 @@ class POMDPFile(POMDPEnv):
             observation_names=seen,
             action_names=actions,
         )
+
+
+class _Tables:
+    """Reads every statement after the preamble, then gives each table as a sparse matrix."""
+
+    def __init__(self, tokens: Tokens, preamble: Preamble) -> None:
+        self._tokens, self._preamble = tokens, preamble
+        actions, states = preamble.actions, preamble.states
+        seen = [preamble.observations] if preamble.observations else []
+        self._axes = {"T": [actions, states, states], "R": [actions, states, states, *seen]}
+        if seen:
+            self._axes["O"] = [actions, states, *seen]
+        self._tables = {
+            name: _WildcardTable(*(axis.size for axis in axes)) for name, axes in self._axes.items()
+        }
+        while tokens.peek().text:
+            self._read_statement(take_keyword(tokens, ("T", "O", "R")))
+
+    def probabilities(self, name: str) -> sparse.csr_array:
+        """T as [A·S, S] or O as [A·S, O], with its rows checked and renormalised."""
+        table = self._tables[name]
+        self._check_entries(table.coverage(), f"nonzero entries in {name}")
+        actions, states, columns = cells = table.support()
+        num_actions, num_states, width = table.shape
+        rows, values = actions * num_states + states, table.values(cells)
+        totals = np.bincount(rows, values, minlength=num_actions * num_states)
+        # 0.33333 three times is off by exactly the tolerance, which rounding must not tip over.
+        wrong = np.flatnonzero(np.abs(totals - 1) > PROBABILITY_TOLERANCE * (1 + 1e-9))
+        if wrong.size:
+            action, state = divmod(int(wrong[0]), num_states)
+            raise self._tokens.error(
+                table.last_line((action, state)) or self._tokens.last_line,
+                f"the {name} row for action {self._preamble.actions.names[action]} and state "
+                f"{self._preamble.states.names[state]} sums to {totals[wrong[0]]:.6g}; it must "
+                "sum to 1.",
+            )
+        matrix = sparse.csr_array((values / totals[rows], (rows, columns)), (len(totals), width))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def rewards(
+        self, transitions: sparse.csr_array, sensors: sparse.csr_array | None
+    ) -> sparse.csr_array:
+        """R(a, s, s′) as [A·S, S], averaged over o, and read only where T and O allow."""
+        table, possible = self._tables["R"], transitions.tocoo()
+        actions, states = np.divmod(possible.row, transitions.shape[1])
+        cells = [actions, states, possible.col]
+        if sensors is None:
+            means = table.values(cells)
+        else:
+            arrivals = actions * transitions.shape[1] + possible.col
+            self._check_entries(np.diff(sensors.indptr)[arrivals].sum(), "outcomes (a, s, s', o)")
+            seen = sensors[arrivals].tocoo()
+            paid = table.values([*(index[seen.row] for index in cells), seen.col])
+            # Averaging about one outcome's reward keeps a reward that ignores o exact.
+            base = paid[np.searchsorted(seen.row, np.arange(len(arrivals)))]
+            means = base + np.bincount(seen.row, seen.data * (paid - base[seen.row]))
+        means = -means if self._preamble.costs else means
+        return sparse.csr_array((means, (possible.row, possible.col)), transitions.shape)
+
+    def _read_statement(self, keyword: Token) -> None:
+        tokens, name = self._tokens, keyword.text
+        if name not in self._tables:
+            raise tokens.error(keyword.line, "O needs an 'observations:' line before the tables.")
+        table, axes = self._tables[name], self._axes[name]
+        indices: list[Index] = []
+        while len(indices) < len(axes) and tokens.accept(":"):
+            token = tokens.take_number(axes[len(indices)].indices)
+            indices.append(None if token.text == "*" else axes[len(indices)].find(token, tokens))
+        rest = axes[len(indices) :]
+        if not indices:
+            raise tokens.error(keyword.line, f"expected a colon after {keyword}.")
+        if len(rest) > 2:
+            raise tokens.error(keyword.line, "R needs at least an action and a state.")
+        if not rest:
+            table.set(indices, self._read_single(name, len(axes)), keyword.line)
+        elif name == "R" or not self._read_shorthand(keyword, indices, rest):
+            self._read_block(keyword, indices, rest)
+        self._check_entries(len(table), f"entries in {name}", keyword.line)
+
+    def _read_single(self, name: str, depth: int) -> float:
+        tokens = self._tokens
+        # A colon here comes before the value, or before a fourth index that an MDP has kept.
+        if tokens.accept(":") and name == "R" and depth == 3 and self._has_fourth_index():
+            extra = tokens.take_number()
+            if extra.text not in ("*", "0"):
+                raise tokens.error(extra.line, f"an MDP has no observation {extra}. Write *.")
+        what = "a reward" if name == "R" else "a probability"
+        return tokens.number(tokens.take_number(), what, probability=name != "R")
+
+    def _has_fourth_index(self) -> bool:
+        first, second = self._tokens.peek(), self._tokens.peek(1)
+        if first.text in ("-", "+"):
+            return False
+        return first.text.startswith(("0-", "0+")) or second.is_number or second.text in ("-", "+")
+
+    def _read_shorthand(self, keyword: Token, indices: list[Index], rest: list[Axis]) -> bool:
+        tokens, table, line = self._tokens, self._tables[keyword.text], keyword.line
+        if tokens.accept("uniform"):
+            table.set(indices, 1 / rest[-1].size, line)
+        elif len(rest) == 2 and tokens.accept("identity"):
+            if rest[0].size != rest[1].size:
+                raise tokens.error(line, "identity needs as many observations as states.")
+            table.set(indices, 0, line)
+            for state in range(rest[0].size):
+                table.set([*indices, state, state], 1, line)
+        elif keyword.text == "T" and len(rest) == 1 and tokens.accept("reset"):
+            table.set(indices, 0, line)
+            for state in np.flatnonzero(self._preamble.start).tolist():
+                table.set([*indices, state], self._preamble.start[state], line)
+        else:
+            return False
+        return True
+
+    def _read_block(self, keyword: Token, indices: list[Index], rest: list[Axis]) -> None:
+        """A row or a matrix, stored as a wildcard 0 and then its nonzero entries."""
+        tokens, name = self._tokens, keyword.text
+        table, count = self._tables[name], prod(axis.size for axis in rest)
+        what = f"{count:,} numbers for the {name} on line {keyword.line}"
+        table.set(indices, 0, keyword.line)
+        for position in product(*(range(axis.size) for axis in rest)):
+            token = tokens.take_number()
+            if value := tokens.number(token, what, probability=name != "R"):
+                table.set([*indices, *position], value, token.line)
+                self._check_entries(len(table), f"entries in {name}", token.line)
+
+    def _check_entries(self, count: int, what: str, line: int = 0) -> None:
+        if count > MAX_ENTRIES:
+            raise self._tokens.error(
+                line,
+                f"{count:,} {what} are past the limit of {MAX_ENTRIES:,}. Use a sparser model.",
+            )
+
+
+class _WildcardTable:
+    """Entries in which any index may be a wildcard. The last match wins, and other cells are 0.
+
+    An entry costs the same whatever it covers. Entries are grouped by which axes they fix, and
+    within a group each is known by its flat position with the other axes at 0.
+    """
+
+    def __init__(self, *shape: int) -> None:
+        self.shape = shape
+        self._strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._values, self._lines = array("d", [0.0]), array("q", [0])
+        self._groups: dict[tuple[bool, ...], tuple[array[int], array[int]]] = defaultdict(
+            lambda: (array("q"), array("q"))
+        )
+
+    def __len__(self) -> int:
+        return len(self._values) - 1
+
+    def set(self, indices: Sequence[Index], value: float, line: int) -> None:
+        """Write `value` wherever `indices` fit. Axes beyond them are wildcards."""
+        padded = [*indices, *[None] * (len(self.shape) - len(indices))]
+        keys, entries = self._groups[tuple(index is not None for index in padded)]
+        keys.append(sum(i * stride for i, stride in zip(padded, self._strides, strict=True) if i))
+        entries.append(len(self._values))
+        self._values.append(value)
+        self._lines.append(line)
+
+    def coverage(self) -> int:
+        """How many cells the nonzero entries cover, counting overlaps: the work of `support`."""
+        return sum(len(self._nonzero(fixed)) * prod(self._free(fixed)) for fixed in self._groups)
+
+    def support(self) -> tuple[np.ndarray, ...]:
+        """The indices, in order, of the cells that some nonzero entry covers."""
+        cells = [np.zeros(0, dtype=np.int64)]
+        for fixed in self._groups:
+            covered = self._nonzero(fixed)
+            for size, stride in zip(self._free(fixed), self._strides, strict=True):
+                if covered.size:
+                    covered = (covered[:, None] + stride * np.arange(size)).ravel()
+            cells.append(covered)
+        return np.unravel_index(np.unique(np.concatenate(cells)), self.shape)
+
+    def values(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        """The values of the cells whose indices are given as an array for each axis."""
+        return np.asarray(self._values)[self._last_matches(indices)]
+
+    def last_line(self, row: Sequence[int]) -> int:
+        """The last line that wrote to a row of the final axis, or 0 if none did."""
+        columns = np.arange(self.shape[-1])
+        indices = [*(np.full_like(columns, index) for index in row), columns]
+        return self._lines[self._last_matches(indices).max()]
+
+    def _last_matches(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        winners = np.zeros(len(indices[0]), dtype=np.int64)
+        for fixed, (keys, entries) in self._groups.items():
+            wanted = np.zeros_like(winners)
+            for index, stride, is_fixed in zip(indices, self._strides, fixed, strict=True):
+                wanted += index.astype(np.int64) * stride * is_fixed
+            order = np.argsort(keys, kind="stable")
+            ordered = np.asarray(keys)[order]
+            last = np.searchsorted(ordered, wanted, side="right") - 1
+            found = np.asarray(entries)[order][last] * (ordered[last] == wanted)
+            winners = np.maximum(winners, found)
+        return winners
+
+    def _nonzero(self, fixed: tuple[bool, ...]) -> np.ndarray:
+        keys, entries = self._groups[fixed]
+        return np.unique(np.asarray(keys)[np.asarray(self._values)[np.asarray(entries)] != 0])
+
+    def _free(self, fixed: tuple[bool, ...]) -> list[int]:
+        return [1 if is_fixed else size for size, is_fixed in zip(self.shape, fixed, strict=True)]

@@ -1,1 +1,4 @@
-"""Logs of transitions."""
+"""Reading and writing a user's logs. Start with `reader`.
+
+file ─formats─▶ Source of columns ─steps, spaces─▶ Transitions ─doubts─▶ Log
+"""

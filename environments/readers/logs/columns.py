@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,12 +17,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vemodels.environments.readers.logs.encoding import encode
-from vemodels.environments.readers.logs.numbers import Marks, number, parse_numbers
+from vemodels.data.columns import to_label
 from vemodels.errors import InputError
 
 _TRUE = re.compile(r"true|t|yes|y|wahr|vrai|verdadero|verdadeiro|vero|waar", re.I)
 _FALSE = re.compile(r"false|f|no|n|falsch|faux|falso|onwaar", re.I)
+MARKS: dict[Any, str] = {"point": ".", "comma": ","}
+_ADVICE = "Give --decimal point or --decimal comma, or save it without thousands marks"
+_WORD = 8
+_MASKS = np.array([(1 << 8 * length) - 1 for length in range(_WORD + 1)], "<u8")
 
 
 class BadCell(InputError):
@@ -31,6 +34,13 @@ class BadCell(InputError):
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(cause)
         self.row = row
+
+
+class Marks(NamedTuple):
+    """The decimal mark that the user gave, and the one that goes with the file's separator."""
+
+    given: str | None = None
+    usual: str = "."
 
 
 class Coded(NamedTuple):
@@ -58,7 +68,8 @@ class Column(ABC):
 
     def take(self, rows: np.ndarray) -> Self:
         origins = rows if self.rows is None else self.rows[rows]
-        return replace(self, cells=self.cells.take(rows), rows=origins)
+        cells = self.cells[rows] if isinstance(self.cells, np.ndarray) else self.cells.take(rows)
+        return replace(self, cells=cells, rows=origins)
 
     @cached_property
     def coded(self) -> Coded:
@@ -126,12 +137,12 @@ class TextColumn(Column):
     tidy: Callable[[str], str] = str.strip
 
     def _code(self) -> Coded:
-        texts, codes = encode(self.cells)
+        texts, codes = _encode(self.cells)
         return Coded([normalize("NFC", self.tidy(text)) for text in texts], codes)
 
     @cached_property
     def values(self) -> np.ndarray:
-        return parse_numbers(self.cells, self.marks, self.error)
+        return _parse_numbers(self)
 
     def shown(self, index: int) -> str:
         return self.cells[index].as_py().strip()
@@ -158,12 +169,8 @@ class TextColumn(Column):
 class ArrayColumn(Column):
     """A NumPy array of numbers, [T] or [T, D]."""
 
-    def take(self, rows: np.ndarray) -> Self:
-        origins = rows if self.rows is None else self.rows[rows]
-        return replace(self, cells=self.cells[rows], rows=origins)
-
     def _code(self) -> Coded:
-        values, codes = encode(pa.chunked_array([self._flat()]))
+        values, codes = _encode(pa.chunked_array([self._flat()]))
         return Coded(list(map(as_label, values)), codes)
 
     @property
@@ -187,6 +194,19 @@ class ArrayColumn(Column):
         if self.cells.size != len(self):
             raise InputError(f"{self.name} must hold one number a step, not {self.cells.shape[1]}.")
         return self.cells.reshape(-1)
+
+
+def joint_labels(parts: Sequence[Coded]) -> Coded:
+    """One label for several columns, such as (3, low). It is missing if any part is."""
+    if len(parts) == 1:
+        return parts[0]
+    codes = np.zeros(len(parts[0].codes), np.int64)
+    for part in parts:
+        _, firsts, codes = np.unique(codes * len(part.texts) + part.codes, True, True)
+    by_appearance = np.argsort(firsts)
+    columns = ([part.texts[code] for code in part.codes[firsts[by_appearance]]] for part in parts)
+    texts = [to_label(cells) if all(cells) else "" for cells in zip(*columns, strict=True)]
+    return Coded(texts, np.argsort(by_appearance)[codes])
 
 
 def as_label(value: float) -> str:
@@ -228,3 +248,99 @@ def from_arrow(name: str, cells: pa.ChunkedArray, marks: Marks) -> Column:
     if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not cells.null_count):
         return from_array(name, cells.to_numpy())
     return TextColumn(name, cells.cast(pa.large_string()).fill_null(""), marks=marks)
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def _parse_numbers(column: TextColumn) -> np.ndarray:
+    """The cells as float64, with 1 and 0 for true and false, and NaN for any other word.
+
+    A number such as 1,234 is ambiguous, unless another in the column shows which mark is the
+    decimal one. If none does, only the usual mark is trusted.
+    """
+    cells, marks = column.cells, column.marks
+    if (marks.given or marks.usual) == ".":
+        with suppress(pa.ArrowInvalid):
+            return _as_floats(cells)
+    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
+    if marks.given:
+        other = "," if marks.given == "." else "."
+        grouped = rf"^[+-]?[1-9]\d?\d?([{other}]\d{{3}})+([{marks.given}]\d*)?$"
+        ungrouped = pc.replace_substring(cells, other, "")
+        cells = pc.if_else(pc.match_substring_regex(cells, grouped), ungrouped, cells)
+    pointed = pc.replace_substring(cells, ",", ".")
+    try:
+        values = _as_floats(pointed)
+    except pa.ArrowInvalid:
+        for word, digit in ("true", "1"), ("false", "0"):
+            pointed = pc.replace_substring_regex(pointed, f"(?i)^{word}$", digit)
+        values = np.concatenate([[*map(number, chunk.to_pylist())] for chunk in pointed.chunks])
+    _check_marks(column, cells)
+    return values
+
+
+def _as_floats(cells: pa.ChunkedArray) -> np.ndarray:
+    return _joined((chunk.cast(pa.float64()) for chunk in cells.chunks), len(cells), float)
+
+
+def _check_marks(column: TextColumn, cells: pa.ChunkedArray) -> None:
+    chosen, usual = column.marks.given, column.marks.given or column.marks.usual
+    for mark in ".,":
+        has_mark = pc.match_substring(cells, mark)
+        if (first := pc.index(has_mark, True).as_py()) < 0:
+            continue
+        if not re.search(r"\d", cells[first].as_py()):
+            continue  # It is a word, and is refused or taken as one.
+        chosen = chosen or mark
+        if mark != chosen:
+            cause = f"has {mark!r}, but the decimal mark is {chosen!r}. {_ADVICE}"
+            raise column.error(first, cause)
+        if mark != usual:
+            either = rf"^[+-]?[1-9]\d?\d?[{mark}]\d{{3}}$"
+            if pc.all(pc.match_substring_regex(cells.filter(has_mark), either)).as_py():
+                cause = f"is ambiguous: {mark!r} may mark decimals or thousands. {_ADVICE}"
+                raise column.error(first, cause)
+
+
+def _joined(chunks: Iterable[pa.Array], size: int, dtype: Any) -> np.ndarray:
+    """Arrow's numbers as one array, a chunk at a time. Its own `to_numpy` would load pandas."""
+    whole, filled = np.empty(size, dtype), 0
+    for chunk in filter(len, chunks):
+        whole[filled : filled + len(chunk)] = np.from_dlpack(chunk)
+        filled += len(chunk)
+    return whole
+
+
+def _encode(cells: pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
+    """The distinct cells in order of first appearance, and each cell's place among them.
+
+    This is most of the work on a large log.
+    """
+    words = _as_words(cells) if cells.type == pa.string() else None
+    chunks = (cells if words is None else words).dictionary_encode().chunks
+    distinct = chunks[-1].dictionary
+    codes = _joined((chunk.indices for chunk in chunks), len(cells), np.int32)
+    if words is None:
+        return distinct.to_pylist(), codes
+    return list(map(bytes.decode, np.from_dlpack(distinct).view(f"S{_WORD}").tolist())), codes
+
+
+def _as_words(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Texts of at most 8 bytes as integers, which are much quicker to look up."""
+    words = []
+    for chunk in filter(len, cells.chunks):
+        _, offsets, text = chunk.buffers()
+        starts = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset).astype(np.intp)
+        lengths, letters = np.diff(starts), bytes(text or b"")
+        if lengths.max() > _WORD or b"\0" in letters:
+            return None
+        padded = letters + bytes(_WORD)
+        at_each_byte = np.ndarray(len(padded) - _WORD + 1, "<u8", padded, strides=1)
+        masked = at_each_byte[starts[:-1]] & _MASKS.take(lengths)
+        words.append(pa.Array.from_buffers(pa.uint64(), len(chunk), [None, pa.py_buffer(masked)]))
+    return pa.chunked_array(words)

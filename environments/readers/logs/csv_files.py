@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from vemodels.environments.readers.logs import roles
-from vemodels.environments.readers.logs.columns import BadCell, TextColumn, as_label
-from vemodels.environments.readers.logs.numbers import Marks
-from vemodels.environments.readers.logs.source import Request, Source
+from vemodels.environments.readers.logs.columns import MARKS, BadCell, Marks, TextColumn, as_label
+from vemodels.environments.readers.logs.source import Options, Source
 from vemodels.errors import InputError
 from vemodels.storage.files import unprotect
 
@@ -37,10 +36,10 @@ class _Header(NamedTuple):
     is_comment: bool = False
 
 
-def open_csv(path: Path, request: Request) -> Source:
+def open_csv(path: Path, options: Options) -> Source:
     try:
-        header = _find_header(path, request.named)
-        found = roles.assign(header.names, request.named, roles.TABLE_NAMES)
+        header = _find_header(path, options.columns)
+        found = roles.assign(header.names, options.columns, roles.TABLE_NAMES)
         cells, lines = _read_even_rows(path, header) or _read_uneven_rows(path, header)
     except UnicodeDecodeError as error:
         raise InputError('it is not UTF-8 text. Save it as "CSV UTF-8".') from error
@@ -51,7 +50,7 @@ def open_csv(path: Path, request: Request) -> Source:
         text = unprotect(text.strip())
         return as_label(float(text)) if header.is_comment and _BY_SAVETXT.fullmatch(text) else text
 
-    marks = Marks(request.decimal_mark, "," if header.separator == ";" else ".")
+    marks = Marks(MARKS.get(options.decimal), "," if header.separator == ";" else ".")
     columns = {
         name: TextColumn(name, cells[header.names.index(name)], None, marks, tidy)
         for name in header.names

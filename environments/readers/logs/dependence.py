@@ -42,12 +42,15 @@ def cells(*labels: np.ndarray) -> np.ndarray:
     return np.unique(np.column_stack(labels), axis=0, return_inverse=True)[1].ravel()
 
 
-def correlation(x: np.ndarray, y: np.ndarray, *given: np.ndarray, least: float = 0.03) -> float:
+def correlation(
+    x: np.ndarray, y: np.ndarray, *given: np.ndarray, least: float = 0.03, linear: bool = False
+) -> float:
     """The largest partial correlation of `x` [T, J] with `y` [T, K], or 0 if none is clear.
 
     Args:
         given: labels or numbers, as `features` takes them.
         least: a feature of `x` only restates the numbers `given` if it has less variance left.
+        linear: whether to regress on the numbers only linearly, which is quick but finds too much.
     """
     both, size = _standardised(np.hstack([x, y])), x.shape[1]
     labels = [each for each in given if each.dtype.kind != "f"]
@@ -62,11 +65,12 @@ def correlation(x: np.ndarray, y: np.ndarray, *given: np.ndarray, least: float =
 
     numbers = [each.reshape(len(x), -1) for each in given if each.dtype.kind == "f"]
     inputs = _standardised(np.hstack([*numbers, features(*labels, groups)]))
-    linear = inputs @ np.linalg.lstsq(inputs, both, 1e-8)[0]
-    if not of(np.round(both - linear, 6)):
-        return 0.0
+    fitted = inputs @ np.linalg.lstsq(inputs, both, 1e-8)[0]
+    found = of(np.round(both - fitted, 6))
+    if linear or not found:
+        return found
     # What looks related beside a linear fit may only share a curve.
-    return of(np.round(both - _predicted(inputs, both, linear), 6))
+    return of(np.round(both - _predicted(inputs, both, fitted), 6))
 
 
 def _predicted(inputs: np.ndarray, targets: np.ndarray, linear: np.ndarray) -> np.ndarray:

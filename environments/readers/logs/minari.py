@@ -13,14 +13,14 @@ from gymnasium import spaces as gym
 from vemodels.data.frames import FrameStore
 from vemodels.data.spaces import Digits, Spaces, check_image_size, leaves_of
 from vemodels.environments.gym.spaces import leaves_in, spaces_of
-from vemodels.environments.readers.logs.source import Request
+from vemodels.environments.readers.logs.source import check_bytes
 from vemodels.errors import InputError
 
 _OUTCOMES = "rewards", "terminations", "truncations"
 
 
 def read_episodes(
-    episodes: Sequence[Any], described: Mapping[str, str], request: Request
+    episodes: Sequence[Any], described: Mapping[str, str], flattens: bool
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The columns of the steps, and what the file states, as a `Source` has them."""
     task: Any = gymnasium.Env()
@@ -28,13 +28,13 @@ def read_episodes(
         _space(json.loads(described[name])) if name in described else _as_stored(episodes[0][group])
         for name, group in (("observation_space", "observations"), ("action_space", "actions"))
     )
-    own = _spaces(task, request) if "observation_space" in described else None
+    own = _spaces(task, flattens) if "observation_space" in described else None
     size, read = 0, []
     for episode in episodes:
         seen = list(_arrays(episode["observations"], task.observation_space))
         acted = list(_arrays(episode["actions"], task.action_space))
         rest = [episode[name][()] for name in _OUTCOMES]
-        request.check_bytes(size := size + sum(each.nbytes for each in (*seen, *acted, *rest)))
+        check_bytes(size := size + sum(each.nbytes for each in (*seen, *acted, *rest)))
         if {len(each) for each in (*acted, *rest)} != {len(seen[0]) - 1}:
             raise InputError(f"{episode.name} needs one more observation than it has of the rest.")
         read.append((seen, acted, rest))
@@ -42,7 +42,7 @@ def read_episodes(
     seen, acted, rest = (list(map(np.concatenate, zip(*each))) for each in zip(*read))  # noqa: B905
 
     before, stated = np.arange(len(numbers)) + numbers, _stated(own)
-    if own and own.has_images and not request.flattens:
+    if own and own.has_images and not flattens:
         pairs = zip(seen, leaves_of(own.layout), strict=True)
         frames = tuple(each.astype(leaf.dtype, copy=False) for each, leaf in pairs)
         stated["frames"] = FrameStore(frames, before, before + 1)
@@ -82,11 +82,11 @@ def _as_stored(node: Any) -> gym.Space:
     return gym.Dict([(name, _as_stored(node[name])) for name in names])
 
 
-def _spaces(task: Any, request: Request) -> Spaces | None:
+def _spaces(task: Any, flattens: bool) -> Spaces | None:
     """None for a task that cannot be run as it is. Its log is read as plain arrays."""
     check_image_size(leaves_in(task.observation_space) or (), "it", "Scale them down.")
     with suppress(InputError):
-        return spaces_of(task, vectors=request.flattens or isinstance(task.action_space, gym.Box))
+        return spaces_of(task, vectors=flattens or isinstance(task.action_space, gym.Box))
     return None
 
 

@@ -1,10 +1,9 @@
 """Which column of a log plays which role."""
 
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
-from vemodels.errors import InputError, VemodelsWarning, unknown
+from vemodels.errors import InputError, unknown, warn
 
 Named = Mapping[str, str | Sequence[str]]
 """The user's own columns for some roles."""
@@ -149,7 +148,7 @@ def _find_usual(
     doubt = f"both {first} and {second} could be the {role}. Choose with --columns {role}=NAME."
     if role != "propensity" and (not is_standard or role in ("terminated", "done")):
         raise InputError(doubt)
-    warnings.warn(f"Neither is used, since {doubt}", VemodelsWarning, stacklevel=2)
+    warn(f"Neither is used, since {doubt}")
     return ()
 
 

@@ -1,8 +1,8 @@
-"""The form that every format of log is converted to, before its columns are interpreted."""
+"""What a log's reader is given: the user's options, and the named columns of any format."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +10,25 @@ from vemodels.environments.readers.logs.columns import Column
 from vemodels.environments.readers.logs.roles import TABLE_NAMES, Named, Roles
 from vemodels.errors import InputError
 
-
-class Request(NamedTuple):
-    """The user's column names and decimal mark, the limit on the log's size in bytes, and whether
-    the states must be flat vectors."""
-
-    named: Named
-    decimal_mark: str | None
-    limit: int
-    flattens: bool = False
-
-    def check_bytes(self, size: int) -> None:
-        if size > self.limit:
-            raise InputError(f"it holds more than {self.limit / 1e9:g} GB, which is the limit.")
+MAX_BYTES = 4_000_000_000
 
 
-class StepOptions(NamedTuple):
-    """The arguments of `read_log` that say how rows become steps."""
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of `read_log`, which describes them."""
 
+    discount: float = 0.99
+    decimal: str | None = None
+    columns: Named = field(default_factory=dict)
+    states: str | None = None
     actions: str | None = None
     one_step: bool = False
     episode_length: int | None = None
-    lagged: tuple[str, ...] = ()
+    lagged: Sequence[str] = ()
     spellings: str | None = None
     ends: str | None = None
     as_written: bool = False
+    after_action: str | Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -58,3 +52,8 @@ class Source:
     place: Callable[[int], str] = "row {} (counting from 0)".format
     stated: Mapping[str, Any] = field(default_factory=dict)
     array: Callable[[str], np.ndarray] | None = None
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"it holds more than {MAX_BYTES / 1e9:g} GB, which is the limit.")

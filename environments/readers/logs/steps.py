@@ -1,25 +1,35 @@
-"""From a source's columns to ordered `Transitions`, with terminations and next states."""
+"""From a source's rows to ordered `Transitions`, with terminations and next states."""
 
-import warnings
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vemodels.data.columns import STEP_COUNT
+from vemodels.data.frames import FrameStore, check_leaf
+from vemodels.data.spaces import check_image_size, leaf_for
 from vemodels.data.transitions import Transitions
-from vemodels.environments.readers.logs import ordering, roles, spaces
-from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column
-from vemodels.environments.readers.logs.source import Source, StepOptions
-from vemodels.errors import InputError, VemodelsWarning
+from vemodels.environments.readers.logs import roles, spaces
+from vemodels.environments.readers.logs.columns import (
+    ArrayColumn,
+    BadCell,
+    Column,
+    TextColumn,
+    from_array,
+    joint_labels,
+    number,
+)
+from vemodels.environments.readers.logs.source import Options, Source
+from vemodels.errors import InputError, warn
 
 _STEP_ROLES = "state", "action", "reward", "next_state", "propensity"
 _FLAGS = "terminated", "truncated", "done", "continues"
-_MARKERS: dict[str, Callable[[list[Column]], np.ndarray]] = {
-    **dict.fromkeys(_FLAGS, lambda columns: columns[0].flags()),
-    "episode": ordering.episode_numbers,
-    "step": lambda columns: ordering.step_numbers(columns[0]),
-}
+
+_LEAP = 10
 
 Columns = dict[str, list[Column]]
 
@@ -68,15 +78,17 @@ class Log(NamedTuple):
         return lines
 
 
-def assemble(
-    source: Source, kind: spaces.StateKind | None, discount: float, options: StepOptions
-) -> Log:
+def read_steps(source: Source, options: Options) -> Log:
+    return (not options.states and _read_images(source, options)) or _read_columns(source, options)
+
+
+def _read_columns(source: Source, options: Options) -> Log:
     columns = {
         r: list(map(source.column, source.roles[r])) for r in _STEP_ROLES if r in source.roles
     }
     size = _common_length([column for each in columns.values() for column in each])
     markers, places = _markers(source, columns["reward"][0]), columns["state"][0].rows
-    order = ordering.order(markers.get("episode"), markers.get("step"), size)
+    order = _order(markers.get("episode"), markers.get("step"), size)
     if order.rows is not None:
         columns = _taken(columns, order.rows)
         markers = {role: values[order.rows] for role, values in markers.items()}
@@ -86,7 +98,7 @@ def assemble(
             columns, terminated, truncated, options.lagged
         )
 
-    rule = "you said so"
+    kind, rule = options.states, "you said so"
     if kind is None:
         kind, rule = spaces.kind_of_states(columns["state"], columns.get("next_state", []), source)
     if options.episode_length:
@@ -105,7 +117,7 @@ def assemble(
             "give --one-step if each row is a decision of its own."
         )
     if lost.any():
-        _warn(
+        warn(
             f"{lost.sum():,} of {size:,} rows end an episode without terminating it. They have no "
             "next state, so they are dropped."
         )
@@ -114,14 +126,14 @@ def assemble(
         terminated, truncated = terminated[~lost], truncated[~lost]
 
     rewards = columns["reward"][0].numbers()
-    convert = spaces.as_vectors if kind == "vectors" else spaces.as_table
     steps = spaces.StepColumns(
-        columns["state"], columns["action"], columns["next_state"], terminated, options
+        columns["state"], columns["action"], columns["next_state"], terminated
     )
-    parts = spaces.with_stated_spaces(convert(steps, source), source)
+    parts = spaces.as_arrays(steps, kind, source, options)
     parts |= {"rewards": rewards, "propensities": _propensities(columns)}
+    parts |= {"terminated": terminated, "truncated": truncated}
     parts["episode_length"] = options.episode_length or source.stated.get("episode_length", 0)
-    data = Transitions(**parts, terminated=terminated, truncated=truncated, discount=discount)
+    data = Transitions(**parts, discount=options.discount)
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
     taken = {name for names in used.values() for name in names}
     left_out = tuple(name for name in source.names if name not in taken)
@@ -130,7 +142,7 @@ def assemble(
     if places is not None:  # The source has already skipped some of the file's rows.
         rows = np.searchsorted(places, rows)
     if order.leaps:
-        _warn(
+        warn(
             f"The column {used['step'][0]} has gaps of over ten times the usual one, and each of "
             f"the {order.leaps:,} is taken as one step. If an episode ends there, mark it with "
             "--columns episode=NAME or truncated=NAME."
@@ -138,8 +150,50 @@ def assemble(
     return Log(data, used, left_out, rule, int(lost.sum()), rows, order.cuts)
 
 
+def _read_images(source: Source, options: Options) -> Log | None:
+    """The log of a source whose state holds images, and None for any other.
+
+    The steps are found with each frame's number in place of the frame, as a vector of one.
+    """
+    names = [name for role in ("state", "next_state") for name in source.roles.get(role, ())]
+    if source.array is None or len(source.roles["state"]) != 1 or len(names) > 2:
+        return None
+    if frames := source.stated.get("frames"):
+        leaves = source.stated["spaces"].layout
+    else:
+        first = source.array(names[0])
+        leaves = ((leaf := leaf_for((), first.shape[1:], first.dtype.newbyteorder("="))),)
+        if leaf.kind != "image" or first.dtype.kind not in "biuf":
+            return None
+        check_image_size(leaves, "it", "Scale them down.")
+        if len(names) == 2:
+            frames = FrameStore.of(leaves, first, source.array(names[1]), len(first))
+        else:
+            rows = np.arange(len(first))
+            frames = FrameStore((check_leaf(names[0], leaf, first, len(first)),), rows, rows)
+    numbers = dict(zip(names, (frames.before, frames.after), strict=False))
+
+    def column(name: str) -> Column:
+        if name not in numbers:
+            return source.column(name)
+        return from_array(name, numbers[name][:, None].astype(float))
+
+    log = _read_columns(replace(source, column=column), replace(options, states="vectors"))
+    data = log.data
+    if data.states.shape[1] != 1:
+        raise InputError("a step count cannot be added to images. Leave out the episode length.")
+    before, after = (each[:, 0].astype(int) for each in (data.states, data.next_states))
+    seen = frames._replace(before=before, after=after)
+    described: dict[str, Any] = data._description | {"coordinate_names": None, "columns": ()}
+    size = sum(leaf.size for leaf in leaves)
+    described["spaces"] = data.spaces._replace(observations=size, layout=leaves)
+    steps = seen, data.actions, data.rewards, seen, data.terminated, data.truncated
+    data = Transitions(*steps, propensities=data.propensities, **described)
+    return log._replace(data=data, state_rule="they are arrays of images")
+
+
 def _without_lag(
-    columns: Columns, terminated: np.ndarray, truncated: np.ndarray, lagged: tuple[str, ...]
+    columns: Columns, terminated: np.ndarray, truncated: np.ndarray, lagged: Sequence[str]
 ) -> tuple[Columns, np.ndarray, np.ndarray]:
     """Each row and the next make a step. An episode's last row is the state in which it ended."""
     if "next_state" in columns:
@@ -165,7 +219,7 @@ def _count_steps(
         if role in columns:
             columns[role].append(ArrayColumn(STEP_COUNT, taken + later))
     if (cut := (taken == length - 1) & ~(terminated | truncated))[:-1].any() and begins[1:].any():
-        _warn(f"Episodes ran past {length:,} steps in {cut.sum():,} places, and are split there.")
+        warn(f"Episodes ran past {length:,} steps in {cut.sum():,} places, and are split there.")
     return terminated | (taken == length - 1)
 
 
@@ -180,7 +234,7 @@ def _propensities(columns: Columns) -> np.ndarray | None:
     except InputError as error:
         if not roles.is_usual("propensity", column.name):
             raise
-        _warn(f"The column {columns.pop('propensity')[0].name} is left out, since {error}")
+        warn(f"The column {columns.pop('propensity')[0].name} is left out, since {error}")
         return None
     return column.values
 
@@ -195,19 +249,22 @@ def _common_length(columns: list[Column]) -> int:
 def _markers(source: Source, rewards: Column) -> dict[str, np.ndarray]:
     """The flags, episodes and steps that the log has."""
     found: dict[str, np.ndarray] = {}
-    for role in (role for role in _MARKERS if role in source.roles):
+    for role in (role for role in (*_FLAGS, "episode", "step") if role in source.roles):
         names = source.roles[role]
         try:
             columns = list(map(source.column, names))
             _common_length([rewards, *columns])
-            found[role] = _MARKERS[role](columns)
+            if role == "episode":
+                found[role] = _episode_numbers(columns)
+            else:
+                found[role] = _step_numbers(columns[0]) if role == "step" else columns[0].flags()
         except InputError as error:
             if not _can_do_without(role, source):
                 if isinstance(error, BadCell) and roles.is_usual(role, names[0]):
                     advice = f"If that column means something else, give --columns {role}= alone."
                     raise BadCell(error.row, f"{error} {advice}") from None
                 raise
-            _warn(f"The column {names[0]} is left out, since {error}")
+            warn(f"The column {names[0]} is left out, since {error}")
     return found
 
 
@@ -220,7 +277,7 @@ def _can_do_without(role: str, source: Source) -> bool:
 
 
 def _end_flags(
-    markers: dict[str, np.ndarray], ends: np.ndarray, options: StepOptions
+    markers: dict[str, np.ndarray], ends: np.ndarray, options: Options
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which steps are terminated, and which are truncated."""
     never = np.zeros(len(ends), bool)
@@ -255,5 +312,68 @@ def _taken(columns: Columns, rows: np.ndarray) -> Columns:
     return {role: [column.take(rows) for column in each] for role, each in columns.items()}
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, VemodelsWarning, stacklevel=3)
+class _Order(NamedTuple):
+    """The source's row for each step, or None if they are in order, and which steps end a run.
+
+    Attributes:
+        cuts: how many gaps in the steps were taken as missing rows.
+        leaps: how many gaps were taken as one step, although they are far longer than most.
+    """
+
+    rows: np.ndarray | None
+    ends: np.ndarray
+    cuts: int = 0
+    leaps: int = 0
+
+
+def _episode_numbers(columns: Sequence[Column]) -> np.ndarray:
+    """Each row's episode, as its rank among the names: 2 comes before 10."""
+    for column in columns:
+        column.refuse(column.missing(), "is empty")
+    texts, codes = joint_labels([column.coded for column in columns])
+    ranked = sorted(set(texts), key=lambda text: (np.nan_to_num(number(text)), len(text), text))
+    ranks = {text: rank for rank, text in enumerate(ranked)}
+    return np.array([ranks[text] for text in texts], np.int32)[codes]
+
+
+def _step_numbers(column: Column) -> np.ndarray:
+    """Read numbers, or ISO 8601 dates and times. Other dates, such as 01/02/2024, are ambiguous."""
+    if isinstance(column, TextColumn) and "-" in column.shown(0)[1:]:
+        for zone in None, "UTC":
+            with suppress(pa.ArrowInvalid):
+                times = pc.utf8_trim_whitespace(column.cells).cast(pa.timestamp("ns", zone))
+                return times.cast(pa.int64()).to_numpy()
+    column.refuse(~np.isfinite(column.values), "is neither a number nor a date such as 2024-12-31")
+    return column.values.astype(np.result_type(column.values, np.int8), copy=False)
+
+
+def _order(episodes: np.ndarray | None, steps: np.ndarray | None, size: int) -> _Order:
+    """Rows whose episodes are already whole and in order stay as they are."""
+    if episodes is None and steps is None:
+        return _Order(None, np.zeros(size, bool))
+    names = np.zeros(size, np.int32) if episodes is None else episodes
+    times = np.arange(size) if steps is None else steps
+    rows, ends = None, _ends(names, times)
+    if ends.sum() > names.max() + 1:
+        rows = np.lexsort((times, names))
+        if (by_name := _ends(names[rows], times[rows])).sum() == names.max() + 1:
+            times, ends = times[rows], by_name
+        else:
+            rows = None
+            if episodes is not None:
+                warn(
+                    "Some rows share both episode and step, so the file's order is kept, and an "
+                    "episode ends wherever its name changes or its step does not rise."
+                )
+    if steps is None or ends.all():
+        return _Order(rows, ends)
+    # Where steps count up by one, a larger rise means that rows are missing.
+    rises = np.diff(times)[within := np.flatnonzero(~ends)]
+    if (rises == 1).mean() >= 0.5:
+        ends[within] = rises > 1
+        return _Order(rows, ends, cuts=int((rises > 1).sum()))
+    return _Order(rows, ends, leaps=int((rises > _LEAP * np.median(rises)).sum()))
+
+
+def _ends(names: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return np.append((names[1:] != names[:-1]) | (times[1:] <= times[:-1]), True)

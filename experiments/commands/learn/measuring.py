@@ -10,7 +10,7 @@ from typing import Any
 from vemodels._support.progress import Progress, silent
 from vemodels.environments.collection import MAX_STEPS
 from vemodels.environments.evaluation import evaluate
-from vemodels.environments.readers.logs.writing import write_log
+from vemodels.environments.readers.logs.writer import write_log
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn import tables
 from vemodels.experiments.commands.learn.settings import Learn

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 
 import vemodels
 from vemodels.environments import CartPole, FourRooms, collect, read_log
-from vemodels.environments.readers.logs import reading as logs
+from vemodels.environments.readers.logs import source
 from vemodels.environments.readers.logs.roles import ARRAY_NAMES
 from vemodels.experiments import Results
 
@@ -189,7 +189,7 @@ def test_other_bad_input(cli, monkeypatch):
     assert "rank must be" in cli("fit log.csv --rank 0").refusal
     monkeypatch.setattr("vemodels.data.transitions.MAX_PAIRS", 7)
     assert "more than 7 pairs" in cli("fit log.csv").refusal
-    monkeypatch.setattr(logs, "MAX_BYTES", 100)
+    monkeypatch.setattr(source, "MAX_BYTES", 100)
     assert "which is the limit" in cli("fit log.csv").refusal
 
 

@@ -13,7 +13,7 @@ import pytest
 from vemodels import Transitions
 from vemodels.data.spaces import Labels
 from vemodels.environments import read_log, write_log
-from vemodels.environments.readers.logs import reading
+from vemodels.environments.readers.logs import source
 from vemodels.errors import InputError, VemodelsWarning
 
 ROOT = Path(__file__).parents[4]
@@ -155,7 +155,7 @@ def test_workbooks_and_pickles_are_refused_by_name():
 
 def test_the_limit_is_on_the_unpacked_size(monkeypatch):
     Path("log.gz").write_bytes(gzip.compress(MACHINE.read_bytes()))
-    monkeypatch.setattr(reading, "MAX_BYTES", 2 * Path("log.gz").stat().st_size)
+    monkeypatch.setattr(source, "MAX_BYTES", 2 * Path("log.gz").stat().st_size)
     with pytest.raises(InputError, match="which is the limit"):
         read_log("log.gz")
 

@@ -11,7 +11,7 @@ import pytest
 
 from vemodels import InputError, LowRankModel, MLELoss, VemodelsWarning, load, save
 from vemodels.environments import read_log, write_log
-from vemodels.environments.readers.logs.reading import open_log
+from vemodels.environments.readers.logs.reader import open_log
 from vemodels.planners import improve, value_iteration
 
 pytestmark = pytest.mark.filterwarnings("ignore::vemodels.errors.VemodelsWarning")

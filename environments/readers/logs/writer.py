@@ -3,24 +3,25 @@
 import gzip
 import json
 import re
-import warnings
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from vemodels.data.packing import pack_transitions
 from vemodels.data.spaces import MAX_COORDINATES
 from vemodels.data.transitions import Transitions
-from vemodels.environments.readers.logs.images import is_archive, write_archive
-from vemodels.environments.readers.logs.tables import FORMAT_VERSION, METADATA_KEY
-from vemodels.errors import InputError, VemodelsWarning, check_path, check_type
+from vemodels.environments.readers.logs.formats import FORMAT_VERSION, METADATA_KEY
+from vemodels.errors import InputError, check_path, check_type, warn
+from vemodels.storage import archive
 from vemodels.storage.files import check_replaceable, protect, replacing
 
+ARCHIVE_KIND, ARCHIVE_VERSION = "log", 1
 _HEADER = re.compile(
     rb'("(state|action|reward|next_state)(_\d+)?",)+"terminated","truncated"(,"propensity")?\n'
 )
@@ -59,7 +60,7 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
         message = f"Columns cannot keep the shape and dtype of images. End {path} in .npz instead."
         if data.spaces.observations > MAX_COORDINATES:
             raise InputError(message)
-        warnings.warn(f"{message} They are written flattened.", VemodelsWarning, stacklevel=2)
+        warn(f"{message} They are written flattened.")
     is_parquet = name.endswith(".parquet")
     table = _table(data, is_for_spreadsheets=not is_parquet)
     with replacing(path) as file:
@@ -71,6 +72,14 @@ def write_log(data: Transitions, path: str | PathLike[str]) -> None:
                 pyarrow.csv.write_csv(table, packed)
         else:
             pyarrow.csv.write_csv(table, file)
+
+
+def write_archive(data: Transitions, file: BinaryIO) -> None:
+    archive.write(file, ARCHIVE_KIND, ARCHIVE_VERSION, archive.Contents(*pack_transitions(data)))
+
+
+def is_archive(path: Path) -> bool:
+    return path.is_file() and archive.kind_in(path) == ARCHIVE_KIND
 
 
 def _is_written_log(path: Path) -> bool:

@@ -1,15 +1,18 @@
-"""Other readings of a log of which its data shows signs, each with the option that gives it."""
+"""What a log leaves open: rival readings of its rows, and left-out columns that confound it."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from shlex import quote
 from typing import Any
 
 import numpy as np
 
 from vemodels.data import episodes
-from vemodels.data.transitions import Rival, Transitions
+from vemodels.data.transitions import Doubts, Rival, Transitions
 from vemodels.environments.readers.logs import roles
+from vemodels.environments.readers.logs.columns import Column
 from vemodels.environments.readers.logs.dependence import (
     agreement,
     cells,
@@ -18,27 +21,33 @@ from vemodels.environments.readers.logs.dependence import (
     repeats,
     spread_out,
 )
-from vemodels.environments.readers.logs.source import Source, StepOptions
-from vemodels.environments.readers.logs.steps import Log
-from vemodels.errors import InputError
+from vemodels.environments.readers.logs.source import Options, Source
+from vemodels.environments.readers.logs.steps import Log, read_steps
+from vemodels.errors import InputError, VemodelsWarning
 
 _FEWEST_ROWS, _FEWEST_ENDS, _MOST_COLUMNS, _FIRST_ROWS = 50, 5, 50, 1_000
 _ENDINGS = "terminated", "done", "continues"
-_LATE = {"reward": "the reward", "action reward": "the action and the reward"}
-_LATE["action"] = "the action"
+_LAGS = "reward", "action reward", "action"
+_CLEARLY_MORE = 0.1
+_FEW_VALUES, _MOST_PARTS = 8, 32
+_RESTATES_THE_STATE = 0.1  # The state leaves less than this share of such a column's variance.
 
 
-class Rivals:
-    """`read` gives the steps of a source under some options. `log` is the usual reading."""
+def with_doubts(log: Log, source: Source, options: Options) -> Log:
+    """The usual reading, with its doubts on its `Transitions`, and with its notes."""
+    excused = roles.find_named("option --after-action", options.after_action, source.names)
+    if not log.data.spaces.has_images:  # Every rival has the same kind of state.
+        options = replace(options, states="vectors" if log.data.spaces.vectors else "labels")
+    rivals = tuple(_Rivals(log, source, options))
+    log.data._doubts = Doubts(rivals, tuple(_confounders(log, source, excused)))
+    return log._replace(notes=tuple(_notes(log, source)))
 
-    def __init__(
-        self,
-        log: Log,
-        source: Source,
-        options: StepOptions,
-        read: Callable[[Source, StepOptions], Transitions],
-    ) -> None:
-        self._log, self._source, self._options, self._read = log, source, options, read
+
+class _Rivals:
+    """The other readings of which a log shows signs, each with the option that gives it."""
+
+    def __init__(self, log: Log, source: Source, options: Options) -> None:
+        self._log, self._source, self._options = log, source, options
         self._data, self._roles = log.data, log.roles
         self._ending = next((role for role in _ENDINGS if role in log.roles), None)
 
@@ -55,8 +64,12 @@ class Rivals:
     def _reading(self, columns: roles.Roles | None = None, **options: Any) -> Transitions | None:
         """The steps with other options or columns, if those can be read."""
         named = {role: names for role, names in (self._roles | (columns or {})).items() if names}
-        with suppress(InputError):
-            return self._read(replace(self._source, roles=named), self._options._replace(**options))
+        source = replace(self._source, roles=named)
+        with (
+            suppress(InputError),
+            warnings.catch_warnings(action="ignore", category=VemodelsWarning),
+        ):
+            return read_steps(source, replace(self._options, **options)).data
         return None
 
     def _misread_columns(self) -> Iterator[Rival]:
@@ -100,20 +113,21 @@ class Rivals:
                 self._reading(lagged=("done",)),
             )
         if late := _late_by_first_rows(data, self._source):
-            found = {late: self._reading(lagged=tuple(late.split()))}
+            found = {late: self._reading(lagged=late.split())}
             sign = "The first reward of every episode is 0"
-        elif usual := _history_in(data):
-            readings = {late: self._reading(lagged=tuple(late.split())) for late in _LATE}
+        elif (lags := _possible_lags(data)) and (usual := _history_in(data)):
+            readings = {late: self._reading(lagged=late.split()) for late in lags}
             found = {
-                k: each
-                for k, each in readings.items()
-                if each and _has_effects(each) and _history_in(each) < usual / 2
+                late: each
+                for late, each in readings.items()
+                if each and _history_in(each) < usual / 2 and _has_effects(each)
             }
             sign = "Each row depends on the one before it"
         else:
             return
         for late, reading in found.items():
-            question = f"If a row holds {_LATE[late]} that led to its state, give --lagged {late}."
+            held = " and the ".join(late.split())
+            question = f"If a row holds the {held} that led to its state, give --lagged {late}."
             yield Rival(f"{sign}. {question}", reading)
 
     def _ends(self) -> Iterator[Rival]:
@@ -189,7 +203,7 @@ class Rivals:
                         )
 
 
-def notes(log: Log, source: Source) -> Iterator[str]:
+def _notes(log: Log, source: Source) -> Iterator[str]:
     """Options that would make more of a log whose reading is not in doubt."""
     data = log.data
     if len(data) < _FEWEST_ROWS:
@@ -206,30 +220,44 @@ def notes(log: Log, source: Source) -> Iterator[str]:
         )
 
 
-def _history_in(data: Transitions) -> float:
-    """How much a step depends on the one before it, given its state. A lag makes it do so."""
-    now = spread_out(data, np.flatnonzero(data.follows & ~data.terminated))
+def _possible_lags(data: Transitions) -> list[str]:
+    """Flexible fits take seconds. A linear one rules out each lag that makes matters worse."""
+    if not (usual := _history_in(data, linear=True)):
+        return []
+    return [lag for lag in _LAGS if _history_in(data, lag, linear=True) < usual + _CLEARLY_MORE]
+
+
+def _history_in(data: Transitions, late: str = "", *, linear: bool = False) -> float:
+    """How much a step depends on the one before it, given its state. A lag makes it do so.
+
+    The columns that `late` names are taken from each step's successor.
+    """
+    has_all = np.roll(data.follows, -1) if late else True
+    now = spread_out(data, np.flatnonzero(data.follows & has_all & ~data.terminated))
     if len(now) < _FEWEST_ROWS or data.spaces.has_images:
         return 0.0
-    state, action, reward = data.states[now], data.actions[now], data.rewards[now].astype(float)
-    before = features(data.states[now - 1], 1.0 * data.rewards[now - 1])
-    outcome = features(reward, data.next_states[now])
+    acted, paid = now + ("action" in late), now + ("reward" in late)
+    state, last_state = data.states[now], data.states[now - 1]
+    action, last_action = data.actions[acted], data.actions[acted - 1]
+    before = features(last_state, 1.0 * data.rewards[paid - 1])
+    outcome = features(data.rewards[paid].astype(float), data.next_states[now])
+    history = np.hstack([before, _choices(last_action, last_state)])
     # A policy may hold its action, which is no sign of a lag.
     return max(
-        correlation(np.hstack([before, _choices(data, now - 1)]), outcome, state, action),
-        correlation(before, features(action), state, data.actions[now - 1]),
+        correlation(history, outcome, state, action, linear=linear),
+        correlation(before, features(action), state, last_action, linear=linear),
     )
 
 
 def _has_effects(data: Transitions) -> bool:
     rows = spread_out(data, np.arange(len(data)))
-    outcome = features(1.0 * data.rewards[rows], data.next_states[rows])
-    return bool(correlation(_choices(data, rows), outcome, data.states[rows]))
+    states, outcome = data.states[rows], features(1.0 * data.rewards[rows], data.next_states[rows])
+    return bool(correlation(_choices(data.actions[rows], states), outcome, states))
 
 
-def _choices(data: Transitions, rows: np.ndarray) -> np.ndarray:
+def _choices(actions: np.ndarray, states: np.ndarray) -> np.ndarray:
     """Features of the actions. An action's effect may change its sign with the state."""
-    acted, seen = (features(each[rows]) for each in (data.actions, data.states))
+    acted, seen = features(actions), features(states)
     return np.hstack([acted, (acted - acted.mean(0))[:, :1] * (seen - seen.mean(0))[:, :4]])
 
 
@@ -259,13 +287,14 @@ def _is_bandit(data: Transitions) -> bool:
     states, following = data.states[rows], features(data.next_states[rows])
     if data.num_states and np.count_nonzero(np.diff(data.states)) < len(np.unique(data.states)):
         return True
-    if correlation(_choices(data, rows), following, states):
-        return False
     if data.num_states:
         leans = agreement(np.ones((len(rows), 1)), following - following.mean(0), cells(states))
-        return not (leans or repeats(data.next_states, cells(data.states, data.actions)))
-    related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
-    return related < len(following.T) / 2
+        persists = leans or repeats(data.next_states, cells(data.states, data.actions))
+    else:
+        related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
+        persists = related >= len(following.T) / 2
+    # The test of the action comes last, since on vectors it takes seconds.
+    return not (persists or correlation(_choices(data.actions[rows], states), following, states))
 
 
 def _ends_have_a_cause(data: Transitions) -> bool:
@@ -322,3 +351,99 @@ def _shows_the_end(data: Transitions, is_last: np.ndarray) -> bool:
     if data.num_states:
         return not np.isin(last, rest).any()
     return bool(((last.min(0) > rest.max(0)) | (last.max(0) < rest.min(0))).any())
+
+
+def _confounders(log: Log, source: Source, excused: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each left-out column that predicts both action and outcome, and what to do about it."""
+    data = log.data
+    if len(data) < _FEWEST_ROWS or data.spaces.has_images:
+        return
+    names = [name for name in log.left_out if name and name not in excused]
+    rows = spread_out(data, np.arange(len(data)), vectors=6_000)
+    states, actions, rewards = data.states[rows], data.actions[rows], data.rewards[rows]
+    ended, following = data.terminated[rows], data.next_states[rows]
+    following = np.where(ended.reshape(-1, *[1] * (states.ndim - 1)), states, following)
+    for name in (name for name in names if not roles.plain(name).startswith("next")):
+        for cell in _coordinates(source, name, log.rows[rows]):
+            shown = _rank_features(cell)
+            if (
+                correlation(shown, features(actions), states, least=_RESTATES_THE_STATE)
+                and not _restates(cell, rewards, states, following, ended)
+                and any(
+                    correlation(shown, features(*outcomes), states, actions)
+                    for outcomes in ([rewards.astype(float)], [following, ended])
+                )
+            ):
+                yield name, _confounder_advice(name, log, source)
+                break
+
+
+def _coordinates(source: Source, name: str, rows: np.ndarray) -> list[np.ndarray]:
+    """Each coordinate of a column, as numbers or labels. One that cannot be read has none."""
+
+    def read(part: Column) -> np.ndarray:
+        values = part.values.astype(float)
+        is_known = np.isfinite(values)
+        if len(np.unique(values[is_known])) <= _FEW_VALUES:
+            return part.coded.codes
+        return np.where(is_known, values, values[is_known].min() - values[is_known].std())
+
+    with suppress(InputError, IndexError):  # An array of metadata need not have a row a step.
+        return list(map(read, source.column(name).take(rows).parts()[:_MOST_PARTS]))
+    return []
+
+
+def _rank_features(cell: np.ndarray) -> np.ndarray:
+    """A number's rank, which no outlier decides, and how far that is from the middle."""
+    if cell.dtype.kind != "f":
+        return features(cell)
+    ranks = np.searchsorted(np.sort(cell), cell).astype(float)
+    return features(ranks, np.abs(ranks - ranks.mean()))
+
+
+def _restates(
+    cell: np.ndarray,
+    rewards: np.ndarray,
+    states: np.ndarray,
+    following: np.ndarray,
+    ended: np.ndarray,
+) -> bool:
+    """Whether the outcome settles the column, as for a price in cents or a reason to stop."""
+
+    def is_settled_by(labels: np.ndarray) -> bool:
+        groups = cells(labels)
+        return cells(groups, cell).max() == groups.max() < len(cell) / 2
+
+    if following.ndim == 1 and is_settled_by(np.where(ended, -1, following)):
+        return True
+    if cell.dtype.kind == "f":
+        inputs = np.column_stack([np.ones(len(cell)), rewards, states, following])
+        rest = cell - inputs @ np.linalg.lstsq(inputs, cell, None)[0]
+        changes = np.diff(cell[np.argsort(rewards)])
+        return rest.std() < 0.01 * cell.std() or changes.min() >= 0 or changes.max() <= 0
+    return is_settled_by(ended) or _is_a_grade_of(rewards, cell)
+
+
+def _is_a_grade_of(rewards: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether labels cut the rewards into ranges, as "success" does. A cause that is far larger
+    than the noise does so too, but it leaves a gap between the ranges."""
+    pairs = np.unique(np.column_stack([rewards, labels]), axis=0)
+    gaps, is_cut = np.diff(pairs[:, 0]), np.diff(pairs[:, 1]) != 0
+    if not gaps.all() or is_cut.sum() > max(2 * len(np.unique(labels)) - 2, 0):
+        return False
+    within = gaps[~is_cut]
+    return not within.size or gaps[is_cut].max() <= 1.001 * min(within.max(), 3 * within.mean())
+
+
+def _confounder_advice(name: str, log: Log, source: Source) -> str:
+    listed = quote(",".join([*log.roles["state"], name]))
+    has_successor = {f"next{roles.plain(name)}", f"{roles.plain(name)}next"} & set(
+        map(roles.plain, source.names)
+    )
+    more = " next_state=" * ("next_state" in log.roles and not has_successor)
+    return (
+        f"The column {name} is left out, but it predicts both the action and the outcome, so its "
+        "effects would be taken for the action's. If it was known before the action, add it to the "
+        f"state with --columns state={listed}{more}. If it was recorded after the action, "
+        f"give --after-action {quote(name)}."
+    )

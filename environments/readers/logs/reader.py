@@ -1,37 +1,41 @@
-"""Reading a user's log of transitions.
-
-file ─layouts─▶ Source ─roles─▶ Columns ─ordering, spaces─▶ Transitions
-"""
+"""Reading a user's log of transitions."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from vemodels.data.transitions import Doubts, Transitions
-from vemodels.environments.readers.logs import images, layouts, roles, tables
-from vemodels.environments.readers.logs.columns import BadCell
-from vemodels.environments.readers.logs.confounders import confounders
+from vemodels.data.packing import unpack_transitions
+from vemodels.data.transitions import Transitions
+from vemodels.environments.readers.logs.columns import MARKS, BadCell
 from vemodels.environments.readers.logs.csv_files import BadLine
-from vemodels.environments.readers.logs.numbers import MARKS
-from vemodels.environments.readers.logs.rivals import Rivals, notes
-from vemodels.environments.readers.logs.source import Request, Source, StepOptions
-from vemodels.environments.readers.logs.steps import Log, assemble
+from vemodels.environments.readers.logs.doubts import with_doubts
+from vemodels.environments.readers.logs.formats import open_source
+from vemodels.environments.readers.logs.roles import TABLE_NAMES, Roles
+from vemodels.environments.readers.logs.source import Options
+from vemodels.environments.readers.logs.steps import Log, read_steps
+from vemodels.environments.readers.logs.writer import ARCHIVE_KIND, ARCHIVE_VERSION, is_archive
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, unknown
+from vemodels.storage import archive
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_BYTES = 4_000_000_000
 _UNDISCOUNTED = 1 - 1e-12  # Every solver needs a discount below 1. This changes no printed digit.
 _LAGGED = "action", "reward", "done"
+_CHOICES = {
+    "decimal": ("decimal mark", MARKS),
+    "states": ("kind of state", ("labels", "vectors")),
+    "actions": ("kind of action", ("discrete", "continuous")),
+    "spellings": ("value of spellings", ("merge", "keep")),
+    "ends": ("value of ends", ("terminated", "time-limit")),
+}
 
 
 class PlanningDoubt(VemodelsWarning):
@@ -117,94 +121,48 @@ def read_log(
     return log.data
 
 
-def open_log(
-    path: str | PathLike[str] | pd.DataFrame,
-    *,
-    discount: float = 0.99,
-    decimal: Literal["point", "comma"] | None = None,
-    columns: Mapping[str, str | Sequence[str]] | None = None,
-    states: Literal["labels", "vectors"] | None = None,
-    actions: Literal["discrete", "continuous"] | None = None,
-    one_step: bool = False,
-    episode_length: int | None = None,
-    lagged: str | Sequence[str] = (),
-    spellings: Literal["merge", "keep"] | None = None,
-    ends: Literal["terminated", "time-limit"] | None = None,
-    as_written: bool = False,
-    after_action: str | Sequence[str] = (),
-) -> Log:
+def open_log(path: str | PathLike[str] | pd.DataFrame, **given: Any) -> Log:
     """Read a log as `read_log` does, with an account of how its columns were used."""
-    lagged = lagged.split() if isinstance(lagged, str) else lagged
-    options = StepOptions(
-        actions, one_step, episode_length, tuple(lagged), spellings, ends, as_written
-    )
-    _check_options(options)
-    if discount == 1 and not (one_step or episode_length):
-        raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
-    discount = _UNDISCOUNTED if discount == 1 else check_discount(discount)
-    if decimal not in (None, *MARKS):
-        raise unknown("decimal mark", decimal, MARKS)
-    if states not in (None, "labels", "vectors"):
-        raise unknown("kind of state", states, ("labels", "vectors"))
-    if not isinstance(columns, Mapping | None):
-        raise InputError(f'columns must be a dict such as {{"reward": "profit"}}, not {columns!r}.')
-    own = {role: _as_names(given) for role, given in (columns or {}).items()}
-    request = Request(own, MARKS.get(str(decimal)), MAX_BYTES, states == "vectors")
+    options = _checked(Options(**given))
     name = path if isinstance(path, str | PathLike) else f"The {type(path).__name__}"
-    with ExitStack() as stack:
-        try:
-            if isinstance(path, str | PathLike) and images.is_archive(Path(path)):
-                if options != StepOptions(as_written=as_written):
-                    raise InputError("write_log made it, so no option can change its steps.")
-                return images.read_archive(Path(path), discount)
-            source = _open(path, request, stack)
-            log = _read(source, states, discount, options)
-            log = _with_doubts(log, source, options, _as_names(after_action))
-        except BadCell as error:
-            place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
-            raise InputError(f"{name}, {place}: {error}") from None
-        except InputError as error:
-            named = "" if str(error).startswith(str(name)) else f"{name}: "
-            raise InputError(f"{named}{error}") from error.__cause__
+    try:
+        if isinstance(path, str | PathLike) and is_archive(Path(path)):
+            return _read_archive(Path(path), options)
+        with open_source(path, options) as source:
+            log = with_doubts(read_steps(source, options), source, options)
+    except BadCell as error:
+        place = f"line {error.row}" if isinstance(error, BadLine) else source.place(error.row)
+        raise InputError(f"{name}, {place}: {error}") from None
+    except InputError as error:
+        named = "" if str(error).startswith(str(name)) else f"{name}: "
+        raise InputError(f"{named}{error}") from error.__cause__
     for gap in _gaps(log.data):
         warnings.warn(gap, PlanningDoubt, stacklevel=3)
     return log
 
 
-def _read(source: Source, states: Any, discount: float, options: StepOptions) -> Log:
-    as_vectors = partial(assemble, kind="vectors", discount=discount, options=options)
-    log = None if states else images.assemble_images(source, as_vectors)
-    return log or assemble(source, states, discount, options)
-
-
-def _with_doubts(
-    log: Log, source: Source, options: StepOptions, after_action: str | list[str]
-) -> Log:
-    data, excused = log.data, roles.find_named("option --after-action", after_action, source.names)
-    states = None if data.spaces.has_images else "vectors" if data.spaces.vectors else "labels"
-
-    def read(source: Source, options: StepOptions) -> Transitions:
-        with warnings.catch_warnings(action="ignore", category=VemodelsWarning):
-            return _read(source, states, data.discount, options).data
-
-    rivals = tuple(Rivals(log, source, options, read))
-    data._doubts = Doubts(rivals, tuple(confounders(log, source, excused)))
-    return log._replace(notes=tuple(notes(log, source)))
-
-
-def _check_options(options: StepOptions) -> None:
-    if options.actions not in (None, "discrete", "continuous"):
-        raise unknown("kind of action", options.actions, ("discrete", "continuous"))
-    if options.spellings not in (None, "merge", "keep"):
-        raise unknown("value of spellings", options.spellings, ("merge", "keep"))
-    if options.ends not in (None, "terminated", "time-limit"):
-        raise unknown("value of ends", options.ends, ("terminated", "time-limit"))
-    if wrong := [role for role in options.lagged if role not in _LAGGED]:
+def _checked(options: Options) -> Options:
+    for name, (kind, choices) in _CHOICES.items():
+        if getattr(options, name) not in (None, *choices):
+            raise unknown(kind, getattr(options, name), choices)
+    lagged = options.lagged.split() if isinstance(options.lagged, str) else list(options.lagged)
+    if wrong := [role for role in lagged if role not in _LAGGED]:
         raise unknown("lagged role", wrong[0], _LAGGED)
     if options.episode_length is not None:
         check_count("episode_length", options.episode_length)
-    if options.one_step and (options.episode_length or options.lagged):
+    if options.one_step and (options.episode_length or lagged):
         raise InputError("--one-step cannot be combined with --episode-length or --lagged.")
+    if options.discount == 1 and not (options.one_step or options.episode_length):
+        raise InputError("discount must be below 1, unless --episode-length N bounds the return.")
+    if not isinstance(columns := options.columns, Mapping | None):
+        raise InputError(f'columns must be a dict such as {{"reward": "profit"}}, not {columns!r}.')
+    return replace(
+        options,
+        discount=_UNDISCOUNTED if options.discount == 1 else check_discount(options.discount),
+        columns={role: _as_names(given) for role, given in (columns or {}).items()},
+        lagged=lagged,
+        after_action=_as_names(options.after_action),
+    )
 
 
 def _as_names(given: object) -> str | list[str]:
@@ -214,14 +172,17 @@ def _as_names(given: object) -> str | list[str]:
     return "" if given is None else str(given)
 
 
-def _open(path: object, request: Request, stack: ExitStack) -> Source:
-    if isinstance(path, str | PathLike):
-        return stack.enter_context(layouts.opened(Path(path), request))
-    import pandas as pd
-
-    if not isinstance(path, pd.DataFrame):
-        raise InputError("path must be the name of a file or folder, or a pandas DataFrame.")
-    return tables.open_frame(path, request)
+def _read_archive(path: Path, options: Options) -> Log:
+    changes = "actions", "one_step", "episode_length", "lagged", "spellings", "ends"
+    if any(getattr(options, name) for name in changes):
+        raise InputError("write_log made it, so no option can change its steps.")
+    header, stored = archive.read(path, "a log", {ARCHIVE_KIND: ARCHIVE_VERSION}.get)
+    try:
+        data = unpack_transitions(header | {"discount": options.discount}, stored)
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
+    roles: Roles = {role: (role,) for role in TABLE_NAMES[:4]}
+    return Log(data, roles, (), "write_log stored them so", 0)
 
 
 def _gaps(data: Transitions) -> list[str]:
