@@ -126,7 +126,7 @@ class Task:
         if count and self.remake:
             envs = [self.remake() for _ in range(count)]
         else:
-            own = self.env or _on_host(self)
+            own = _on_host(self)
             envs = copies_of(own, count) if count else [own]
         limit = self.step_limit if limit is None else limit
         steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]
@@ -164,7 +164,7 @@ def open_task(env: Any, discount: float | None = None) -> Task:
     if isinstance(env, Task):
         return env
     task = Task.of(env, discount)
-    env = task.env or _on_host(task)
+    env = _on_host(task)
     if _is_exact(env):
         return Task.of(env if discount is None else env.with_discount(discount))
     if is_transparent(env) and _is_exact(env.unwrapped):
@@ -209,7 +209,9 @@ def _is_exact(env: Any) -> bool:
 
 
 def _on_host(task: Task) -> Any:
-    """The environment of a task that has only `Dynamics`."""
+    """The task's environment, or one that steps its bare `Dynamics`."""
+    if task.env is not None:
+        return task.env
     from vemodels.environments.dynamics import DynamicsEnv
 
     return DynamicsEnv(task.source, bound=inf)

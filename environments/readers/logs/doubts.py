@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from shlex import quote
 from typing import Any
 
@@ -117,11 +118,7 @@ class _Rivals:
             sign = "The first reward of every episode is 0"
         elif (lags := _possible_lags(data)) and (usual := _history_in(data)):
             readings = {late: self._reading(lagged=late.split()) for late in lags}
-            found = {
-                late: each
-                for late, each in readings.items()
-                if each and _history_in(each) < usual / 2 and _has_effects(each)
-            }
+            found = {late: each for late, each in readings.items() if _explains(each, usual)}
             sign = "Each row depends on the one before it"
         else:
             return
@@ -249,10 +246,15 @@ def _history_in(data: Transitions, late: str = "", *, linear: bool = False) -> f
     )
 
 
-def _has_effects(data: Transitions) -> bool:
-    rows = spread_out(data, np.arange(len(data)))
-    states, outcome = data.states[rows], features(1.0 * data.rewards[rows], data.next_states[rows])
-    return bool(correlation(_choices(data.actions[rows], states), outcome, states))
+def _explains(reading: Transitions | None, usual: float) -> bool:
+    """Whether a reading halves the `usual` dependence on history, and its actions have effects."""
+    if not reading:
+        return False
+    rows = spread_out(reading, np.arange(len(reading)))
+    states = reading.states[rows]
+    outcome = features(1.0 * reading.rewards[rows], reading.next_states[rows])
+    effect = partial(correlation, _choices(reading.actions[rows], states), outcome, states)
+    return bool(effect(linear=True) and _history_in(reading) < usual / 2 and effect())
 
 
 def _choices(actions: np.ndarray, states: np.ndarray) -> np.ndarray:
