@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from vemodels.experiments.sweeps.cell import use_one_thread
 from vemodels.experiments.sweeps.compiled_code import keep_compiled_code
@@ -15,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 
 # As the command does, so that rows computed here equal those of its workers.
 use_one_thread()
+threadpool_limits(1)  # NumPy has loaded already, and its idle threads would spin.
 # Compiling is most of the suite's time. XLA stops at a flag that it does not know.
 if metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault(
