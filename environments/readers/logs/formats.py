@@ -136,9 +136,14 @@ def _open_arrow(path: Path, options: Options, kind: str = "parquet") -> Source:
     leaves = list(_leaves(files.schema))
     paths = {".".join(path): pc.field(*path) for path in leaves}
     names = [".".join(path) for path in leaves]
-    source = _table_source(
-        names, lambda name: files.to_table({name: paths[name]})[0], options, stated
-    )
+    scan = lru_cache(1)(lambda group: files.to_table({name: paths[name] for name in group}))
+
+    def cells(name: str) -> pa.ChunkedArray:
+        """A role's columns are read together, since each scan goes over the whole schema."""
+        group = next((each for each in source.roles.values() if name in each), (name,))
+        return scan(group)[name]
+
+    source = _table_source(names, cells, options, stated)
     # Runs of equal cells take next to no room on disk.
     check_bytes(8 * rows * sum(map(len, source.roles.values())))
     return source

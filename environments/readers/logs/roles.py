@@ -154,9 +154,10 @@ def _find_usual(
 
 def _successors(state: Sequence[str], free: Sequence[str]) -> list[tuple[str, ...]]:
     """The columns that put `next` before or after each name of the state."""
+    plain_names = {name: plain(name) for name in free}
     for pattern in "next{}", "{}next":
         wanted = [pattern.format(plain(name)) for name in state]
-        found = [[name for name in free if plain(name) == each] for each in wanted]
+        found = [[name for name in free if plain_names[name] == each] for each in wanted]
         if found and all(found):
             return list(zip(*found, strict=False))
     return []

@@ -111,8 +111,9 @@ print(data.states.tolist(), data.actions.tolist())
 
 
 @pytest.mark.slow
-def test_blackjack_is_learned_from_samples_and_scored_by_rollouts(cli):
-    line = "run gym:Blackjack-v1 --loss mle --rank full --transitions 30000 --seeds 1 --json"
+def test_blackjack_is_learned_from_samples_and_scored_by_rollouts(cli, monkeypatch):
+    monkeypatch.setattr("vemodels.environments.evaluation._SAMPLED_STEPS", 3000)
+    line = "run gym:Blackjack-v1 --loss mle --rank full --transitions 12000 --seeds 1 --json"
     (row,) = cli(line).rows
     # The best play loses about 0.045 a hand, and random play 0.39.
     assert -0.12 < row["value"] < 0

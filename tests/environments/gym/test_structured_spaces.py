@@ -312,6 +312,7 @@ def test_a_function_may_give_the_tasks_own_compound_action():
         collect(env, 1, policy=lambda _: [2, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "plan",
     [
@@ -336,6 +337,7 @@ def test_a_saved_policy_for_vectors_speaks_as_the_task_does(plan, tmp_path):
         evaluate(Sampler(gym.Dict(list(MIXED.items())[::-1]), env.action_space), policy, 1)
 
 
+@pytest.mark.slow
 def test_a_model_of_observations_names_the_model_for_images():
     model = NeuralModel(2, width=4, max_steps=2)
     with pytest.warns(VemodelsWarning, match="--model latent"):
@@ -343,12 +345,6 @@ def test_a_model_of_observations_names_the_model_for_images():
     assert fitted.predict(data.states, data.actions)[0].shape == (8, 90)
     with pytest.raises(InputError, match="--model latent"):
         sweep("run", env=Sampler(SPACES["large"]))
-
-
-def test_a_fit_may_start_from_a_model_that_never_knew_the_structure():
-    model, data = NeuralModel(2, width=4, max_steps=2), collect(Sampler(SPACES["plain"]), 8)
-    start = model.fit(data.with_states(data.states, data.next_states), MLELoss())
-    assert model.fit(data, MLELoss(), start=start).spaces == data.spaces != start.spaces
 
 
 def test_a_policy_for_vectors_takes_bits_as_they_are():
@@ -367,3 +363,11 @@ def test_a_plan_in_a_saved_table_speaks_as_the_task_does(tmp_path):
         play = load(tmp_path / "policy.npz").player()
         bits = list(divmod(plan.policy[5], 2))
         assert play((1, 3)).tolist() == play(5).tolist() == bits
+
+
+@pytest.mark.slow
+def test_a_fit_may_start_from_a_model_that_never_knew_the_structure():
+    space = gym.Dict(a=gym.Box(0, 1, (87,)), b=gym.Discrete(3))  # As large as "rgb".
+    model, data = NeuralModel(2, width=4, max_steps=2), collect(Sampler(space), 8)
+    start = model.fit(data.with_states(data.states, data.next_states), MLELoss())
+    assert model.fit(data, MLELoss(), start=start).spaces == data.spaces != start.spaces

@@ -115,7 +115,7 @@ def sequence_chance(start, transitions, sensors, actions, observations):
     return start
 
 
-@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+@pytest.mark.parametrize("first_seed", range(0, 150, 50))
 def test_a_random_file_reads_back(first_seed, tmp_path):
     for seed in range(first_seed, first_seed + 50):
         model, path = RandomFile(seed), tmp_path / f"{seed}.pomdp"

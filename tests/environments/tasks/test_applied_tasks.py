@@ -1,3 +1,5 @@
+from functools import cache
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,6 +10,12 @@ from vemodels.environments import Autoscaler, Docking, Inventory, Reactor, Sorte
 from vemodels.experiments.commands.learn.suite import LEVELS
 
 KINDS = [Inventory, Docking, Reactor, Autoscaler, Sorter]
+
+
+@cache
+def random_rewards(kind, hold=1):
+    """The rewards of 100 episodes, [episodes, steps]."""
+    return collect(kind(), 10_000, hold=hold).rewards.reshape(100, 100)
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")
@@ -22,12 +30,13 @@ def test_a_task_follows_gymnasiums_api_and_refuses_misuse(kind):
             env.step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_suites_levels_are_what_random_actions_and_the_rule_earn(kind):
     random, reference = LEVELS[kind.__name__.lower()]
     played = evaluate(kind(), kind.rule, 50)
     assert played.mean_return == pytest.approx(reference, abs=2 * played.interval)
-    returns = collect(kind(), 10_000).rewards.reshape(100, 100).sum(1)
+    returns = random_rewards(kind).sum(1)
     assert returns.mean() == pytest.approx(random, abs=0.4 * returns.std())
 
 
@@ -57,12 +66,10 @@ def test_an_action_takes_effect_three_steps_later(kind, action, added):
     assert 0 < gain[3] <= added
 
 
+@pytest.mark.slow
 def test_only_held_actions_find_the_berth():
-    def share_found(hold):
-        return collect(Docking(), 20_000, hold=hold).rewards.reshape(-1, 100).any(1).mean()
-
-    assert share_found(1) == 0
-    assert 0.02 < share_found("varied") < 0.15
+    assert not random_rewards(Docking).any()
+    assert 0.02 < random_rewards(Docking, "varied").any(1).mean() < 0.15
 
 
 def test_the_sorter_pays_for_the_right_bin_alone():

@@ -108,19 +108,6 @@ def test_spread_starts_cover_the_table(data):
     assert data.states[:, 0].std() < 0.5 < 1.2 < spread.states[:, 0].std()
 
 
-def test_distractors_turn_beside_a_task_that_they_leave_alone():
-    plain, distracted = (collect(CartPole(distractors=count), 2000) for count in (0, 4))
-    assert distracted.states[:, :5] == pytest.approx(plain.states, abs=1e-4)
-    assert distracted.rewards == pytest.approx(plain.rewards, abs=1e-4)
-    before, after = distracted.states[:, 5:], distracted.next_states[:, 5:]
-    rotation = np.linalg.lstsq(before, after)[0]
-    assert before @ rotation == pytest.approx(after, abs=1e-4)
-    assert rotation @ rotation.T == pytest.approx(np.eye(4), abs=1e-4)
-    env = CartPole(distractors=4)
-    assert env.reset(seed=0)[0] in env.observation_space
-    assert env.step(1)[0] in env.observation_space
-
-
 def test_with_a_memory_it_is_refused_as_its_own_model():
     task, _ = with_memory(CartPole(), Frames(2))
     with pytest.raises(InputError, match="needs Dynamics with state_of"):

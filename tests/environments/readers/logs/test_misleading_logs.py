@@ -74,6 +74,7 @@ def test_one_step_makes_each_row_an_episode(chain):
     assert improve(data).logged_value == pytest.approx(chain.reward.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["labels", "vectors"])
 def test_an_episode_length_lets_the_policy_count_its_steps(matching, kind, tmp_path):
     """The last step pays for a mismatch instead, which only a count of steps reveals."""
@@ -102,6 +103,15 @@ def test_rows_that_hold_what_led_to_their_state(matching, lagged):
         late[name] = late.groupby("episode")[name].shift(fill_value=0).to_numpy()
     assert f"--lagged {lagged}." in hints(late)
     assert same_steps(read_log(late, lagged=lagged), read_log(matching))
+
+
+def test_a_curved_task_whose_lags_fit_worse_needs_no_flexible_fit(monkeypatch):
+    monkeypatch.delattr("vemodels.environments.readers.logs.dependence._predicted")
+    actions, states = np.random.default_rng(0).normal(size=1000), [0.0]
+    for action in actions:
+        states.append(np.sin(2 * states[-1]) + 0.5 * action)
+    frame = pd.DataFrame({"obs_0": states[:-1], "action": actions, "reward": states[1:]})
+    assert "--lagged" not in hints(frame)
 
 
 @pytest.mark.parametrize("kind", ["labels", "vectors"])
@@ -179,6 +189,7 @@ def test_propensities_are_kept_and_an_odd_column_of_that_name_is_not(chain, tmp_
     assert read_log(chain.assign(propensity="high")).propensities is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("levels", "other"),
     [
@@ -220,6 +231,7 @@ def test_a_plan_for_labels_takes_a_row_in_any_form_and_gives_pairs(tmp_path):
     assert set(map(player, forms)) == {(1, 0)}
 
 
+@pytest.mark.slow
 def test_numbered_columns_are_read_by_name_too():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(600, 2)), columns=["obs_0", "obs_1"])

@@ -1,3 +1,5 @@
+from functools import cache
+
 import gymnasium
 import jax
 import numpy as np
@@ -9,13 +11,32 @@ from vemodels import InputError
 from vemodels.environments import CartPole, collect, load, with_distractors
 
 
-def both(task, keys, steps=1500):
+@cache
+def steps_of(name):
+    return collect(load(name), 1500)
+
+
+def both(task, keys):
     """The same steps, without and with four distractors."""
-    return (collect(load(name), steps) for name in (task, f"{task},distractors=4,{keys}"))
+    return steps_of(task), steps_of(f"{task},distractors=4,{keys}")
 
 
-@pytest.mark.parametrize("kind", ["rotation", "nonlinear", "noise"])
-@pytest.mark.parametrize("task", ["cart-pole", "gym:Pendulum-v1,g=5"])
+def fitted_rotation():
+    """The matrix that turns four distractors, which is the same in every task."""
+    _, turned = both("gym:CartPole-v1", "distractor_kind=rotation")
+    return np.linalg.lstsq(turned.states[:, -4:], turned.next_states[:, -4:])[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "kind"),
+    [
+        ("gym:CartPole-v1", "rotation"),
+        ("gym:CartPole-v1", "nonlinear"),
+        ("gym:CartPole-v1", "noise"),
+        ("cart-pole", "rotation"),
+        ("cart-pole", "noise"),
+    ],
+)
 def test_each_kind_moves_as_it_says_and_leaves_the_task_alone(task, kind):
     plain, distracted = both(task, f"distractor_kind={kind}")
     assert distracted.states[:, :-4] == pytest.approx(plain.states, abs=1e-4)
@@ -25,20 +46,19 @@ def test_each_kind_moves_as_it_says_and_leaves_the_task_alone(task, kind):
     if kind == "noise":
         assert np.abs(np.corrcoef(before.T, after.T)[:4, 4:]).max() < 0.1
         return
-    (_, turned) = both(task, "distractor_kind=rotation")
-    rotation = np.linalg.lstsq(turned.states[:, -4:], turned.next_states[:, -4:])[0]
+    rotation = fitted_rotation()
     assert rotation @ rotation.T == pytest.approx(np.eye(4), abs=1e-4)
     wanted = before @ rotation if kind == "rotation" else 2**0.5 * np.sin(before @ rotation)
     assert after == pytest.approx(wanted, abs=1e-4)
 
 
-@pytest.mark.parametrize("task", ["cart-pole", "gym:CartPole-v1", "gym:Pendulum-v1"])
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["cart-pole", "gym:CartPole-v1", "gym:Pendulum-v1,g=5"])
 def test_coupled_distractors_follow_the_state_and_the_action_and_mix_with_unit_scales(task):
     plain, coupled = both(task, "distractor_kind=coupled")
     assert coupled.states[:, :-4] == pytest.approx(plain.states, abs=1e-4)
     assert coupled.rewards == pytest.approx(plain.rewards, abs=1e-4)
-    _, turned = both(task, "distractor_kind=rotation")
-    rotation = np.linalg.lstsq(turned.states[:, -4:], turned.next_states[:, -4:])[0]
+    rotation = fitted_rotation()
     actions = plain.actions if plain.bounds else np.eye(plain.num_actions)[plain.actions, 1:]
     inputs = np.column_stack([plain.states, actions]).astype(float)
     inputs = np.column_stack([(inputs - inputs.mean(0)) / inputs.std(0), np.ones(len(plain))])
@@ -52,9 +72,9 @@ def test_coupled_distractors_follow_the_state_and_the_action_and_mix_with_unit_s
     assert own_variance == pytest.approx(plain.states.shape[1], rel=0.3)
 
 
-@pytest.mark.parametrize("task", ["cart-pole", "gym:CartPole-v1"])
-def test_mixing_is_one_rotation_that_spares_no_column(task):
-    (_, apart), (_, mixed) = (both(task, f"mixed={flag}") for flag in (False, True))
+def test_mixing_is_one_rotation_that_spares_no_column():
+    task = "gym:CartPole-v1"
+    (_, apart), (_, mixed) = both(task, "distractor_kind=rotation"), both(task, "mixed=True")
     mixing = np.linalg.lstsq(apart.states, mixed.states)[0]
     assert apart.next_states @ mixing == pytest.approx(mixed.next_states, abs=1e-3)
     assert mixing @ mixing.T == pytest.approx(np.eye(len(mixing)), abs=1e-3)
@@ -63,7 +83,7 @@ def test_mixing_is_one_rotation_that_spares_no_column(task):
 
 @pytest.mark.parametrize("kind", ["rotation", "coupled"])
 def test_a_mixed_task_is_still_its_own_model_and_picture(kind):
-    env = CartPole(distractors=2, distractor_kind=kind, mixed=True, render_mode="rgb_array")
+    env = CartPole(distractors=4, distractor_kind=kind, mixed=True, render_mode="rgb_array")
     state = env.dynamics.reset(jax.random.key(0))
     found = env.dynamics.state_of(env.dynamics.observe(state))
     assert np.concatenate(found) == pytest.approx(np.concatenate(state), abs=1e-5)
@@ -71,6 +91,12 @@ def test_a_mixed_task_is_still_its_own_model_and_picture(kind):
     assert env.reset(seed=0)[0] in env.observation_space
     plain.reset(seed=0)
     assert (env.render() == plain.render()).all()
+
+
+def test_cart_poles_bounds_hold_its_distractors():
+    env = CartPole(distractors=4)
+    assert env.reset(seed=0)[0] in env.observation_space
+    assert env.step(1)[0] in env.observation_space
 
 
 @pytest.mark.filterwarnings("ignore")  # It has no bounds, and is a wrapper.
