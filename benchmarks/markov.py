@@ -21,7 +21,7 @@ from vemodels._support.arrays import distinct
 from vemodels._support.seeds import stream
 from vemodels.environments import collect, hide_coordinates, load, write_log
 from vemodels.experiments.results.statistics import interval
-from vemodels.markov import learn_memory_from_log, test, traces
+from vemodels.markov import MarkovTest, learn_memory_from_log, traces
 from vemodels.markov.test import markov_test
 from vemodels.memories import Frames, LastAction, remember
 from vemodels.planners import value_iteration
@@ -66,7 +66,7 @@ def level() -> None:
 
 
 def vectors() -> None:
-    found: dict[str, list[test.MarkovTest]] = {"whole": [], "no velocities": [], "+ frames": []}
+    found: dict[str, list[MarkovTest]] = {"whole": [], "no velocities": [], "+ frames": []}
     for seed in range(LOGS):
         data = collect(gymnasium.make("CartPole-v1"), 20_000, seed=seed)
         hidden = data.with_states(data.states[:, ::2], data.next_states[:, ::2])

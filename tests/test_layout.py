@@ -11,6 +11,8 @@ PACKAGES = ("environments", "planners", "experiments")
 
 # The records, with the checks and plumbing that they rest on. Nothing that learns or plans.
 RECORDS = "data", "tabular", "interfaces", "errors", "_support", "storage", "memories"
+# The only modules whose imports for annotations may close a circle.
+CIRCULAR_ANNOTATIONS = "models.neural.fitting", "experiments.experiment"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
     "environments.task",
@@ -23,7 +25,7 @@ PROTOCOL = (
 
 
 def may_import(folder, module):
-    """`module` is named from within `vemodels`, as in "gvd.values"."""
+    """`module` is named from within `vemodels`, as in "gvd.sampled"."""
     home = module.partition(".")[0]
     if home == folder or folder == "experiments":
         return True
@@ -32,11 +34,15 @@ def may_import(folder, module):
     return home not in PACKAGES or (folder == "planners" and module in PROTOCOL)
 
 
+def is_for_annotations(node):
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+
+
 def imports(source, *, typing=True):
     """Each import of ours, wherever it stands in the file."""
     tree = ast.parse(source)
     if not typing:
-        tree.body = [n for n in tree.body if not ast.unparse(n).startswith("if TYPE_CHECKING")]
+        tree.body = [n for n in tree.body if not is_for_annotations(n)]
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
@@ -76,18 +82,19 @@ def test_a_wrong_import_is_seen(folder, source):
 
 
 def check_no_cycle(sources):
-    """`sources` is the text of each module by its name. Imports for annotations alone do not count.
-
-    A command's settings may import its work inside `execute`, so that `--help` loads no JAX.
-    """
-    graph = {name: set(imports(source, typing=False)) for name, source in sources.items()}
+    """`sources` is the text of each module by its name. Imports for annotations count too."""
+    graph = {
+        name: set(imports(source, typing=not name.startswith(CIRCULAR_ANNOTATIONS)))
+        for name, source in sources.items()
+    }
+    # A command's settings may import its work inside `execute`, so that `--help` loads no JAX.
     for name, imported in graph.items():
         if name.startswith("experiments.commands.") and name.endswith(".settings"):
             imported.discard(name.removesuffix("settings") + "measuring")
     TopologicalSorter(graph).prepare()
 
 
-def test_no_import_cycle_hides_in_a_function():
+def test_no_imports_form_a_cycle():
     sources = {}
     for folder in "vemodels", *PACKAGES:
         for path in (ROOT / folder).rglob("*.py"):
@@ -98,11 +105,10 @@ def test_no_import_cycle_hides_in_a_function():
     check_no_cycle(sources)
 
 
-def test_a_cycle_is_seen_unless_it_is_only_for_annotations():
-    sources = {"a": "from vemodels.b import late", "b": "def late():\n    import vemodels.a"}
+@pytest.mark.parametrize("place", ["def late():", "if TYPE_CHECKING:"])
+def test_a_cycle_is_seen_wherever_it_hides(place):
     with pytest.raises(CycleError):
-        check_no_cycle(sources)
-    check_no_cycle(sources | {"b": "if TYPE_CHECKING:\n    import vemodels.a"})
+        check_no_cycle({"a": "from vemodels.b import late", "b": f"{place} import vemodels.a"})
 
 
 def test_compiled_work_enters_by_the_one_door_that_guards_the_memory_regions():

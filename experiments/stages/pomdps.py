@@ -9,9 +9,9 @@ from vemodels._support.seeds import stream
 from vemodels.bases.tabular import kmeans_basis
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.experiments.sweeps.sharing import shared, task
-from vemodels.gvd import transforms
 from vemodels.planners.tabular.point_based import belief_bounds
 from vemodels.tabular.pomdp import POMDP
+from vemodels.tabular.pomdp import show_rewards as with_rewards_shown
 
 
 class ReturnScale(NamedTuple):
@@ -68,7 +68,7 @@ def pomdp_of(
     else:
         # One clustering for all seeds, so that they repeat one task.
         pomdp = POMDP.from_mdp(env.mdp, kmeans_basis(env.coordinates, clusters, seed=0).argmax(1))
-    return transforms.show_rewards(pomdp) if show_rewards else pomdp
+    return with_rewards_shown(pomdp) if show_rewards else pomdp
 
 
 @shared(32)

@@ -65,7 +65,11 @@ class Checkpoint:
             name: array[:, index] if name in _HISTORY else array[index]
             for name, array in self._arrays.items()
         }
-        self._began = _BEFORE_VERSION_3 | self._header["run"] if self._arrays else {}
+        self._began = _BEFORE_VERSION_3 | self._header["run"] if self.has_run else {}
+
+    @property
+    def has_run(self) -> bool:
+        return bool(self._arrays)
 
     @property
     def shares_layer(self) -> bool:
@@ -96,10 +100,12 @@ class Checkpoint:
 
         Args:
             task: what its runner's `probe` gives.
+            fresh: a new run. Only its shapes are read if there is a stored one.
         """
         self._identity = {"run": settings, "task": task}
-        if not (stored := dict(self._arrays)):
+        if not self.has_run:
             return fresh, []
+        stored = dict(self._arrays)
         sums = stored.pop("sums")
         losses = stored.pop("losses", np.full((len(sums), len(LOSSES)), np.nan, sums.dtype))
         # A run may be continued past its first `steps`.

@@ -191,8 +191,9 @@ def recurrent_ppo(
         weights = settings.default_weights(parts, runner.spaces.observations)
         settings = replace(settings, **stored.loss_weights(weights))
         learner = Learner.of(parts, runner.spaces, settings, stored.shares_layer)
+        init = Learner.init.eval_shape if stored.has_run else Learner.init
         fresh = Run(
-            learner.init(key(seed, "network"), key(seed, "features")),
+            init(learner, key(seed, "network"), key(seed, "features")),
             learner.network.blank(learner.copies),
             ReturnTally.blank(learner.copies),
             runner.begin(draw_keys(stream(seed, "first episodes"), learner.copies)),

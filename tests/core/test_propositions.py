@@ -67,7 +67,7 @@ def test_proposition_2_bounds_the_dimension_of_equivalent_models(m, k):
         return jnp.einsum("psa,asv->psv", policies, expected).ravel()
 
     with jax.enable_x64(True):
-        jacobian = jax.jacobian(conditions)(rng.normal(size=(ACTIONS, STATES, STATES)))
+        jacobian = jax.jit(jax.jacobian(conditions))(rng.normal(size=(ACTIONS, STATES, STATES)))
     rank = np.linalg.matrix_rank(np.reshape(jacobian, (m * STATES * k, -1)), 1e-9)
     bound = STATES * (STATES * ACTIONS - m * k)
     assert ACTIONS * STATES * (STATES - 1) - rank <= bound

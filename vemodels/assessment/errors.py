@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vemodels._support import arrays, compiling, seeds
+from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
 from vemodels.assessment.findings import Error
 from vemodels.bases.learned_values import LearnedValues
@@ -33,17 +33,14 @@ from vemodels.regression import FOLDS, mean_and_std, ratio_margin
 from vemodels.tabular.bellman import is_tabular
 from vemodels.training.networks import action_inputs, origin_and_unit
 
-_DRAWS = 4
-MOST_STEPS = 20_000
-_MOST_NUMBERS = 20_000_000  # In the states of one step of all the rollouts.
-_FEWEST_BLOCKS = 5
-_TABLE_COORDINATES = 32
-
-
 Values = Callable[[Observation], np.ndarray]
 """A function from a batch of observations to their values, [B, N]."""
 
-_MOST_ROWS = 20_000
+MOST_STEPS = 20_000
+_DRAWS = 4
+_MOST_NUMBERS = 20_000_000  # In the states of one step of all the rollouts.
+_FEWEST_BLOCKS = 5
+_TABLE_COORDINATES = 32
 _FEWEST_UPDATES, _MOST_UPDATES = 250, 4000
 _RANDOM_DISCOUNTS = np.linspace(0.3, 0.95, 8)
 _UNITS, _CHUNK = 128, 2048
@@ -75,7 +72,7 @@ class Simulator:
     """
 
     def __init__(self, model: Any, data: Transitions, seed: int) -> None:
-        world, rng = world_of(model), seeds.stream(seed, "rollouts")
+        world, rng = world_of(model), stream(seed, "rollouts")
         self.is_latent = isinstance(world, World) and world.has("encode")
         self.has_dynamics = not isinstance(model, ModelFree)
         self.states = world._of_observations("encode", data) if self.is_latent else data.states
@@ -297,17 +294,17 @@ def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
     """
     spaces, rng = data.spaces, stream(seed, "random values")
     if spaces.has_images:
-        data = as_vector_log(data[:_MOST_ROWS])
+        data = as_vector_log(data[:MOST_STEPS])
     if not spaces.vectors:
         values = _of_table(data, kind, rng)
     elif kind == "log":
         updates = int(np.clip(len(data) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
         values = LearnedValues(updates=updates).fit(data, seed=seed).of_the_log
     else:
-        values = _random_of_vectors(data[:_MOST_ROWS], rng)
+        values = _random_of_vectors(data[:MOST_STEPS], rng)
     origin, unit = 0.0, 1.0
     if kind == "random":
-        origin, unit = origin_and_unit(values(data.states[:_MOST_ROWS]))
+        origin, unit = origin_and_unit(values(data.states[:MOST_STEPS]))
         unit = unit * (1 - min(data.discount, 0.99) ** 2) ** 0.5 / (data.rewards.std() or 1)
     return lambda seen: (values(as_vectors(spaces, seen)) - origin) / unit
 

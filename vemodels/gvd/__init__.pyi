@@ -12,9 +12,11 @@ from .closed_form import (
 from .closed_loop import (
     ClosedLoop,
     ModelDiscrepancy,
+    augment,
     draw_discounts,
     model_discrepancy,
     random_policy,
+    show_rewards,
 )
 from .memory_search import Agent, learn_memory
 from .sampled import (
@@ -25,7 +27,6 @@ from .sampled import (
     successor_loss,
 )
 from .settings import MemorySettings, Norm
-from .transforms import augment, show_rewards
 
 __all__ = [
     "Agent",

@@ -17,6 +17,8 @@ from vemodels.tabular import bellman
 from vemodels.tabular.bellman import TabularModel
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp
+from vemodels.tabular.pomdp import augment as augment  # `vemodels.gvd` offers these two.
+from vemodels.tabular.pomdp import show_rewards as show_rewards
 
 MAX_PAIRS = 2_500
 """The most pairs (s, m), and the most pairs (o, m). The solves are dense, so time is cubic."""

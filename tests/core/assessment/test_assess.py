@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import jax
@@ -27,6 +27,7 @@ from vemodels.markov import markov_test
 STATES, ACTIONS, LIMIT = 4, 2, 4
 
 
+@cache
 def table(seed):
     rng = np.random.default_rng(seed)
     return MDP(
@@ -37,6 +38,7 @@ def table(seed):
     )
 
 
+@cache
 def walk(mdp, steps, seed):
     """Random episodes from uniform starts, with a time limit."""
     rng, rows, taken = np.random.default_rng(seed), [], 0
@@ -55,6 +57,11 @@ def walk(mdp, steps, seed):
     return Transitions(*columns, num_states=STATES, num_actions=ACTIONS, discount=mdp.discount)
 
 
+@cache
+def dense(mdp):
+    return mdp.transitions.toarray()
+
+
 def paths(mdp, state, actions):
     """Every way in which these actions can go: its chance, its rewards and its last state."""
     if not actions:
@@ -63,7 +70,7 @@ def paths(mdp, state, actions):
     first, rest = actions[0], actions[1:]
     reward, lasts = mdp.rewards[first, state], mdp.continuation[first, state]
     yield 1 - lasts, [reward] + [0] * len(rest), None
-    for after, chance in enumerate(mdp.transitions.toarray()[first * STATES + state]):
+    for after, chance in enumerate(dense(mdp)[first * STATES + state]):
         for onward, rewards, last in paths(mdp, after, rest):
             yield lasts * chance * onward, [reward, *rewards], last
 
@@ -275,6 +282,7 @@ def test_bad_input_is_named(model, given, says):
         assess(model, slide(), **given)
 
 
+@pytest.mark.slow
 def test_value_and_state_errors_select_different_models():
     class Distracted:
         """It is right about the distractor, and underrates the push."""

@@ -58,6 +58,7 @@ def test_the_effective_mdp_gives_no_action_where_nothing_follows():
     assert mdp.start.tolist() == [0.5, 0, 0.5, *[0] * 7]
 
 
+@pytest.mark.slow
 def test_augmenting_with_the_memory_changes_nothing(loop):
     augmented = ClosedLoop(augment(loop.pomdp, loop.memory), loop.policy)
     assert augmented.start_value == pytest.approx(loop.start_value, rel=1e-12)
@@ -70,6 +71,7 @@ def test_successor_features_are_linear_in_the_successor_representation(loop):
     assert_allclose(loop.values(features), loop.values("one-hot") @ features, rtol=1e-10)
 
 
+@pytest.mark.slow
 def test_showing_rewards_reveals_parity_and_keeps_every_return(models):
     hidden = models["parity_hidden"]
     shown = show_rewards(hidden)

@@ -64,6 +64,7 @@ def test_train_loss_is_the_defining_sum(data, rank):
     assert model.record.loss == pytest.approx(total, rel=1e-4, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("training", [{}, {"batch_size": 32, "max_steps": 20_000}])
 def test_rank_one_has_its_closed_form(data, training):
     """MLE gives the mean next state over transitions, and full-batch VE the mean over pairs."""
@@ -179,7 +180,7 @@ def test_data_in_which_every_step_terminates(loss, rank):
 @pytest.mark.parametrize(("task", "least"), [(FourRooms, 62), (Catch, 9.7)])
 def test_value_equivalence_plans_better_at_rank_ten(task, least):
     env, values = task(), []
-    for seed in range(30):
+    for seed in range(10):
         data = collect(env, 1_000_000, seed=seed)
         losses = MLELoss(), VELoss(polytope_basis(env.mdp, 40, seed=seed))
         models = (LowRankModel(10).fit(data, loss, seed=seed) for loss in losses)

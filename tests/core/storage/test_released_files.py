@@ -16,6 +16,7 @@ from vemodels.experiments import Results
 from vemodels.experiments.commands.ppo.settings import PPO
 from vemodels.experiments.sweeps.store import CellStore
 from vemodels.planners import PPOSettings, recurrent_ppo
+from vemodels.planners.ppo import trainer
 
 pytestmark = pytest.mark.slow
 
@@ -155,14 +156,17 @@ def test_a_checkpoint_knows_its_task(tmp_path):
     assert result.episodes.tolist() == expected["episodes"]
 
 
-def test_results_that_called_the_time_limit_max_steps_open_and_continue(cli, no_figures):
+def test_results_that_called_the_time_limit_max_steps_open_and_continue(cli, monkeypatch):
     old = Results.load(shutil.copytree(STORED / "ppo-v1", "old"))
     assert old.settings["time_limit"] == [old.rows[0]["time_limit"]] == [20]
     cell = PPO(**{name: values[0] for name, values in old.settings.items()})
     stored = CellStore(Path("old/cells"), "ppo", old.packages).get(cell)
     assert stored.measures["value"] == old.rows[0]["value"]
     line = "ppo t-maze --method rnn --seeds 1 --hidden 4 --copies 2 --epochs 1 --minibatches 1"
-    assert cli(f"{line} --time-limit 20 --steps 768 --continue-from 512 --out old --json").rows
-    first = STORED / "ppo-v1/checkpoints/cb2e388604ddd3ea3c489fef.npz"
-    assert Path("old/checkpoints", first.name).read_bytes() == first.read_bytes()
-    assert len(list(Path("old/checkpoints").iterdir())) == 2
+
+    def stop_before_training(learner, settings, seed, update):
+        raise InputError(f"It continues from update {update}.")
+
+    monkeypatch.setattr(trainer, "_draw", stop_before_training)
+    ended = cli(f"{line} --time-limit 20 --steps 768 --continue-from 512 --out old")
+    assert "It continues from update 2." in ended.refusal

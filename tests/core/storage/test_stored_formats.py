@@ -24,6 +24,7 @@ RECORDED = json.loads((STORED / "behaviour.json").read_text())
 behaviour = runpy.run_path(STORED / "behaviour.py")["behaviour"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*never logged")
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_stored_file_predicts_and_acts_as_it_did_in_its_release(name):
@@ -55,6 +56,7 @@ def test_every_kind_of_archive_is_stored_at_its_present_version():
     assert present - {(header.get("kind"), header.get("version")) for header in headers} == set()
 
 
+@pytest.mark.slow
 def test_a_stored_run_of_online_learning_continues(tmp_path):
     for name in "online-v1.npz", "online-v1.steps":
         shutil.copy(STORED / name, tmp_path)

@@ -68,6 +68,7 @@ AMBIGUOUS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", AMBIGUOUS)
 def test_an_ambiguous_log_names_both_flags_and_each_settles_it(flag):
     frame, option, value = AMBIGUOUS[flag]

@@ -27,6 +27,7 @@ def fitted(chance, size):
     return Support.of(data, rng), rng.normal(size=(2000, size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, 15])
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_only_a_rule_that_explores_supports_two_actions(rule, size):
@@ -48,6 +49,7 @@ INTRICATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", INTRICATE.values(), ids=INTRICATE)
 def test_an_intricate_rule_is_learned_and_does_not_look_like_exploration(rule):
     support, states = fitted(rule, 10)
@@ -67,6 +69,7 @@ def test_holding_an_action_in_states_that_change_slowly_is_no_rule():
     assert missed_rule(states, actions[:, None] - 0.5, np.arange(3000)).coordinates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "deviations", "left", "right"),
     [

@@ -26,6 +26,7 @@ def wards(seed, explores=True, start=0.0):
     return read_log(frame, columns={"state": names}, one_step=True)
 
 
+@pytest.mark.slow
 def test_a_table_and_its_function_get_an_interval_round_the_truth(random_mdp):
     mdp, held = random_mdp(0, ends=True), 0
     plan = value_iteration(mdp)
