@@ -117,6 +117,11 @@ class Command:
         return figures.draw(results) if (figures := cls._sibling("figures")) else {}
 
     @classmethod
+    def main_figure(cls, results: Results) -> str | None:
+        """The name of the figure to draw even without `--out`, if there is one."""
+        return None
+
+    @classmethod
     def panels(cls, results: Results) -> Mapping[str, Panel]:
         """The kinds of panel in those figures, which `plot_panel` draws on a user's own axes."""
         if not (figures := cls._sibling("figures")):

@@ -4,6 +4,7 @@ from .dqn.result import DQNResult
 from .dqn.training import double_dqn, double_dqn_seeds
 from .improvement.evaluation import LogEvaluation, evaluate_on_log
 from .improvement.spibb import Improvement, improve
+from .improvement_basis import neural_improvement_basis
 from .lookahead.planning import LookaheadPlan, fvi, greedy, search, tree_search
 from .lookahead.settings import FVISettings, SearchSettings, TreeSettings
 from .online.loop import Round, learn_online
@@ -40,6 +41,7 @@ __all__ = [
     "improve",
     "learn_online",
     "lstd_policy_iteration",
+    "neural_improvement_basis",
     "point_based_value_iteration",
     "recurrent_ppo",
     "search",

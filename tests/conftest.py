@@ -54,11 +54,12 @@ def room_for_code():
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+def cli(capsys, tmp_path, tmp_path_factory, monkeypatch):
     """Run a command line in this process, from an empty folder."""
     from vemodels.experiments.cli.main import run
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
 
     def call(line, *more):

@@ -31,7 +31,10 @@ def test_a_stored_result_is_its_preset_as_it_resolves_today(folder, monkeypatch)
     experiment = find_experiment(command)
     cells = expand(experiment, options)
     assert (results.command, len(results.rows)) == (command, len(cells))
+    has_basis = any(getattr(cell, "loss", None) == "ve" for cell in cells)
     for setting in fields(experiment):
+        if setting.name.startswith(("basis", "network_")) and not has_basis:
+            continue
         taken = {getattr(cell, setting.name) for cell in cells}
         # A setting that is younger than the rows must be at its default, which changes nothing.
         stored = set(results.settings.get(setting.name, [setting.default]))

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from contextlib import closing, redirect_stdout
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from vemodels.experiments.cli import display
@@ -48,10 +49,22 @@ def run_and_report(
         display.print_json(results.rows)
     else:
         print_summary(results)
+        if results.rows and not output.out:
+            _draw_main_figure(results)
     if save and results.rows:
         best = f"Saved the policy with the highest value to {save}."
         display.tell(best if experiment.saves_policy else experiment.save(results, save))
     return report_status(results, output.out)
+
+
+def _draw_main_figure(results: Results) -> None:
+    """Without --out, nothing is written among the user's own files."""
+    if name := find_experiment(results.command).main_figure(results):
+        from vemodels.experiments.results import style
+
+        with style.plot_style():
+            path, _ = style.save(results.figures()[name], mkdtemp(prefix="vemodels-"), name)
+        display.tell(f"Drew the plot in {path}. Give --out DIR to keep it with the results.")
 
 
 def as_results(command: str, rows: list[dict], settings: Iterable[str], details: dict) -> Results:

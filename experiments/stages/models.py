@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from vemodels._support import registry
@@ -14,23 +15,32 @@ from vemodels.experiments.stages import parts
 from vemodels.experiments.stages.parts import Choice
 
 if TYPE_CHECKING:
-    from vemodels.data.transitions import Transitions
     from vemodels.environments.task import Task
+    from vemodels.experiments.stages.shared_fits import SharedFits
 
 _Cell = TypeVar("_Cell", bound=Any)
 
 
 class ModelRecipe(NamedTuple):
-    """The model, loss and basis that a resolved cell names."""
+    """The model, loss and basis that a resolved cell names.
+
+    Attributes:
+        planned_by: which planner's values the cell's planner learns: "dqn", or else "fvi".
+        hold: the steps for which that planner repeats an action, if the cell fixes them.
+    """
 
     model: Choice
     loss: Choice
     basis: Choice
+    planned_by: str
+    hold: int | None
 
     @classmethod
     def of(cls, cell: Any, task: Task | None = None) -> ModelRecipe:
         kind = kind_of(cell)
-        return cls(*(parts.choose(part, cell, kind, task) for part in ("model", "loss", "basis")))
+        model, loss, basis = (parts.choose(p, cell, kind, task) for p in ("model", "loss", "basis"))
+        is_dqn = str(getattr(cell, "planner", None)).partition(",")[0] == "dqn"
+        return cls(model, loss, basis, "dqn" if is_dqn else "fvi", getattr(cell, "hold", None))
 
     def blank_model(self) -> Any:
         model = self.model.make({})
@@ -38,12 +48,44 @@ class ModelRecipe(NamedTuple):
             raise InputError(f"The model {self.model.name} needs a method fit(data, loss).")
         return model
 
-    def built_loss(self, seed: int) -> Any:
-        return self.loss.make({"basis": lambda: self.basis.make({}), "seed": lambda: seed})
+    def built_loss(self, seed: int, basis: Callable[[], Any] | None = None) -> Any:
+        basis = basis or partial(self.basis.make, {})
+        return self.loss.make({"basis": basis, "seed": lambda: seed})
 
-    def fit(self, data: Transitions, seed: int, progress: Progress) -> Any:
+    def fit(self, fits: SharedFits, progress: Progress, restart: int = 0) -> Any:
+        """Fit the model to that log. Each restart has its own initial weights and minibatches."""
+        from vemodels._support.seeds import stream  # It loads NumPy.
+
+        seed = fits.seed
+        loss = self.built_loss(seed, partial(self._shared_basis, fits, progress))
+        if restart:
+            seed = int(stream(seed, f"restart {restart}").integers(2**31))
         offers = {"seed": lambda: seed, "progress": lambda: progress, "start": lambda: None}
-        return registry.call(self.blank_model().fit, offers, data, self.built_loss(seed))
+        return registry.call(self.blank_model().fit, offers, fits.data, loss)
+
+    def full_rank(self, fits: SharedFits, progress: Progress) -> Any:
+        """The log's model with no rank limit, which stands in for the task. All ranks share it."""
+        from vemodels.losses.mle_and_ve import MLELoss
+        from vemodels.models.fitted import settings_of
+        from vemodels.models.neural.model import NeuralModel
+
+        own = self.blank_model()
+        blank = replace(own, rank="full") if isinstance(own, NeuralModel) else NeuralModel("full")
+        fit = partial(blank.fit, fits.data, MLELoss(), seed=fits.seed, progress=progress)
+        return fits.once(("full rank", *settings_of(blank).values()), fit)
+
+    def _shared_basis(self, fits: SharedFits, progress: Progress) -> Any:
+        offers: dict[str, Callable[[], Any]] = {
+            "data": lambda: fits.data,
+            "model": partial(self.full_rank, fits, progress),
+            "planner": lambda: self.planned_by,
+            "hold": lambda: self.hold,
+            "seed": lambda: fits.seed,
+            "progress": lambda: progress,
+        }
+        asked = [name for name in ("model", "planner", "hold") if self.basis.asks_for(name)]
+        key = self.basis, *(offers[name]() for name in asked)
+        return fits.once(key, partial(self.basis.make, offers))
 
 
 def kind_of(cell: Any) -> ModelKind:
@@ -74,10 +116,11 @@ def with_planner(cell: _Cell, task: Task, usual: str = "search") -> _Cell:
     cell = replace(cell, planner="greedy" if kind == "none" else cell.planner or usual)
     cell = parts.settle(cell, "planner", kind, task)
     learner, planner = ModelRecipe.of(cell, task), parts.choose("planner", cell, kind, task)
-    learner.basis.make({})  # It refuses what it cannot use.
+    if not learner.basis.asks_for("data"):
+        learner.basis.make({})  # It refuses what it cannot use.
     if kind != "neural" and not learner.loss.asks_for("basis"):
         return parts.without_unused_flags(cell, learner.model, planner)
-    return parts.without_unused_flags(cell, *learner, planner)
+    return parts.without_unused_flags(cell, learner.model, learner.loss, learner.basis, planner)
 
 
 def own_defaults(axes: Mapping[str, Any]) -> dict[str, None]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from vemodels._support import registry
 from vemodels._support.registry import ModelKind, Part
-from vemodels.bases.catalog import BASES
 from vemodels.errors import InputError, unknown
+from vemodels.experiments.stages.bases import BASES
 from vemodels.losses.catalog import LOSSES
 from vemodels.losses.kinds import fits
 from vemodels.models.catalog import MODEL_FLAGS, MODELS
@@ -65,7 +65,8 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
         plain, keys = registry.without_keywords(usual)
         if "," in plain:
             raise InputError(f"Write each argument after the comma as key=value, not as in {name}.")
-        name, part, found = usual, catalog[plain], registry.load(catalog[plain].home)
+        part = _serving(catalog[plain], models)
+        name, found = usual, registry.load(part.home)
     else:
         plain, keys, found = name, {}, _users_own(kind, name)
         part = _as_part(kind, found, models)
@@ -73,10 +74,14 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
     # Every model is offered a basis, though only a loss that asks for it uses it.
     served |= {"neural"} if kind == "basis" and models != "tabular" else set()
     if kind != "model" and not served & set(part.models):
-        others = ", ".join(other for other in catalog if served & set(catalog[other].models))
+        serving = {other: _serving(each, models).models for other, each in catalog.items()}
+        others = ", ".join(other for other in catalog if served & set(serving[other]))
         raise InputError(f"The {kind} {name} does not fit a {models} model. These do: {others}.")
 
-    flagged = {key: getattr(cell, column, None) for key, column in part.flags.items()}
+    flags = dict(part.flags)
+    if plain == "dqn" and not _has_random_networks(cell):
+        del flags["width"]
+    flagged = {key: getattr(cell, column, None) for key, column in flags.items()}
     keys = {key: value for key, value in flagged.items() if value is not None} | keys
     keys = {**part.defaults(keys, getattr(cell, "protocol", "fast"), task), **keys}
     takes_keys = registry.load(part.settings) if part.settings else found
@@ -85,9 +90,18 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
         found = registry.bound(registry.load(part.home), plain, {"settings": with_keys()})
     columns = {
         column: _default(inspect.signature(with_keys).parameters[key])
-        for key, column in part.flags.items()
+        for key, column in flags.items()
     }
     return Choice(name, repr(sorted(keys.items())), part, found, columns)
+
+
+def _serving(part: Part, models: ModelKind | None) -> Part:
+    return part.otherwise if part.otherwise and models not in part.models else part
+
+
+def _has_random_networks(cell: Any) -> bool:
+    """As in the paper, DQN's network is then as wide as they are."""
+    return str(getattr(cell, "basis", None)).partition(",")[0] == "networks"
 
 
 def _default(parameter: inspect.Parameter) -> Any:

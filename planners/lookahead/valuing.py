@@ -72,6 +72,11 @@ def with_learned_value(
     return ahead, hold, mean_value(ahead, coverage.states)
 
 
+def hold_for(world: World, data: Transitions, seed: int) -> int:
+    """The hold that `fvi` chooses for this log."""
+    return _chosen_hold(world, data, 0)
+
+
 def mean_value(world: World, states: Any) -> float:
     # Repeating the states gives every log one shape.
     repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), states)

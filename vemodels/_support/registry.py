@@ -45,6 +45,7 @@ class Part:
             values for the other keys.
         flags: the keys that are also flags and columns of a command, and their names there.
         implies: defaults for the command's other settings.
+        otherwise: the entry that the same name stands for with the other kinds of model.
     """
 
     home: str
@@ -53,6 +54,7 @@ class Part:
     defaults: Callable[[Mapping[str, Any], str, Any], Mapping[str, Any]] = lambda *_: {}
     flags: Mapping[str, str] = field(default_factory=dict)
     implies: Mapping[str, Any] = field(default_factory=dict)
+    otherwise: "Part | None" = None
 
 
 class Given(str):

@@ -104,7 +104,8 @@ class VELoss(TabularLoss):
         check_type("stochastic", stochastic, bool, "true or false")
         check_type("closed_form", closed_form, bool, "true or false")
         check_type("real_units", real_units, bool, "true or false")
-        self.stochastic, self.closed_form, self.real_units = stochastic, closed_form, real_units
+        self.stochastic, self.closed_form = stochastic, closed_form
+        self.real_units = real_units or getattr(basis, "real_units", False)
         is_neural = callable(basis) or isinstance(basis, LearnedValues)
         self.basis: Any = basis if is_neural else arrays.basis("basis", basis)  # type: ignore[arg-type]
 

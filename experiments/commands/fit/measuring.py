@@ -35,9 +35,9 @@ Row = dict[str, Any]
 
 
 def fit_cell(cell: Fit, seed: int, data: Transitions, progress: Progress) -> Any:
-    """Fit a cell from `resolve_cell`. Tables of one log and seed share their basis."""
+    """Fit a cell from `resolve_cell`. The cells of one log and seed share their basis."""
     if data.spaces.vectors:
-        return models.ModelRecipe.of(cell).fit(data, seed, progress)
+        return models.ModelRecipe.of(cell).fit(_shared_fits(data, seed), progress)
     return _shared_fits(data, seed).fit(cell, cell.rank, progress)
 
 
@@ -112,7 +112,10 @@ def _is_value_aware(cell: Fit, data: Transitions) -> bool:
     """Only a neural model whose loss ignores values is judged by the state that it predicts."""
     if not data.spaces.vectors or models.kind_of(cell) != "neural":
         return True
-    loss = models.ModelRecipe.of(cell).built_loss(cell.first_seed)
+    recipe = models.ModelRecipe.of(cell)
+    if recipe.loss.asks_for("basis"):
+        return True
+    loss = recipe.built_loss(cell.first_seed)
     return isinstance(loss, VELoss | ValueRelevanceLoss) or hasattr(loss, "value_error")
 
 

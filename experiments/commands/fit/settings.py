@@ -38,7 +38,7 @@ class Fit(LogFlags):
     basis: str | None = option(
         None,
         "The value functions that the VE loss matches: improvement (a tabular model's default), "
-        "polytope, networks or learned (both for vector states), or your own.",
+        "polytope (for tables), networks (a neural model's default), or your own.",
     )
     basis_size: int | None = options.basis_size()
     discount: float = option(

@@ -17,6 +17,7 @@ from vemodels.experiments.stages.scores import score
 from vemodels.experiments.stages.shared_fits import Memo, SharedFits
 from vemodels.experiments.sweeps.sharing import shared
 from vemodels.planners.dqn.fitted_q import fitted_q
+from vemodels.planners.improvement_basis import imagined_return
 from vemodels.planners.planned import Planned, plan_with
 from vemodels.policies import UniformPolicy
 
@@ -24,7 +25,7 @@ from vemodels.policies import UniformPolicy
 def default_axes(task: Task) -> Mapping[str, Any]:
     if task.from_gymnasium:
         return {"rank": [4, "full"], "seeds": 2}
-    return {"rank": [4, 16], "seeds": 3}
+    return {"rank": [4, 16], "seeds": 3, **task.defaults_for("run", "grid")}
 
 
 def resolve(cell: Run, task: Task) -> Run:
@@ -39,9 +40,10 @@ def resolve(cell: Run, task: Task) -> Run:
         starts="spread" if can_spread(task) and not is_paper else "task",
     )
     cell = cell.with_defaults(random_hold=1 if is_paper or cell.starts == "spread" else "varied")
-    return models.with_planner(
-        models.with_model(cell, task), task, "dqn" if wants_dqn else "search"
-    )
+    cell = models.with_model(cell, task)
+    if cell.restarts == 1 or models.kind_of(cell) != "neural":
+        cell = cell.without("restarts")
+    return models.with_planner(cell, task, "dqn" if wants_dqn else "search")
 
 
 def measure(cell: Run, progress: Progress) -> Outcome:
@@ -63,9 +65,21 @@ def measure(cell: Run, progress: Progress) -> Outcome:
         policy = fitted_q(fits.data, seed=seed, progress=progress)
         return evaluate(task, policy, episodes, seed=seed, progress=progress).mean_return
 
-    key = learner.model, learner.loss, learner.loss.asks_for("basis") and learner.basis
-    model = fits.once(key, lambda: learner.fit(fits.data, seed, progress))
-    planned, played = scored(model)
+    # Under MLE, every basis size has the same model.
+    key = learner if learner.loss.asks_for("basis") else (learner.model, learner.loss)
+
+    def fitted(restart: int) -> Any:
+        return fits.once((key, restart), lambda: learner.fit(fits, progress, restart))
+
+    def imagined(restart: int) -> float:
+        given = {"data": fits.data, "discount": task.discount, "seed": seed, "progress": progress}
+        agent = plan_with(planner.found, fitted(restart), **given).agent  # type: ignore[arg-type]
+        judge = learner.full_rank(fits, progress)
+        return imagined_return(agent, judge, fits.data, task.step_limit, seed=seed)
+
+    best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
+    model = fitted(best)
+    planned, played = fits.once((key, best, planner, episodes), lambda: scored(model))
     once = (fits if planner.asks_for("data") else _without_data(task)).once
     truth = once((planner, seed, episodes), lambda: scored(None)[0])
     uniform = _without_data(task).once(

@@ -53,11 +53,15 @@ class Run(InRememberedTask):
         "The weight of the reward's error in a neural model's loss. It implies --joint-reward."
     )
     members: int | None = options.members()
+    restarts: int | None = count(
+        "The number of times to fit a neural model. The fit whose plan earns most in a full-rank "
+        "model of the same log is kept."
+    )
 
     basis: str | None = option(
         None,
-        "The value functions that the VE loss matches: polytope, kmeans, improvement, networks, "
-        "learned, a .npy file, or your own.",
+        "The value functions that the VE loss matches: improvement, polytope or kmeans (for "
+        "tables), networks (for vectors), a .npy file, or your own.",
         axis=True,
     )
     basis_size: int | None = options.basis_size(axis=True)
@@ -108,3 +112,7 @@ class Run(InRememberedTask):
         if own := models.own_defaults(given["axes"]):
             return {**own, "random_hold": 1, "seeds": 3}
         return cls._sibling("measuring").default_axes(given["env"], given["discount"])
+
+    @classmethod
+    def main_figure(cls, results: Any) -> str | None:
+        return "value-vs-rank" if len(results.settings.get("rank", ())) > 1 else None

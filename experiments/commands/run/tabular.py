@@ -32,7 +32,8 @@ from vemodels.policies import TablePolicy
 from vemodels.tabular.bellman import NO_ACTION, TabularModel, uniform_policy
 
 _FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
-_FOR_NETWORKS = set(MODEL_FLAGS.values()) - _FOR_ANY_MODEL
+_FOR_VECTORS = {*MODEL_FLAGS.values(), "random_hold", "fitted_q", "episodes", "restarts"}
+_FOR_VECTORS -= _FOR_ANY_MODEL
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 
 
@@ -45,7 +46,7 @@ def default_axes(task: Task) -> Mapping[str, Any]:
 def resolve(cell: Run, task: Task) -> Run:
     is_paper = cell.protocol == "paper"
     enough = max(1_000_000, _VISITS_A_PAIR * task.mdp.rewards.size) if task.mdp else 100_000
-    cell = cell.without("random_hold", "fitted_q", "episodes", *_FOR_NETWORKS).with_defaults(
+    cell = cell.without(*_FOR_VECTORS).with_defaults(
         loss="ve",
         rank=10,
         transitions=1_000_000 if is_paper else min(enough, MAX_STEPS),

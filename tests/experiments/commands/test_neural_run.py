@@ -1,4 +1,5 @@
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 import vemodels
 from vemodels.experiments import Results, plot_curves, sweep
 from vemodels.experiments.commands.run.settings import Run
+from vemodels.experiments.stages import parts
 
 pytestmark = pytest.mark.slow
 
@@ -32,12 +34,63 @@ class MatchTheSign(gymnasium.Env):
 
 def test_cart_pole_gives_rows_and_learning_curves(cli):
     mle, ve = cli(f"run cart-pole {TINY} --json --out out").rows
-    assert (ve["basis"], ve["planner"], ve["starts"]) == ("networks", "dqn", "spread")
+    assert (ve["basis"], ve["planner"], ve["starts"]) == ("improvement", "dqn", "spread")
     assert mle["true_model_value"] == ve["true_model_value"] > 10
     assert mle["value"] != ve["value"]
     assert Path("out/learning-curves.png").exists()
     labels = plot_curves(Results.load("out"), Figure().add_subplot()).get_legend_handles_labels()[1]
     assert labels == ["MLE", "VE", "true model", "random policy"]
+
+
+def test_a_grid_makes_one_basis_for_each_log_and_keeps_the_best_restart():
+    made, plans = [], []
+
+    def basis(data, model, planner, hold):
+        made.append((len(data), model.rank, planner, hold))
+        return vemodels.RandomNetworks(8)
+
+    def planner(model):
+        plans.append(model)
+        # Only the second of every four calls balances the pole. The fourth is the one to score.
+        return Leaning(spaces=model.spaces, gain=np.float32(len(plans) % 4 == 2))
+
+    small = {"transitions": 3000, "max_steps": 500, "seeds": 1, "episodes": 2}
+    given = {"basis": basis, "planner": lambda model: planner(model) if model else 0.0}
+    sweep("run", env="cart-pole", loss="ve", rank=[2, 8], restarts=3, **given, **small)
+    assert made == [(3000, "full", "fvi", None)]
+    assert len(set(map(id, plans))) == 6
+    assert (plans[3], plans[7]) == (plans[1], plans[5])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Leaning(vemodels.Policy):
+    gain: float
+
+    def act(self, carry, observation, key):
+        return carry, 2 * (self.gain * (3 * observation[2] + observation[4]) > 0)
+
+
+def test_only_random_networks_set_the_width_of_dqn():
+    def width(**given):
+        cell = Run("cart-pole", **given).resolve()
+        return parts.choose("planner", cell, "neural").found.keywords["settings"].width
+
+    assert (width(basis_size=8), width(basis="networks", basis_size=8)) == (64, 8)
+    assert Run("cart-pole").resolve().basis_size == 4
+    assert Run("cart-pole", protocol="paper").resolve().basis == "networks"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run cart-pole --basis-size 64", "give --basis networks"),
+        ("run cart-pole --basis improvement,planner=vi", "planner of the basis"),
+        ("run cart-pole --basis improvement,state_weight=-1", "state_weight"),
+        ("learn cart-pole --loss ve --basis improvement", "online learning"),
+    ],
+)
+def test_a_basis_that_cannot_be_made_is_refused_before_any_work(cli, line, cause):
+    assert cause in cli(line).refusal
 
 
 def test_a_gymnasium_task_with_vectors_takes_the_neural_pipeline(cli):

@@ -198,3 +198,10 @@ def test_intervals_are_students_and_differences_are_paired_by_seed():
     assert (mean - margin, mean + margin) == pytest.approx(
         stats.ttest_rel(one, other).confidence_interval()
     )
+
+
+def test_several_ranks_are_drawn_without_writing_among_the_users_files(cli):
+    ended = cli("run catch --loss mle --rank 2 full --transitions 500 --max-steps 10 --seeds 1")
+    path = ended.err.partition("Drew the plot in ")[2].partition(". Give")[0]
+    assert Path(path).read_bytes().startswith(b"\x89PNG")
+    assert not any(Path().iterdir())

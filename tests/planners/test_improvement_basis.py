@@ -1,0 +1,87 @@
+"""A point moves along a line and is paid for staying near 0, beside two loud distractors."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from vemodels import (
+    InputError,
+    MLELoss,
+    NeuralModel,
+    Policy,
+    Prediction,
+    Transitions,
+    VELoss,
+    World,
+)
+from vemodels.planners import neural_improvement_basis
+from vemodels.planners.improvement_basis import ROUNDS, imagined_return, kept_rounds
+
+pytestmark = pytest.mark.slow
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Line(World):
+    def step(self, key, states, actions):
+        x, u, v = states.T
+        push = actions[:, 0] if self.spaces.bounds else actions - 1
+        after = jnp.stack([jnp.clip(x + 0.1 * push, -1, 1), -0.9 * u, -0.9 * v], 1)
+        return Prediction(after, -jnp.square(after[:, 0]), jnp.ones(len(x)))
+
+
+def logged(is_continuous):
+    rng, count = np.random.default_rng(0), 3000
+    states = rng.uniform(-1, 1, (count, 3)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (count, 1)) if is_continuous else rng.integers(3, size=count)
+    given = {"discount": 0.8, "is_offline": False}
+    given |= {"num_actions": 1, "bounds": [(-1, 1)]} if is_continuous else {"num_actions": 3}
+    spaces = Transitions(states, actions, np.zeros(count), states, **given).spaces
+    truth = Line(spaces=spaces, discount=0.8)
+    after, rewards, _ = map(np.asarray, truth.step(None, states, actions))
+    return truth, Transitions(states, actions, rewards, after, **given)
+
+
+@pytest.mark.parametrize(("planner", "is_continuous"), [("fvi", True), ("dqn", False)])
+def test_rank_one_goes_to_the_coordinate_that_the_values_depend_on(planner, is_continuous):
+    truth, data = logged(is_continuous)
+    basis = neural_improvement_basis(data, 2, planner=planner, hold=1, model=truth)
+
+    squares = np.square(basis(None, data.next_states) - basis(None, data.states)).mean(0)
+    assert len(squares) == 3 + (6 if planner == "dqn" else 2)
+    assert squares[:-3].sum() == pytest.approx(1, rel=0.1)
+    assert squares[-3:].sum() == pytest.approx(0.02 if planner == "dqn" else 0.003, rel=0.1)
+
+    # The optimal value falls with the distance from 0.
+    last = np.asarray(basis(None, np.array([[x, 0, 0] for x in (-0.9, -0.5, 0, 0.5, 0.9)])))[:, -4]
+    assert np.sign(np.diff(last)).tolist() == [1, 1, -1, -1]
+
+    def error(loss):
+        model = NeuralModel(1, max_steps=1500).fit(data, loss)
+        return (model.predict(data.states, data.actions)[0] - data.next_states)[:, 0].std()
+
+    assert error(VELoss(basis)) < error(MLELoss()) / 3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Policy):
+    action: int
+
+    def act(self, carry, observation, key):
+        return carry, jnp.asarray(self.action)
+
+
+def test_the_imagined_return_is_the_sum_of_the_models_rewards():
+    truth, data = logged(False)
+    policy = Constant(spaces=data.spaces, action=np.int32(1))
+    # Staying still earns −x² a step, and x is uniform. Its 64 starts have a standard error of 11%.
+    assert imagined_return(policy, truth, data, 10) == pytest.approx(-10 / 3, rel=0.3)
+    with pytest.raises(InputError, match="must return a Policy"):
+        imagined_return(lambda _: 1, truth, data, 10)
+
+
+@pytest.mark.parametrize("size", range(1, ROUNDS + 1))
+def test_every_size_keeps_that_many_rounds_and_the_last(size):
+    rounds = kept_rounds(size)
+    assert (len(set(rounds)), max(rounds), rounds[-1]) == (size, ROUNDS - 1, ROUNDS - 1)
