@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from vemodels._support import registry
 from vemodels.errors import InputError, unknown
+from vemodels.experiments.catalog import MEMORIES
 
 if TYPE_CHECKING:
     from vemodels.data.transitions import Transitions
     from vemodels.memories.recall import Recall
 
 NONE = "none"
-MEMORIES = {"last-action": "vemodels.memories:LastAction", "frames": "vemodels.memories:Frames"}
 MEMORY_HELP = (
     "The memory to add to the observation: none, last-action, frames,count=N[,actions=False], a "
     "file that `vemodels memory` saved, or your own."

@@ -9,13 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vemodels._support import registry
-from vemodels._support.registry import ModelKind, Part
+from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, unknown
-from vemodels.experiments.stages.bases import BASES
-from vemodels.losses.catalog import LOSSES
+from vemodels.experiments.catalog import BASES, LOSSES, MODEL_FLAGS, MODELS, PLANNERS, Entry
 from vemodels.losses.kinds import fits
-from vemodels.models.catalog import MODEL_FLAGS, MODELS
-from vemodels.planners.catalog import PLANNERS
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
@@ -39,7 +36,7 @@ class Choice:
 
     name: str
     settled: str
-    part: Part = field(compare=False)
+    part: Entry = field(compare=False)
     found: Any = field(compare=False)
     columns: Mapping[str, Any] = field(compare=False)
 
@@ -95,7 +92,7 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
     return Choice(name, repr(sorted(keys.items())), part, found, columns)
 
 
-def _serving(part: Part, models: ModelKind | None) -> Part:
+def _serving(part: Entry, models: ModelKind | None) -> Entry:
     return part.otherwise if part.otherwise and models not in part.models else part
 
 
@@ -147,16 +144,16 @@ def _users_own(kind: str, name: str) -> Any:
     raise unknown(kind, name, _EVERY_CATALOG[kind], also=also + registry.HINT)
 
 
-def part_of_model(model: Any) -> Part:
+def part_of_model(model: Any) -> Entry:
     """The catalog's entry for a model object or class that is, or inherits from, one of ours."""
     by_home = {part.home: part for part in MODELS.values()}
     kinds = (model if isinstance(model, type) else type(model)).__mro__
     homes = (f"{kind.__module__}:{kind.__name__}" for kind in kinds)
-    own = Part("", ("own",), implies={"loss": "mle"})
+    own = Entry("", ("own",), implies={"loss": "mle"})
     return next((by_home[home] for home in homes if home in by_home), own)
 
 
-def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
+def _as_part(kind: str, found: Any, models: ModelKind | None) -> Entry:
     """Infer a catalog entry for a user's own part from its signature and methods."""
     plain = getattr(found, "func", found)
     if kind == "model" or models is None:
@@ -164,21 +161,21 @@ def _as_part(kind: str, found: Any, models: ModelKind | None) -> Part:
         flags = {key: flag for key, flag in taken if registry.asks_for(found, key)}
         return replace(part_of_model(plain), flags=flags, defaults=lambda *_: {})
     if kind == "loss" and models == "own":
-        return Part("")
+        return Entry("")
     if kind == "loss":
         # What a function makes is checked when it is fitted.
         is_factory = callable(plain) and not isinstance(plain, type)
         other: ModelKind = "neural" if models == "tabular" else "tabular"
         suits = fits(plain, models) or (is_factory and not fits(plain, other))
-        return Part("", (models,) if suits else ())
+        return Entry("", (models,) if suits else ())
     if not callable(found):
         if kind == "planner":
             raise InputError(f"A planner must be a function, not a {type(found).__name__}.")
-        return Part("", ("tabular",))
+        return Entry("", ("tabular",))
     if kind == "basis" and registry.asks_for(found, "size"):
         size = {"size": 40 if models == "tabular" else 64}
-        return Part("", defaults=lambda *_: size, flags={"size": "basis_size"})
-    return Part("", ("tabular", "neural", "latent"))
+        return Entry("", defaults=lambda *_: size, flags={"size": "basis_size"})
+    return Entry("", ("tabular", "neural", "latent"))
 
 
 def _read_array(path: str) -> Any:

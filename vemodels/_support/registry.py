@@ -1,4 +1,4 @@
-"""Finding an object by name: a catalog's `Part`, or a user's `module:object` or `file.py:object`.
+"""Finding an object by name: one of a catalog's, or a user's `module:object` or `file.py:object`.
 
 Keyword arguments may follow any name, as in `mine.py:Loss,scale=2`. Nothing is imported until it is
 chosen. The modules that a user's file imports are tracked, so that it gets their current versions.
@@ -10,7 +10,6 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module, invalidate_caches
 from itertools import chain, count
@@ -28,33 +27,6 @@ _REFERENCE = re.compile(r"(?P<home>.+\.py|[\w.]+):(?P<name>[^\W\d][\w.]*(\s*,.*)
 _BEFORE_KEYWORD = re.compile(r"\s*,\s*(?=\w+\s*=)")
 _searched: list[str] = []  # The folders that we put on sys.path, the latest first.
 _as_first_read: dict[Path, bytes] = {}
-
-
-@dataclass(frozen=True)
-class Part:
-    """The entry of a model, loss, basis or planner in the `catalog.py` of its folder.
-
-    `NAME,key=value` sets one key, and changes no other.
-
-    Attributes:
-        home: the function or class, as `module:object`. Its keys are its keyword arguments.
-        models: the kinds of model that it serves, or the kind of model that it is.
-        settings: a record, as `module:object`, whose fields are the keys instead. The part is
-            given it as `settings`.
-        defaults: a function of the keys given, the protocol and the `Task` (or None). It returns
-            values for the other keys.
-        flags: the keys that are also flags and columns of a command, and their names there.
-        implies: defaults for the command's other settings.
-        otherwise: the entry that the same name stands for with the other kinds of model.
-    """
-
-    home: str
-    models: tuple[ModelKind, ...] = ("tabular", "neural")
-    settings: str | None = None
-    defaults: Callable[[Mapping[str, Any], str, Any], Mapping[str, Any]] = lambda *_: {}
-    flags: Mapping[str, str] = field(default_factory=dict)
-    implies: Mapping[str, Any] = field(default_factory=dict)
-    otherwise: "Part | None" = None
 
 
 class Given(str):

@@ -15,6 +15,7 @@ from vemodels.environments.evaluation import sampled_value
 from vemodels.environments.exact import TabularEnv
 from vemodels.environments.task import Task
 from vemodels.errors import VemodelsWarning
+from vemodels.experiments.catalog import MODEL_FLAGS
 from vemodels.experiments.commands.run.assessed import assessed_columns
 from vemodels.experiments.commands.run.settings import Run
 from vemodels.experiments.experiment import Outcome
@@ -26,7 +27,6 @@ from vemodels.experiments.stages.shared_fits import (
     with_tabular_defaults,
 )
 from vemodels.experiments.sweeps.sharing import shared
-from vemodels.models.catalog import MODEL_FLAGS
 from vemodels.planners.tabular.regret import OtherGoals
 from vemodels.policies import TablePolicy
 from vemodels.tabular.bellman import NO_ACTION, TabularModel, uniform_policy

@@ -1,0 +1,212 @@
+"""The models, losses, bases, planners and memories by name, and the defaults that each takes from
+the protocol and the task. Nothing is imported until it is chosen."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from vemodels._support.registry import ModelKind
+from vemodels.errors import InputError
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model, loss, basis or planner in its table below.
+
+    `NAME,key=value` sets one key, and changes no other.
+
+    Attributes:
+        home: the function or class, as `module:object`. Its keys are its keyword arguments.
+        models: the kinds of model that it serves, or the kind of model that it is.
+        settings: a record, as `module:object`, whose fields are the keys instead. The part is
+            given it as `settings`.
+        defaults: a function of the keys given, the protocol and the `Task` (or None). It returns
+            values for the other keys.
+        flags: the keys that are also flags and columns of a command, and their names there.
+        implies: defaults for the command's other settings.
+        otherwise: the entry that the same name stands for with the other kinds of model.
+    """
+
+    home: str
+    models: tuple[ModelKind, ...] = ("tabular", "neural")
+    settings: str | None = None
+    defaults: Callable[[Mapping[str, Any], str, Any], Mapping[str, Any]] = lambda *_: {}
+    flags: Mapping[str, str] = field(default_factory=dict)
+    implies: Mapping[str, Any] = field(default_factory=dict)
+    otherwise: "Entry | None" = None
+
+
+_SHARED = {"width": "model_width"} | {
+    name: name for name in ("rank", "batch_size", "learning_rate", "max_steps", "kept_states")
+}
+_NEURAL = "anneal predict_change standardize reward_weight joint_reward members unmix"
+MODEL_FLAGS = _SHARED | {"depth": "model_depth"} | {name: name for name in _NEURAL.split()}
+"""Each argument of a model that is also a flag, and that flag's name."""
+
+
+def _neural_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    from vemodels.models.fitted import settings_of
+    from vemodels.models.neural.model import NeuralModel
+
+    if protocol == "paper":
+        return settings_of(NeuralModel.paper(10))
+    usual = {"rank": "full", "max_steps": 2000} if protocol == "online" else {"rank": 10}
+    return usual | ({"joint_reward": True} if given.get("reward_weight") is not None else {})
+
+
+# These are for vectors and images. A table always has a `LowRankModel`.
+MODELS = {
+    "neural": Entry(
+        "vemodels.models.neural.model:NeuralModel",
+        ("neural",),
+        defaults=_neural_defaults,
+        flags=MODEL_FLAGS,
+        implies={"loss": "mle"},
+    ),
+    "latent": Entry(
+        "vemodels.models.latent.model:LatentModel",
+        ("latent",),
+        flags=_SHARED | {"anneal": "anneal"},
+        implies={"loss": "self-predictive"},
+    ),
+    "none": Entry(
+        "vemodels.models.latent.model:ModelFree", ("none",), flags=_SHARED | {"anneal": "anneal"}
+    ),
+}
+
+LOSSES = {
+    "mle": Entry("vemodels.losses.mle_and_ve:MLELoss", ("tabular", "neural", "latent")),
+    "gaussian": Entry("vemodels.losses.gaussian:GaussianLoss", ("neural",)),
+    "ve": Entry("vemodels.losses.mle_and_ve:VELoss"),
+    "iterated-ve": Entry("vemodels.losses.basis_free:IteratedVELoss"),
+    "proper-ve": Entry("vemodels.losses.basis_free:ProperVELoss", ("tabular",)),
+    "value-gradient": Entry("vemodels.losses.basis_free:ValueGradientLoss", ("neural",)),
+    "value-relevance": Entry("vemodels.losses.relevance:ValueRelevanceLoss", ("neural",)),
+    "linear-screen": Entry("vemodels.losses.relevance:LinearScreenLoss", ("neural",)),
+    "muzero": Entry("vemodels.losses.latent:MuZeroLoss", ("latent",)),
+    "self-predictive": Entry("vemodels.losses.latent:SelfPredictiveLoss", ("latent",)),
+    "none": Entry("vemodels.losses.latent:no_loss", ("none",)),
+}
+
+
+def _tabular(home: str, size: int, **implies: Any) -> Entry:
+    """A basis that is an array [S, size]."""
+    flags = {"size": "basis_size"}
+    return Entry(home, ("tabular",), None, lambda *_: {"size": size}, flags, implies)
+
+
+def _check_improvement(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    from vemodels.planners.improvement_basis import check_settings
+
+    check_settings(given.get("size", 1), given.get("planner", "fvi"), given.get("state_weight"))
+    if protocol == "online":
+        raise InputError(
+            "With vectors, the basis improvement solves a whole log before the first fit, so it "
+            "does not suit online learning. Use --basis networks, or `run`."
+        )
+    return {}
+
+
+BASES = {
+    "polytope": _tabular("vemodels.bases.tabular:polytope_basis", 40),
+    "kmeans": _tabular("vemodels.bases.tabular:kmeans_basis", 50, planner="lstd"),
+    "improvement": replace(
+        _tabular("vemodels.bases.tabular:improvement_basis", 3, basis_source="empirical"),
+        otherwise=Entry(
+            "vemodels.planners.improvement_basis:neural_improvement_basis",
+            ("neural",),
+            defaults=_check_improvement,
+            flags={"size": "basis_size"},
+        ),
+    ),
+    "networks": Entry(
+        "vemodels.bases.random_networks:RandomNetworks",
+        ("neural",),
+        defaults=lambda *_: {"width": 64},
+        flags={"width": "basis_size", "count": "network_count", "scale": "network_scale"},
+    ),
+    "learned": Entry("vemodels.bases.learned_values:LearnedValues", ("neural",)),
+}
+
+_DQN_FLAGS = (
+    "steps learning_rate anneal batch_size update_every target_every epsilon replay_size "
+    "round_steps copies"
+)
+
+
+def _lstd_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    samples = given.get("samples", 10_000 if protocol == "paper" else 0)
+    if given.get("states") == "policy" and not samples:
+        raise InputError("lstd_states policy needs sampled states. Set lstd_samples, say to 10000.")
+    return {
+        "samples": samples,
+        "states": "policy" if protocol == "paper" and samples else "uniform",
+    }
+
+
+def _stated_by_the_task(protocol: str, task: Any) -> dict[str, Any]:
+    return dict(task.defaults_for("planner", "fast")) if task and protocol != "paper" else {}
+
+
+def _lookahead_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    budget = {"backups": 100} if protocol == "online" else {}
+    return budget | _stated_by_the_task(protocol, task)
+
+
+def _tree_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    from vemodels.planners.lookahead.settings import check_tree_takes
+
+    if task is not None:
+        check_tree_takes(task.spaces)
+    return _lookahead_defaults(given, protocol, task)
+
+
+def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
+    from vemodels.planners.dqn.q_learning import DQNSettings, check_discrete
+
+    if task is not None:
+        check_discrete(task.spaces)
+    if protocol == "paper":
+        return asdict(DQNSettings.paper())
+    # A step on the host costs a hundred times as much as a step of compiled dynamics.
+    budget = {} if task is None or task.dynamics else {"steps": 150_000}
+    if protocol == "online":
+        budget = {"steps": 100_000}
+    # A slow drift to failure can lie beyond the horizon that discounting every step gives.
+    return {"discount_decisions": True, **budget, **_stated_by_the_task(protocol, task)}
+
+
+PLANNERS = {
+    "vi": Entry("vemodels.planners.tabular.dynamic_programming:value_iteration", ("tabular",)),
+    "lstd": Entry(
+        "vemodels.planners.tabular.dynamic_programming:plan_in_task",
+        ("tabular",),
+        defaults=_lstd_defaults,
+        flags={key: f"lstd_{key}" for key in ("iterations", "samples", "states")},
+    ),
+    "dqn": Entry(
+        "vemodels.planners.dqn.training:dqn",
+        ("neural", "latent"),
+        settings="vemodels.planners.dqn.q_learning:DQNSettings",
+        defaults=_dqn_defaults,
+        flags={"width": "basis_size", "hold": "hold"}
+        | {key: f"dqn_{key}" for key in _DQN_FLAGS.split()},
+    ),
+    **{
+        name: Entry(
+            f"vemodels.planners.lookahead.parts:{name}",
+            ("neural", "latent"),
+            settings=f"vemodels.planners.lookahead.settings:{settings}Settings",
+            defaults=defaults,
+            flags={"hold": "hold", "wariness": "wariness"},
+        )
+        for name, settings, defaults in (
+            ("fvi", "FVI", _lookahead_defaults),
+            ("search", "Search", _lookahead_defaults),
+            ("tree", "Tree", _tree_defaults),
+        )
+    },
+    "greedy": Entry("vemodels.planners.lookahead.parts:greedy", ("latent", "none")),
+}
+
+MEMORIES = {"last-action": "vemodels.memories:LastAction", "frames": "vemodels.memories:Frames"}
