@@ -75,12 +75,12 @@ MODELS = {
 }
 
 LOSSES = {
-    "mle": Entry("vemodels.losses.mle_and_ve:MLELoss", ("tabular", "neural", "latent")),
-    "gaussian": Entry("vemodels.losses.gaussian:GaussianLoss", ("neural",)),
-    "ve": Entry("vemodels.losses.mle_and_ve:VELoss"),
-    "iterated-ve": Entry("vemodels.losses.basis_free:IteratedVELoss"),
-    "proper-ve": Entry("vemodels.losses.basis_free:ProperVELoss", ("tabular",)),
-    "value-gradient": Entry("vemodels.losses.basis_free:ValueGradientLoss", ("neural",)),
+    "mle": Entry("vemodels.losses.likelihood:MLELoss", ("tabular", "neural", "latent")),
+    "gaussian": Entry("vemodels.losses.likelihood:GaussianLoss", ("neural",)),
+    "ve": Entry("vemodels.losses.value_equivalence:VELoss"),
+    "iterated-ve": Entry("vemodels.losses.value_equivalence:IteratedVELoss"),
+    "proper-ve": Entry("vemodels.losses.value_equivalence:ProperVELoss", ("tabular",)),
+    "value-gradient": Entry("vemodels.losses.relevance:ValueGradientLoss", ("neural",)),
     "value-relevance": Entry("vemodels.losses.relevance:ValueRelevanceLoss", ("neural",)),
     "linear-screen": Entry("vemodels.losses.relevance:LinearScreenLoss", ("neural",)),
     "muzero": Entry("vemodels.losses.latent:MuZeroLoss", ("latent",)),
@@ -108,10 +108,10 @@ def _check_improvement(given: Mapping[str, Any], protocol: str, task: Any) -> di
 
 
 BASES = {
-    "polytope": _tabular("vemodels.bases.tabular:polytope_basis", 40),
-    "kmeans": _tabular("vemodels.bases.tabular:kmeans_basis", 50, planner="lstd"),
+    "polytope": _tabular("vemodels.bases:polytope_basis", 40),
+    "kmeans": _tabular("vemodels.bases:kmeans_basis", 50, planner="lstd"),
     "improvement": replace(
-        _tabular("vemodels.bases.tabular:improvement_basis", 3, basis_source="empirical"),
+        _tabular("vemodels.bases:improvement_basis", 3, basis_source="empirical"),
         otherwise=Entry(
             "vemodels.planners.improvement_basis:neural_improvement_basis",
             ("neural",),
@@ -120,12 +120,12 @@ BASES = {
         ),
     ),
     "networks": Entry(
-        "vemodels.bases.random_networks:RandomNetworks",
+        "vemodels.nets:RandomNetworks",
         ("neural",),
         defaults=lambda *_: {"width": 64},
         flags={"width": "basis_size", "count": "network_count", "scale": "network_scale"},
     ),
-    "learned": Entry("vemodels.bases.learned_values:LearnedValues", ("neural",)),
+    "learned": Entry("vemodels.losses.log_values:LearnedValues", ("neural",)),
 }
 
 _DQN_FLAGS = (

@@ -20,7 +20,7 @@ from vemodels._support.seeds import key, stream
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_not_negative, check_type, unknown
 from vemodels.interfaces import Policy, World
-from vemodels.losses.mle_and_ve import MLELoss
+from vemodels.losses.likelihood import MLELoss
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.dqn.q_learning import DQNSettings, q_values
 from vemodels.planners.dqn.training import dqn

@@ -65,7 +65,7 @@ class ModelRecipe(NamedTuple):
 
     def full_rank(self, fits: SharedFits, progress: Progress) -> Any:
         """The log's model with no rank limit, which stands in for the task. All ranks share it."""
-        from vemodels.losses.mle_and_ve import MLELoss
+        from vemodels.losses.likelihood import MLELoss
         from vemodels.models.fitted import settings_of
         from vemodels.models.neural.model import NeuralModel
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.bases.tabular import kmeans_basis
+from vemodels.bases import kmeans_basis
 from vemodels.errors import InputError, VemodelsWarning
 from vemodels.experiments.sweeps.sharing import shared, task
 from vemodels.planners.tabular.point_based import belief_bounds

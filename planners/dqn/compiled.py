@@ -22,8 +22,7 @@ from vemodels.planners.dqn.arenas import ImaginedTask, RealTask
 from vemodels.planners.dqn.holding import Decisions, as_batch, decisions_of, held
 from vemodels.planners.dqn.q_learning import DQNSettings, Learner, LearnerState, q_values
 from vemodels.planners.dqn.result import DQNResult, check_finite, finish
-from vemodels.training.batches import over_stack, stack
-from vemodels.training.loop import train
+from vemodels.training import over_stack, stack, train
 
 _STEPS_BETWEEN_CHECKS = 32_768
 

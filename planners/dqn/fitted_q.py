@@ -17,13 +17,11 @@ from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
 from vemodels.interfaces import Policy
+from vemodels.nets import BoundedValue, Scale, input_norms, rescale_inputs
 from vemodels.planners.dqn.policy import QPolicy
 from vemodels.planners.dqn.q_learning import check_discrete, first_params, q_values
 from vemodels.policies import restricted
-from vemodels.training.batches import Log
-from vemodels.training.loop import Adam, annealed, train
-from vemodels.training.networks import BoundedValue, Scale, input_norms, origin_and_unit
-from vemodels.training.rescaling import rescale_inputs
+from vemodels.training import Adam, Log, annealed, train
 
 _BATCH, _CHUNK = 128, 500
 _LEARNING_RATE, _TARGET_RATE = 1e-2, 0.05
@@ -61,7 +59,7 @@ def fitted_q(
     sizes = check_count("width", width), spaces.observations + spaces.actions
     footprint.check_network(sizes[0] * sizes[1], _BATCH * sum(sizes))
 
-    rng, scale = seeds.stream(seed, "fitted Q"), origin_and_unit(data.states)
+    rng, scale = seeds.stream(seed, "fitted Q"), Scale.of(data.states)
     log, coverage = Log.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
     barred = np.where(
         np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_UNLOGGED_LOGIT)

@@ -16,8 +16,8 @@ import optax
 from vemodels._support import footprint
 from vemodels.data.spaces import Spaces
 from vemodels.errors import InputError, check_chance, check_count, check_positive
+from vemodels.nets import mlp
 from vemodels.planners.lookahead.settings import check_size
-from vemodels.training.networks import mlp
 
 _Online = tuple[hk.Params, optax.OptState]
 

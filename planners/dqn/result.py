@@ -9,7 +9,7 @@ from vemodels.errors import DivergedError, InputError
 from vemodels.interfaces import Policy, World
 from vemodels.planners.dqn.policy import GreedyPolicy, QPolicy
 from vemodels.planners.dqn.q_learning import UNLOGGED_VALUE, DQNSettings, LearnerState, q_in_numpy
-from vemodels.training.loop import is_finite
+from vemodels.training import is_finite
 
 SCORED_EPISODES = 100
 _CURVE_POINTS = 25

@@ -16,10 +16,10 @@ from vemodels._support import arrays
 from vemodels.data.coverage import AnySupport, unpack_support
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
+from vemodels.nets import BoundedValue, mlp
 from vemodels.planners.lookahead.settings import check_size
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
-from vemodels.training.networks import BoundedValue, mlp
 
 _TIE_BREAK = 0.01
 _ARRAY_FIELDS = "actions", "wariness", "familiar", "caution"

@@ -16,10 +16,10 @@ import optax
 from vemodels._support import compiling, seeds
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
+from vemodels.nets import BoundedValue, input_norms
 from vemodels.planners.lookahead.lookahead import Lookahead
 from vemodels.planners.lookahead.settings import FVISettings
-from vemodels.training.loop import Adam, annealed, train
-from vemodels.training.networks import BoundedValue, input_norms
+from vemodels.training import Adam, annealed, train
 
 _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25

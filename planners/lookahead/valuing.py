@@ -13,14 +13,13 @@ from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_discount
 from vemodels.interfaces import Policy, World
+from vemodels.nets import BoundedValue, Scale, rescale_value
 from vemodels.planners.lookahead import value_iteration
 from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
 from vemodels.planners.lookahead.settings import FVISettings
 from vemodels.planners.worlds import as_world, with_logged_states
 from vemodels.policies import unrestricted
 from vemodels.regression import LinearEffects
-from vemodels.training.networks import BoundedValue, Scale, origin_and_unit
-from vemodels.training.rescaling import rescale_value
 
 _PROBED_STATES, _AVERAGED_STATES = 512, 10_000
 _NOTICEABLE_EFFECT = 0.5  # In standard deviations of a coordinate.
@@ -41,7 +40,7 @@ def with_learned_value(
     """The model with its value, the steps for which actions are held, and the mean logged value."""
     world, coverage = with_logged_states(as_world(model, data), data, seed)
     discount = check_discount(world.discount if discount is None else discount)
-    origin, unit = origin_and_unit(coverage.states)
+    origin, unit = Scale.of(coverage.states)
     with compiling.float32():
         effect, is_random = _probe(world, coverage, unit, seed)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)

@@ -20,18 +20,18 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
 from vemodels.assessment.findings import Error
-from vemodels.bases.learned_values import LearnedValues
 from vemodels.data import episodes
 from vemodels.data.columns import from_label
 from vemodels.data.spaces import MAX_COORDINATES, Observation, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError, check_type
 from vemodels.interfaces import Prediction, World
+from vemodels.losses.log_values import LearnedValues
 from vemodels.markov.gains import regress
 from vemodels.models.latent.model import ModelFree
+from vemodels.nets import Scale, action_inputs
 from vemodels.regression import FOLDS, mean_and_std, ratio_margin
 from vemodels.tabular.bellman import is_tabular
-from vemodels.training.networks import action_inputs, origin_and_unit
 
 Values = Callable[[Observation], np.ndarray]
 """A function from a batch of observations to their values, [B, N]."""
@@ -304,7 +304,7 @@ def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
         values = _random_of_vectors(data[:MOST_STEPS], rng)
     origin, unit = 0.0, 1.0
     if kind == "random":
-        origin, unit = origin_and_unit(values(data.states[:MOST_STEPS]))
+        origin, unit = Scale.of(values(data.states[:MOST_STEPS]))
         unit = unit * (1 - min(data.discount, 0.99) ** 2) ** 0.5 / (data.rewards.std() or 1)
     return lambda seen: (values(as_vectors(spaces, seen)) - origin) / unit
 
@@ -368,7 +368,7 @@ def _of_table(data: Transitions, kind: str, rng: np.random.Generator) -> Values:
 
 def _random_of_vectors(data: Transitions, rng: np.random.Generator) -> Values:
     """Least-squares TD on a random hidden layer. Each cumulant is one of its units."""
-    scale, size = origin_and_unit(data.states), data.spaces.observations
+    scale, size = Scale.of(data.states), data.spaces.observations
     weights, biases = rng.normal(0, size**-0.5, (size, _UNITS)), rng.standard_normal(_UNITS)
 
     def features(states: np.ndarray) -> np.ndarray:

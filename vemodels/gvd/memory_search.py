@@ -27,7 +27,7 @@ from vemodels.gvd.settings import MemorySettings, Norm, Objective
 from vemodels.interfaces import Policy
 from vemodels.policies import TablePolicy
 from vemodels.tabular.pomdp import POMDP, Memory
-from vemodels.training.loop import train
+from vemodels.training import train
 
 MAX_LEARNING_PAIRS = 1_000
 """The most pairs (s, m) or (o, m). Learning takes thousands of solves of that size."""

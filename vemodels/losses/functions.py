@@ -4,6 +4,9 @@ Each reduces the last axis and keeps any others, so it takes one transition or a
 gradient. Axes: D state coordinates, S states, N value functions.
 """
 
+from math import log, pi
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -83,6 +86,47 @@ def value_gradient_error(slopes: ArrayLike, predicted: ArrayLike, observed: Arra
         4.0
     """
     return jnp.square(slopes * difference(predicted, observed)).sum(-1)
+
+
+def relevance_weights(importances: Any, threshold: float) -> Any:
+    """The weights I² / (I² + threshold²) for `weighted_error`, [D]. They are near 1 for every
+    coordinate that matters at all, since a small error in a slow one adds up over a rollout.
+
+    Args:
+        importances: I, as `vemodels.importances` gives them, [D].
+        threshold: the importance that gets half the weight, such as 0.01.
+    """
+    return importances**2 / (importances**2 + threshold**2)
+
+
+def weighted_error(predicted: jax.Array, observed: jax.Array, weights: jax.Array) -> jax.Array:
+    """The weighted squared error Σ_d weights_d (s̃′ − s′)_d².
+
+    Args:
+        predicted: the model's next state, [..., D].
+        observed: the real next state, [..., D].
+        weights: the weight of each coordinate, [D]. `value-relevance` uses `relevance_weights`
+            divided by the variance of each coordinate's change.
+    """
+    return jnp.square(difference(predicted, observed)) @ weights
+
+
+def gaussian_nll(
+    means: jax.Array, log_variances: jax.Array, observed: jax.Array, beta: float = 0.0
+) -> jax.Array:
+    """The negative log-likelihood −log N(observed; means, diag(variances)), as in
+    [Chua et al. (2018)](https://arxiv.org/abs/1805.12114).
+
+    Args:
+        means: the predicted mean of the next state, [..., D].
+        log_variances: the predicted log-variance of each coordinate, [..., D].
+        observed: the real next state, [..., D].
+        beta: changes only the gradient, in which each coordinate's term is weighted by σ^2β.
+    """
+    squares = jnp.square(means - observed) * jnp.exp(-log_variances)
+    terms = (squares + log_variances + log(2 * pi)) / 2
+    fixed, weights = jax.lax.stop_gradient((terms, jnp.exp(beta * log_variances)))
+    return (fixed + weights * (terms - fixed)).sum(-1)
 
 
 def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> jax.Array:

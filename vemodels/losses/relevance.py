@@ -6,7 +6,7 @@ Axes: B transitions, D state coordinates.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,13 @@ from scipy.sparse.csgraph import connected_components
 
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
-from vemodels.bases.learned_values import USUAL_VALUES, LearnedValues, ValueNetworks
 from vemodels.data.transitions import Transitions
-from vemodels.errors import check_positive, check_type
-from vemodels.losses.functions import difference
+from vemodels.errors import check_positive, check_type, unknown
+from vemodels.losses.functions import relevance_weights, value_gradient_error, weighted_error
+from vemodels.losses.log_values import USUAL_VALUES, LearnedValues, ValueNetworks
+from vemodels.losses.protocols import NeuralLoss, StateValue, ValueAwareLoss
+from vemodels.nets import Scale
 from vemodels.regression import LinearEffects
-from vemodels.training.networks import origin_and_unit
 
 _SAMPLE = 4096
 _LEAST_WEIGHT = 1e-5  # Spare rank still goes to the coordinates that do not matter.
@@ -56,27 +57,58 @@ def _mean_squared_slopes(networks: ValueNetworks, states: jax.Array) -> jax.Arra
     return jnp.square(networks.slopes(states)).mean(0)
 
 
-def relevance_weights(importances: Any, threshold: float) -> Any:
-    """The weights I² / (I² + threshold²) for `weighted_error`, [D]. They are near 1 for every
-    coordinate that matters at all, since a small error in a slow one adds up over a rollout.
+@jax.tree_util.register_static
+@dataclass(frozen=True, kw_only=True)
+class ValueGradientLoss:
+    """The mean of Σ_d (∂v/∂s_d at s′ × (s̃′ − s′)_d)², for a neural model (Voelcker et al., 2022).
 
-    Args:
-        importances: I, as `vemodels.importances` gives them, [D].
-        threshold: the importance that gets half the weight, such as 0.01.
+    Unlike (v(s̃′) − v(s′))², this is not small far along a contour of v.
+
+    After Voelcker et al. (2022), https://arxiv.org/abs/2204.01464.
+
+    Attributes:
+        critic: the source of v. "log" averages over `LearnedValues`, which come from the real next
+            states. "model" learns v during the fit, by Q-learning on the model's next states.
+        values: the settings for learning the log's values.
     """
-    return importances**2 / (importances**2 + threshold**2)
+
+    critic: Literal["log", "model"] = "log"
+    values: LearnedValues = USUAL_VALUES
+
+    def __post_init__(self) -> None:
+        if self.critic not in ("log", "model"):
+            raise unknown("critic", self.critic, ["log", "model"])
+        check_type("values", self.values, LearnedValues, "LearnedValues")
+
+    def for_data(self, data: Transitions, seed: int) -> NeuralLoss | ValueAwareLoss:
+        if self.critic == "model":
+            return self
+        return _FixedValuesLoss(self, self.values.fit(data, seed=seed))
+
+    def value_error(
+        self, value: StateValue, predicted: jax.Array, observed: jax.Array
+    ) -> jax.Array:
+        slopes = jax.vmap(jax.grad(value))(observed)
+        return value_gradient_error(slopes, predicted, observed).mean()
 
 
-def weighted_error(predicted: jax.Array, observed: jax.Array, weights: jax.Array) -> jax.Array:
-    """The weighted squared error Σ_d weights_d (s̃′ − s′)_d².
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _FixedValuesLoss:
+    """The mean of a value-aware loss over fixed values."""
 
-    Args:
-        predicted: the model's next state, [..., D].
-        observed: the real next state, [..., D].
-        weights: the weight of each coordinate, [D]. `value-relevance` uses `relevance_weights`
-            divided by the variance of each coordinate's change.
-    """
-    return jnp.square(difference(predicted, observed)) @ weights
+    loss: ValueAwareLoss
+    values: ValueNetworks
+
+    def next_state_error(
+        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        def error(index: jax.Array) -> jax.Array:
+            return self.loss.value_error(
+                lambda state: self.values(key, state[None])[0, index], predicted, observed
+            )
+
+        return jax.vmap(error)(jnp.arange(len(self.values.stds))).mean()
 
 
 @jax.tree_util.register_static
@@ -129,7 +161,7 @@ class LinearScreenLoss:
 
 
 def _per_change(weights: np.ndarray, data: Transitions) -> np.ndarray:
-    _, changes = origin_and_unit(data.next_states - data.states)
+    _, changes = Scale.of(data.next_states - data.states)
     return (np.maximum(weights, _LEAST_WEIGHT) / changes**2).astype(np.float32)
 
 

@@ -27,7 +27,7 @@ from vemodels.markov.test import MarkovTest, markov_test
 from vemodels.markov.traces import rounded_rewards
 from vemodels.regression import standardised
 from vemodels.tabular.pomdp import Memory
-from vemodels.training.loop import Adam, train
+from vemodels.training import Adam, train
 
 MAX_ENTRIES = 20_000_000
 _HELD_OUT = 0.3

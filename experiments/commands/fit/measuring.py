@@ -12,7 +12,6 @@ import numpy as np
 
 from vemodels._support.progress import Progress
 from vemodels.assessment.held_out import Selection, select_model
-from vemodels.bases.learned_values import LearnedValues
 from vemodels.data.transitions import Transitions, name_coordinates
 from vemodels.errors import InputError
 from vemodels.experiments.cli import display
@@ -22,8 +21,9 @@ from vemodels.experiments.stages import memories, models, parts
 from vemodels.experiments.stages.logs import IN_SAMPLE
 from vemodels.experiments.stages.shared_fits import SharedFits
 from vemodels.experiments.sweeps.sharing import shared
-from vemodels.losses.mle_and_ve import VELoss
+from vemodels.losses.log_values import LearnedValues
 from vemodels.losses.relevance import ValueRelevanceLoss, importances
+from vemodels.losses.value_equivalence import VELoss
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.tabular.dynamic_programming import value_iteration
 from vemodels.storage.archive import save

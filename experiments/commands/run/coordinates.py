@@ -8,7 +8,7 @@ import numpy as np
 from vemodels._support import registry
 from vemodels.data.transitions import Transitions
 from vemodels.models.neural.model import NeuralModel
-from vemodels.training.networks import origin_and_unit
+from vemodels.nets import Scale
 
 _ROWS = 4096
 _NAMES = {
@@ -27,7 +27,7 @@ def coordinate_details(model: Any, data: Transitions) -> dict[str, Any]:
     states, following = data.states[rows], data.next_states[rows]
     errors = model.predict(states, data.actions[rows])[0] - following
     found = {
-        "errors": np.sqrt(np.square(errors).mean(0)) / origin_and_unit(following - states)[1],
+        "errors": np.sqrt(np.square(errors).mean(0)) / Scale.of(following - states)[1],
         "importances": model.record.settings.get("importances", ()),
     }
     return {name: [float(f"{x:.2g}") for x in each] for name, each in found.items() if len(each)}

@@ -21,9 +21,9 @@ from vemodels import (
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect, load
 from vemodels.models.low_rank.factors import Factors
-from vemodels.models.neural.trainer import Critic
+from vemodels.models.neural.training import Critic
 from vemodels.planners import value_iteration
-from vemodels.training.batches import Log
+from vemodels.training import Log
 
 # The data swaps two states, the first pays 1, and γ is a half. So v = (4/3, 2/3).
 SWAP = Transitions([0, 1], [0, 0], [1, 0], [1, 0], num_states=2, num_actions=1, discount=0.5)

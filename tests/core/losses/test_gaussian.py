@@ -5,7 +5,7 @@ from scipy.stats import norm
 
 import vemodels
 from vemodels import DivergedError, GaussianLoss, InputError, MLELoss, NeuralModel, Transitions
-from vemodels.losses.gaussian import gaussian_nll
+from vemodels.losses.functions import gaussian_nll
 
 SMALL = NeuralModel(3, width=8, depth=1, max_steps=1500)
 SPREADS = np.array([[0.5, 30], [3, 30]])  # Of each coordinate's noise, after each action.

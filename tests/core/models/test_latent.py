@@ -21,9 +21,9 @@ from vemodels import (
 )
 from vemodels.data.replay import Window
 from vemodels.environments import collect, evaluate
-from vemodels.models.latent.learning import lambda_returns
+from vemodels.models.latent.training import lambda_returns
+from vemodels.nets import normalised_relu
 from vemodels.planners import greedy, search, tree_search
-from vemodels.training.networks import normalised_relu
 
 SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3}
 STATES = np.eye(4)

@@ -5,12 +5,13 @@ import jax
 import numpy as np
 import pytest
 
-from vemodels.bases.random_networks import RandomNetworks
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError
-from vemodels.losses.mle_and_ve import MLELoss, VELoss
+from vemodels.losses.likelihood import MLELoss
+from vemodels.losses.value_equivalence import VELoss
 from vemodels.models.fitted import fit_of
 from vemodels.models.neural.model import NeuralModel
+from vemodels.nets import RandomNetworks
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1500, batch_size=32, learning_rate=2e-2)
 

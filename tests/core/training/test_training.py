@@ -6,10 +6,9 @@ import optax
 import pytest
 
 from vemodels.errors import DivergedError
+from vemodels.nets import BoundedValue, Scale, mlp, normalised_relu, rescale_value
 from vemodels.storage.archive import Contents, flat
-from vemodels.training.loop import Adam, train
-from vemodels.training.networks import BoundedValue, mlp, normalised_relu, origin_and_unit
-from vemodels.training.rescaling import rescale_value
+from vemodels.training import Adam, train
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
@@ -72,7 +71,7 @@ def test_a_value_survives_new_units_and_wider_bounds(bounds, tolerance):
     params = jax.device_get(jax.jit(network.init)(jax.random.key(0), X))
     params["layer2"]["w"] = 8 * params["layer2"]["w"]  # So that values reach near both bounds.
     states = np.random.default_rng(1).normal(1, 2, (500, 3)).astype(np.float32)
-    scales = origin_and_unit(X), origin_and_unit(states)
+    scales = Scale.of(X), Scale.of(states)
     heads = BoundedValue(0, 10), BoundedValue(*bounds)
     moved = rescale_value(params, states, scales, heads)
     before, after = (

@@ -6,18 +6,27 @@ Axes: B rows, Z coordinates of a latent state, A actions.
 from __future__ import annotations
 
 import time
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+import optax
 
-from vemodels._support import compiling, footprint, seeds
+from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
+from vemodels.data.coverage import Coverage
 from vemodels.data.replay import Window
 from vemodels.data.spaces import Spaces, check_bounded
 from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, check_chance, check_count, check_positive, check_type
+from vemodels.errors import (
+    InputError,
+    check_chance,
+    check_count,
+    check_discount,
+    check_positive,
+    check_type,
+)
 from vemodels.interfaces import World
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.latent import (
@@ -27,14 +36,15 @@ from vemodels.losses.latent import (
     ReconstructionLoss,
     SelfPredictiveLoss,
 )
-from vemodels.losses.mle_and_ve import MLELoss
-from vemodels.models.fitted import FitRecord, fit_of, levelled_off, with_fit
-from vemodels.models.latent.learning import LatentLearner, WindowBatch, advance
+from vemodels.losses.likelihood import MLELoss
+from vemodels.models.fitted import FitRecord, fit_of, header_of, levelled_off, with_fit
 from vemodels.models.latent.networks import Networks
+from vemodels.models.latent.training import LatentLearner, WindowBatch, advance
 from vemodels.models.latent.world import LatentUnits, LatentWorld
-from vemodels.models.neural.trainer import as_argument
 from vemodels.models.schedule import Refit, round_ends
-from vemodels.training.loop import Adam, train
+from vemodels.nets import Scale
+from vemodels.storage.archive import Contents, Format
+from vemodels.training import Adam, as_argument, train
 
 _CHUNK, _OFFLINE_UPDATES, _LONGEST_UNROLL = 25, 10_000, 32
 _MOST_RANDOM_STEPS = 1000
@@ -286,3 +296,54 @@ def _first_learner(
 def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> LatentLearner:
     params = blank.networks.init(key, *blank.standardised(observation))
     return LatentLearner(Adam.of(params), replace(blank, params=params))
+
+
+def _pack_world(world: LatentWorld) -> Contents:
+    networks = {each.name: getattr(world.networks, each.name) for each in fields(Networks)}
+    header = {"networks": networks | {"spaces": world.spaces._asdict()}, "discount": world.discount}
+    scales = {f"part{index}": np.stack(scale) for index, scale in enumerate(world.units.scales)}
+    stored = {"weights": world.params, "scales": scales, "reward_unit": world.units.reward}
+    return Contents(header, stored)
+
+
+def _unpack_world(contents: Contents) -> LatentWorld:
+    header, stored = contents
+    for name, array in stored.items():
+        arrays.finite(name, array, None, array.dtype)
+    spaces, parts = Spaces(**header["networks"]["spaces"]), contents.nested("scales")
+    if not parts:
+        raise ValueError("it has no scales")
+    scales = tuple(Scale(*parts[f"part{index}"]) for index in range(len(parts)))
+    return LatentWorld(
+        spaces=spaces,
+        discount=check_discount(header["discount"]),
+        params=contents.nested("weights"),
+        units=LatentUnits(scales, stored["reward_unit"]),
+        networks=Networks(**header["networks"] | {"spaces": spaces}),
+    )
+
+
+def _pack(model: LatentModel) -> Contents:
+    (adam, _), world, _ = fit_of(model)
+    header, stored = _pack_world(world)
+    training = {"weights": adam.params, "adam": adam.moments._asdict()}
+    logged = world.coverage and world.coverage.pack()
+    return Contents(header_of(model) | header, stored | {"training": training, "logged": logged})
+
+
+def _unpack(contents: Contents) -> LatentModel:
+    header, world, training = contents.header, _unpack_world(contents), contents.nested("training")
+    if jax.tree.map(np.shape, training["weights"]) != jax.tree.map(np.shape, world.params):
+        raise ValueError("the weights do not fit together")
+    adam = Adam(training["weights"], optax.ScaleByAdamState(**training["adam"]))
+    logged = contents.nested("logged")
+    coverage = Coverage.unpack(logged, world.spaces) if logged else None
+    fit = LatentFit(
+        LatentLearner(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
+    )
+    kind = LatentModel if world.networks.has_dynamics else ModelFree
+    return with_fit(kind(**header["settings"]), fit)
+
+
+FORMAT = Format(LatentModel, 2, _pack, _unpack)
+WORLD_FORMAT = Format(LatentWorld, 1, _pack_world, _unpack_world)

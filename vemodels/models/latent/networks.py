@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from vemodels.data.spaces import Spaces
-from vemodels.training.networks import mlp, normalised_relu
+from vemodels.nets import mlp, normalised_relu
 
 _CHANNELS = 16
 _LARGEST_MAP = 10  # Images are reduced until their longer side is about this long.

@@ -15,7 +15,7 @@ from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError
 from vemodels.interfaces import Prediction, World, static
 from vemodels.models.latent.networks import Networks
-from vemodels.training.networks import Scale, action_inputs, origin_and_unit
+from vemodels.nets import Scale, action_inputs
 
 _SAMPLE = 1024
 _LEAST_LOG_ODDS = np.log(0.03)  # An action this much rarer than the likeliest is not supported.
@@ -39,13 +39,13 @@ class LatentUnits(NamedTuple):
     def of(cls, data: Transitions) -> Self:
         rows = np.linspace(0, len(data) - 1, min(len(data), _SAMPLE)).astype(int)
         images, vector = data.spaces.split(data.observed(rows))
-        scales = [origin_and_unit(image[:64].reshape(-1, image.shape[-1])) for image in images]
+        scales = [Scale.of(image[:64].reshape(-1, image.shape[-1])) for image in images]
         # A channel that is nearly always 0 would otherwise be magnified without limit.
         scales = [
             scale._replace(unit=np.maximum(scale.unit, np.ptp(image.astype(np.float32)) / 4))
             for scale, image in zip(scales, images, strict=True)
         ]
-        scales += [] if vector is None else [origin_and_unit(vector)]
+        scales += [] if vector is None else [Scale.of(vector)]
         return cls(tuple(scales), np.float32(0))
 
     def with_rewards_of(self, data: Transitions) -> Self:

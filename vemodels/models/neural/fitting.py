@@ -19,13 +19,11 @@ from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
 from vemodels.models.fitted import FitRecord, levelled_off
-from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
-from vemodels.models.neural.outcomes import MOST_UPDATES, RATE, OutcomeNetwork
-from vemodels.models.neural.trainer import Trainer, TrainingState, as_argument
-from vemodels.models.neural.world import NeuralWorld
-from vemodels.training.batches import Log
-from vemodels.training.loop import train
-from vemodels.training.networks import Scale, origin_and_unit
+from vemodels.models.neural.rewards import MOST_UPDATES, RATE, OutcomeNetwork
+from vemodels.models.neural.training import Trainer, TrainingState
+from vemodels.models.neural.world import FactoredNetwork, NeuralWorld, SlowFeatures, Units
+from vemodels.nets import Scale
+from vemodels.training import Log, as_argument, train
 
 if TYPE_CHECKING:
     from vemodels.models.neural.model import NeuralModel
@@ -155,7 +153,7 @@ def _units(model: NeuralModel, data: Transitions, start: NeuralWorld | None) -> 
     outputs = data.next_states - data.states if model.predict_change else data.next_states
     if model.joint_reward:
         outputs = np.column_stack([outputs, data.rewards])
-    scales = [origin_and_unit(each) for each in (data.states, outputs)]
+    scales = [Scale.of(each) for each in (data.states, outputs)]
     if not model.standardize:
         scales = [Scale(0 * origin, np.ones_like(unit)) for origin, unit in scales]
     if start and start.network.stochastic:

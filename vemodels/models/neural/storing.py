@@ -13,9 +13,8 @@ from vemodels.errors import check_discount
 from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
 from vemodels.models.neural.fitting import NeuralFit, network_of
 from vemodels.models.neural.model import NeuralModel
-from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
-from vemodels.models.neural.outcomes import OutcomeScales
-from vemodels.models.neural.world import NeuralWorld
+from vemodels.models.neural.rewards import OutcomeScales
+from vemodels.models.neural.world import FactoredNetwork, NeuralWorld, SlowFeatures, Units
 from vemodels.storage.archive import Contents, Format
 
 

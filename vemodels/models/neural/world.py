@@ -1,21 +1,198 @@
-"""A fitted `NeuralModel` as a pytree with pure functions, which compiled code can be given.
+"""A neural model as planners see it, and its network, each of whose matrices is a product D K.
 
 Axes: M members, B transitions, D state coordinates.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.interfaces import Prediction, World, static
-from vemodels.models.neural.network import FactoredNetwork, SlowFeatures, Units
-from vemodels.models.neural.outcomes import OutcomeNetwork, OutcomeScales
-from vemodels.training.batches import over_stack
+from vemodels.models.neural.rewards import OutcomeNetwork, OutcomeScales
+from vemodels.nets import (
+    Scale,
+    action_inputs,
+    mlp,
+    rescale_inputs,
+    rescale_outputs,
+)
+from vemodels.training import over_stack
+
+_LOG_VARIANCES = -12, 6  # The soft bounds of the log-variances, in the units of the outputs.
+_UNTRAINED = 1e-3  # As a fraction of how far the most trained output's weights have moved.
+_FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
+
+
+class SlowFeatures(NamedTuple):
+    """A linear change of coordinates [D, D], and its inverse. It could be multiplied into a
+    network's first and last factors, so it does not raise the rank."""
+
+    origin: Any
+    into: Any
+    back: Any
+
+    @classmethod
+    def of(cls, data: Transitions) -> Self:
+        """The slow features of Wiskott and Sejnowski (2002): they are uncorrelated, and so are
+        their changes. The slowest comes first, and directions that never vary are left as 0."""
+        origin, unit = Scale.of(data.states)
+        states, changes = data.states / unit, (data.next_states - data.states) / unit
+        variances, axes = np.linalg.eigh(_covariance(states))
+        varies = variances > _FLAT * variances.max()
+        white = axes[:, varies] / np.sqrt(variances[varies])
+        _, turn = np.linalg.eigh(white.T @ _covariance(changes) @ white)
+        # An eigenvector's sign is arbitrary, and would differ between processors.
+        into = white @ turn
+        into = np.pad(into * np.sign(into.sum(0)), [(0, 0), (0, (~varies).sum())])
+        both = into / unit[:, None], np.linalg.pinv(into) * unit
+        return cls(origin, *(each.astype(np.float32) for each in both))
+
+    def __call__(self, states: Any) -> Any:
+        return (states - self.origin) @ self.into
+
+    def leave(self, states: Any, next_states: Any) -> Any:
+        """The task's coordinates of `next_states`, which are in the frame and follow `states`.
+
+        Only the change is mapped back, so that rounding errors cannot accumulate.
+        """
+        return states + (next_states - self(states)) @ self.back
+
+
+def _covariance(rows: np.ndarray) -> np.ndarray:
+    return np.atleast_2d(np.cov(rows, rowvar=False, bias=True))
+
+
+class Units(NamedTuple):
+    """The origin and unit of the states [D], and of the network's outputs [D] or [D + 1]."""
+
+    state_origin: jax.Array
+    state_unit: jax.Array
+    output_origin: jax.Array
+    output_unit: jax.Array
+
+    @property
+    def states(self) -> Scale:
+        return Scale(self.state_origin, self.state_unit)
+
+    @property
+    def outputs(self) -> Scale:
+        return Scale(self.output_origin, self.output_unit)
+
+    def deviations(self, log_variances: jax.Array) -> jax.Array:
+        """The next states' standard deviations [B, D], from the network's log-variances."""
+        return self.output_unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
+
+
+class Outputs(NamedTuple):
+    """The mean next states [B, D], the rewards [B] if `joint_reward`, and the log-variances [B, D]
+    if the network is `stochastic`. Log-variances are in the units of its outputs."""
+
+    next_states: jax.Array
+    rewards: jax.Array | None
+    log_variances: jax.Array | None
+
+
+@dataclass(frozen=True)
+class FactoredNetwork:
+    """The settings that shape the compiled code. Equal networks share it.
+
+    A `stochastic` network computes variances from its last hidden layer, outside the rank limit.
+    """
+
+    rank: int | Literal["full"]
+    width: int
+    depth: int
+    predict_change: bool
+    joint_reward: bool
+    spaces: Spaces
+    stochastic: bool = False
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The number of weights, and the number of activations for one row."""
+        size = self.spaces.observations
+        widths = np.array([size + self.spaces.actions, *[self.width] * self.depth, size], object)
+        ins, outs, rank = widths[:-1], widths[1:], 0 if self.rank == "full" else self.rank
+        weights = (rank * (ins + outs) + ins * outs).sum() + self.stochastic * self.width * size
+        return weights, widths.sum() + rank * len(outs)
+
+    def init(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> hk.Params:
+        return hk.transform(self._layers).init(key, states, actions)
+
+    def __call__(
+        self, params: hk.Params, units: Units, states: jax.Array, actions: jax.Array
+    ) -> Outputs:
+        layers = hk.transform(self._layers).apply
+        outputs, log_variances = layers(params, None, units.states.standard(states), actions)
+        outputs = units.output_origin + units.output_unit * outputs
+        next_states = outputs[:, : states.shape[-1]] + (states if self.predict_change else 0)
+        return Outputs(next_states, outputs[:, -1] if self.joint_reward else None, log_variances)
+
+    def as_outputs(self, units: Units, states: jax.Array, next_states: jax.Array) -> jax.Array:
+        """The outputs [B, D] that stand for these next states."""
+        size, change = states.shape[-1], next_states - (states if self.predict_change else 0)
+        return (change - units.output_origin[:size]) / units.output_unit[:size]
+
+    def multiplied_out(self, params: hk.Params) -> hk.Params:
+        """The weights of the same function at full rank, which has one shape for every rank."""
+        if self.rank == "full":
+            return params
+        names = [f"layer{index}" for index in range(self.depth + 1)]
+        whole = dict(params)
+        for name in names:
+            # Rounding once from float64 hides the order in which a processor sums.
+            K, D = whole.pop(f"{name}_K"), params[f"{name}_D"]
+            product = np.matmul(K["w"], D["w"], dtype=np.float64).astype(np.float32)
+            whole[f"{name}_D"] = {"w": product, "b": D["b"]}
+        return whole
+
+    def rescaled(self, params: hk.Params, old: Units, new: Units) -> hk.Params:
+        """The weights of the same function in `new` units."""
+        moved, last = dict(params), f"layer{self.depth}_D"
+        if self.rank == "full":
+            moved["layer0_D"] = rescale_inputs(params["layer0_D"], old.states, new.states)
+        else:  # K has no bias, so its shift is carried through D.
+            K, D = rescale_inputs(params["layer0_K"], old.states, new.states), params["layer0_D"]
+            moved["layer0_K"] = {"w": K["w"]}
+            moved["layer0_D"] = {"w": D["w"], "b": D["b"] + (K["b"][:, None] @ D["w"])[:, 0]}
+        return moved | {last: rescale_outputs(params[last], old.outputs, new.outputs)}
+
+    def freeze_untrained(self, params: hk.Params, first: hk.Params, units: Units) -> hk.Params:
+        """Make each coordinate that the loss ignored stay where it is, or at its mean.
+
+        Its random initial weights would otherwise carry it out of the log's range, and a planner
+        would avoid every plan. `first` holds the weights before training.
+        """
+        name, size = f"layer{self.depth}_D", self.spaces.observations
+        w, b = np.array(params[name]["w"]), np.array(params[name]["b"])
+        moved = np.abs(w - first[name]["w"]).max((0, 1))[:size]
+        ignored = np.flatnonzero(moved < _UNTRAINED * moved.max())
+        still = 0 if self.predict_change else units.state_origin[ignored]
+        w[..., ignored] = 0
+        b[..., ignored] = (still - units.output_origin[ignored]) / units.output_unit[ignored]
+        layer: dict[str, Any] = {"w": w, "b": b}
+        return {**params, name: layer}
+
+    def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        rank, suffix = (None, "_D") if self.rank == "full" else (self.rank, "")
+        names = [f"layer{index}{suffix}" for index in range(self.depth + 1)]
+        x = jnp.concatenate([states, action_inputs(self.spaces, actions)], -1)
+        x = mlp(x, [self.width] * self.depth, names[:-1], rank=rank, activate_last=True)
+        outputs = mlp(x, [states.shape[-1] + self.joint_reward], names[-1:], rank=rank)
+        if not self.stochastic:
+            return outputs, None
+        low, high = _LOG_VARIANCES
+        middle = hk.Linear(states.shape[-1], w_init=jnp.zeros, name="variance")(x)
+        # This is far cheaper than a softplus at each bound.
+        reach = jnp.where(middle < 0, -low, high)
+        return outputs, middle / jnp.sqrt(1 + jnp.square(middle / reach))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -18,10 +18,15 @@ import optax
 from vemodels._support import compiling, seeds
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
-from vemodels.training.batches import Log, over_stack
-from vemodels.training.loop import Adam, annealed, train
-from vemodels.training.networks import Scale, action_inputs, input_norms, mlp, origin_and_unit
-from vemodels.training.rescaling import rescale_inputs, rescale_outputs
+from vemodels.nets import (
+    Scale,
+    action_inputs,
+    input_norms,
+    mlp,
+    rescale_inputs,
+    rescale_outputs,
+)
+from vemodels.training import Adam, Log, annealed, over_stack, train
 
 MOST_UPDATES, RATE = 6000, 1e-2
 _WIDTH, _BATCH, _CHUNK = 32, 128, 500
@@ -49,7 +54,7 @@ class OutcomeScales(NamedTuple):
         log_odds = _CERTAIN * (2 * share - 1)
         if 0 < share < 1:
             log_odds = np.log(share / (1 - share) * (_BATCH - _TERMINAL_ROWS) / _TERMINAL_ROWS)
-        return cls(*origin_and_unit(log.states), coverage.rewards, np.float32(log_odds))
+        return cls(*Scale.of(log.states), coverage.rewards, np.float32(log_odds))
 
     @property
     def states(self) -> Scale:

@@ -20,9 +20,8 @@ from vemodels._support import compiling, footprint, seeds
 from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_negative, check_type
-from vemodels.training.batches import Log
-from vemodels.training.loop import Adam, annealed, train
-from vemodels.training.networks import BoundedValue, Scale, input_norms, mlp, origin_and_unit
+from vemodels.nets import BoundedValue, Scale, input_norms, mlp
+from vemodels.training import Adam, Log, annealed, train
 
 _SHORTENINGS = np.array([20, 5, 1])  # They divide the horizon: γ = 0.99 also gives 0.8 and 0.95.
 _BATCH, _CHUNK, _SAMPLE = 128, 250, 4096
@@ -129,7 +128,7 @@ class _ValueScales(NamedTuple):
         share = np.clip((_constant_value(data, discounts) - low) / (high - low), 1e-4, 1 - 1e-4)
         typical = np.log(share / (1 - share))
         discounts, low, high, typical = np.array([discounts, low, high, typical], np.float32)
-        return cls(origin_and_unit(data.states), discounts, BoundedValue(low, high), typical)
+        return cls(Scale.of(data.states), discounts, BoundedValue(low, high), typical)
 
 
 def _constant_value(data: Transitions, discounts: Any) -> Any:

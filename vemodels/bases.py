@@ -1,4 +1,7 @@
-"""Sets of functions of the state, [S, N], on which a model should be value equivalent."""
+"""Sets of functions of a table's states, [S, N], on which a model should be value equivalent.
+
+For vectors, see `RandomNetworks` (`nets.py`) and `planners/improvement_basis.py`.
+"""
 
 import warnings
 from collections import deque

@@ -19,8 +19,8 @@ from jax.lax import stop_gradient
 from vemodels.data.replay import Window
 from vemodels.losses.latent import LatentLoss, LatentStep
 from vemodels.models.latent.world import LatentWorld
-from vemodels.training.loop import Adam
-from vemodels.training.networks import action_inputs
+from vemodels.nets import action_inputs
+from vemodels.training import Adam
 
 _STEP_WEIGHT = 0.7  # Each unrolled step has this fraction of the previous one's weight.
 _AVERAGING_RATE = 0.04

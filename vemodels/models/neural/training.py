@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import haiku as hk
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jax.tree_util import Partial
 
 from vemodels._support import compiling
 from vemodels.data.replay import Window
@@ -21,9 +19,8 @@ from vemodels.interfaces import static
 from vemodels.losses.kinds import LossKind
 from vemodels.losses.protocols import StateValue
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.training.batches import Log, over_stack
-from vemodels.training.loop import Adam
-from vemodels.training.networks import mlp
+from vemodels.nets import mlp
+from vemodels.training import Adam, Log, over_stack
 
 _CRITIC_WIDTH = 64
 # Without decay the critic stays as sensitive to irrelevant coordinates as it was at the start.
@@ -77,21 +74,6 @@ class TrainingState(NamedTuple):
     adam: Adam
     critic: Critic | None
     outcomes: hk.Params | None
-
-
-def as_argument(loss: Any) -> Callable[[], Any]:
-    """A function that returns `loss`, and that compiled code can be given.
-
-    A loss that is a pytree of arrays, as ours are, shares its compiled code with equal ones. Any
-    other may have changed since the last fit in ways that no comparison sees, so it shares none.
-    """
-    if all(isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(loss)):
-        return Partial(_itself, loss)
-    return Partial(lambda: loss)
-
-
-def _itself(loss: Any) -> Any:
-    return loss
 
 
 @jax.tree_util.register_dataclass
@@ -178,7 +160,7 @@ class Trainer:
         self, params: hk.Params, critic: Critic | None, key: jax.Array, batch: Log
     ) -> tuple[jax.Array, tuple[jax.Array, Log]]:
         units, network, frame = self.world.units, self.world.network, self.world.frame
-        seen = _itself if self.kind.real_units else units.states.standard
+        seen = (lambda states: states) if self.kind.real_units else units.states.standard
         observed = seen(batch.next_states)
         if frame and self.kind.real_units:
             seen = partial(frame.leave, batch.states)

@@ -1,14 +1,19 @@
-"""The training loop, which runs compiled chunks of updates from Python, and Adam's update."""
+"""What every network is trained with: the loop over compiled chunks, Adam, and minibatches.
 
-from collections.abc import Callable
+Minibatches are drawn on the host, so that no compiled shape depends on the length of the log.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import haiku as hk
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
 from vemodels._support.progress import Progress, silent
+from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 
 _State = TypeVar("_State")
@@ -83,3 +88,54 @@ class Adam(NamedTuple):
             return adam.step(jax.grad(loss)(adam.params, given[1]), given[0]), None
 
         return jax.lax.scan(update, self, (rates, batches))[0]
+
+
+class Log(NamedTuple):
+    """Transitions [..., B]. `discounts` is γ, or 0 where the episode terminated."""
+
+    states: Any
+    actions: Any
+    rewards: Any
+    discounts: Any
+    next_states: Any
+    terminated: Any
+
+    @classmethod
+    def of(cls, data: Transitions) -> Self:
+        actions = data.actions if data.bounds else data.actions.astype(np.int32)
+        rewards, discounts = np.array([data.rewards, data.discount * ~data.terminated], np.float32)
+        return cls(data.states, actions, rewards, discounts, data.next_states, data.terminated)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return jax.tree.map(lambda column: column.take(rows, 0), self)
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> Self:
+        """Uniformly drawn rows, with `shape` as their leading axes."""
+        return self.take(rng.integers(len(self.rewards), size=shape))
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """One tree whose leading axis runs over `trees`."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def over_stack(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap` over the leading axis, unless its length is 1, when plain products are faster."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], arguments)))
+
+
+def as_argument(loss: Any) -> Callable[[], Any]:
+    """A function that returns `loss`, and that compiled code can be given.
+
+    A loss that is a pytree of arrays, as ours are, shares its compiled code with equal ones. Any
+    other may have changed since the last fit in ways that no comparison sees, so it shares none.
+    """
+    if all(isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(loss)):
+        return Partial(_itself, loss)
+    return Partial(lambda: loss)
+
+
+def _itself(loss: Any) -> Any:
+    return loss

@@ -1,1 +1,0 @@
-"""The shared components from which the networks are built and trained."""
