@@ -34,7 +34,7 @@ ROUNDS = 16
 # The networks are narrow, since every update of the small model runs them all.
 _ONE_ROUND = FVISettings(backups=25, width=32, learning_rate=6e-3)
 _DECISIONS = 10_000  # In each round of DQN.
-_SAMPLE, _EPISODES, _MOST_STEPS = 10_000, 64, 1000
+_SAMPLE, _EPISODES, _MOST_STEPS, _WIDEST = 10_000, 64, 1000, 256
 
 Values = Callable[[jax.Array], jax.Array]
 
@@ -81,7 +81,7 @@ def neural_improvement_basis(
         hold: the number of steps for which the planner repeats an action, as in `FVISettings`.
         state_weight: the weight of the coordinates' mean squared error, where that of the values
             is 1. It keeps predictions near real states. The default is 0.003, or 0.02 for "dqn".
-        model: the fitted model to plan in. By default it is `NeuralModel("full")`, fitted by MLE.
+        model: the fitted model to plan in. By default it is a full-rank one, fitted by MLE.
         seed: the random seed of that model and of the planner.
         progress: a function that is called with the rounds done and their total.
 
@@ -100,7 +100,7 @@ def neural_improvement_basis(
     check_settings(size, planner, state_weight)
     path_of, usual_weight = _PLANNERS[planner]
     data = data.flattened()
-    world = as_world(model or NeuralModel("full").fit(data, MLELoss(), seed=seed), data)
+    world = as_world(model or full_rank(data).fit(data, MLELoss(), seed=seed), data)
     world, rng = world.covering(data, seed=seed), stream(seed, "basis")
     path = []
     for network in islice(path_of(world, hold or hold_for(world, data, seed), rng), ROUNDS):
@@ -118,6 +118,13 @@ def neural_improvement_basis(
     shares[-coordinates:] = (usual_weight if state_weight is None else state_weight) / coordinates
     weights = np.sqrt(shares / np.where(changes > 0, changes, np.inf))
     return replace(basis, weights=weights.astype(np.float32))
+
+
+def full_rank(data: Transitions, like: NeuralModel | None = None) -> NeuralModel:
+    """An unfitted model with no rank limit. Narrow layers would be a rank limit of their own."""
+    like = like or NeuralModel("full")
+    width = min(4 * data.flattened().spaces.observations, _WIDEST)
+    return replace(like, rank="full", width=max(like.width, width))
 
 
 def imagined_return(

@@ -68,9 +68,10 @@ class ModelRecipe(NamedTuple):
         from vemodels.losses.likelihood import MLELoss
         from vemodels.models.fitted import settings_of
         from vemodels.models.neural.model import NeuralModel
+        from vemodels.planners.improvement_basis import full_rank
 
         own = self.blank_model()
-        blank = replace(own, rank="full") if isinstance(own, NeuralModel) else NeuralModel("full")
+        blank = full_rank(fits.data, own if isinstance(own, NeuralModel) else None)
         fit = partial(blank.fit, fits.data, MLELoss(), seed=fits.seed, progress=progress)
         return fits.once(("full rank", *settings_of(blank).values()), fit)
 

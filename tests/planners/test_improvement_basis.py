@@ -17,7 +17,7 @@ from vemodels import (
     World,
 )
 from vemodels.planners import neural_improvement_basis
-from vemodels.planners.improvement_basis import ROUNDS, imagined_return, kept_rounds
+from vemodels.planners.improvement_basis import ROUNDS, full_rank, imagined_return, kept_rounds
 
 pytestmark = pytest.mark.slow
 
@@ -85,3 +85,11 @@ def test_the_imagined_return_is_the_sum_of_the_models_rewards():
 def test_every_size_keeps_that_many_rounds_and_the_last(size):
     rounds = kept_rounds(size)
     assert (len(set(rounds)), max(rounds), rounds[-1]) == (size, ROUNDS - 1, ROUNDS - 1)
+
+
+@pytest.mark.parametrize(("coordinates", "width"), [(5, 32), (37, 148), (500, 256)])
+def test_the_full_rank_model_is_wider_than_the_state(coordinates, width):
+    states = np.zeros((2, coordinates))
+    data = Transitions(states, [0, 1], [0, 0], states, num_actions=2, discount=0.9)
+    model = full_rank(data, NeuralModel(2, max_steps=7))
+    assert (model.rank, model.width, model.max_steps) == ("full", width, 7)
