@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from vemodels.environments.tasks.cart_pole import CartPole
 from vemodels.planners.dqn.q_learning import DQNSettings
-from vemodels.planners.dqn.training import double_dqn
+from vemodels.planners.dqn.trainer import double_dqn
 
 FAST = DQNSettings(steps=524_288)
 STEP_BY_STEP = replace(FAST, steps=131_072, round_steps=4, copies=1)

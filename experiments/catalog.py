@@ -154,7 +154,7 @@ def _lookahead_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> d
 
 
 def _tree_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
-    from vemodels.planners.lookahead.settings import check_tree_takes
+    from vemodels.planners.lookahead.search import check_tree_takes
 
     if task is not None:
         check_tree_takes(task.spaces)
@@ -172,8 +172,7 @@ def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[st
     budget = {} if task is None or task.dynamics else {"steps": 150_000}
     if protocol == "online":
         budget = {"steps": 100_000}
-    # A slow drift to failure can lie beyond the horizon that discounting every step gives.
-    return {"discount_decisions": True, **budget, **_stated_by_the_task(protocol, task)}
+    return budget | _stated_by_the_task(protocol, task)
 
 
 PLANNERS = {
@@ -185,7 +184,7 @@ PLANNERS = {
         flags={key: f"lstd_{key}" for key in ("iterations", "samples", "states")},
     ),
     "dqn": Entry(
-        "vemodels.planners.dqn.training:dqn",
+        "vemodels.planners.dqn.trainer:dqn",
         ("neural", "latent"),
         settings="vemodels.planners.dqn.q_learning:DQNSettings",
         defaults=_dqn_defaults,
@@ -194,9 +193,9 @@ PLANNERS = {
     ),
     **{
         name: Entry(
-            f"vemodels.planners.lookahead.parts:{name}",
+            f"vemodels.planners.lookahead.search:{name}_in_task",
             ("neural", "latent"),
-            settings=f"vemodels.planners.lookahead.settings:{settings}Settings",
+            settings=f"vemodels.planners.lookahead.search:{settings}Settings",
             defaults=defaults,
             flags={"hold": "hold", "wariness": "wariness"},
         )
@@ -206,7 +205,7 @@ PLANNERS = {
             ("tree", "Tree", _tree_defaults),
         )
     },
-    "greedy": Entry("vemodels.planners.lookahead.parts:greedy", ("latent", "none")),
+    "greedy": Entry("vemodels.planners.lookahead.search:greedy_in_task", ("latent", "none")),
 }
 
 MEMORIES = {"last-action": "vemodels.memories:LastAction", "frames": "vemodels.memories:Frames"}

@@ -1,12 +1,11 @@
 from .dqn.fitted_q import fitted_q
 from .dqn.q_learning import DQNSettings
-from .dqn.result import DQNResult
-from .dqn.training import double_dqn, double_dqn_seeds
+from .dqn.trainer import DQNResult, double_dqn
 from .improvement.evaluation import LogEvaluation, evaluate_on_log
 from .improvement.spibb import Improvement, improve
 from .improvement_basis import neural_improvement_basis
-from .lookahead.planning import LookaheadPlan, fvi, greedy, search, tree_search
-from .lookahead.settings import FVISettings, SearchSettings, TreeSettings
+from .lookahead.fvi import FVISettings, LookaheadPlan, fvi
+from .lookahead.search import SearchSettings, TreeSettings, greedy, search, tree_search
 from .online.loop import Round, learn_online
 from .planned import Planned
 from .ppo.settings import PPOSettings
@@ -33,7 +32,6 @@ __all__ = [
     "SearchSettings",
     "TreeSettings",
     "double_dqn",
-    "double_dqn_seeds",
     "evaluate_on_log",
     "fitted_q",
     "fvi",

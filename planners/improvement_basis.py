@@ -23,10 +23,8 @@ from vemodels.interfaces import Policy, World
 from vemodels.losses.likelihood import MLELoss
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.dqn.q_learning import DQNSettings, q_values
-from vemodels.planners.dqn.training import dqn
-from vemodels.planners.lookahead.planning import fvi
-from vemodels.planners.lookahead.settings import FVISettings
-from vemodels.planners.lookahead.valuing import hold_for
+from vemodels.planners.dqn.trainer import dqn
+from vemodels.planners.lookahead.fvi import FVISettings, fvi, hold_for
 from vemodels.planners.worlds import as_world
 from vemodels.policies import unrestricted
 
@@ -103,7 +101,7 @@ def neural_improvement_basis(
     world = as_world(model or full_rank(data).fit(data, MLELoss(), seed=seed), data)
     world, rng = world.covering(data, seed=seed), stream(seed, "basis")
     path = []
-    for network in islice(path_of(world, hold or hold_for(world, data, seed), rng), ROUNDS):
+    for network in islice(path_of(world, hold or hold_for(world, data), rng), ROUNDS):
         path.append(network)
         progress(len(path), ROUNDS)
 
@@ -171,12 +169,11 @@ def _fvi_path(world: Any, hold: int, rng: np.random.Generator) -> Iterator[Value
 
 
 def _dqn_path(world: Any, hold: int, rng: np.random.Generator) -> Iterator[Values]:
-    settings = DQNSettings(hold=hold, steps=_DECISIONS * hold, discount_decisions=True)
-    planned = None
+    settings, agent = DQNSettings(hold=hold, steps=_DECISIONS * hold), None
     improve = partial(dqn, world, task=None, discount=world.discount, settings=settings)
     for seed in count(int(rng.integers(2**31))):
-        planned = improve(earlier=planned, seed=seed, progress=silent)
-        yield Partial(q_values, unrestricted(planned.agent).params)
+        agent = improve(start=agent, seed=seed, progress=silent).agent
+        yield Partial(q_values, unrestricted(agent).params)
 
 
 _PLANNERS = {"fvi": (_fvi_path, 0.003), "dqn": (_dqn_path, 0.02)}

@@ -67,19 +67,18 @@ def plan_with(
     discount: float,
     seed: int,
     progress: Progress = silent,
-    earlier: Planned | None = None,
+    start: Any = None,
 ) -> Planned:
     """Call `planner` with the model, and with whichever other arguments it names.
 
-    A model of None stands for the true task. `earlier` is the previous plan of online learning.
+    A model of None stands for the true task. `start` is the previous policy of online learning.
     """
     offers: dict[str, Callable[[], Any]] = {
         "env": lambda: task and task.source,
         "task": lambda: task,
         "data": lambda: data,
         "discount": lambda: discount,
-        "earlier": lambda: earlier,
-        "start": lambda: earlier and earlier.agent,
+        "start": lambda: start,
         "seed": lambda: seed,
         "progress": lambda: progress,
     }

@@ -16,10 +16,20 @@ from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
 from vemodels.environments.dynamics import Dynamics
 from vemodels.environments.task import Task
-from vemodels.errors import InputError, check_type
+from vemodels.errors import InputError, check_count, check_type
 from vemodels.interfaces import Prediction, World, static
 from vemodels.storage import archive
 from vemodels.storage.archive import Format
+
+SIZE_LIMITS = {"hold": 100, "draws": 256, "width": 2048, "depth": 100, "rounds": 100}
+SIZE_LIMITS |= {"samples": 4096, "simulations": 4096, "particles": 4096}
+
+
+def check_size(name: str, count: int) -> int:
+    """Refuse a size that would exhaust the memory, whether it was typed or read from a file."""
+    if check_count(name, count) > SIZE_LIMITS[name]:
+        raise InputError(f"{name} must be at most {SIZE_LIMITS[name]:,}, not {count:,}.")
+    return count
 
 
 def as_world(model: Any, data: Transitions | None = None) -> World:

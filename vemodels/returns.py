@@ -1,6 +1,6 @@
 """Bootstrapped returns, as pure functions. None stops a gradient.
 
-A discount is 0 where the episode terminated. Axes: T steps, K cumulants.
+A discount is 0 where the episode terminated. Axes: T steps, K cumulants, A actions.
 """
 
 from typing import Any
@@ -19,6 +19,14 @@ def td_target(rewards: Any, discounts: Any, next_values: Any) -> Any:
 def td_error(values: Any, rewards: Any, discounts: Any, next_values: Any) -> Any:
     """δ = r + g v′ − v."""
     return td_target(rewards, discounts, next_values) - values
+
+
+def double_q_target(
+    rewards: ArrayLike, discounts: ArrayLike, online_next: Array, target_next: Array
+) -> Array:
+    """r + g Q⁻(s′, argmax_a Q(s′, a)), from Q(s′, ·) and Q⁻(s′, ·), which are both [..., A]."""
+    best = online_next.argmax(-1, keepdims=True)
+    return td_target(rewards, discounts, jnp.take_along_axis(target_next, best, -1)[..., 0])
 
 
 def lambda_returns(

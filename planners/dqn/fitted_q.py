@@ -18,9 +18,9 @@ from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_not_negative, check_type
 from vemodels.interfaces import Policy
 from vemodels.nets import BoundedValue, Scale, input_norms, rescale_inputs
-from vemodels.planners.dqn.policy import QPolicy
-from vemodels.planners.dqn.q_learning import check_discrete, first_params, q_values
+from vemodels.planners.dqn.q_learning import QPolicy, check_discrete, first_params, q_values
 from vemodels.policies import restricted
+from vemodels.returns import td_target
 from vemodels.training import Adam, Log, annealed, train
 
 _BATCH, _CHUNK = 128, 500
@@ -95,7 +95,7 @@ def _train(
 ) -> _State:
     def loss(params: hk.Params, frozen: hk.Params, batch: Log) -> jax.Array:
         best = (q_values(frozen, batch.next_states) + barred).max(-1)
-        shares = head.share(batch.rewards + batch.discounts * head(best))
+        shares = head.share(td_target(batch.rewards, batch.discounts, head(best)))
         taken = q_values(params, batch.states) * jax.nn.one_hot(batch.actions, len(barred))
         fit = optax.sigmoid_binary_cross_entropy(taken.sum(-1), shares)
         return fit.mean() + shrinkage * input_norms(params["hidden"]["w"]).sum()

@@ -1,4 +1,4 @@
-"""The double Q-learner: its network, replay and updates. It never touches an environment.
+"""Double Q-learning: its settings, network, replay, updates and policy. It never steps a task.
 
 Axes: B transitions, D observation coordinates, A actions.
 """
@@ -12,12 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
-from vemodels._support import footprint
+from vemodels._support import arrays, compiling, footprint
 from vemodels.data.spaces import Spaces
 from vemodels.errors import InputError, check_chance, check_count, check_positive
+from vemodels.interfaces import Policy, World, static
 from vemodels.nets import mlp
-from vemodels.planners.lookahead.settings import check_size
+from vemodels.planners.worlds import check_size
+from vemodels.returns import double_q_target
+from vemodels.storage import archive
+from vemodels.storage.archive import Contents, Format
 
 _Online = tuple[hk.Params, optax.OptState]
 
@@ -44,7 +49,8 @@ class DQNSettings:
         hold: the number of steps for which each action is repeated, as one decision. `steps` still
             counts environment steps, and the other settings then count decisions.
         discount_decisions: whether a decision is discounted as one step, with the mean of its
-            rewards. DQN then looks `hold` times further ahead than the task's γ does.
+            rewards. DQN then looks `hold` times further ahead than the task's γ does, and can
+            foresee a slow drift to failure.
     """
 
     width: int = 64
@@ -59,7 +65,7 @@ class DQNSettings:
     round_steps: int = 256
     copies: int = 16
     hold: int = 1
-    discount_decisions: bool = False
+    discount_decisions: bool = True
 
     def __post_init__(self) -> None:
         counts = "width steps batch_size update_every target_every replay_size round_steps copies"
@@ -84,7 +90,14 @@ class DQNSettings:
     @classmethod
     def paper(cls) -> Self:
         """The settings of the paper's table 1: one copy, and an update after every fourth step."""
-        return cls(learning_rate=5e-4, anneal=False, target_every=2000, round_steps=4, copies=1)
+        return cls(
+            learning_rate=5e-4,
+            anneal=False,
+            target_every=2000,
+            round_steps=4,
+            copies=1,
+            discount_decisions=False,
+        )
 
     @property
     def rounds(self) -> int:
@@ -109,7 +122,7 @@ class Batch(NamedTuple):
     next_observations: jax.Array
 
 
-class LearnerState(NamedTuple):
+class QState(NamedTuple):
     params: hk.Params
     target_params: hk.Params
     optimizer_state: optax.OptState
@@ -130,21 +143,9 @@ def q_values(params: hk.Params, observations: jax.Array) -> jax.Array:
     return _NETWORK.apply(params, None, observations, params["output"]["w"].shape)
 
 
-def q_in_numpy(params: Any, observations: Any) -> np.ndarray:
-    hidden, output = params["hidden"], params["output"]
-    return np.tanh(observations @ hidden["w"] + hidden["b"]) @ output["w"] + output["b"]
-
-
-def double_q_target(
-    reward: jax.Array, discount: jax.Array, online_next: jax.Array, target_next: jax.Array
-) -> jax.Array:
-    """r + γ Q⁻(s′, argmax_a Q(s′, a)) for one transition, from Q(s′, ·) and Q⁻(s′, ·), both [A]."""
-    return reward + discount * target_next[jnp.argmax(online_next)]
-
-
 @dataclass(frozen=True)
-class Learner:
-    """Double Q-learning (van Hasselt et al., 2016), as pure functions of a `LearnerState`.
+class QLearner:
+    """Double Q-learning (van Hasselt et al., 2016), as pure functions of a `QState`.
 
     Attributes:
         unlogged: actions of which the model knows nothing. They are never taken, and their values
@@ -156,7 +157,7 @@ class Learner:
     num_actions: int
     unlogged: tuple[int, ...] = ()
 
-    def init(self, key: jax.Array, params: hk.Params | None = None) -> LearnerState:
+    def init(self, key: jax.Array, params: hk.Params | None = None) -> QState:
         params = params or first_params(
             key, self.settings.width, self.observation_size, self.num_actions
         )
@@ -166,14 +167,14 @@ class Learner:
         return self._start_from({**params, "output": {**params["output"], "b": biases}})
 
     @partial(jax.jit, static_argnums=0)
-    def _start_from(self, params: hk.Params) -> LearnerState:
+    def _start_from(self, params: hk.Params) -> QState:
         settings = self.settings
         size = min(settings.replay_size // settings.round_steps, settings.rounds)
         footprint.check_replay(size * settings.round_steps, self.observation_size)
         size *= settings.round_steps
         vectors, numbers = jnp.zeros((size, self.observation_size)), jnp.zeros(size)
         replay = Batch(vectors, numbers.astype(jnp.int32), numbers, numbers, vectors)
-        return LearnerState(params, params, self._optimizer.init(params), replay, jnp.int32(0))
+        return QState(params, params, self._optimizer.init(params), replay, jnp.int32(0))
 
     def draw(self, random: np.random.Generator, *leading: int) -> np.ndarray:
         """Random bits that pick a round's minibatches, [*leading, updates, batch size]."""
@@ -181,7 +182,13 @@ class Learner:
         shape = *leading, updates, self.settings.batch_size
         return random.integers(2**31, size=shape, dtype=np.int32)
 
-    def learn(self, state: LearnerState, new: Batch, bits: jax.Array) -> LearnerState:
+    def explore(self, random: np.random.Generator, *shape: int) -> np.ndarray:
+        """Draw a random action with probability ε, and otherwise −1, which means the greedy one."""
+        explores = random.random(shape) < self.settings.epsilon
+        known = np.delete(np.arange(self.num_actions), list(self.unlogged))
+        return np.where(explores, known[random.integers(len(known), size=shape)], -1)
+
+    def learn(self, state: QState, new: Batch, bits: jax.Array) -> QState:
         """Store one round's transitions, and make that round's updates. `bits` is a `draw`."""
         settings = self.settings
         size = len(state.replay.actions)
@@ -203,7 +210,7 @@ class Learner:
         )
         due = seen % settings.target_every < settings.round_steps
         target_params = optax.tree.where(due, params, state.target_params)
-        return LearnerState(params, target_params, optimizer_state, replay, state.rounds + 1)
+        return QState(params, target_params, optimizer_state, replay, state.rounds + 1)
 
     def _update(self, online: _Online, given: tuple[Batch, jax.Array]) -> tuple[_Online, None]:
         params, optimizer_state = online
@@ -213,9 +220,7 @@ class Learner:
 
     def _loss(self, params: hk.Params, batch: Batch, target_next: jax.Array) -> jax.Array:
         online_next = q_values(params, batch.next_observations)
-        targets = jax.vmap(double_q_target)(
-            batch.rewards, batch.discounts, online_next, target_next
-        )
+        targets = double_q_target(batch.rewards, batch.discounts, online_next, target_next)
         taken = jax.nn.one_hot(batch.actions, self.num_actions)
         values = (q_values(params, batch.observations) * taken).sum(-1)
         return jnp.square(values - jax.lax.stop_gradient(targets)).mean() / 2
@@ -227,3 +232,69 @@ class Learner:
         updates = settings.rounds * settings.round_steps // settings.update_every
         schedule = optax.linear_schedule(rate, 0 if settings.anneal else rate, updates)
         return optax.flatten(optax.adam(schedule))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class QPolicy(Policy):
+    """The action with the highest Q-value, held for `hold` steps as it was in training.
+
+    The carry is the number of steps for which the last action has been held, and that action.
+
+    Attributes:
+        encoder: the model whose states the network sees, if it does not see observations.
+    """
+
+    params: hk.Params
+    hold: int = static(default=1)
+    encoder: World | None = None
+
+    @property
+    def sees_images(self) -> bool:  # type: ignore[override]
+        return self.encoder is not None
+
+    def init(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.int32(0), jnp.int32(0)
+
+    def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
+        age, last = carry
+        if self.encoder:
+            observation = self.encoder.encode(jax.tree.map(lambda x: x[None], observation))[0]
+        best = q_values(self.params, observation).argmax().astype(last.dtype)
+        action = jnp.where(age == 0, best, last)
+        return ((age + 1) % self.hold, action), action
+
+    def q_values(self, observations: ArrayLike) -> np.ndarray:
+        """Q(s, ·) for vector observations: [..., D] → [..., A]."""
+        shape = *np.shape(observations)[:-1], self.spaces.observations
+        vectors = arrays.finite("observations", observations, shape, np.float32)
+        with compiling.float32():
+            return q_in_numpy(jax.device_get(self.params), self.encoder, vectors)
+
+
+def q_in_numpy(params: Any, encoder: World | None, observations: np.ndarray) -> np.ndarray:
+    """As `q_values`. For a few observations, NumPy is done before a call of JAX has begun."""
+    if encoder:
+        states = _encode(encoder, observations.reshape(-1, observations.shape[-1]))
+        observations = np.asarray(states).reshape(*observations.shape[:-1], -1)
+    hidden, output = params["hidden"], params["output"]
+    return np.tanh(observations @ hidden["w"] + hidden["b"]) @ output["w"] + output["b"]
+
+
+_encode = compiling.jit(lambda encoder, observations: encoder.encode(observations))
+
+
+def _pack(policy: QPolicy) -> Contents:
+    header = {"spaces": policy.spaces._asdict(), "hold": policy.hold}
+    described, encoder = archive.nest(policy.encoder, "encoder") if policy.encoder else ({}, {})
+    return Contents(header | described, {"weights": policy.params} | encoder)
+
+
+def _unpack(stored: Contents) -> QPolicy:
+    header = stored.header
+    hold = 1 if header["version"] == 1 else check_count("hold", header["hold"])
+    encoder = archive.unnest(stored, "encoder") if "encoder" in header else None
+    spaces = Spaces(**header["spaces"])
+    return QPolicy(spaces=spaces, params=stored.nested("weights"), hold=hold, encoder=encoder)
+
+
+FORMAT = Format(QPolicy, 3, _pack, _unpack)

@@ -1,1 +1,1 @@
-"""Planning in a `WorldModel` alone: fitted value iteration, and search on top of it."""
+"""Planning in a model alone: fitted value iteration, and search on top of it."""

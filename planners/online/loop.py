@@ -26,7 +26,7 @@ from vemodels.planners.online.checkpoints import (
     save_latest,
 )
 from vemodels.planners.online.experience import OnlineSteps
-from vemodels.planners.planned import Planned, plan_with
+from vemodels.planners.planned import plan_with
 
 _SECONDS_BETWEEN_SAVES = 30
 _RECENT_EPISODES = 10
@@ -166,9 +166,8 @@ def _refitted(
 ) -> Latest:
     offers = {"seed": lambda: seed, "start": lambda: latest.model}
     model = registry.call(refit.model.fit, offers, data, loss)
-    earlier = latest.agent and Planned(latest.agent)
     planned = plan_with(
-        planner, model, data=data, discount=data.discount, seed=seed, earlier=earlier
+        planner, model, data=data, discount=data.discount, seed=seed, start=latest.agent
     )
     if planned.agent is None:
         raise InputError("Online learning needs a policy, but the planner gave only a score.")

@@ -13,7 +13,6 @@ from vemodels.environments.task import open_task
 from vemodels.experiments import learn
 from vemodels.experiments.stages import parts
 from vemodels.planners import FVISettings, fvi
-from vemodels.planners.dqn.policy import GreedyPolicy
 from vemodels.planners.planned import plan_with
 
 pytestmark = pytest.mark.slow
@@ -32,7 +31,7 @@ def plan(probe, kind, name):
         "planner", SimpleNamespace(planner=name + KEYS.get(name, "")), kind, task
     )
     offers = {"task": task, "features": np.eye(3), "seed": 0, "progress": silent}
-    offers |= {"data": None, "discount": task.discount, "earlier": None, "start": None}
+    offers |= {"data": None, "discount": task.discount, "start": None}
     return planner.make({key: lambda value=value: value for key, value in offers.items()}, model)
 
 
@@ -43,7 +42,7 @@ def test_the_agent_earns_the_optimum(probe, kind, name):
 
 
 def test_dqn_learns_the_known_values_in_a_fitted_model(probe):
-    learned = GreedyPolicy(plan(probe, "neural", "dqn").agent.params).q_values(np.eye(3)[:2])
+    learned = plan(probe, "neural", "dqn").agent.q_values(np.eye(3)[:2])
     np.testing.assert_allclose(learned, probe.action_values, atol=0.1)
 
 

@@ -1,5 +1,4 @@
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 
 import gymnasium
 import jax
@@ -7,17 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from jax.tree_util import Partial
 
 from vemodels import Prediction, Spaces, Transitions, World, load, register_format, save
 from vemodels.environments import as_task
 from vemodels.environments.dynamics import Dynamics
 from vemodels.errors import DivergedError, InputError
-from vemodels.planners.dqn.holding import Decisions, as_batch
-from vemodels.planners.dqn.policy import GreedyPolicy
-from vemodels.planners.dqn.q_learning import Batch, DQNSettings, Learner
-from vemodels.planners.dqn.result import DQNResult
-from vemodels.planners.dqn.training import double_dqn, double_dqn_seeds, dqn
+from vemodels.planners import DQNResult, DQNSettings, double_dqn
+from vemodels.planners.dqn.q_learning import Batch, QLearner, QPolicy
+from vemodels.planners.dqn.runners import Decisions, as_batch
+from vemodels.planners.dqn.trainer import dqn
 
 QUICK = DQNSettings(
     width=8,
@@ -48,18 +45,21 @@ FORK = Dynamics(
 )
 
 
-def pay_by_action(rewards, states, actions):
-    return states, rewards[actions]
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Paying(World):
+    """Each action pays its reward, and moves the state by its number times `stride`."""
+
+    rewards: np.ndarray
+    stride: float
+
+    def step(self, key, states, actions):
+        after = states + self.stride * actions[:, None]
+        return Prediction(after, self.rewards[actions], jnp.ones(len(states)))
 
 
-@dataclass
-class Paying:
-    rewards: list
-    num_actions: int = 2
-
-    @property
-    def predictor(self):
-        return Partial(pay_by_action, np.array(self.rewards, np.float32))
+def paying(*rewards, stride=0.0):
+    spaces = Spaces(1, len(rewards), vectors=True)
+    return Paying(spaces=spaces, discount=0.5, rewards=np.float32(rewards), stride=stride)
 
 
 class Corridor(gymnasium.Env):
@@ -88,8 +88,8 @@ class Corridor(gymnasium.Env):
 def test_truncation_bootstraps_and_termination_does_not():
     calls = []
     result = double_dqn(FORK, settings=QUICK, progress=lambda *call: calls.append(call))
-    np.testing.assert_allclose(result.policy.q_values([1]), [1.5, 2], atol=0.02)
-    assert result.policy([1]) == 1
+    np.testing.assert_allclose(result.agent.q_values([1]), [1.5, 2], atol=0.02)
+    assert result.agent.player()([1]) == 1
     assert len(result.episode_returns) == result.episode_ends[-1] == 8192
     # Half the actions are random, so a quarter are action 0.
     assert result.episode_returns[4096:].mean() == pytest.approx(1.125, abs=0.02)
@@ -106,11 +106,10 @@ def test_a_seed_fixes_the_run_whatever_the_precision():
 
 
 @pytest.mark.slow
-def test_each_seed_learns_its_own_model_and_is_scored_on_the_truth():
-    models = [Paying([4, 0]), Paying([0, 1])]
-    stops, goes = double_dqn_seeds(FORK, models, seeds=[0, 1], settings=QUICK)
-    np.testing.assert_allclose(stops.policy.q_values([1]), [4, 2], atol=0.02)
-    np.testing.assert_allclose(goes.policy.q_values([1]), [0, 2], atol=0.02)
+def test_it_learns_from_the_model_and_is_scored_on_the_truth():
+    stops, goes = (double_dqn(FORK, paying(*each), settings=QUICK) for each in ([4, 0], [0, 1]))
+    np.testing.assert_allclose(stops.agent.q_values([1]), [4, 2], atol=0.02)
+    np.testing.assert_allclose(goes.agent.q_values([1]), [0, 2], atol=0.02)
     assert set(stops.episode_returns) == set(goes.episode_returns) == {1, 1.5}
     assert stops.value > 1.25 > goes.value
 
@@ -118,7 +117,7 @@ def test_each_seed_learns_its_own_model_and_is_scored_on_the_truth():
 @pytest.mark.slow
 def test_the_online_network_picks_the_action_that_the_target_network_values():
     settings = replace(QUICK, steps=4096, round_steps=4096, target_every=8192, replay_size=4096)
-    learner = Learner(settings, observation_size=1, num_actions=2)
+    learner = QLearner(settings, observation_size=1, num_actions=2)
     state = learner.init(jax.random.key(0))
 
     def constant(values):
@@ -136,8 +135,8 @@ def test_the_online_network_picks_the_action_that_the_target_network_values():
 
 @pytest.mark.slow
 def test_a_gymnasium_environment_is_stepped_on_the_host():
-    result, again = double_dqn_seeds(Corridor(), seeds=[3, 3], settings=QUICK, discount=0.5)
-    np.testing.assert_allclose(result.policy.q_values([[0], [1]]), [[0.5, 0.5], [1, 0]], atol=0.02)
+    result, again = (double_dqn(Corridor(), settings=QUICK, discount=0.5) for _ in range(2))
+    np.testing.assert_allclose(result.agent.q_values([[0], [1]]), [[0.5, 0.5], [1, 0]], atol=0.02)
     np.testing.assert_array_equal(result.episode_ends, np.arange(2, 8193, 2))
     np.testing.assert_array_equal(result.episode_returns, again.episode_returns)
 
@@ -147,7 +146,7 @@ def test_a_gymnasium_environment_is_stepped_on_the_host():
 def test_a_vector_environment_gives_the_same_values_however_it_resets(mode):
     env = SyncVectorEnv([Corridor] * 5, autoreset_mode=mode)
     result = double_dqn(env, settings=QUICK, discount=0.5)
-    np.testing.assert_allclose(result.policy.q_values([[0], [1]]), [[0.5, 0.5], [1, 0]], atol=0.02)
+    np.testing.assert_allclose(result.agent.q_values([[0], [1]]), [[0.5, 0.5], [1, 0]], atol=0.02)
     assert set(result.episode_returns) == {0, 1}
     assert result.episode_ends[-1] == 2 * len(result.episode_returns) == pytest.approx(8192, abs=10)
 
@@ -174,7 +173,7 @@ def test_divergence_names_the_learning_rate(rate):
 @pytest.mark.slow
 def test_a_nan_from_a_model_never_becomes_a_score():
     with pytest.raises(DivergedError, match="refit it with a lower learning_rate"):
-        double_dqn_seeds(FORK, [Paying([0, 1]), Paying([np.nan, 1])], seeds=[0, 1], settings=QUICK)
+        double_dqn(FORK, paying(np.nan, 1), settings=QUICK)
 
 
 def test_bad_input_is_refused():
@@ -184,10 +183,10 @@ def test_bad_input_is_refused():
         DQNSettings(epsilon=2)
     with pytest.raises(InputError, match="Box observations"):
         double_dqn(gymnasium.make("FrozenLake-v1"), discount=0.9)
-    with pytest.raises(InputError, match="a model for each"):
-        double_dqn_seeds(FORK, [None], seeds=[0, 1])
-    with pytest.raises(InputError, match="num_actions is 3"):
-        double_dqn(FORK, Paying([0, 0, 0], num_actions=3), settings=QUICK)
+    with pytest.raises(InputError, match=r"The model is for .* 3 actions"):
+        double_dqn(FORK, paying(0, 0, 0))
+    with pytest.raises(InputError, match="a fitted model, a World"):
+        double_dqn(FORK, "model")
 
 
 def walk(key, place, action):
@@ -201,12 +200,11 @@ def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(whe
     task = replace(FORK, reset=lambda key: jnp.zeros(1), step=walk, step_limit=9)
     stepped = [lambda: gymnasium.Wrapper(as_task(task))]
     env = {"host": stepped[0](), "vector": SyncVectorEnv(stepped * 3)}.get(where, task)
-    predictor = Partial(lambda places, actions: (places + actions[:, None], 2.0 * actions))
-    model, pay = (SimpleNamespace(predictor=predictor), 2) if where == "model" else (None, 1)
-    settings = replace(QUICK, hold=3, steps=3 * 4096)
+    model, pay = (paying(0, 2, stride=1.0), 2) if where == "model" else (None, 1)
+    settings = replace(QUICK, hold=3, steps=3 * 4096, discount_decisions=False)
     result = double_dqn(env, model, settings=settings, discount=0.5)
     # From 0 it takes three steps, and from 3 the two that are left.
-    values = result.policy.q_values([[0], [3]])[:, 1]
+    values = result.agent.q_values([[0], [3]])[:, 1]
     np.testing.assert_allclose(values, pay * np.array([1.9375, 1.5]), atol=0.03)
     assert set(result.episode_returns) == {0, 3, 5}
     steps = result.episode_returns + (result.episode_returns < 5)
@@ -228,32 +226,11 @@ def test_the_agent_holds_its_action_as_it_did_in_training():
         {"w": np.ones((1, 1)), "b": np.zeros(1)},
         {"w": np.array([[-1.0, 1]]), "b": np.zeros(2)},
     )
-    greedy = GreedyPolicy(dict(zip(("hidden", "output"), weights, strict=True)))
-    player = DQNResult(None, None, greedy, hold=2).agent.player()
+    params = dict(zip(("hidden", "output"), weights, strict=True))
+    player = QPolicy(spaces=FORK.spaces, params=params, hold=2).player()
     assert [player([seen]) for seen in (1, -1, -1, 1, 1)] == [1, 1, 0, 0, 1]
     player.reset()
     assert player([-1]) == 0
-
-
-class Changing:
-    """Its predictor reads the object itself, so the rewards become constants of compiled code."""
-
-    rewards = (4.0, 0.0)
-
-    def predict(self, states, actions):
-        return states, jnp.array(self.rewards)[actions]
-
-    @property
-    def predictor(self):
-        return Partial(self.predict)
-
-
-@pytest.mark.slow
-def test_a_predictor_that_changes_is_read_again():
-    model = Changing()
-    assert double_dqn(FORK, model, settings=QUICK).policy([1]) == 0
-    model.rewards = 0.0, 1.0
-    assert double_dqn(FORK, model, settings=QUICK).policy([1]) == 1
 
 
 @register_format("a corridor with an encoder")
@@ -279,9 +256,8 @@ def test_a_world_with_its_own_encoder_gives_a_policy_on_observations(where, tmp_
     if where == "model":
         places = np.array([[0.0], [1], [0], [1]])
         log = Transitions(places, [0, 0, 1, 1], [0] * 4, places + 1, num_actions=2, discount=0.5)
-        given = {"task": None, "earlier": None, "seed": 0, "progress": lambda *_: None}
+        given = {"task": None, "start": None, "seed": 0, "progress": lambda *_: None}
         agent = dqn(world.covering(log), discount=0.5, settings=QUICK, **given).agent
-        greedy = GreedyPolicy(agent.params, agent.encoder)
     else:
         task = replace(
             FORK,
@@ -290,15 +266,7 @@ def test_a_world_with_its_own_encoder_gives_a_policy_on_observations(where, tmp_
             step_limit=9,
             discount=0.9,
         )
-        result = double_dqn(task if where == "compiled" else Corridor(), world, settings=QUICK)
-        agent, greedy = result.agent, result.policy
-    np.testing.assert_allclose(greedy.q_values([[0], [1]]), [[1.5, 1.5], [0, 3]], atol=0.05)
+        agent = double_dqn(task if where == "compiled" else Corridor(), world, settings=QUICK).agent
+    np.testing.assert_allclose(agent.q_values([[0], [1]]), [[1.5, 1.5], [0, 3]], atol=0.05)
     save(agent, tmp_path / "policy.npz")
     assert load(tmp_path / "policy.npz").player()([1]) == 1 + agent.spaces.first_action
-
-
-def test_a_world_of_another_task_or_no_model_at_all_is_refused():
-    with pytest.raises(InputError, match="The model is for"):
-        double_dqn(FORK, EncodedCorridor(spaces=Spaces(4, 2, vectors=True), pay=1.0))
-    with pytest.raises(InputError, match="a fitted model, a World"):
-        double_dqn(FORK, "model")

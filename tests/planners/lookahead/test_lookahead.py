@@ -19,8 +19,8 @@ from vemodels import (
 )
 from vemodels.environments import CartPole, collect, hide_coordinates
 from vemodels.planners import FVISettings, SearchSettings, fvi, search
-from vemodels.planners.lookahead.lookahead import Lookahead, Value, value_network
-from vemodels.planners.lookahead.value_iteration import best_return
+from vemodels.planners.lookahead.fvi import best_return
+from vemodels.planners.lookahead.world import Lookahead, Value, value_network
 
 QUICK = {"backups": 50, "width": 16, "learning_rate": 0.02}
 STATES = np.linspace(-1, 1, 300)[:, None]

@@ -17,7 +17,7 @@ from vemodels.data.coverage import AnySupport, unpack_support
 from vemodels.errors import check_discount
 from vemodels.interfaces import Prediction, World, static
 from vemodels.nets import BoundedValue, mlp
-from vemodels.planners.lookahead.settings import check_size
+from vemodels.planners.worlds import check_size
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 

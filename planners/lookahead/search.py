@@ -1,98 +1,67 @@
-"""The planners `fvi`, `search`, `tree_search` and `greedy`, which never step the task."""
+"""The planners that search at each step, `search` and `tree_search`, and `greedy`, which does not.
 
+Each takes the model's own value if it has one, and otherwise learns one as `fvi` does.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from vemodels._support.progress import Progress, silent
+from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
+from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy, World
-from vemodels.planners.lookahead.guided import GuidedPolicy, PriorPolicy
-from vemodels.planners.lookahead.policy import LookaheadPolicy
-from vemodels.planners.lookahead.settings import (
+from vemodels.planners.lookahead.fvi import (
+    ROUNDS,
+    SAMPLES,
     FVISettings,
-    SearchSettings,
-    TreeSettings,
-    check_tree_takes,
+    LookaheadPlan,
+    fvi,
+    learn_value,
+    mean_value,
 )
-from vemodels.planners.lookahead.tree import TreePolicy
-from vemodels.planners.lookahead.valuing import mean_value, with_learned_value
-from vemodels.planners.lookahead.world_policy import WorldPolicy
+from vemodels.planners.lookahead.policies import (
+    GuidedPolicy,
+    LookaheadPolicy,
+    PriorPolicy,
+    TreePolicy,
+    WorldPolicy,
+)
+from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world
-from vemodels.policies import restricted, unrestricted
-
-_SIZES = "depth", "samples", "rounds"
-_FVI, _SEARCH, _TREE = FVISettings(), SearchSettings(), TreeSettings()
+from vemodels.policies import restricted
 
 
-@dataclass(frozen=True, eq=False)
-class LookaheadPlan:
-    """What `fvi`, `search`, `tree_search` and `greedy` return.
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(FVISettings):
+    """How a search looks ahead at each step, and how its final value is learned (`FVISettings`).
 
     Attributes:
-        agent: the policy, for `evaluate`, `collect` and `save`. It holds the model and the value.
-        mean_value: the mean of `values` over the logged states, if the model kept any.
+        depth: the number of actions in a sequence. Each is repeated for `hold` steps.
+        samples: the number of sequences that are tried at once.
+        rounds: the number of iterations of the cross-entropy method, for continuous actions.
     """
 
-    agent: Policy
-    mean_value: float | None
-
-    @property
-    def hold(self) -> int:
-        """The number of model steps for which each action is repeated, whether given or chosen."""
-        return getattr(unrestricted(self.agent), "hold", 1)
-
-    def values(self, states: Any) -> np.ndarray:
-        """The discounted return [B] that the model expects from a batch of observations."""
-        return unrestricted(self.agent).world._of_observations("value", states)
+    depth: int = 3
+    samples: int = SAMPLES
+    rounds: int = ROUNDS
 
 
-def fvi(
-    model: Any,
-    data: Transitions | None = None,
-    *,
-    seed: int = 0,
-    settings: FVISettings = _FVI,
-    discount: float | None = None,
-    start: Policy | None = None,
-    progress: Progress = silent,
-) -> LookaheadPlan:
-    """Fitted value iteration ([Munos and Szepesvári, 2008](https://jmlr.org/papers/v9/munos08a.html)).
+@dataclass(frozen=True, kw_only=True)
+class TreeSettings(FVISettings):
+    """How large a tree is, and how a value is learned for a model without one (`FVISettings`).
 
-    The policy rolls out each action for `hold` steps, adds the learned value, and takes the best.
-    It never takes a discrete action that the log lacks, or a continuous one outside the log's
-    range. With an offline log, it keeps to the actions that the log tried in similar states.
-
-    Args:
-        model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
-        data: a log that gives the states to plan from, the actions, and the range of the rewards.
-            A fitted model does not need it, since it has kept these from its own log.
-        seed: the random seed of the value network and of the states that it is trained on.
-        settings: how the value is learned.
-        discount: γ. By default it is the model's, or else the data's.
-        start: the `agent` of an earlier plan, whose value network and `hold` this plan starts from.
-        progress: a function that is called with the backups done and their total.
-
-    Returns:
-        The policy as `agent`, and the learned `values`.
-
-    Examples:
-        >>> from vemodels.environments import CartPole, collect
-        >>> from vemodels.planners import FVISettings, fvi
-        >>> task = CartPole()  # Its true dynamics serve as the model.
-        >>> plan = fvi(task, collect(task, 500), settings=FVISettings(backups=25, width=16))
-        >>> upright, falling = plan.values([[0, 0, 0, 1, 0], [0, 0, 0.5, 0.87, 2]])
-        >>> bool(upright > falling)
-        True
+    Attributes:
+        simulations: the number of nodes that are added to the tree for each decision.
     """
-    check_type("settings", settings, FVISettings, "FVISettings")
-    given = model, data, seed, settings, discount, start, progress
-    world, hold, predicted = with_learned_value(*given)
-    sizes = {"hold": hold, "depth": 1, "samples": _SEARCH.samples, "rounds": _SEARCH.rounds}
-    agent = LookaheadPolicy(spaces=world.spaces, world=world, **sizes)
-    return LookaheadPlan(restricted(agent, world.support), predicted)
+
+    simulations: int = 16
+
+
+_SEARCH, _TREE = SearchSettings(), TreeSettings()
 
 
 def search(
@@ -122,13 +91,13 @@ def search(
         2
     """
     check_type("settings", settings, SearchSettings, "SearchSettings")
-    world, sizes = as_world(model, data), {name: getattr(settings, name) for name in _SIZES}
+    world = as_world(model, data)
+    sizes = {"depth": settings.depth, "samples": settings.samples, "rounds": settings.rounds}
     if world.has("value") and world.has("prior"):
         return _with_its_own_value(GuidedPolicy, world, discount, **sizes)
-    given = world, data, seed, settings, discount, start, progress
-    world, hold, predicted = with_learned_value(*given)
-    agent = LookaheadPolicy(spaces=world.spaces, world=world, hold=hold, **sizes)
-    return LookaheadPlan(restricted(agent, world.support), predicted)
+    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
+    agent = LookaheadPolicy(spaces=ahead.spaces, world=ahead, hold=hold, **sizes)
+    return LookaheadPlan(restricted(agent, ahead.support), predicted)
 
 
 def tree_search(
@@ -153,8 +122,7 @@ def tree_search(
     if world.has("value"):
         sizes = {"hold": settings.hold or 1, "particles": (settings.draws or 1) * world.members}
         return _with_its_own_value(TreePolicy, world, discount, simulations=simulations, **sizes)
-    given = world, data, seed, settings, discount, start, progress
-    ahead, hold, predicted = with_learned_value(*given)
+    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
     sizes = {"simulations": simulations, "hold": hold, "particles": ahead.draws * ahead.members}
     agent = TreePolicy(spaces=ahead.spaces, world=ahead, **sizes)
     return LookaheadPlan(restricted(agent, ahead.support), predicted)
@@ -178,6 +146,14 @@ def greedy(model: Any) -> LookaheadPlan:
     return _with_its_own_value(PriorPolicy, world, None)
 
 
+def check_tree_takes(spaces: Spaces) -> None:
+    if spaces.bounds:
+        raise InputError(
+            f"Tree search needs discrete actions, but this task has {spaces}. The planner search "
+            "takes continuous actions."
+        )
+
+
 def _with_its_own_value(
     kind: type[WorldPolicy], world: World, discount: float | None, **sizes: int
 ) -> LookaheadPlan:
@@ -190,3 +166,32 @@ def _with_its_own_value(
     predicted = mean_value(bare, world.coverage.states) if world.coverage else None
     agent = kind(spaces=world.spaces, world=bare, **sizes)
     return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), predicted)
+
+
+def _in_task(
+    planner: Callable[..., LookaheadPlan],
+    model: Any,
+    *,
+    task: Task | None,
+    data: Transitions | None,
+    discount: float,
+    start: Policy | None,
+    settings: FVISettings,
+    seed: int,
+    progress: Progress,
+) -> Planned:
+    """A planner as the commands call it. With no model, it plans in the true dynamics, if any."""
+    truth = task and task.dynamics
+    if model is None and not (truth and truth.state_of):
+        return Planned(None)
+    given = {"seed": seed, "discount": discount, "start": start, "progress": progress}
+    plan = planner(truth if model is None else model, data, settings=settings, **given)
+    return Planned(plan.agent, columns={"hold": plan.hold, "predicted_value": plan.mean_value})
+
+
+def greedy_in_task(model: Any) -> Planned:
+    return Planned(None if model is None else greedy(model).agent)
+
+
+fvi_in_task, search_in_task = partial(_in_task, fvi), partial(_in_task, search)
+tree_in_task = partial(_in_task, tree_search)

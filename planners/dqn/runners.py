@@ -1,0 +1,274 @@
+"""The rounds of DQN, each of which acts and then learns: wholly compiled, or acting on the host.
+
+A decision is an action that is held for H steps, or until its episode ends. Where one step hardly
+changes the value, the gaps between actions would be lost in a network's error.
+
+Axes: T decisions, C copies of the task, H steps, D observation coordinates.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vemodels._support import compiling
+from vemodels._support.seeds import stream
+from vemodels.environments.dynamics import Dynamics, Episodes, draw_keys, typed_keys, unroll
+from vemodels.environments.rollout import Copies, columns_of
+from vemodels.interfaces import World, static
+from vemodels.planners.dqn.q_learning import Batch, QLearner, QState, q_in_numpy, q_values
+
+_IMAGINED_STEPS = 100
+
+
+class Runner(Protocol):
+    """Where DQN acts.
+
+    Attributes:
+        chunk: the most rounds that one call of `advance` may play.
+    """
+
+    chunk: int
+
+    def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
+        """Play some rounds. The array [T, C, 3] has each decision's true reward, end and length."""
+
+
+class Decisions(NamedTuple):
+    """Decisions [T, C, ...]. `rewards` [T, C, H] has each step's reward, and 0 past `lengths`."""
+
+    observations: Any
+    actions: Any
+    next_observations: Any
+    rewards: Any
+    lengths: Any
+    terminated: Any
+    ended: Any
+
+
+def as_batch(
+    decisions: Decisions, world: World | None, key: jax.Array, discount: float, as_one_step: bool
+) -> Batch:
+    """One transition for each decision. A model replaces the states, rewards and next states."""
+    states, actions, after, rewards, lengths, terminated, _ = (
+        jax.lax.collapse(column, 0, 2) for column in decisions
+    )
+    steps = jnp.arange(rewards.shape[1])
+    if world is not None:
+
+        def one(states: jax.Array, given: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+            step, is_taken = given
+            after, rewards, _ = world.step(jax.random.fold_in(key, step), states, actions)
+            return jnp.where(is_taken[:, None], after, states), jnp.where(is_taken, rewards, 0)
+
+        states = world.encode(states)
+        after, by_step = jax.lax.scan(one, states, (steps, steps[:, None] < lengths))
+        rewards = by_step.T
+    paid = rewards.mean(1) if as_one_step else (rewards * discount**steps).sum(1)
+    onward = discount if as_one_step else discount**lengths
+    return Batch(states, actions, paid, jnp.where(terminated, 0.0, onward), after)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Teacher:
+    """What turns decisions into updates: the learner, and the model if it learns from one."""
+
+    world: World | None
+    discount: float
+    learner: QLearner = static()
+
+    @property
+    def encoder(self) -> World | None:
+        return self.world if self.world and self.world.has("encode") else None
+
+    def teach(self, state: QState, decisions: Decisions, bits: jax.Array) -> QState:
+        noise, as_one_step = jax.random.key(bits[0, 0]), self.learner.settings.discount_decisions
+        batch = as_batch(decisions, self.world, noise, self.discount, as_one_step)
+        return self.learner.learn(state, batch, bits)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class RealTask:
+    dynamics: Dynamics
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ImaginedTask:
+    """Short episodes in a model, from logged `states` [N, D]. A refit needs no recompiling."""
+
+    model: World
+    states: Any
+    discount: float = static()
+
+    @property
+    def dynamics(self) -> Dynamics:
+        members = self.model.members
+
+        def reset(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            row, member = jax.random.randint(key, (2,), 0, jnp.array([len(self.states), members]))
+            return jnp.asarray(self.states)[row], member
+
+        def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+            (seen, member), (for_model, for_end) = state, jax.random.split(key)
+            rows = jnp.tile(seen, (members, 1)), jnp.full(members, action)
+            after, reward, continues = (each[member] for each in self.model.step(for_model, *rows))
+            return (after, member), reward, jax.random.uniform(for_end) >= continues
+
+        return Dynamics(
+            reset=reset,
+            step=step,
+            observe=lambda state: state[0],
+            num_actions=self.model.spaces.actions,
+            step_limit=_IMAGINED_STEPS,
+            discount=self.discount,
+        )
+
+
+class CompiledRunner:
+    """Acts in `Dynamics`, or in a model."""
+
+    def __init__(self, task: RealTask | ImaginedTask, teacher: Teacher, seed: int) -> None:
+        self._task, self._teacher, self._random = (
+            task,
+            jax.device_put(teacher),
+            stream(seed, "planner"),
+        )
+        settings = teacher.learner.settings
+        self._episodes = _begin(task, settings.hold, draw_keys(self._random, settings.copies))
+        self.chunk = -(-32_768 // settings.round_steps)
+
+    def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
+        learner, random = self._teacher.learner, self._random
+        copies = learner.settings.copies
+        shape = learner.settings.round_steps // copies, copies
+        # NumPy draws faster than XLA does. It draws a whole chunk, so that one shape is compiled.
+        actions = learner.explore(random, self.chunk, *shape)
+        draws = actions, draw_keys(random, self.chunk, 2, *shape), learner.draw(random, self.chunk)
+        state, self._episodes, scores = _play(
+            self._task, self._teacher, state, self._episodes, draws, rounds
+        )
+        return state, np.asarray(scores)[:rounds].reshape(-1, copies, 3)
+
+
+@partial(compiling.jit, static_argnames="hold")
+def _begin(task: RealTask | ImaginedTask, hold: int, keys: jax.Array) -> Episodes:
+    states = jax.vmap(_held(task.dynamics, hold).reset)(typed_keys(keys))
+    return Episodes(states, jnp.zeros(len(keys), jnp.int32))
+
+
+@partial(compiling.jit_for_long_runs, donate_argnames="state")
+def _play(
+    task: RealTask | ImaginedTask,
+    teacher: Teacher,
+    state: QState,
+    episodes: Episodes,
+    draws: tuple[Any, Any, Any],
+    rounds: int,
+) -> tuple[QState, Episodes, jax.Array]:
+    dynamics, encoder = _held(task.dynamics, teacher.learner.settings.hold), teacher.encoder
+
+    def play_round(index: jax.Array, now: tuple[QState, Episodes, jax.Array]) -> Any:
+        state, episodes, scores = now
+        random_actions, keys, bits = jax.tree.map(itemgetter(index), draws)
+
+        def act(carry: Any, observations: jax.Array, drawn: jax.Array) -> tuple[Any, jax.Array]:
+            states = encoder.encode(observations) if encoder else observations
+            return carry, jnp.where(drawn < 0, q_values(state.params, states).argmax(-1), drawn)
+
+        (episodes, _), (seen, _) = unroll(dynamics, episodes, act, random_actions, keys)
+        before, actions, (rewards, lengths, terminated), after, ended, _ = seen
+        made = Decisions(before, actions, after, rewards, lengths, terminated, ended)
+        scored = jnp.stack([rewards.sum(-1), ended, lengths], -1, dtype=scores.dtype)
+        return teacher.teach(state, made, bits), episodes, scores.at[index].set(scored)
+
+    scores = jnp.zeros((*draws[0].shape, 3))
+    return jax.lax.fori_loop(0, rounds, play_round, (state, episodes, scores))
+
+
+def _held(task: Dynamics, hold: int) -> Dynamics:
+    """A task whose step is a decision. It pays the rewards [H], the length and the termination."""
+
+    def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Any, jax.Array]:
+        def one(now: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], jax.Array]:
+            own, age, terminated = now
+            is_over = terminated | (age >= task.step_limit)
+            own, reward, terminated = task.step(key, own, action)
+            after = own, age + 1, jnp.asarray(terminated, bool)
+            kept = jax.tree.map(lambda old, new: jnp.where(is_over, old, new), now, after)
+            return kept, jnp.where(is_over, 0, reward).astype(np.float32)
+
+        keys = jax.random.split(key, hold) if hold > 1 else key[None]
+        (own, age, terminated), rewards = jax.lax.scan(one, (*state, np.False_), keys)
+        ended = terminated | (age >= task.step_limit)
+        return (own, age), (rewards, age - state[1], terminated), ended
+
+    return replace(
+        task,
+        reset=lambda key: (task.reset(key), jnp.int32(0)),
+        step=step,
+        observe=lambda state: task.observe(state[0]),
+    )
+
+
+class HostRunner:
+    """Acts in a Gymnasium environment, in NumPy.
+
+    The copies of a vector environment finish their decisions at different steps. So a round takes
+    the first decisions to finish, and the rest wait for the next round.
+    """
+
+    def __init__(self, copies: Copies, teacher: Teacher, seed: int) -> None:
+        self._copies, self._teacher = copies, teacher
+        self._for_updates, self._random = stream(seed, "planner"), stream(seed, "exploration")
+        copies.reset([int(self._random.integers(2**31))])
+        # Each copy's decision under way: where it began, its action and its rewards so far.
+        self._held: list[Any] = [None] * copies.count
+        self._made: list[Any] = []
+        self.chunk = -(-1024 // teacher.learner.settings.round_steps)
+
+    def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
+        learner, count, scores = self._teacher.learner, self._copies.count, []
+        wanted = learner.settings.round_steps
+        for _ in range(rounds):
+            values = partial(
+                q_in_numpy, jax.tree.map(np.array, state.params), self._teacher.encoder
+            )
+            while (lacking := wanted - len(self._made)) > 0:
+                draws = learner.explore(self._random, -(-lacking // count), count)
+                scores += [self._decide(values, drawn) for drawn in draws.tolist()]
+            made, self._made = self._made[:wanted], self._made[wanted:]
+            decisions = Decisions._make(column[:, None] for column in columns_of(made))
+            state = _teach(self._teacher, state, decisions, learner.draw(self._for_updates))
+        return state, np.array(scores, float).reshape(-1, count, 3)
+
+    def _decide(self, values: Any, drawn: list[int]) -> list[tuple[float, bool, int]]:
+        """Step until some copy may need a new action, and score the decisions that have ended."""
+        copies, held, hold = self._copies, self._held, self._teacher.learner.settings.hold
+        actions = [own[1] if own else action for own, action in zip(held, drawn, strict=True)]
+        if min(actions) < 0:
+            best = values(np.asarray(copies.observations)).argmax(-1).tolist()
+            actions = [best[copy] if each < 0 else each for copy, each in enumerate(actions)]
+        scores = [(0.0, False, 0)] * copies.count
+        while True:
+            for copy, step in enumerate(copies.step(actions)):
+                if step:
+                    before, action, reward, after, terminated, truncated = step
+                    start, _, paid = held[copy] = held[copy] or (before, action, [])
+                    paid.append(reward)
+                    if (ended := terminated or truncated) or len(paid) == hold:
+                        held[copy], scores[copy] = None, (sum(paid), ended, len(paid))
+                        rewards = paid + [0.0] * (hold - len(paid))
+                        made = start, action, after, rewards, len(paid), terminated, ended
+                        self._made.append(made)
+            if copies.count > 1 or not held[0]:
+                return scores
+
+
+_teach = jax.jit(Teacher.teach, donate_argnames="state")

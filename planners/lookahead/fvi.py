@@ -1,0 +1,416 @@
+"""Fitted value iteration, on logged states and on states that the model's own rollouts reach.
+
+Axes: R backups, C candidate actions, N states, D state coordinates, K draws, M members.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from vemodels._support import compiling, seeds
+from vemodels._support.progress import Progress, silent
+from vemodels.data.coverage import Coverage
+from vemodels.data.transitions import Transitions
+from vemodels.errors import (
+    InputError,
+    check_count,
+    check_discount,
+    check_not_negative,
+    check_positive,
+    check_type,
+)
+from vemodels.interfaces import Policy, World
+from vemodels.nets import BoundedValue, Scale, input_norms, rescale_value
+from vemodels.planners.lookahead.policies import LookaheadPolicy
+from vemodels.planners.lookahead.world import Lookahead, Value, value_network
+from vemodels.planners.worlds import SIZE_LIMITS, as_world, check_size, with_logged_states
+from vemodels.policies import restricted, unrestricted
+from vemodels.regression import LinearEffects
+from vemodels.training import Adam, annealed, train
+
+SAMPLES, ROUNDS = 32, 2  # The usual size of a search among continuous actions.
+_STATES, _BATCH, _PASSES = 1024, 256, 4
+_BACKUPS_BETWEEN_CHECKS = 25
+_CONTINUOUS_CANDIDATES = 8
+_MOST_ROLLOUTS = 4096
+_RESTART = 0.05  # The probability that a rollout restarts after a backup.
+_EXPLORE = 0.1  # The probability that it follows a random action rather than the best.
+_MARGIN = 0.25  # How far a rollout may leave the log's range, as a fraction of that range.
+_NEAR_A_BOUND = 3e-3  # Values within this fraction of the range from a bound get no extra weight.
+_PROBED_STATES, _AVERAGED_STATES = 512, 10_000
+_NOTICEABLE_EFFECT = 0.5  # In standard deviations of a coordinate.
+_LONGEST_CHOSEN_HOLD = 8
+_USUAL_DRAWS = 8
+_NEGLIGIBLE_LOSS = 0.01  # As a fraction of what the best action gains over a random one.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FVISettings:
+    """How fitted value iteration learns a value from a model.
+
+    Attributes:
+        hold: the number of model steps for which a backup repeats its action. By default it is
+            ⌈√(0.5 / e)⌉, up to 8, where the choice of action moves a coordinate by e standard
+            deviations in one step. e is measured in the planner's `data`, or else in the model.
+            For continuous actions the default is at least 2.
+        backups: the number of backups. Each gives 1,024 states new targets and makes 16 updates.
+        width: the number of units in each of the value network's two hidden layers.
+        learning_rate: Adam's learning rate, which falls linearly to 0.
+        shrinkage: the penalty on each input's weights, which drops inputs that are not needed.
+        draws: the number of rollouts that a decision averages in each member of an ensemble. A
+            backup takes about a quarter as many. By default it is 1, or 8 in a stochastic model.
+            The policy then takes fewer than 8 if those choose as well in the logged states.
+        wariness: how many standard deviations over an ensemble's members are subtracted from an
+            action's mean return.
+        caution: the probability of terminating with the lowest value, on a step that leads one
+            standard deviation beyond the logged states' range. It grows with the squared distance.
+    """
+
+    hold: int | None = None
+    backups: int = 400
+    width: int = 64
+    learning_rate: float = 3e-3
+    shrinkage: float = 3e-5
+    draws: int | None = None
+    wariness: float = 0.0
+    caution: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_count("backups", self.backups)
+        check_positive("learning_rate", self.learning_rate)
+        check_not_negative("shrinkage", self.shrinkage)
+        check_not_negative("wariness", self.wariness)
+        check_not_negative("caution", self.caution)
+        for name, count in vars(self).items():
+            if name in SIZE_LIMITS and count is not None:
+                check_size(name, count)
+
+
+_DEFAULTS = FVISettings()
+
+
+@dataclass(frozen=True, eq=False)
+class LookaheadPlan:
+    """What `fvi`, `search`, `tree_search` and `greedy` return.
+
+    Attributes:
+        agent: the policy, for `evaluate`, `collect` and `save`. It holds the model and the value.
+        mean_value: the mean of `values` over the logged states, if the model kept any.
+    """
+
+    agent: Policy
+    mean_value: float | None
+
+    @property
+    def hold(self) -> int:
+        """The number of model steps for which each action is repeated, whether given or chosen."""
+        return getattr(unrestricted(self.agent), "hold", 1)
+
+    def values(self, states: Any) -> np.ndarray:
+        """The discounted return [B] that the model expects from a batch of observations."""
+        return unrestricted(self.agent).world._of_observations("value", states)
+
+
+def fvi(
+    model: Any,
+    data: Transitions | None = None,
+    *,
+    seed: int = 0,
+    settings: FVISettings = _DEFAULTS,
+    discount: float | None = None,
+    start: Policy | None = None,
+    progress: Progress = silent,
+) -> LookaheadPlan:
+    """Fitted value iteration ([Munos and Szepesvári, 2008](https://jmlr.org/papers/v9/munos08a.html)).
+
+    The policy rolls out each action for `hold` steps, adds the learned value, and takes the best.
+    It never takes a discrete action that the log lacks, or a continuous one outside the log's
+    range. With an offline log, it keeps to the actions that the log tried in similar states.
+
+    Args:
+        model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
+        data: a log that gives the states to plan from, the actions, and the range of the rewards.
+            A fitted model does not need it, since it has kept these from its own log.
+        seed: the random seed of the value network and of the states that it is trained on.
+        settings: how the value is learned.
+        discount: γ. By default it is the model's, or else the data's.
+        start: the `agent` of an earlier plan, whose value network and `hold` this plan starts from.
+        progress: a function that is called with the backups done and their total.
+
+    Returns:
+        The policy as `agent`, and the learned `values`.
+
+    Examples:
+        >>> from vemodels.environments import CartPole, collect
+        >>> from vemodels.planners import FVISettings, fvi
+        >>> task = CartPole()  # Its true dynamics serve as the model.
+        >>> plan = fvi(task, collect(task, 500), settings=FVISettings(backups=25, width=16))
+        >>> upright, falling = plan.values([[0, 0, 0, 1, 0], [0, 0, 0.5, 0.87, 2]])
+        >>> bool(upright > falling)
+        True
+    """
+    check_type("settings", settings, FVISettings, "FVISettings")
+    world = as_world(model, data)
+    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
+    sizes = {"hold": hold, "depth": 1, "samples": SAMPLES, "rounds": ROUNDS}
+    agent = LookaheadPolicy(spaces=ahead.spaces, world=ahead, **sizes)
+    return LookaheadPlan(restricted(agent, ahead.support), predicted)
+
+
+def learn_value(
+    world: World,
+    data: Transitions | None,
+    settings: FVISettings,
+    seed: int,
+    discount: float | None,
+    start: Policy | None,
+    progress: Progress,
+) -> tuple[Lookahead, int, float]:
+    """The model with its value, the steps for which actions are held, and the mean logged value."""
+    world, coverage = with_logged_states(world, data, seed)
+    discount = check_discount(world.discount if discount is None else discount)
+    origin, unit = Scale.of(coverage.states)
+    with compiling.float32():
+        effect, is_random = _probe(world, coverage, unit, seed)
+        params = _first_params(seeds.key(seed, "value"), origin, settings.width)
+        value = Value(params, origin, unit, coverage.value_bounds(discount))
+        hold = settings.hold
+        if start is not None:
+            earlier_hold, value = _continuing_from(unrestricted(start), value, coverage.states)
+            hold = hold or earlier_hold
+        hold = hold or hold_for(world, data, effect)
+        draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
+        _check_rollouts(coverage.actions, draws * world.members)
+        support = coverage.support
+        ahead = Lookahead(
+            spaces=world.spaces,
+            discount=discount,
+            model=world,
+            learned=value,
+            actions=coverage.actions,
+            wariness=np.float32(settings.wariness),
+            familiar=np.stack([coverage.states.min(0), coverage.states.max(0)]),
+            caution=np.float32(settings.caution),
+            draws=draws,
+            support=support if support and not support.is_uniform else None,
+        )
+        ahead = _fit_value(ahead, coverage.states, hold, settings, seed, progress)
+        if is_random and not settings.draws:
+            ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
+    return ahead, hold, mean_value(ahead, coverage.states)
+
+
+class _BackupDraws(NamedTuple):
+    """The random numbers of R backups. NumPy draws them, so no shape depends on the log."""
+
+    learning_rates: Any  # [R]
+    logged: Any  # [R, N, D]
+    candidates: Any  # [R, C, N, ...]
+    uniforms: Any  # [R, 3, N]
+
+
+def _fit_value(
+    lookahead: Lookahead,
+    states: np.ndarray,
+    hold: int,
+    settings: FVISettings,
+    seed: int,
+    progress: Progress,
+) -> Lookahead:
+    """`lookahead` with its value after `settings.backups` backups."""
+    rng, key, total = seeds.stream(seed, "planner"), seeds.key(seed, "planner"), settings.backups
+    low, high = lookahead.familiar
+    box = low - _MARGIN * (high - low) - 1e-3, high + _MARGIN * (high - low) + 1e-3
+    rates = annealed(settings.learning_rate, total)
+    # The network averages over many targets, so each needs only a quarter of a decision's draws.
+    sampler = replace(lookahead, draws=min(lookahead.draws, 2 * -(-lookahead.draws // 8)))
+
+    def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
+        draws = _BackupDraws(
+            rates[backups],
+            rng.choice(states, (len(backups), _STATES)),
+            _candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
+            rng.random((len(backups), 3, _STATES), np.float32),
+        )
+        now = _back_up(sampler, hold, now, box, settings.shrinkage, key, backups.start, draws)
+        return now, now[0].params
+
+    _, weights = train(
+        back_up,
+        (_adam_of(lookahead.learned.params), rng.choice(states, _STATES)),
+        total,
+        chunk=_BACKUPS_BETWEEN_CHECKS,
+        name="Fitted value iteration",
+        advice="Check the model's predictions, or lower the planner's learning_rate from "
+        f"{settings.learning_rate:g}.",
+        progress=progress,
+    )
+    return replace(lookahead, learned=lookahead.learned._replace(params=weights[-1]))
+
+
+@partial(compiling.jit_for_long_runs, static_argnames="hold")
+def _back_up(
+    lookahead: Lookahead,
+    hold: int,
+    now: tuple[Adam, Any],
+    box: tuple[Any, Any],
+    shrinkage: float,
+    key: jax.Array,
+    done: int,
+    draws: _BackupDraws,
+) -> tuple[Adam, Any]:
+    value = lookahead.learned
+
+    def loss(params: Any, states: jax.Array, shares: jax.Array) -> jax.Array:
+        logits = value._replace(params=params).logits(states)
+        penalty = shrinkage * input_norms(params["layer0"]["w"]).sum()
+        # Log loss alone neglects the states whose value is near a bound, which a good policy visits
+        # most. Weights that depend only on the state leave the minimum where it is.
+        share = jax.lax.stop_gradient(jax.nn.sigmoid(logits))
+        weights = 0.25 / (share * (1 - share) + _NEAR_A_BOUND)
+        errors = optax.sigmoid_binary_cross_entropy(logits, shares)
+        return (weights * errors).mean() + penalty
+
+    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _BackupDraws]) -> tuple[Any, None]:
+        (adam, states), (key, drawn) = now, given
+        frozen = replace(lookahead, learned=value._replace(params=adam.params))
+        plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
+        sampled, ends, alive = frozen.roll_out(key, states, plans)
+        shares = BoundedValue(*value.bounds).share(best_return(frozen, sampled))
+        batches = states.reshape(-1, _BATCH, states.shape[1]), shares.reshape(-1, _BATCH)
+
+        def update(index: jax.Array, adam: Adam) -> Adam:
+            batch = (column[index % len(column)] for column in batches)
+            return adam.step(jax.grad(loss)(adam.params, *batch), drawn.learning_rates)
+
+        adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
+        return (adam, _next_states(frozen.combined(sampled), ends, alive, box, drawn)), None
+
+    keys = jax.random.split(jax.random.fold_in(key, done), len(draws.learning_rates))
+    return jax.lax.scan(backup, now, (keys, draws))[0]
+
+
+def best_return(lookahead: Lookahead, sampled: Any) -> jax.Array:
+    """The best candidate's expected return [N], from the returns of rollouts [C, N, K, M].
+
+    The maximum of noisy means is too high, and more so with fewer draws. Extrapolating from the
+    two halves of the draws to the whole (the jackknife) removes most of that bias.
+    """
+    whole = lookahead.combined(sampled).max(0)
+    if sampled.shape[2] == 1:
+        return whole
+    first, second = (lookahead.combined(half).max(0) for half in jnp.split(sampled, 2, 2))
+    return 2 * whole - (first + second) / 2
+
+
+def _next_states(
+    returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _BackupDraws
+) -> jax.Array:
+    """The next backup's states. Half are logged, and half follow the best action in the model."""
+    (explores, picks, survives), rows = drawn.uniforms, jnp.arange(_STATES)
+    chosen = jnp.where(explores < _EXPLORE, (picks * len(returns)).astype(int), returns.argmax(0))
+    ends, alive = ends[chosen, rows], alive[chosen, rows]
+    is_near = ((ends >= box[0]) & (ends <= box[1])).all(1)
+    continues = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))
+    return jnp.where(continues[:, None], ends, drawn.logged)
+
+
+def _candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Every discrete action, or some continuous ones, for each of `shape`: [C, *shape, ...]."""
+    if actions.ndim == 1:
+        return np.broadcast_to(actions.reshape(-1, *[1] * len(shape)), (len(actions), *shape))
+    low, high = actions
+    shares = rng.random((_CONTINUOUS_CANDIDATES, *shape, len(low)), np.float32)
+    # The best action is often at a bound, so a third of the candidates lie on one.
+    return low + (high - low) * np.clip(1.5 * shares - 0.25, 0, 1)
+
+
+def _check_rollouts(actions: np.ndarray, particles: int) -> None:
+    candidates = len(actions) if actions.ndim == 1 else _CONTINUOUS_CANDIDATES
+    if candidates * particles > _MOST_ROLLOUTS:
+        raise InputError(
+            f"{candidates:,} actions times {particles:,} members and draws is past the limit of "
+            f"{_MOST_ROLLOUTS:,} rollouts from a state. Lower members or draws."
+        )
+
+
+def mean_value(world: World, states: Any) -> float:
+    # Repeating the states gives every log one shape.
+    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), states)
+    with compiling.float32():
+        return float(np.mean(np.asarray(_values(world, repeated))))
+
+
+def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[int, Value]:
+    """The earlier plan's hold, and its value in the units and bounds of the new log."""
+    if isinstance(earlier := getattr(start, "world", None), Lookahead):
+        shapes = (jax.tree.map(np.shape, each.params) for each in (earlier.learned, fresh))
+        if next(shapes) == next(shapes):
+            old = earlier.learned
+            scales = Scale(*old[1:3]), Scale(*fresh[1:3])
+            heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
+            params = rescale_value(old.params, states, scales, heads)
+            return start.hold, fresh._replace(params=params)  # type: ignore[attr-defined]
+    raise InputError("start must be the agent of fvi or search, for the same task and width.")
+
+
+def _probe(world: World, coverage: Coverage, unit: np.ndarray, seed: int) -> tuple[float, bool]:
+    """How far the choice of action moves a coordinate in one step, and whether steps are random."""
+    rng = seeds.stream(seed, "probes")
+    states = rng.choice(coverage.states, _PROBED_STATES)
+    actions = _candidate_actions(coverage.actions, rng, _PROBED_STATES)
+    first, second = (
+        jax.device_get(_step_each(world, seeds.key(seed, name), states, actions))
+        for name in ("a probe", "another probe")
+    )
+    effect = (first[0].std(0) / unit).max(1).mean()
+    return float(effect), not all(map(partial(np.array_equal, equal_nan=True), first, second))
+
+
+def _enough_draws(ahead: Lookahead, states: np.ndarray, hold: int, seed: int) -> int:
+    """The fewest draws that choose as well as the usual number does, as judged by fresh draws."""
+    rng = seeds.stream(seed, "draws")
+    actions = _candidate_actions(ahead.actions, rng, _PROBED_STATES)
+    plans = np.broadcast_to(actions, (1, hold, *actions.shape))
+    twice, starts = replace(ahead, draws=2 * _USUAL_DRAWS), rng.choice(states, _PROBED_STATES)
+    sampled = np.asarray(_roll_out(twice, seeds.key(seed, "draws"), starts, plans), float)
+    judged = ahead.combined(sampled[:, :, _USUAL_DRAWS:])
+
+    def gain(draws: int) -> float:
+        chosen = ahead.combined(sampled[:, :, :draws]).argmax(0)
+        return judged[chosen, range(_PROBED_STATES)].mean() - judged.mean()
+
+    enough = (1 - _NEGLIGIBLE_LOSS) * gain(_USUAL_DRAWS)
+    return next((draws for draws in (1, 2, 4) if gain(draws) >= enough > 0), _USUAL_DRAWS)
+
+
+def hold_for(world: World, data: Transitions | None, effect: float = 0) -> int:
+    """The usual hold. The log decides where it can, so that all its models get the same one."""
+    if data is not None and not data.spaces.has_images:
+        effect = LinearEffects.of(data).of_actions[:-2].max() or _NOTICEABLE_EFFECT
+    if not effect > _NOTICEABLE_EFFECT / _LONGEST_CHOSEN_HOLD**2:
+        return _LONGEST_CHOSEN_HOLD
+    # A constant force moves a position in proportion to the square of the time.
+    hold = int(np.ceil(np.sqrt(_NOTICEABLE_EFFECT / effect)))
+    # A continuous action can be gentle, so repeating it loses little and steadies the backups.
+    return max(hold, 2 if world.spaces.bounds else 1)
+
+
+@compiling.jit
+def _step_each(world: World, key: jax.Array, states: jax.Array, actions: jax.Array) -> Any:
+    return jax.vmap(lambda actions: world.step(key, states, actions))(actions)
+
+
+@partial(compiling.jit, static_argnames="width")
+def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
+    return value_network(width).init(key, state)
+
+
+_adam_of = compiling.jit(Adam.of)
+_roll_out = compiling.jit(lambda ahead, *given: ahead.roll_out(*given)[0])
+_values = compiling.jit(lambda world, states: world.value(states))
