@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from measure import CHECKOUT, command_cost, print_header, print_row
 
-from vemodels.experiments.results.statistics import interval
+from vemodels.experiments.summaries.statistics import interval
 
 COMMANDS = {
     "cart-pole": "run cart-pole,distractors=24 --loss mle gaussian value-relevance --rank 7 "

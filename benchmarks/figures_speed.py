@@ -17,11 +17,9 @@ from tempfile import TemporaryDirectory
 import jax.monitoring
 from measure import cost_of, print_header, print_row
 
-from vemodels import MDP, LowRankModel
-from vemodels.experiments import Results
-from vemodels.experiments.cli import main as cli
-from vemodels.experiments.commands.run import tabular
-from vemodels.experiments.stages.shared_fits import SharedFits
+from vemodels import MDP, LowRankModel, environments
+from vemodels.experiments import Results, cli
+from vemodels.experiments.stages.fits import TabularFits
 
 spent: Counter[str] = Counter()
 
@@ -51,10 +49,10 @@ def time_whole(workers, out):
 
 def time_stages(out):
     jax.monitoring.register_event_duration_secs_listener(count_compiling)
-    count_as("collecting", tabular, "collect")
-    count_as("bases", SharedFits, "basis")
+    count_as("collecting", environments, "collect")
+    count_as("bases", TabularFits, "basis")
     count_as("fitting", LowRankModel, "fit")
-    count_as("planning", SharedFits, "plan")
+    count_as("planning", TabularFits, "plan")
     count_as("exact evaluation", MDP, "evaluate")
     count_as("drawing", Results, "plot")
     count_as("the rest", cli, "run")

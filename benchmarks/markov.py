@@ -20,7 +20,7 @@ from vemodels import Memory, Transitions
 from vemodels._support.arrays import distinct
 from vemodels._support.seeds import stream
 from vemodels.environments import collect, hide_coordinates, load, write_log
-from vemodels.experiments.results.statistics import interval
+from vemodels.experiments.summaries.statistics import interval
 from vemodels.markov import MarkovTest, learn_memory_from_log, traces
 from vemodels.markov.test import markov_test
 from vemodels.memories import Frames, LastAction, remember
@@ -85,7 +85,7 @@ def vectors() -> None:
 
 MILLION = """
 import sys, time
-from vemodels.experiments.cli.main import run
+from vemodels.experiments.cli import run
 assert run(["discrepancy", sys.argv[1], "--json"]) == 0
 # Linux's own high-water mark: getrusage would report that of the parent process.
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))

@@ -20,8 +20,9 @@ import pandas as pd
 
 from vemodels.environments.catalog import build
 from vemodels.experiments import Results
-from vemodels.experiments.commands.learn import suite
-from vemodels.experiments.results import style
+from vemodels.experiments.figures import style
+from vemodels.experiments.figures.learn import draw_suite
+from vemodels.experiments.summaries import suite
 
 DOCS = Path(__file__).parents[1] / "docs"
 STORED, PEER_ROWS = DOCS / "results", Path("suite-sb3", "rows.jsonl")
@@ -158,7 +159,7 @@ def report() -> None:
     for make in at_equal_steps, at_equal_time, by_task:
         print(make(learners).to_string(index=False), end="\n\n")
     with style.plot_style():
-        suite.draw(suite.compare(learners)).savefig(DOCS / "images" / "suite.png", dpi=150)
+        draw_suite(suite.compare(learners)).savefig(DOCS / "images" / "suite.png", dpi=150)
 
 
 if __name__ == "__main__":

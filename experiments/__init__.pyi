@@ -1,8 +1,8 @@
-from .commands.learn.measuring import Round, learn
-from .plots import plot_curves, plot_panel, plot_rollouts, plot_values
-from .results.folder import Results
-from .results.style import plot_style
-from .sweeps.runner import sweep
+from .figures.plots import plot_curves, plot_panel, plot_rollouts, plot_values
+from .figures.style import plot_style
+from .online import Round, learn
+from .results import Results
+from .sweeps.grid import sweep
 
 __all__ = [
     "Results",

@@ -208,4 +208,5 @@ PLANNERS = {
     "greedy": Entry("vemodels.planners.lookahead.search:greedy_in_task", ("latent", "none")),
 }
 
+NO_MEMORY = "none"
 MEMORIES = {"last-action": "vemodels.memories:LastAction", "frames": "vemodels.memories:Frames"}

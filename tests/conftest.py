@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from vemodels.experiments.sweeps.cell import use_one_thread
-from vemodels.experiments.sweeps.compiled_code import keep_compiled_code
+from vemodels.experiments.sweeps.cell import keep_compiled_code, use_one_thread
 
 ROOT = Path(__file__).parent.parent
 
@@ -56,7 +55,7 @@ def room_for_code():
 @pytest.fixture
 def cli(capsys, tmp_path, tmp_path_factory, monkeypatch):
     """Run a command line in this process, from an empty folder."""
-    from vemodels.experiments.cli.main import run
+    from vemodels.experiments.cli import run
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.getbasetemp()))

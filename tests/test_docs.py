@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from vemodels.experiments import Results, presets
-from vemodels.experiments.commands import find_experiment
-from vemodels.experiments.sweeps import runner
-from vemodels.experiments.sweeps.grid import expand, read_config
+from vemodels.experiments.sweeps import grid as runner
+from vemodels.experiments.sweeps.grid import expand, find_experiment, read_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,7 +42,7 @@ def test_a_stored_result_is_its_preset_as_it_resolves_today(folder, monkeypatch)
             setting.name
         )
     if shown := {path.stem for path in folder.glob("*.png")}:
-        assert shown <= set(experiment.draw(results))
+        assert shown <= set(results.figures())
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ PACKAGES = ("environments", "planners", "experiments")
 # The records, with the checks and plumbing that they rest on. Nothing that learns or plans.
 RECORDS = "data", "tabular", "interfaces", "errors", "_support", "storage", "memories"
 # The only modules whose imports for annotations may close a circle.
-CIRCULAR_ANNOTATIONS = "models.neural.fitting", "experiments.experiment"
+CIRCULAR_ANNOTATIONS = "models.neural.fitting"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
     "environments.task",
@@ -87,10 +87,6 @@ def check_no_cycle(sources):
         name: set(imports(source, typing=not name.startswith(CIRCULAR_ANNOTATIONS)))
         for name, source in sources.items()
     }
-    # A command's settings may import its work inside `execute`, so that `--help` loads no JAX.
-    for name, imported in graph.items():
-        if name.startswith("experiments.commands.") and name.endswith(".settings"):
-            imported.discard(name.removesuffix("settings") + "measuring")
     TopologicalSorter(graph).prepare()
 
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from vemodels.experiments.commands import find_experiment
-from vemodels.experiments.sweeps import runner
-from vemodels.experiments.sweeps.grid import expand
+from vemodels.experiments.sweeps import grid as runner
+from vemodels.experiments.sweeps.grid import expand, find_experiment
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,9 @@ import pytest
 from scipy.stats import pearsonr, rankdata
 
 from vemodels.experiments import Results
-from vemodels.experiments.commands.compare import advising
-from vemodels.experiments.commands.learn import suite
-from vemodels.experiments.commands.run import predictors
-from vemodels.experiments.results.statistics import interval
+from vemodels.experiments.summaries import compare, suite
+from vemodels.experiments.summaries import run as predictors
+from vemodels.experiments.summaries.statistics import interval
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -288,7 +287,7 @@ def compare_cart_pole():
     results = Results.load(ROOT / "docs" / "results" / "compare-cart-pole")
     names = "value", "history_gain", "value_error"
     yield "memory", "latent size", *(f"`{name}`" for name in names), "advice"
-    for line in advising.summarise(results).table.itertuples():
+    for line in compare.summarise(results).table.itertuples():
         own = rows(results.table, memory=line.memory, rank=line.rank)
         yield f"`{line.memory}`", line.rank, *(by_seed(own, name) for name in names), line.advice
 

@@ -1,6 +1,6 @@
 """`python -m vemodels`."""
 
-from vemodels.experiments.cli.main import main
+from vemodels.experiments.cli import main
 
 if __name__ == "__main__":
     main()

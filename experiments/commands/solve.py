@@ -1,11 +1,14 @@
-"""`vemodels solve`."""
+"""`vemodels solve`: the exact values of a table."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
+from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import Experiment, Outcome, Summary, option
-from vemodels.experiments.results.folder import Results
+from vemodels.experiments import stages
+from vemodels.experiments.settings import Experiment, Outcome, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,48 +22,30 @@ class Solve(Experiment):
         False, "Also bound the best return of an agent that sees only the observations."
     )
 
-    def measure(self, progress: Progress) -> Outcome:
-        from vemodels.experiments.sweeps.sharing import task
-        from vemodels.planners.tabular.dynamic_programming import value_iteration
+    def resolve(self) -> Self:
+        return stages.tasks.resolve(self)
+
+    def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
         from vemodels.planners.tabular.point_based import belief_bounds
         from vemodels.tabular.bellman import uniform_policy
 
-        env = task(self.env, self.discount)
-        if env.mdp is None:
+        task = stages.tasks.named(self.env, self.discount)
+        if (mdp := task.mdp) is None:
             raise InputError(f"{self.env} has no exact table to solve. Try `vemodels run` on it.")
-        mdp = env.mdp
-        optimal = mdp.evaluate(value_iteration(mdp).policy)
+        optimal = mdp.evaluate(planners.value_iteration(mdp).policy)
         uniform = mdp.evaluate(uniform_policy(mdp.allowed))
-        bounds = {}
+        measures = {
+            "states": mdp.num_states,
+            "actions": mdp.num_actions,
+            "observations": task.spaces.observations,
+            "discount": mdp.discount,
+            "optimal_start_value": mdp.start @ optimal,
+            "uniform_start_value": mdp.start @ uniform,
+            "optimal_mean_value": optimal.mean(),
+            "uniform_mean_value": uniform.mean(),
+        }
         if self.belief:
-            pomdp = env.pomdp
+            pomdp = task.pomdp
             lower, upper = belief_bounds(pomdp, progress) if pomdp else [mdp.start @ optimal] * 2
-            bounds = {"belief_lower": lower, "belief_upper": upper}
-        return Outcome(
-            {
-                "states": mdp.num_states,
-                "actions": mdp.num_actions,
-                "observations": env.spaces.observations,
-                "discount": mdp.discount,
-                "optimal_start_value": mdp.start @ optimal,
-                "uniform_start_value": mdp.start @ uniform,
-                "optimal_mean_value": optimal.mean(),
-                "uniform_mean_value": uniform.mean(),
-                **bounds,
-            }
-        )
-
-    @classmethod
-    def summarise(cls, results: Results) -> Summary:
-        remarks = [_bounds(row) for row in results.rows if row.get("belief")]
-        return Summary(results.table.drop(columns="belief", errors="ignore"), tuple(remarks))
-
-
-def _bounds(row: dict) -> str:
-    lower, upper = row["belief_lower"], row["belief_upper"]
-    share = (upper - lower) / (max(abs(lower), abs(upper)) or 1)
-    found = f"between {lower:.6g} and {upper:.6g}, a gap of {share:.2%}"
-    return (
-        f"From observations alone, the best return on {row['env']} is "
-        f"{found if share > 1e-6 else format(lower, '.6g')}."
-    )
+            measures |= {"belief_lower": lower, "belief_upper": upper}
+        return Outcome(measures)

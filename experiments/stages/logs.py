@@ -1,20 +1,24 @@
-"""The flags of every command that reads a log."""
+"""Reading a log as a command's flags describe it."""
 
-from __future__ import annotations
+import warnings
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
-from dataclasses import dataclass, fields, replace
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+import numpy as np
 
+from vemodels._support.registry import Given
+from vemodels.data.transitions import Transitions
+from vemodels.environments.catalog import is_task_name
+from vemodels.environments.readers.logs import reader
+from vemodels.environments.readers.logs.steps import Log
+from vemodels.environments.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import count, option
+from vemodels.experiments.options import LogFlags, LogOrTask
+from vemodels.experiments.sweeps.cell import shared
 
-if TYPE_CHECKING:
-    from vemodels.environments.readers.logs.steps import Log
-
-_FORMATS = "a CSV, Parquet, Feather, .npz or D4RL file, or a Minari folder"
-LOG_HELP, OR_A_LOG = f"A log of transitions: {_FORMATS}.", f"Or give a log: {_FORMATS}."
-HIDE_NEEDS_A_TASK = "--hide is for a task. Choose a log's state with --columns state=NAME,NAME."
+_Cell = TypeVar("_Cell", bound=LogOrTask)
+_SUFFIXES = ".csv", ".tsv", ".txt", ".gz", ".parquet", ".feather", ".npz", ".hdf5", ".h5"
 _FEW_ACTIONS = 20
 IN_SAMPLE = (
     "These values are in-sample: they come from the data that made the plan, so they overstate "
@@ -22,80 +26,72 @@ IN_SAMPLE = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogFlags:
-    """A command's settings inherit these."""
+def is_log(name: str) -> bool:
+    """A built-in task's name wins over a file or folder that is called the same."""
+    if isinstance(name, Given):
+        import pandas as pd
 
-    columns: tuple[str, ...] = option(
-        (),
-        "The log's column names, each as ROLE=NAME, such as state=stock,backlog reward=profit. The "
-        "roles are state, action, reward, next_state, terminated, truncated, done, continues, "
-        "propensity, episode and step.",
-    )
-    states: Literal["labels", "vectors"] | None = option(
-        None, "Whether the log's states are labels or vectors. By default their columns decide."
-    )
-    decimal: Literal["point", "comma"] | None = option(
-        None, "The log's decimal mark, for numbers such as 1,234 that are ambiguous."
-    )
-    actions: Literal["discrete", "continuous"] | None = option(
-        None, "The kind of the log's numeric actions. By default, fractions are continuous."
-    )
-    one_step: bool = option(False, "Treat each row of the log as a whole episode, as in a bandit.")
-    episode_length: int | None = count(
-        "The number of steps after which the log's episodes terminate. The state then includes the "
-        "step count, and the discount may be 1."
-    )
-    lagged: tuple[Literal["action", "reward", "done"], ...] = option(
-        (), "The columns that the log records one row late, such as a reward for the step before."
-    )
-    spellings: Literal["merge", "keep"] | None = option(
-        None, "Whether to merge labels that differ only as New and new do, or as 1 and 1.0."
-    )
-    ends: Literal["terminated", "time-limit"] | None = option(
-        None,
-        "Why the log's episodes end, if no column says. With time-limit, the longest were cut "
-        "short and the others terminated.",
-    )
-    as_written: bool = option(False, "Keep the usual reading of a log that shows signs of another.")
-    after_action: tuple[str, ...] = option(
-        (), "Left-out columns that were recorded after the action, and so cannot have driven it."
-    )
+        return isinstance(name.thing, Transitions | pd.DataFrame)
+    path = Path(name)
+    return not is_task_name(name) and (path.suffix.lower() in _SUFFIXES or path.exists())
 
-    def log_flags(self) -> LogFlags:
-        """These flags without the command's other settings."""
-        return LogFlags(**{each.name: getattr(self, each.name) for each in fields(LogFlags)})
 
-    def refuse_log_flags(self, task: str) -> None:
-        if given := [name for name, value in vars(self.log_flags()).items() if value]:
-            raise InputError(f"--{given[0].replace('_', '-')} is for a log, not {task}.")
+def check_flags(name: str, flags: LogFlags, hide: object = None) -> None:
+    """Refuse a log's flags if `name` is a task, and `--hide` if it is a log."""
+    if is_log(name):
+        if hide:
+            raise InputError(
+                "--hide is for a task. Choose a log's state with --columns state=NAME,NAME."
+            )
+    elif given := [flag for flag, value in _values(flags).items() if value]:
+        raise InputError(f"--{given[0].replace('_', '-')} is for a log, not {name}.")
 
-    def open_discrete_log(self, path: str | PathLike[str], discount: float) -> Log:
-        """Open a log, and treat fractional actions as discrete if they take only a few values."""
-        import numpy as np
 
-        data = (log := self.open_log(path, discount)).data
-        if (
-            data.bounds
-            and not self.actions
-            and len(np.unique(data.actions, axis=0)) <= _FEW_ACTIONS
-        ):
-            return replace(self, actions="discrete").open_log(path, discount)
-        return log
+def resolve(cell: _Cell) -> _Cell:
+    """The cell of a log, less what applies only to a task."""
+    # Only what looks like a path is watched for changes.
+    is_bare = type(cell.env) is str and Path(cell.env).stem == cell.env
+    return replace(cell, env=f"./{cell.env}" if is_bare else cell.env).without_unused()
 
-    def open_log(self, path: str | PathLike[str], discount: float) -> Log:
-        """Its `data` are the transitions, and `describe()` says which column took which role."""
-        from vemodels.environments.readers.logs.reader import open_log
 
-        named: dict[str, str] = {}
-        for pair in self.columns:
-            role, equals, names = pair.partition("=")
-            role = role.strip().lower().replace("-", "_")
-            if not equals or role in named:
-                raise InputError(
-                    f"--columns takes each role once, as ROLE=NAME, and not {pair!r}. For several "
-                    "columns, write state=stock,backlog."
-                )
-            named[role] = names
-        flags: dict[str, Any] = vars(self.log_flags()) | {"columns": named}
-        return open_log(path, discount=discount, **flags)
+def open_log(source: Any, flags: LogFlags, discount: float | None) -> Log:
+    """Its `data` are the transitions, and `describe()` says which column took which role."""
+    named: dict[str, str] = {}
+    for pair in flags.columns:
+        role, equals, names = pair.partition("=")
+        role = role.strip().lower().replace("-", "_")
+        if not equals or role in named:
+            raise InputError(
+                f"--columns takes each role once, as ROLE=NAME, and not {pair!r}. For several "
+                "columns, write state=stock,backlog."
+            )
+        named[role] = names
+    discount = USUAL_DISCOUNT if discount is None else discount
+    return reader.open_log(source, discount=discount, **_values(flags) | {"columns": named})
+
+
+def open_discrete_log(source: Any, flags: LogFlags, discount: float | None) -> Log:
+    """Open a log, and treat fractional actions as discrete if they take only a few values."""
+    data = (log := open_log(source, flags, discount)).data
+    if data.bounds and not flags.actions and len(np.unique(data.actions, axis=0)) <= _FEW_ACTIONS:
+        return open_log(source, replace(flags, actions="discrete"), discount)
+    return log
+
+
+def read(name: str, flags: LogFlags) -> tuple[Transitions, list[str]]:
+    """The steps that the cells of a grid share, and sentences that say how they were read."""
+    return _read(name, LogFlags(**_values(flags)))
+
+
+@shared(2)
+def _read(name: str, flags: LogFlags) -> tuple[Transitions, list[str]]:
+    source = name.thing if isinstance(name, Given) else name
+    if isinstance(source, Transitions):
+        return source, []
+    with warnings.catch_warnings(action="ignore", category=reader.PlanningDoubt):
+        log = open_log(source, flags, None)
+    return log.data, [*log.data._doubts.in_words(), *log.describe()]
+
+
+def _values(flags: LogFlags) -> dict[str, Any]:
+    return {each.name: getattr(flags, each.name) for each in fields(LogFlags)}

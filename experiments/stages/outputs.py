@@ -1,11 +1,15 @@
-"""Refusing, before any work, a `--save` that could not succeed or would lose a file."""
+"""What a command writes: refusing `--save` and `--out` before any work, and a tool's results."""
 
 import inspect
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from vemodels._support import registry
 from vemodels.errors import InputError
+from vemodels.experiments.results import Results
+from vemodels.experiments.sweeps.inputs import package_versions
+from vemodels.storage.archive import is_saved, registered
 from vemodels.storage.files import check_replaceable
 
 
@@ -15,8 +19,6 @@ def check_save(
     """`source` is the command's input, such as its "log". `out` will exist by the time it saves."""
     if path is None:
         return
-    from vemodels.storage.archive import is_saved  # It loads NumPy.
-
     place, folder = path.resolve(), out and out.resolve()
     made = [folder, *folder.parents] if folder else []
     if place.is_dir() or place in made or not (place.parent.is_dir() or place.parent in made):
@@ -36,8 +38,7 @@ def check_storable(name: str | None) -> None:
     """Refuse a user's model whose code shows that no file could hold it or its policies."""
     if not (name and registry.is_users(name)):
         return
-    from vemodels.interfaces import World
-    from vemodels.storage.archive import registered
+    from vemodels.interfaces import World  # It loads JAX.
 
     found = registry.load(name)
     found = getattr(found, "func", found)
@@ -55,3 +56,9 @@ def check_storable(name: str | None) -> None:
             f"--save cannot store the model {name}. Make it a subclass of World, and decorate that "
             "with vemodels.register_format."
         )
+
+
+def as_results(command: str, rows: list[dict], settings: Iterable[str], details: dict) -> Results:
+    """The rows of a command that is not a grid. Every row gets the same `details`."""
+    taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in settings}
+    return Results(command, rows, [details] * len(rows), taken, package_versions())

@@ -1,14 +1,21 @@
-"""A task as a POMDP, and the two returns between which its scores are normalised."""
+"""A task as a POMDP: the scale of its returns, its discrepancies, and policies for it."""
 
+import json
+import re
 import warnings
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import is_zipfile
 
 import numpy as np
 
+from vemodels import gvd
+from vemodels._support import arrays, registry
 from vemodels._support.seeds import stream
 from vemodels.bases import kmeans_basis
-from vemodels.errors import InputError, VemodelsWarning
-from vemodels.experiments.sweeps.sharing import shared, task
+from vemodels.errors import InputError, VemodelsWarning, unknown
+from vemodels.experiments.stages import tasks
+from vemodels.experiments.sweeps.cell import shared
 from vemodels.planners.tabular.point_based import belief_bounds
 from vemodels.tabular.pomdp import POMDP
 from vemodels.tabular.pomdp import show_rewards as with_rewards_shown
@@ -55,7 +62,7 @@ def pomdp_of(
     name: str, discount: float | None, show_rewards: bool, clusters: int | None = None
 ) -> POMDP:
     """The task's POMDP. A fully observed task shows its state, or else its k-means cluster."""
-    env = task(name, discount)
+    env = tasks.named(name, discount)
     if env.mdp is None:
         raise InputError(
             f"{name} has no exact table of its dynamics, which is needed. Give a tabular task such "
@@ -88,3 +95,49 @@ def _random_return(pomdp: POMDP) -> float:
         values = np.linalg.solve(np.eye(len(steps)) - pomdp.discount * steps, rewards)
         returns.append(pomdp.start @ values)
     return float(np.mean(returns))
+
+
+def discrepancies_at_gamma(task: Any, model: Any, **agent: Any) -> dict[str, float]:
+    return {
+        column: gvd.model_discrepancy(task, model, cumulants=cumulants, **agent).total
+        for column, cumulants in (("reward_discrepancy", "reward"), ("sr_discrepancy", "one-hot"))
+    }
+
+
+def policy_table(name: str, env: str, pomdp: POMDP, seed: int) -> np.ndarray:
+    """The action probabilities [O, A] that `--policy` names, in the task `env`."""
+    shape = pomdp.num_observations, pomdp.num_actions
+    if registry.is_users(name):
+        return arrays.distributions("policy", registry.load(name), shape)
+    if name.lower() == "random":
+        return gvd.random_policy(pomdp, seed=seed)
+    if name.lower() == "uniform":
+        return np.full(shape, 1 / pomdp.num_actions)
+    path = Path(name)
+    if not (path.suffix and path.is_file()):
+        raise unknown("policy", name, ["random", "uniform"], also="an existing file")
+    if is_zipfile(path):
+        raise InputError(
+            f"{env} has a table, so --policy takes action probabilities, not a saved policy. "
+            "To test that policy's steps, give `discrepancy` a log of collect(env, policy=...)."
+        )
+    try:
+        return arrays.distributions("policy", _read_table(path), shape)
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{path}: {str(error).rstrip('.')}. It needs {shape[0]} rows, one for each "
+            f"observation, of {shape[1]} action probabilities, and no header."
+        ) from error
+
+
+def _read_table(path: Path) -> Any:
+    if path.suffix.lower() == ".npy":
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file)
+    text = path.read_text(encoding="utf-8-sig")
+    if path.suffix.lower() == ".json":
+        return json.loads(text)
+    # Beside semicolons or tabs, a comma is a decimal mark.
+    text = text.replace(",", ".") if re.search(r"[\d\"][;\t]", text) else text
+    rows = (re.findall(r'[^\s,;|"]+', line.partition("#")[0]) for line in text.splitlines())
+    return [[float(word) for word in row] for row in rows if row]

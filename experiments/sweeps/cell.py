@@ -1,23 +1,32 @@
-"""Running one cell, wherever that happens."""
+"""Running one cell, and the process that runs it: its threads, caches and compiled code."""
 
 import json
 import os
+import platform
+import re
 import sys
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from functools import lru_cache
 from io import BytesIO
 from math import isfinite
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+from vemodels._support import registry
 from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import CheckpointError, DivergedError, InputError, VemodelsWarning, plain
-from vemodels.experiments.experiment import Experiment, Outcome
-from vemodels.experiments.sweeps.compiled_code import handled_cache_error
+from vemodels.experiments.settings import Experiment, Outcome
+
+MAX_COMPILED_BYTES = 300_000_000
+_FOLDER = "JAX_COMPILATION_CACHE_DIR"
+_CACHE_ERROR = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.+?)'")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_caches: list[Any] = []
 
 
 class Finished(NamedTuple):
@@ -35,31 +44,6 @@ class Failed(NamedTuple):
 
     cause: str
     trace: str = ""
-
-
-def worker_variables() -> dict[str, str]:
-    """The environment of a worker: one thread, since thread counts change rounding, and no
-    preallocation, since each process would otherwise claim 75% of a GPU's memory."""
-    threads = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    claim = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    return threads | {claim: os.environ.get(claim, "false")}
-
-
-def use_one_thread() -> None:
-    """Call before NumPy and JAX load."""
-    os.environ.update(worker_variables())
-
-
-def route_warnings(how: Literal["always", "default"], to: Callable[[str], object]) -> None:
-    """Pass the text of each warning to `to`. Call this inside `warnings.catch_warnings`."""
-
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if not handled_cache_error(message):
-            to(plain(message))
-
-    warnings.simplefilter(how, VemodelsWarning)
-    warnings.filterwarnings("always", "Error reading persistent compilation cache")
-    warnings.showwarning = show
 
 
 def run_cell(
@@ -99,14 +83,14 @@ def _with_notes(error: Exception) -> str:
 
 def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> Outcome:
     try:
-        return cell.measure_resumably(progress, checkpoint)
+        return cell.measure(progress, checkpoint)
     except CheckpointError:
         if checkpoint is None:
             raise
         aside = checkpoint.replace(checkpoint.with_suffix(".damaged"))
         message = f"A checkpoint was damaged. It is set aside as {aside}, and its cell ran again."
         warnings.warn(message, VemodelsWarning, stacklevel=1)
-        return cell.measure_resumably(progress, checkpoint)
+        return cell.measure(progress, checkpoint)
 
 
 def _files(outcome: Outcome) -> dict[str, bytes]:
@@ -131,3 +115,87 @@ def _files(outcome: Outcome) -> dict[str, bytes]:
 def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     """The values as they come back from disk, so that a resumed run gives the same rows."""
     return json.loads(json.dumps(dict(values), default=lambda array: array.tolist()))
+
+
+def shared(size: int) -> Callable[[_Function], _Function]:
+    """Let cells share a pure function's last `size` results, until `forget_shared`."""
+
+    def decorate(function: _Function) -> _Function:
+        _caches.append(lru_cache(size)(function))
+        return cast(_Function, _caches[-1])
+
+    return decorate
+
+
+def forget_shared() -> None:
+    """Clear every cache, since the user's files may have changed."""
+    registry.forget_edited()
+    for cached in _caches:
+        cached.cache_clear()
+
+
+def worker_variables() -> dict[str, str]:
+    """The environment of a worker: one thread, since thread counts change rounding, and no
+    preallocation, since each process would otherwise claim 75% of a GPU's memory."""
+    threads = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    claim = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    return threads | {claim: os.environ.get(claim, "false")}
+
+
+def use_one_thread() -> None:
+    """Call before NumPy and JAX load."""
+    os.environ.update(worker_variables())
+
+
+def route_warnings(how: Literal["always", "default"], to: Callable[[str], object]) -> None:
+    """Pass the text of each warning to `to`. Call this inside `warnings.catch_warnings`."""
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if not _handled_cache_error(message):
+            to(plain(message))
+
+    warnings.simplefilter(how, VemodelsWarning)
+    warnings.filterwarnings("always", "Error reading persistent compilation cache")
+    warnings.showwarning = show
+
+
+def keep_compiled_code(cache: Path | None = None) -> None:
+    """Point JAX and our workers at a folder in the user's cache, unless the user has chosen one.
+
+    The library never keeps compiled code by itself.
+    """
+    if _FOLDER in os.environ:
+        return
+    with suppress(OSError, RuntimeError):  # With no home or no room, nothing is kept.
+        home = Path(cache or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vemodels")
+        # Machines that share a home folder may not share a processor.
+        folder = home / f"compiled-{platform.node()}"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        _drop_oldest(home)
+        os.environ[_FOLDER] = str(folder)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _drop_oldest(home: Path) -> None:
+    """The limit covers every host, since a container may have a new name at each start."""
+    files = [(path.stat(), path) for path in home.glob("compiled-*/*")]
+    total = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total += status.st_size
+        if total > MAX_COMPILED_BYTES:
+            path.unlink()
+
+
+def _handled_cache_error(warning: Warning | str) -> bool:
+    """Whether JAX warned about its cache. If it could not read an entry, that entry is deleted.
+
+    JAX never overwrites an entry, so a truncated one would be compiled again on every run. The
+    warning names only the function, so that function's other entries go too.
+    """
+    found = _CACHE_ERROR.match(str(warning))
+    if found and found[1] == "reading" and (folder := os.environ.get(_FOLDER)):
+        with suppress(OSError):
+            for path in Path(folder).iterdir():
+                if path.name.startswith(f"{found[2]}-") and path.name.endswith("-cache"):
+                    path.unlink()
+    return bool(found)

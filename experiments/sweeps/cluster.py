@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from threadpoolctl import threadpool_limits
 
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import Experiment
+from vemodels.experiments.settings import Experiment
 from vemodels.experiments.sweeps.cell import Failed, Finished, run_cell, use_one_thread
 from vemodels.experiments.sweeps.inputs import Input, inputs_of, package_versions, with_copies
 

@@ -13,8 +13,8 @@ from typing import Any
 import vemodels
 from vemodels._support import registry
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import Experiment
-from vemodels.experiments.sweeps.sharing import shared
+from vemodels.experiments.settings import Experiment
+from vemodels.experiments.sweeps.cell import shared
 
 _PACKAGES = "dm-haiku gymnasium jax jaxlib mctx numpy optax scikit-learn scipy"
 

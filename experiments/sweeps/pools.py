@@ -12,11 +12,10 @@ from itertools import pairwise
 from pathlib import Path
 from time import sleep
 from typing import Protocol
-from unittest.mock import patch
 
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
-from vemodels.experiments.experiment import Experiment
+from vemodels.experiments.settings import Experiment
 from vemodels.experiments.sweeps.cell import Failed, Finished, run_cell, worker_variables
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.experiments.sweeps.store import CellStore
@@ -89,6 +88,8 @@ class _LocalProcesses(Pool):
         try:
             return self._workers[lane][0].submit(run_cell, cell, checkpoint, keep=keep)
         except (KeyError, BrokenProcessPool):
+            from unittest.mock import patch  # It loads asyncio, which one process is spared.
+
             # Spawned, since a fork of a process that has started JAX can deadlock.
             executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
             # A worker imports the user's script, and so NumPy, before any code of ours runs.

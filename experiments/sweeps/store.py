@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from vemodels.errors import InputError
-from vemodels.experiments.experiment import Experiment
-from vemodels.experiments.results.folder import FIRST_NAMES
+from vemodels.experiments.results import FIRST_NAMES
+from vemodels.experiments.settings import Experiment
 from vemodels.experiments.sweeps.cell import Finished
 from vemodels.experiments.sweeps.inputs import inputs_of
 from vemodels.storage.files import replacing, write_text

@@ -7,7 +7,7 @@ import pytest
 
 import vemodels
 from vemodels import InputError, LowRankModel, NeuralModel, RandomNetworks
-from vemodels.experiments.stages import parts
+from vemodels.experiments import parts
 
 ACTIONS, STATES = np.array([0, 1, 0, 1]), np.array([0, 0, 1, 1])
 KINDS = {

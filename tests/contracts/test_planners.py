@@ -10,8 +10,7 @@ from vemodels import LowRankModel, MLELoss
 from vemodels._support.progress import silent
 from vemodels.environments import evaluate
 from vemodels.environments.task import open_task
-from vemodels.experiments import learn
-from vemodels.experiments.stages import parts
+from vemodels.experiments import learn, parts
 from vemodels.planners import FVISettings, fvi
 from vemodels.planners.planned import plan_with
 

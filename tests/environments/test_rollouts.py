@@ -5,7 +5,7 @@ import pytest
 from vemodels import InputError, Spaces, VemodelsWarning
 from vemodels.environments import CartPole, FourRooms, catalog, collect, evaluate
 from vemodels.environments.task import open_task
-from vemodels.experiments.stages.scores import score
+from vemodels.experiments.stages.tasks import score
 from vemodels.planners.dqn.q_learning import QPolicy
 from vemodels.policies import UniformPolicy
 

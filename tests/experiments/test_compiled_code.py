@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from vemodels.experiments.sweeps import compiled_code
+from vemodels.experiments.sweeps import cell
 
 LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
 
@@ -34,18 +34,18 @@ def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_replaced(cli, monk
 
 def test_the_cache_is_bounded_over_all_hosts_and_needs_no_home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
-    monkeypatch.setattr(compiled_code, "MAX_BYTES", 25)
-    compiled_code.keep_compiled_code()
+    monkeypatch.setattr(cell, "MAX_COMPILED_BYTES", 25)
+    cell.keep_compiled_code()
     folder = Path(os.environ.pop("JAX_COMPILATION_CACHE_DIR"))
     other = folder.with_name("compiled-on-another-host")
     other.mkdir()
     for age, place in enumerate([folder, other, other, folder]):
         (place / str(age)).write_bytes(bytes(10))
         os.utime(place / str(age), (0, 1000 - age))
-    compiled_code.keep_compiled_code()
+    cell.keep_compiled_code()
     assert sorted(path.name for path in folder.parent.glob("*/*")) == ["0", "1"]
 
     os.environ.clear()
     os.environ["XDG_CACHE_HOME"] = str(folder / "0")  # A file, so nothing can be made in it.
-    compiled_code.keep_compiled_code()
+    cell.keep_compiled_code()
     assert "JAX_COMPILATION_CACHE_DIR" not in os.environ

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from vemodels.experiments import presets
-from vemodels.experiments.cli import flags
+from vemodels.experiments.cli import parse
 from vemodels.experiments.commands import COMMANDS
-from vemodels.experiments.commands.learn.settings import Learn
-from vemodels.experiments.commands.run.settings import Run
+from vemodels.experiments.commands.learn import Learn
+from vemodels.experiments.commands.run import Run
+from vemodels.experiments.stages.tasks import seen_by
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -37,9 +38,9 @@ def test_list_shows_the_manuals_presets_before_the_others(cli, monkeypatch):
 def test_hide_comes_before_the_memory(command):
     def seen(**given):
         cell = command("gym:CartPole-v1", hide=(1, 3), **given).resolve()
-        return cell.task().env.reset(seed=0)[0].tolist()
+        return seen_by(cell).env.reset(seed=0)[0].tolist()
 
-    whole = command("gym:CartPole-v1").resolve().task().env.reset(seed=0)[0].tolist()
+    whole = seen_by(command("gym:CartPole-v1").resolve()).env.reset(seed=0)[0].tolist()
     assert seen() == whole[::2]
     assert seen(memory="frames,actions=False") == whole[::2] * 2
 
@@ -59,7 +60,7 @@ def test_evaluate_hides_coordinates_and_says_when_a_time_limit_cuts_a_score(cli)
         ("plan model.npz --hide 0", "Give --env"),
         ("plan model.npz --seeds 0", "seeds must be"),
         ("evaluate model.npz catch --hide -1", "hide must be"),
-        ("fit log.csv --save a --out b", "another name for --save"),
+        ("evaluate model.npz log.csv --no-flatten", "is for a task"),
         ("compare t-maze --memory frames --show-rewards", "need the task's table"),
     ],
 )
@@ -76,23 +77,17 @@ def test_bad_flags_are_refused(cli, line, message):
         ("--unmix cart-pole", True),
         ("cart-pole --unmix --rank 2", True),
         ("cart-pole --no-unmix", False),
-        ("cart-pole --unmix True", True),
-        ("cart-pole --unmix False", False),
-        ("--unmix False cart-pole", False),
-        ("cart-pole --unmix=False", False),
     ],
 )
-def test_a_flag_that_is_true_or_false_works_bare_and_with_a_value(line, unmix):
-    options, _ = flags.parse_experiment(Run, "run", line.split())
+def test_a_switch_is_on_or_off_or_left_to_the_task(line, unmix):
+    options = parse("run", line.split()).options
     assert (options["env"], options.get("unmix")) == ("cart-pole", unmix)
 
 
-@pytest.mark.parametrize(
-    ("line", "is_on"),
-    [("--json", True), ("--json True", True), ("--no-json", False), ("--json False", False)],
-)
-def test_a_flag_that_is_off_by_default_is_written_in_the_same_ways(line, is_on):
-    assert flags.parse_experiment(Run, "run", ["catch", *line.split()])[1].json is is_on
+def test_evaluate_gives_a_function_the_tasks_own_observation_if_asked(cli):
+    Path("mine.py").write_text("def act(hand):\n    return int(hand[0] < 17)")
+    (row,) = cli("evaluate mine.py:act gym:Blackjack-v1 --no-flatten --episodes 200 --json").rows
+    assert row["mean_return"] > row["uniform_return"] + 0.1
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from scipy import stats
 
 from vemodels import InputError
 from vemodels.experiments import Results, plot_curves, plot_panel, plot_values, sweep
-from vemodels.experiments.commands.run.coordinates import own_coordinates
-from vemodels.experiments.results import panels, ranges, style
+from vemodels.experiments.figures import panels, ranges, style
+from vemodels.experiments.figures.coordinates import own_coordinates
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/stored/sweep-v1"
@@ -196,13 +196,6 @@ def test_no_two_rank_labels_overlap():
     figure.draw_without_rendering()
     boxes = [text.get_window_extent() for axes in figure.axes for text in axes.texts]
     assert {box.count_overlaps(boxes) for box in boxes} == {1}
-
-
-def test_a_series_can_be_named_by_its_label_in_version_0_2():
-
-    looks = {"belief-optimal, at least": {"label": "best"}}
-    ax = plot_values(stored("memory-machines"), blank(), env="t-maze", looks=looks)
-    assert "best" in ax.get_legend_handles_labels()[1]
 
 
 def test_a_figure_is_laid_out_and_then_drawn_once_for_each_file(tmp_path):

@@ -28,11 +28,11 @@ def idle(cli, monkeypatch):
     Path("vectors.csv").write_text("obs_0,a,r,terminated\n0.5,0,1,1\n")
     Path("own.py").write_text(OWN_MODEL)
     for work in (
-        "commands.fit.measuring._fit_all",
-        "commands.improve.measuring.improve",
-        "commands.plan.measuring._plan_in_table",
-        "commands.assess.measuring.assess",
-        "sweeps.runner.dispatch",
+        "commands.fit.Fit._fit_all",
+        "commands.improve.Improve._models",
+        "commands.plan.Plan._in_table",
+        "commands.assess.Assess._steps",
+        "sweeps.grid.dispatch",
     ):
         monkeypatch.setattr(f"vemodels.experiments.{work}", lambda *_, **__: pytest.fail("It ran."))
     return cli

@@ -223,7 +223,8 @@ def test_a_nan_in_training_names_the_setting_to_change(data):
 def test_importing_loads_no_jax_and_changes_none_of_its_settings():
     check = """
 import sys, vemodels, vemodels.environments, vemodels.planners, vemodels.experiments.cli
-from vemodels.experiments.commands import EXPERIMENTS, find_experiment
+from vemodels.experiments.commands import EXPERIMENTS
+from vemodels.experiments.sweeps.grid import find_experiment
 list(map(find_experiment, EXPERIMENTS))
 assert "jax" not in sys.modules
 import jax

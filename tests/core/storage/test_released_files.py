@@ -13,7 +13,7 @@ import pytest
 from vemodels import InputError, VemodelsWarning
 from vemodels.environments import CartPole, Network, RockSample, TMaze, tabular_dynamics
 from vemodels.experiments import Results
-from vemodels.experiments.commands.ppo.settings import PPO
+from vemodels.experiments.commands.ppo import PPO
 from vemodels.experiments.sweeps.store import CellStore
 from vemodels.planners import PPOSettings, recurrent_ppo
 from vemodels.planners.ppo import trainer

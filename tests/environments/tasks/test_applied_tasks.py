@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 from vemodels import InputError
 from vemodels.environments import Autoscaler, Docking, Inventory, Reactor, Sorter, collect, evaluate
-from vemodels.experiments.commands.learn.suite import LEVELS
+from vemodels.experiments.summaries.suite import LEVELS
 
 KINDS = [Inventory, Docking, Reactor, Autoscaler, Sorter]
 

@@ -7,8 +7,8 @@ import pytest
 from vemodels import LowRankModel, MLELoss, load, save
 from vemodels.environments import CartPole, FourRooms, PixelCatch, collect, write_log
 from vemodels.experiments import Results, plot_panel
-from vemodels.experiments.commands.compare import advising
-from vemodels.experiments.commands.run import predictors
+from vemodels.experiments.summaries import compare
+from vemodels.experiments.summaries.run import correlation, lost_by_picking
 
 pytestmark = pytest.mark.slow
 
@@ -135,8 +135,8 @@ def test_run_adds_the_columns_and_says_which_error_predicts_the_return(cli):
 
 def test_the_return_lost_by_picking_is_within_each_seed():
     rows = pd.DataFrame({"seed": [0, 0, 1, 1], "value": [1, 5, 9, 7], "error": [1, 2, 3, 4]})
-    assert predictors.lost_by_picking(rows, "error").tolist() == [4, 0]
-    assert predictors.correlation(rows, "error") == pytest.approx(-0.8)
+    assert lost_by_picking(rows, "error").tolist() == [4, 0]
+    assert correlation(rows, "error") == pytest.approx(-0.8)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_compare_enlarges_the_part_that_the_task_needs(cli, no_figures, line, ad
     ended = cli(f"compare own.py:Coins {line} {small} --max-steps 500 --horizon 1 --out out")
     results = Results.load("out")
     assert results.rows[0].keys() >= {"memory", "model", "value", "value_error", "history_gain"}
-    said = advising.summarise(results).table["advice"]
+    said = compare.summarise(results).table["advice"]
     assert [each.split()[-1] for each in said] == advice, ended.out
     is_good = np.array([row["value"] > 8 for row in results.rows])
     assert is_good.tolist() == [each == "neither" for each in advice]
@@ -183,6 +183,6 @@ def test_returns_decide_the_advice_where_they_can(values, gains, advice):
     pairs = pd.DataFrame({"memory": list("aabb"), "model": list("xyxy"), "value": values})
     pairs = pairs.assign(history_gain_low=np.repeat(gains, 2), reward_gain_low=0, uniform_value=0)
     pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False, rank=[1, 8, 1, 8])
-    assert [each.split()[-1] for each in advising.advice(pairs)] == advice
-    swapped = advising.advice(pairs.assign(rank=[8, 1, 8, 1]))
+    assert [each.split()[-1] for each in compare.stepped_advice(pairs)] == advice
+    swapped = compare.stepped_advice(pairs.assign(rank=[8, 1, 8, 1]))
     assert "enlarge the model" not in swapped, "The smaller model is now the better one."

@@ -10,7 +10,7 @@ import vemodels
 from vemodels import Spaces
 from vemodels.environments import collect, write_log
 from vemodels.experiments import learn, sweep
-from vemodels.experiments.commands.learn.settings import Learn
+from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners.online.exploring import Explorer
 

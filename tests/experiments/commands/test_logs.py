@@ -21,7 +21,7 @@ HEADER = "state,action,reward,next_state"
 def plan(cli):
     def fit_and_plan(text, options="--rank full"):
         Path("log.csv").write_bytes(text.encode())
-        fitted = cli(f"fit log.csv --out model --discount 0.9 {options}")
+        fitted = cli(f"fit log.csv --save model --discount 0.9 {options}")
         assert fitted.status == 0, fitted.err
         rows = cli("plan model --json").rows
         return {
@@ -175,7 +175,7 @@ def test_a_bad_log_is_refused_with_its_line_and_the_old_model_is_kept(cli, text,
     Path("log.csv").write_text(text)
     vemodels.save(vemodels.Memory([[[[1.0]]]]), "model")
     earlier = Path("model").read_bytes()
-    assert cause in cli("fit log.csv --out model").refusal
+    assert cause in cli("fit log.csv --save model").refusal
     assert Path("model").read_bytes() == earlier
 
 
@@ -183,8 +183,8 @@ def test_other_bad_input(cli, monkeypatch):
     Path("log.csv").write_text(MACHINE)
     Path("latin.csv").write_bytes(f"{HEADER}\ncafé,go,1,a".encode("latin-1"))
     assert "not UTF-8" in cli("fit latin.csv").refusal
-    assert "overwrite the log" in cli("fit log.csv --out ./log.csv").refusal
-    assert "a folder that exists" in cli("fit log.csv --out nowhere/model").refusal
+    assert "overwrite the log" in cli("fit log.csv --save ./log.csv").refusal
+    assert "a folder that exists" in cli("fit log.csv --save nowhere/model").refusal
     assert "no coordinates" in cli("fit log.csv --basis kmeans").refusal
     assert "rank must be" in cli("fit log.csv --rank 0").refusal
     monkeypatch.setattr("vemodels.data.transitions.MAX_PAIRS", 7)
@@ -202,7 +202,7 @@ def save_npz(data, **changes):
 def test_held_out_errors_choose_the_rank_and_the_saved_model_has_every_row(cli):
     data = collect(FourRooms(), 20_000)
     save_npz(data)
-    low, high = cli("fit log.npz --out model --loss mle --rank 1 10 --json").rows
+    low, high = cli("fit log.npz --save model --loss mle --rank 1 10 --json").rows
     # Rank 1 predicts each action's marginal, whose entropy is then the loss.
     marginals = (np.bincount(data.next_states[data.actions == action]) for action in range(4))
     assert low["held_out_nll"] == pytest.approx(np.mean(list(map(entropy, marginals))), abs=0.05)
@@ -218,7 +218,7 @@ def test_held_out_errors_choose_the_rank_and_the_saved_model_has_every_row(cli):
 def test_a_vector_log_gives_a_neural_model_in_which_dqn_runs(cli):
     data = collect(CartPole(), 5000)
     save_npz(data)
-    (row,) = cli("fit log.npz --out model --rank 8 --max-steps 1000 --json").rows
+    (row,) = cli("fit log.npz --save model --rank 8 --max-steps 1000 --json").rows
     assert row["held_out_state_error"] < 0.02
     predicted, _ = vemodels.load("model").predict(data.states, data.actions)
     assert np.abs(predicted - data.next_states).mean() < 0.01
@@ -246,7 +246,7 @@ def test_whole_numbers_saved_as_floats_are_states(cli):
     for kind in int, float:
         states, following = data.states.astype(kind), data.next_states.astype(kind)
         save_npz(data, observations=states, next_observations=following)
-        assert cli("fit log.npz --rank full --out model").status == 0
+        assert cli("fit log.npz --rank full --save model").status == 0
         plans.append(cli("plan model --json").rows)
     assert plans[0] == plans[1]
 
@@ -273,7 +273,7 @@ def test_dqn_never_chooses_an_action_that_the_log_lacks(cli, where):
     data = data[data.actions != 1]
     # Every logged action costs, so one that the model never saw looks the best.
     save_npz(data, rewards=np.full(len(data), -5.0))
-    assert cli("fit log.npz --rank 2 --max-steps 50 --out model").status == 0
+    assert cli("fit log.npz --rank 2 --max-steps 50 --save model").status == 0
     assert cli(f"plan model --planner dqn --dqn-steps 5000 --save policy {where}").status == 0
     player = vemodels.load("policy").player()
     assert 1 not in {player(state) for state in data.states[:300]}

@@ -116,7 +116,7 @@ def test_improve_changes_nothing_until_a_memory_mends_the_state(cli, log):
 
 @pytest.mark.slow
 def test_a_plan_in_a_fitted_model_carries_the_memory(cli, log):
-    assert cli("fit log.csv --memory frames,count=3 --rank full --out m.npz").status == 0
+    assert cli("fit log.csv --memory frames,count=3 --rank full --save m.npz").status == 0
     assert "4 after 2, 0 after 0, 1" in cli("plan m.npz --save p.npz").out
     assert earned(cli, "p.npz") == 1
 

@@ -8,9 +8,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import vemodels
-from vemodels.experiments import Results, plot_curves, sweep
-from vemodels.experiments.commands.run.settings import Run
-from vemodels.experiments.stages import parts
+from vemodels.experiments import Results, parts, plot_curves, sweep
+from vemodels.experiments.commands.run import Run
 
 pytestmark = pytest.mark.slow
 

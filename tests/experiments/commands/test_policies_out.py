@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import vemodels
 from vemodels.environments import read_log
 from vemodels.experiments import Results, plot_rollouts
-from vemodels.experiments.commands.run.summary import summarise
+from vemodels.experiments.summaries.run import summarise
 
 ROOT = Path(__file__).parents[3]
 QUICK = "backups=25,width=16,learning_rate=0.02"

@@ -5,7 +5,8 @@ import pytest
 
 import vemodels
 from vemodels.experiments import Results
-from vemodels.experiments.commands.ppo.settings import PPO
+from vemodels.experiments.commands.ppo import PPO
+from vemodels.experiments.frame import summarise
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners.ppo import trainer
 
@@ -135,7 +136,7 @@ def test_the_summary_pairs_each_method_with_gvd_by_seed():
         for seed, value in enumerate(values)
     ]
     results = Results("ppo", rows, [], {"method": [*returns], "seed": [0, 1]}, {})
-    rnn, ld, _ = PPO.summarise(results).table["gvd − method, return"]
+    rnn, ld, _ = summarise(results).table["gvd − method, return"]
     assert (rnn, ld.mean, ld.sign) == ((1, 0), 0, 0)
 
 
@@ -156,10 +157,10 @@ def test_a_sweep_names_and_draws_each_methods_best_settings():
     results = Results(
         "ppo", rows, curves, {"method": ["rnn", "gvd"], "learning_rate": [0.1, 0.2]}, {}
     )
-    rnn, gvd = PPO.summarise(results).remarks[-2:]
+    rnn, gvd = summarise(results).remarks[-2:]
     assert rnn.endswith("rnn, learning_rate 0.1")
     assert gvd.endswith("gvd, learning_rate 0.2")
-    (panel,) = PPO.draw(results)["best-curves"].axes
+    (panel,) = results.figures()["best-curves"].axes
     assert [line.get_ydata()[0] for line in panel.lines] == [0, 3]
 
 

@@ -13,8 +13,8 @@ from scipy import stats
 from vemodels import LowRankModel, VELoss, polytope_basis
 from vemodels.environments import FourRooms, collect
 from vemodels.experiments import Results, sweep
-from vemodels.experiments.commands.run.settings import Run
-from vemodels.experiments.results.statistics import interval, paired_difference
+from vemodels.experiments.frame import summarise
+from vemodels.experiments.summaries.statistics import interval, paired_difference
 from vemodels.planners import value_iteration
 
 SMALL = "--transitions 20000 --seeds 1 --json"
@@ -80,7 +80,7 @@ def test_the_empirical_polytope_differs_from_the_true_one(cli):
 def test_a_basis_from_the_true_mdp_is_told_in_the_summary_and_the_figures(given, is_told):
     results = sweep("run", env="catch", rank=2, transitions=500, max_steps=10, seeds=1, **given)
     texts = (
-        " ".join(Run.summarise(results).remarks),
+        " ".join(summarise(results).remarks),
         *map(Figure.get_suptitle, results.figures().values()),
     )
     assert ["from the true MDP" in text for text in texts] == [is_told] * 2
@@ -104,7 +104,7 @@ def test_a_planner_that_fails_in_the_true_task_voids_the_comparison(true, learne
         for loss in ("mle", "ve")
         for seed, value in enumerate(true)
     ]
-    remarks = Run.summarise(Results("run", rows, [{}] * len(rows), {}, {})).remarks
+    remarks = summarise(Results("run", rows, [{}] * len(rows), {}, {})).remarks
     assert ("the comparison means nothing" in " ".join(remarks)) == fails
 
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.stats import trim_mean
 
 from vemodels.experiments import Results, presets
-from vemodels.experiments.cli.report import print_summary
-from vemodels.experiments.commands.learn import suite
-from vemodels.experiments.commands.learn.settings import Learn
-from vemodels.experiments.results.interquartile import iqm
+from vemodels.experiments.figures.learn import draw_suite
+from vemodels.experiments.frame import Report, summarise
+from vemodels.experiments.summaries import suite
+from vemodels.experiments.summaries.statistics import iqm
 from vemodels.experiments.sweeps.grid import read_config
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "sample_efficiency.py"))
@@ -76,14 +76,14 @@ def test_only_a_whole_half_is_scored():
         ["tuning", "latent", 3, "10,000", "12", "0.90 [0.90, 0.90]", ""],
         ["tuning", "none", 3, "10,000", "12", "0.60 [0.60, 0.60]", "0.30 [0.30, 0.30]"],
     ]
-    curve = suite.draw(compared).axes[0].lines[0].get_xydata()
+    curve = draw_suite(compared).axes[0].lines[0].get_xydata()
     assert curve == pytest.approx(np.array([[5000, 0.45], [10_000, 0.9]]))
 
 
 def test_learn_reports_on_the_suite_only_when_its_rows_cover_a_half(capsys):
     for tasks, is_covered in (suite.TUNING, True), (["inventory"], False):
         results = made_up({"latent": 0.9}, tasks)
-        print_summary(results)
+        Report().summary(results)
         assert ("0.90 [0.90, 0.90]" in capsys.readouterr().out) == is_covered
         assert ("suite" in results.figures()) == is_covered
 
@@ -95,7 +95,7 @@ def test_the_models_of_one_task_share_a_panel_and_a_line_of_the_summary():
     assert [axes.get_title() for axes in figure.axes] == ["inventory", "docking"]
     assert figure.axes[1].get_legend_handles_labels()[1] == ["latent", "none", "random policy"]
     assert "averages 50 episodes, and each earlier one 3" in figure.get_suptitle()
-    table = Learn.summarise(results).table
+    table = summarise(results).table
     assert list(table) == ["env", "latent", "none", "latent − none", "random"]
     assert table["latent − none"][1].mean == pytest.approx(0.3 * 79.1)
 
@@ -105,7 +105,7 @@ def test_models_with_different_default_ranks_share_a_line():
     for row in results.rows[3:]:
         row["rank"] = "full"
     results.settings["rank"].append("full")
-    (difference,) = Learn.summarise(results).table["neural − latent"]
+    (difference,) = summarise(results).table["neural − latent"]
     assert difference.mean == pytest.approx(-0.3 * 79.1)
 
 
@@ -113,7 +113,7 @@ def test_many_learners_get_their_differences_in_a_second_table():
     results = made_up({"a": 0.9, "b": 0.8, "c": 0.7, "none": 0.6}, ["docking"])
     for row in results.rows[3:6]:
         row.update(model="a", loss="ve")
-    (differences,) = Learn.summarise(results).further
+    (differences,) = summarise(results).further
     assert list(differences.table)[1:] == ["a (mle) − none", "a (ve) − none", "c − none"]
 
 

@@ -10,8 +10,8 @@ import pytest
 from vemodels import VELoss, improvement_basis
 from vemodels.environments import FourRooms, collect
 from vemodels.experiments import Results, sweep
-from vemodels.experiments.commands.memory.settings import LearnMemory
-from vemodels.experiments.commands.run.settings import Run
+from vemodels.experiments.commands.memory import LearnMemory
+from vemodels.experiments.commands.run import Run
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners import value_iteration
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from vemodels.experiments import sweep
-from vemodels.experiments.commands.discrepancy.settings import Discrepancy
+from vemodels.experiments.commands.discrepancy import Discrepancy
 from vemodels.experiments.sweeps.inputs import inputs_of
 
 TASK = """

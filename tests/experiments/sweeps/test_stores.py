@@ -8,7 +8,7 @@ import jax
 import pytest
 
 from vemodels.experiments import sweep
-from vemodels.experiments.commands.ppo.settings import PPO
+from vemodels.experiments.commands.ppo import PPO
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.experiments.sweeps.store import CellStore
 

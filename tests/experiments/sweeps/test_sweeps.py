@@ -12,8 +12,7 @@ import pytest
 
 import vemodels
 from vemodels.experiments import Results, presets, sweep
-from vemodels.experiments.commands import find_experiment
-from vemodels.experiments.sweeps.grid import expand, read_config
+from vemodels.experiments.sweeps.grid import expand, find_experiment, read_config
 from vemodels.experiments.sweeps.store import open_store
 from vemodels.storage.files import protect, unprotect
 

@@ -8,7 +8,7 @@ import pytest
 
 from vemodels import POMDP, DivergedError, InputError
 from vemodels.environments import TMaze, tabular_dynamics
-from vemodels.experiments.commands.ppo.settings import PPO
+from vemodels.experiments.commands.ppo import PPO
 from vemodels.gvd import ClosedLoop
 from vemodels.planners import PPOSettings, recurrent_ppo
 from vemodels.planners.ppo import checkpoints, trainer

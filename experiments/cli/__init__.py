@@ -1,1 +1,0 @@
-"""The command line: its flags, and what it prints."""

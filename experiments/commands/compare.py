@@ -1,0 +1,267 @@
+"""`vemodels compare`: how much return the memory, the planner and the model each lose.
+
+A task with a table gets exact returns. Any other is stepped: its cell is `run --assess`, with the
+Markov test of its memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import vemodels
+from vemodels import environments, gvd, markov
+from vemodels._support.progress import Progress
+from vemodels.errors import (
+    InputError,
+)
+from vemodels.experiments import options, parts, stages
+from vemodels.experiments.catalog import NO_MEMORY
+from vemodels.experiments.commands.memory import MemorySearch
+from vemodels.experiments.commands.run import Run
+from vemodels.experiments.settings import Experiment, Outcome, count, option
+from vemodels.experiments.sweeps.cell import shared
+
+if TYPE_CHECKING:
+    from vemodels.environments.task import Task
+    from vemodels.experiments.stages.fits import TabularFits
+
+_ONLY_STEPPED = "hide", "model", "stepped"
+_TESTED_STEPS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compare(MemorySearch):
+    """Find how much return is lost to the memory, the planner and the model. In a tabular task,
+    this learns a memory, fits a small model of (observation, memory) with each loss, plans in it,
+    and computes the exact return.
+
+    With --hide, --model, a memory such as frames, or a task that has no exact table, it samples
+    episodes instead, and reports the mean return, what the memory forgets and the model's error.
+    """
+
+    usual_flags = "hide memory model objective loss rank out"
+
+    clusters: int | None = count(
+        "Show the agent only the state's k-means cluster, out of this many clusters.", axis=True
+    )
+    hide: tuple[int, ...] | None = options.hide()
+    memory: str | None = option(
+        None,
+        f"{options.MEMORY_HELP} By default a memory is learned if the task has an exact "
+        "table. Otherwise none and frames,count=2 are compared.",
+        axis=True,
+    )
+    stepped: bool | None = option(None, "Sample episodes even if the task has an exact table.")
+    transitions: int = count(
+        "The number of transitions to collect. If episodes are sampled, the default is 20,000.",
+        default=1000000,
+    )
+    random_hold: int | Literal["varied"] | None = options.random_hold()
+    model: str | None = options.model(axis=True)
+    loss: str | None = option("ve", f"{options.LOSS_HELP} The default is mle and ve.", axis=True)
+    rank: int | Literal["full"] | None = count(
+        "The model's rank. By default several are compared.", default=2, axis=True
+    )
+    model_width: int | None = options.model_width()
+    episodes: int | None = options.episodes()
+    horizon: int | None = count("How many steps ahead value_error is measured. The default is 5.")
+    batch_size: int | None = options.batch_size()
+    learning_rate: float | None = options.learning_rate()
+    max_steps: int | None = options.max_steps()
+    tolerance: float | None = options.tolerance()
+    basis: str | None = option(
+        "improvement",
+        "The value functions that the VE loss matches: improvement (the default), polytope, "
+        "kmeans, or your own.",
+        axis=True,
+    )
+    basis_size: int | None = options.basis_size(axis=True)
+    planner: str | None = option(None, options.PLANNER_HELP, axis=True)
+    lstd_iterations: int | None = options.lstd_iterations()
+    lstd_samples: int | None = options.lstd_samples()
+
+    def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        task = stages.tasks.named(self.env, self.discount)
+        memories = map(stages.memories.named, given.get("memory", ()))
+        is_exact = all(isinstance(each, vemodels.Memory | None) for each in memories) and task.mdp
+        if is_exact and not any(any(given.get(name, ())) for name in _ONLY_STEPPED):
+            objectives = ["none", "ld", "gvd"] if task.build_pomdp else ["none"]
+            return {"objective": objectives, "loss": ["mle", "ve"], "rank": [1, 2, 5, 10]}
+        axes: dict[str, Any]
+        axes = {"stepped": True, "transitions": 20_000, "seeds": 3, "loss": None, "basis": None}
+        axes |= {"memory": ["none", "frames,count=2"], "rank": "full"}
+        if task.spaces.has_images:
+            axes |= {"memory": "none", "model": "latent"}
+        if parts.own_defaults(given) or task.spaces.has_images:
+            axes |= {"rank": None, "random_hold": 1}
+        return axes
+
+    def unused(self) -> set[str]:
+        return vars(self).keys() - {*_SHARED_WITH_RUN, "stepped"} if self.stepped else set()
+
+    def shared_work(self) -> Hashable:
+        return Experiment.shared_work(self), self.clusters
+
+    def resolve(self) -> Self:
+        return self._resolve_stepped() if self.stepped else self._resolve_exact()
+
+    def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
+        return (_stepped if self.stepped else _exact)(self, progress)
+
+    def pomdp(self) -> vemodels.POMDP:
+        return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards, self.clusters)
+
+    def _resolve_exact(self) -> Self:
+        from vemodels.gvd.closed_loop import check_pairs
+
+        cell = stages.tasks.resolve(self)
+        pomdp = cell.pomdp()
+        if cell.hide or cell.model:
+            raise InputError("With --hide or --model the task is stepped. Leave out --no-stepped.")
+        cell = cell.without("random_hold", "model_width", "episodes", "horizon")
+        if cell.memory and stages.memories.named(cell.memory) is None:
+            cell = replace(cell, memory=None, objective="none")
+        if cell.memory is not None:
+            if cell.polish:
+                raise InputError("Polishing would change the memory you gave. Leave --polish out.")
+            given = _users_memory(cell.memory)
+            given.check_fits(pomdp)
+            check_pairs(pomdp, given.num_states)
+            cell = replace(cell, objective="none")
+        cell = stages.fits.with_schedule(cell.resolve_search(pomdp))
+        resolved = parts.resolve(cell.for_parts(), vectors=False, planner="vi")
+        return replace(resolved, protocol=cell.protocol)
+
+    def for_parts(self) -> Self:
+        """The paper's LSTD follows its policy in the true states, which this agent cannot see."""
+        return replace(self, protocol="fast")
+
+    def _resolve_stepped(self) -> Self:
+        if self.clusters or self.show_rewards:
+            raise InputError("--clusters and --show-rewards need the task's table. Leave them out.")
+        run = self.as_run()
+        settled = {name: getattr(run, name) for name in _SHARED_WITH_RUN}
+        return replace(self.without_unused(), **settled).with_defaults(memory=NO_MEMORY)
+
+    def as_run(self) -> Run:
+        given = {name: getattr(self, name) for name in _SHARED_WITH_RUN}
+        if stages.memories.named(self.memory) is None:
+            # Without a wrapper, `run` would see the states of a table.
+            has_table = stages.tasks.named(self.env, self.discount).mdp
+            given["memory"] = NO_MEMORY if has_table else None
+        return Run(**given, assess=True).resolve()
+
+
+_SHARED_WITH_RUN = {each.name for each in fields(Compare)} & {each.name for each in fields(Run)}
+_SHARED_WITH_RUN -= {"reward_weight"}  # In `compare` this weight belongs to the GVD.
+
+
+def _exact(cell: Compare, progress: Progress) -> Outcome:
+    from vemodels.planners.tabular.point_based import is_fully_observed
+    from vemodels.planners.tabular.regret import References
+    from vemodels.policies import TablePolicy
+
+    pomdp = cell.pomdp()
+    memory, attainable = _memory(cell, pomdp, progress)
+    # Bases never see the hidden states, so only a task that shows them gives its coordinates.
+    shows_states = not (cell.clusters or cell.show_rewards) and memory.num_states == 1
+    observed = stages.tasks.named(cell.env, cell.discount) if shows_states else None
+    fits = _log(pomdp, memory, observed, cell.transitions, cell.seed)
+    cell = cell.for_parts()
+    model = fits.fit(cell, progress)
+
+    plan, scale = partial(fits.plan, cell), stages.pomdps.scale_of(pomdp)
+    references = fits.once(
+        fits.plans_with(cell),
+        lambda: References.of(pomdp, memory, fits.data, plan, scale.optimal, attainable),
+    )
+    policy = plan(model)
+    value = gvd.ClosedLoop(pomdp, policy, memory).start_value
+    discounts = gvd.draw_discounts(pomdp, seed=0)  # The same for every seed, to keep one scale.
+    split = gvd.model_discrepancy(pomdp, model, memory=memory, discounts=discounts)
+    return Outcome(
+        {
+            "objective": "given" if cell.memory else cell.objective,
+            "memory_states": memory.num_states,
+            "basis_size": cell.basis_size or fits.basis(cell).shape[1],
+            **references.split(value)._asdict(),
+            "memory_part": split.memory_part,
+            "model_part": split.model_part,
+            "total_discrepancy": split.total,
+            **stages.pomdps.discrepancies_at_gamma(pomdp, model, memory=memory),
+            **scale.columns(value),
+            "fully_observed": is_fully_observed(pomdp),
+            "train_loss": model.record.loss,
+            "converged": model.record.converged,
+        },
+        policy=TablePolicy.of(policy, pomdp.num_actions, memory=memory),
+        model=model,
+    )
+
+
+def _memory(
+    cell: Compare, pomdp: vemodels.POMDP, progress: Progress
+) -> tuple[vemodels.Memory, float]:
+    """The memory, and the best return that a search finds for any policy on it.
+
+    It is one object for all the cells that share it, so that they share their data too.
+    """
+    from vemodels.planners.tabular.regret import best_return_with
+
+    def find() -> tuple[vemodels.Memory, float]:
+        if cell.objective == "none":
+            memory = _users_memory(cell.memory) if cell.memory else vemodels.Memory.blank(pomdp)
+            earned = -inf
+        else:
+            agent = cell.learn(pomdp, progress)
+            memory, earned = agent.memory, agent.value
+        optimal = stages.pomdps.scale_of(pomdp).optimal
+        return memory, max(earned, best_return_with(pomdp, memory, optimal, settings, cell.seed))
+
+    settings = cell.search_settings()
+    key = cell.memory, cell.objective, cell.memory_states, settings, cell.seed
+    return stages.fits.memo_of(pomdp).once(key, find)
+
+
+@shared(1)
+def _log(
+    pomdp: Any, memory: Any, observed: Task | None, transitions: int, seed: int
+) -> TabularFits:
+    data = environments.collect(pomdp, transitions, seed=seed, memory=memory)
+    return stages.fits.TabularFits(data, seed, coordinates=observed and observed.coordinates)
+
+
+@shared(8)
+def _users_memory(name: str) -> vemodels.Memory:
+    found = stages.memories.named(name)
+    if not isinstance(found, vemodels.Memory):
+        raise InputError(f"{name} is not a Memory. Exact returns need a saved Memory or your own.")
+    return found
+
+
+def _stepped(cell: Compare, progress: Progress) -> Outcome:
+    from vemodels.experiments.summaries import markov as findings
+
+    outcome = cell.as_run().measure(progress)
+    seen = stages.tasks.named(cell.env, cell.discount, cell.hide)
+    if seen.spaces.has_images:  # The Markov test takes vectors, so the encoder's gains stand.
+        return outcome._replace(details={})
+    found = findings.columns_of(_test_memory(seen, cell.memory, cell.seed))
+    gains = {name: found[name] for name in outcome.measures if "_gain" in name}
+    return outcome._replace(measures={**outcome.measures, **gains}, details={})
+
+
+@shared(8)
+def _test_memory(seen: Task, memory: str | None, seed: int) -> markov.MarkovTest:
+    from vemodels.policies import UniformPolicy
+
+    # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
+    data = environments.collect(
+        seen, _TESTED_STEPS, seed=seed, policy=UniformPolicy(spaces=seen.spaces)
+    )
+    return markov.markov_test(data, stages.memories.named(memory), by_depth=False, seed=seed)

@@ -1,1 +1,0 @@
-"""`vemodels discrepancy`."""

@@ -1,0 +1,125 @@
+"""`vemodels evaluate`: what a policy earns, beside random actions or the policy of a log."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import vemodels
+from vemodels import planners
+from vemodels._support import registry
+from vemodels.errors import (
+    InputError,
+)
+from vemodels.experiments import options, stages
+from vemodels.experiments.frame import Report, Tool, progress_bars, short
+from vemodels.experiments.settings import count, option, positional
+
+_SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(options.LogFlags, Tool):
+    """Evaluate a policy. In a task, run it for whole episodes and compare it with random actions.
+    On a log, estimate its value and compare it with the logging policy's."""
+
+    usual_flags = "episodes discount columns"
+
+    policy: str = positional(
+        "The policy: a file that --keep, --save or `vemodels.save` wrote, or your own as "
+        "file.py:object."
+    )
+    env: str = positional(f"The task, named as for `run`. {options.OR_A_LOG}")
+    episodes: int = option(100, "The number of episodes to run in a task.")
+    discount: float | None = option(
+        None, "The discount factor. The default is the task's own, or 0.99 for a log."
+    )
+    flatten: bool = option(
+        True,
+        "In a task, give your function each observation as an index or a flat vector. With "
+        "--no-flatten, it gets the task's own, such as a dict.",
+    )
+    first_seed: int = count("The random seed of the episodes.", default=0, least=0)
+    code: Path | None = options.code()
+    hide: tuple[int, ...] | None = options.hide()
+    json: bool = options.json()
+
+    def execute(self, report: Report) -> None:
+        stages.logs.check_flags(self.env, self, self.hide)
+        if (is_log := stages.logs.is_log(self.env)) and not self.flatten:
+            raise InputError("--no-flatten is for a task. A log has only one form of each state.")
+        evaluate = self._on_log if is_log else self._in_task
+        evaluate(_policy(self.policy), report)
+
+    def _in_task(self, policy: Any, report: Report) -> None:
+        from vemodels.experiments.summaries.statistics import Interval
+
+        task = stages.tasks.named(self.env, self.discount, self.hide)
+        with progress_bars("episodes") as (progress,):
+            how = {"seed": self.first_seed, "progress": progress}
+            played = stages.tasks.score(task, policy, self.episodes, flatten=self.flatten, **how)
+            uniform = stages.tasks.score_random(task, self.episodes, **how)
+        row = {
+            "env": self.env,
+            "episodes": self.episodes,
+            "mean_return": played.mean_return,
+            "interval": None if isnan(played.interval) else played.interval,
+            "discounted_value": played.discounted_value,
+            "uniform_return": uniform.mean_return,
+        }
+        report.rows([row])
+        lines = [
+            {
+                "policy": name,
+                "mean return": Interval(each.mean_return, each.interval),
+                "discounted value": f"{each.discounted_value:.5g}",
+            }
+            for name, each in ((self.policy, played), ("uniformly random", uniform))
+        ]
+        report.table(lines)
+        about = f"These are means of {self.episodes:,} episodes, with 95% intervals."
+        report.say("", f"{about} The discount is {task.discount:g}.")
+
+    def _on_log(self, policy: Any, report: Report) -> None:
+        from vemodels.experiments.summaries import improve as words
+        from vemodels.planners.improvement.evaluation import MOST_UNSUPPORTED
+
+        with words.without_repeats(self.json):
+            log = stages.logs.open_discrete_log(self.env, self, self.discount)
+            found = planners.evaluate_on_log(log.data, policy, seed=self.first_seed)
+        tested, details = words.checked(found)
+        values = {k: x for k, x in vars(found).items() if k not in ("failed_checks", "markov")}
+        row = {"log": self.env, "discount": log.data.discount, **values, **tested}
+        report.explain(*log.describe(), "")
+        report.rows([row])
+        shown = [*_SHOWN, *["weighted_value"] * (found.weighted_value is not None)]
+        report.table([{name: short(row[name]) for name in shown}])
+        if found.held_out_value is None:
+            verdict = (
+                f"The log cannot score this policy. At {found.unsupported_share:.0%} of its steps, "
+                "the log has not tried its action in similar states, and the limit is "
+                f"{MOST_UNSUPPORTED:.0%}."
+            )
+        else:
+            verdict = (
+                f"{words.comparison('The policy', row, details['failed'])} If the policy was made "
+                "from this log, this estimate is too high, so score it on other episodes."
+            )
+        report.say("", verdict, *details["advice"], *words.assumptions(details))
+
+
+def _policy(name: str) -> Any:
+    """Load a `Policy` or a function of the observation. A factory with no arguments is called."""
+    found = registry.load(name) if registry.is_users(name) else vemodels.load(name)
+    if callable(found):
+        parameters = inspect.signature(found).parameters.values()
+        found = found if any(each.default is each.empty for each in parameters) else found()
+    if not (isinstance(found, vemodels.Policy) or callable(found)):
+        raise InputError(
+            f"{name} is a {type(found).__name__}, not a policy. To get a policy from a model, "
+            "run `vemodels plan MODEL --save POLICY`."
+        )
+    return found

@@ -1,0 +1,211 @@
+"""`vemodels learn`: act, refit and plan in turn. The scoring episodes never reach the model."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import vemodels
+from vemodels import environments, planners
+from vemodels._support.progress import Progress, silent
+from vemodels.errors import (
+    InputError,
+    check_chance,
+)
+from vemodels.experiments import options, parts, stages
+from vemodels.experiments.settings import Outcome, count, option
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learn(options.LogFlags, options.MemoryInTask):
+    """Learn online. Start with random actions, and then repeat: act, refit the model from its last
+    weights, and plan. With --out, each step is stored as it is taken, so the same command resumes.
+    """
+
+    usual_flags = "model steps loss data seeds save out"
+    save_help = "A file to save the policy in. With several seeds or settings, the best is saved."
+    makes_policy = saves_policy = True
+    protocol: ClassVar[str] = "online"
+    """This gives planners a smaller budget, since each continues from the previous round."""
+
+    model: str | None = options.model(axis=True)
+    loss: str | None = option(
+        "mle",
+        f"{options.LOSS_HELP} The default is mle, or self-predictive for a latent model.",
+        axis=True,
+    )
+    rank: int | Literal["full"] | None = count(
+        "The model's rank, which is full by default, or the size of its latent state.",
+        default="full",
+        axis=True,
+    )
+    planner: str | None = option(
+        None,
+        "The planner, which uses only the model. The default is search, or vi for a tabular model.",
+        axis=True,
+    )
+    steps: int | None = count(
+        "The total number of real environment steps. The default is 5,000 for a neural model, "
+        "50,000 for a tabular one, and otherwise 10,000."
+    )
+    data: str | None = option(
+        None, "A log of this task to start from. Its steps do not count towards --steps."
+    )
+    rounds: int = count(
+        "The number of rounds of acting and refitting. Each gives a point of the learning curve.",
+        default=10,
+    )
+    episodes: int = count("The number of episodes that score the final policy.", default=100)
+    exploration: float = option(
+        0.05,
+        "The probability, at each step, of starting to repeat a random action for a few steps.",
+        check=check_chance,
+    )
+    curve_episodes: int = count(
+        "The number of episodes that score each earlier point of the learning curve.",
+        default=2,
+        least=0,
+    )
+
+    basis: str | None = option(
+        None,
+        "The value functions that the VE loss matches. The default is networks, or improvement for "
+        "a tabular model.",
+    )
+    basis_size: int | None = options.basis_size()
+    max_steps: int | None = options.max_steps()
+    batch_size: int | None = options.batch_size()
+    learning_rate: float | None = options.learning_rate()
+    model_width: int | None = options.model_width()
+    members: int | None = options.members()
+    hold: int | None = options.hold()
+    wariness: float | None = options.wariness()
+    seed: int = options.seed()
+
+    def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**parts.own_defaults(given), "seeds": 3}
+
+    def resolve(self) -> Self:
+        from vemodels.environments.collection import MAX_STEPS
+
+        cell = stages.tasks.resolve(self)
+        task = stages.tasks.seen_by(cell)
+        if task.spaces.vectors:
+            cell = parts.resolve(cell, task, vectors=True, planner="search")
+            cell = cell.with_defaults(steps=5000 if cell.model == "neural" else 10_000)
+        elif task.spaces.bounds:
+            raise InputError("A tabular model cannot take continuous actions. Give --model latent.")
+        else:
+            cell = cell.without("model_width", "members", "batch_size")
+            cell = cell.with_defaults(steps=50_000, basis="improvement", loss="mle", rank="full")
+            cell = parts.resolve(cell, vectors=False, planner="vi")
+        steps = cell.steps or 0
+        if steps > MAX_STEPS:
+            raise InputError(f"{steps:,} steps is past the limit of {MAX_STEPS:,}.")
+        return replace(cell, rounds=min(cell.rounds, steps))
+
+    def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
+        from vemodels.models.schedule import round_ends
+
+        task, began = stages.tasks.seen_by(self), time.process_time()
+        try:
+            last = self.learn(lambda _: None, checkpoint, progress)
+        except Exception as error:
+            _keep_steps(error, checkpoint)
+            raise
+        seconds = time.process_time() - began
+        played = stages.tasks.score(
+            task, last.agent, self.episodes, seed=self.seed, progress=progress
+        )
+        measures = {
+            "steps": last.steps,
+            "value": played.mean_return,
+            "uniform_value": stages.tasks.score_random(
+                task, self.episodes, seed=self.seed
+            ).mean_return,
+            "discounted_value": played.discounted_value,
+            "cpu_seconds": round(seconds, 2),
+        }
+        # Earlier policies are scored only now, so that scoring never interrupts an episode.
+        earlier = last.agents[:-1] if self.curve_episodes else ()
+        returns = [
+            environments.evaluate(task, agent, self.curve_episodes, seed=seed).mean_return
+            for seed, agent in enumerate(earlier, self.seed * self.rounds)
+        ]
+        steps = [*round_ends(last.steps, self.rounds)[: len(returns)], last.steps]
+        curve = {"steps": steps, "returns": [*returns, played.mean_return]}
+        outcome = Outcome(measures, curve, last.agent, last.model, last.data)
+        return stages.tasks.with_its_memory(self, outcome)
+
+    def learn(
+        self, after_round: Callable[[planners.Round], object], checkpoint: Any, progress: Progress
+    ) -> planners.Round:
+        task = stages.tasks.seen_by(self)
+        if task.spaces.vectors:
+            recipe = parts.ModelRecipe.of(self, task)
+            model, loss = recipe.blank_model(), recipe.built_loss(self.seed)
+            planner = parts.choose("planner", self, parts.kind_of(self), task).found
+        else:
+            model = _Table(self, None if task.build_pomdp else task.coordinates)
+            loss, planner = None, model.plan
+        return planners.learn_online(
+            task,
+            model,
+            loss,
+            planner,
+            self.steps or 0,
+            seed=self.seed,
+            rounds=self.rounds,
+            exploration=self.exploration,
+            data=stages.logs.read(self.data, self)[0] if self.data else None,
+            checkpoint=checkpoint,
+            after_round=after_round,
+            progress=progress,
+        )
+
+    @classmethod
+    def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
+        from vemodels.experiments.sweeps.grid import expand
+
+        stages.outputs.check_save(path, options.get("data"), "log", out)
+        for cell in expand(cls, options):
+            stages.outputs.check_storable(cell.model)
+            if recall := stages.tasks.remembered(cell)[1]:
+                recall.check_storable()
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A table as the loop's model and planner. Its basis is built anew from each round's log."""
+
+    cell: Learn
+    coordinates: Any
+
+    def fit(self, data: vemodels.Transitions, loss: None, *, seed: int, start: Any) -> Any:
+        fits = stages.fits.TabularFits(data, seed, coordinates=self.coordinates)
+        return fits.fit(self.cell, silent, start)
+
+    def plan(self, model: Any, *, data: vemodels.Transitions, seed: int) -> vemodels.Policy:
+        from vemodels.policies import TablePolicy
+
+        fits = stages.fits.TabularFits(data, seed, coordinates=self.coordinates)
+        return TablePolicy.of(fits.plan(self.cell, model), data.num_actions)
+
+
+def _keep_steps(error: Exception, checkpoint: Path | None) -> None:
+    """Write the steps that were taken before `error` as a log, and say where it is."""
+    error.__notes__ = []
+    if checkpoint and (data := getattr(error, "data", None)):
+        environments.write_log(
+            data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz"
+        )
+        error.add_note(
+            f"The steps so far are in {log}. Run the same command to continue from them. If "
+            "you change the task, pass that file as --data."
+        )

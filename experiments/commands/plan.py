@@ -1,0 +1,180 @@
+"""`vemodels plan`: a policy from a saved model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import vemodels
+from vemodels import environments, planners
+from vemodels.errors import (
+    InputError,
+)
+from vemodels.experiments import options, parts, stages
+from vemodels.experiments.frame import Report, Tool, progress_bars, tell
+from vemodels.experiments.results import check_folder
+from vemodels.experiments.settings import option, positional
+
+_STATES_COUNTED = 128
+_Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Tool):
+    """Plan in a saved model, and keep the policy with --save. For a tabular model, print each
+    state's action and value. For any other model, evaluate the policy if --env names the task."""
+
+    usual_flags = "planner env save"
+
+    model: Path = positional("A model file that `vemodels fit` or `vemodels.save` wrote.")
+    planner: str | None = option(
+        None,
+        "The planner. The default is vi for a tabular model, dqn for a neural model with --env, "
+        "and otherwise search.",
+    )
+    save: Path | None = option(
+        None, "A file to save the policy in. With several seeds, the best is saved."
+    )
+    discount: float | None = option(None, "The discount factor. The default is the model's own.")
+    env: str | None = option(
+        None,
+        "The task in which to evaluate a neural or latent model's policy. Only dqn uses it to "
+        "plan.",
+    )
+    code: Path | None = options.code()
+    hide: tuple[int, ...] | None = options.hide()
+    hold: int | None = options.hold()
+    wariness: float | None = options.wariness()
+    dqn_steps: int | None = options.dqn_steps()
+    seeds: int = options.seeds("The number of seeds of a neural planner to run.")
+    first_seed: int = options.first_seed()
+    out: Path | None = option(None, "A folder for results.csv and the settings.")
+    json: bool = options.json()
+
+    def execute(self, report: Report) -> None:
+        from vemodels.memories.recall import ModelWithMemory
+
+        if self.hide and self.env is None:
+            raise InputError("--hide is for a task. Give --env too.")
+        stages.outputs.check_save(self.save, self.model, "model", self.out)
+        if self.out:
+            check_folder(self.out, "plan")
+        model = vemodels.load(self.model)
+        recall, model = model if isinstance(model, ModelWithMemory) else (None, model)
+        is_table = isinstance(model, vemodels.LowRankModel)
+        if not (is_table or isinstance(model, vemodels.World) or "world" in dir(model)):
+            raise InputError(f"{self.model} is a memory or a policy, not a model.")
+        discount = model.discount if self.discount is None else self.discount
+        rows, policy = (
+            self._in_table(model, discount) if is_table else self._in_world(model, recall, discount)
+        )
+
+        if self.out:
+            used = {"model": str(self.model), "discount": discount}
+            stages.outputs.as_results("plan", [row | used for row in rows], used, {}).save(self.out)
+        if self.save:
+            vemodels.save(stages.memories.wrap_policy(policy, recall), self.save)
+        report.rows(rows)
+        report.table(rows)
+        if "predicted_value" in rows[0]:
+            report.say(
+                "\npredicted_value is the model's own estimate, averaged over the logged states."
+            )
+        if {"rows", "median_rows"} & rows[0].keys():
+            report.say(
+                "Counts of rows show how often the log took the chosen action in such a state."
+            )
+        if self.env is None or is_table:
+            report.explain(stages.logs.IN_SAMPLE)
+        if self.save:
+            tell(f"Saved the policy to {self.save}.")
+        elif not is_table:
+            tell("Nothing was saved. Give --save POLICY to keep the policy.")
+
+    def _in_table(self, model: vemodels.LowRankModel, discount: float) -> tuple[_Rows, Any]:
+        """A row for each state."""
+        import numpy as np
+
+        from vemodels.models.fitted import fit_of
+        from vemodels.policies import TablePolicy
+        from vemodels.tabular.bellman import NO_ACTION
+
+        planner = parts.choose("planner", self.with_defaults(planner="vi"), "tabular")
+        if planner.asks_for("features"):
+            raise InputError(f"{planner.name} needs a basis, which a saved model lacks. Use vi.")
+        mdp = model.mdp.with_discount(discount)
+        plan = planner.make({"seed": lambda: self.first_seed}, mdp)
+        if not isinstance(plan, planners.Plan):
+            plan = planners.Plan(np.asarray(plan), mdp.evaluate(plan), 0, True)
+        num_actions, num_states = model.rewards.shape
+        policy = TablePolicy.of(plan.policy, num_actions, labels=model.labels, spaces=model.spaces)
+        likeliest = plan.policy if plan.policy.ndim == 1 else plan.policy.argmax(1)
+        states, actions = model.labels or (range(num_states), range(num_actions))
+        chosen = (None if action == NO_ACTION else actions[action] for action in likeliest.tolist())
+        columns = {
+            "state": states,
+            "action": chosen,
+            "value": (plan.values + np.float64(0)).tolist(),
+        }
+        if (visits := fit_of(model).visits) is not None:
+            columns["rows"] = visits[likeliest, range(num_states)].astype(int).tolist()
+        rows = zip(*columns.values(), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows], policy
+
+    def _in_world(self, model: Any, recall: Any, discount: float) -> tuple[_Rows, Any]:
+        """A row for each seed, and the best seed's policy."""
+        from vemodels.environments.task import open_task
+        from vemodels.planners.planned import plan_with
+
+        task = None
+        if self.env is not None:
+            task = stages.tasks.named(self.env, discount, self.hide)
+            if recall:
+                recall.spaces.check_same(task.spaces, "model")
+                task = open_task(environments.with_memory(task, recall.memory)[0])
+            model.spaces.check_same(task.spaces, "model")
+        kind = parts.entry_of_model(model).models[0]
+        suits_dqn = task and kind == "neural" and not model.spaces.bounds
+        usual = "dqn" if suits_dqn or parts.has_dqn_flags(self) else "search"
+        usual = "greedy" if kind == "none" else usual
+        planner = parts.choose("planner", self.with_defaults(planner=usual), kind, task)
+        plan, rows, agents = partial(plan_with, planner.found, model), [], []
+        with progress_bars("steps") as (steps,):
+            for seed in range(self.first_seed, self.first_seed + self.seeds):
+                planned = plan(task=task, data=None, discount=discount, seed=seed, progress=steps)
+                if self.save and not isinstance(planned.agent, vemodels.Policy):
+                    raise InputError(f"{planner.name} gave no policy that --save could store.")
+                row = {"env": self.env} if task else {}
+                rows.append({**row, "planner": planner.name, "seed": seed, **planned.columns})
+                if isinstance(planned.agent, vemodels.Policy):
+                    rows[-1] |= _support_counts(model, planned.agent, seed)
+                if planned.value is not None:
+                    rows[-1]["value"] = planned.value
+                elif task and planned.agent:
+                    played = stages.tasks.score(task, planned.agent, seed=seed, progress=steps)
+                    rows[-1]["value"] = played.mean_return
+                agents.append(planned.acting_in(task.spaces if task else None))
+        # Without the task, a higher predicted value proves nothing, so the first policy is kept.
+        values = [row.get("value", 0) for row in rows]
+        return rows, agents[values.index(max(values))]
+
+
+def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
+    """Count the log's rows that took the policy's action near each of some logged states."""
+    import numpy as np
+
+    from vemodels.policies import sampled_actions
+
+    world = getattr(model, "world", model)
+    if (
+        not (world.coverage and world.coverage.support)
+        or world.has("encode")
+        or world.spaces.has_images
+    ):
+        return {}
+    states = world.coverage.states[:_STATES_COUNTED]
+    actions = sampled_actions(agent, states, seed)
+    rows = world.coverage.support.rows(states, actions)
+    return {"median_rows": int(np.median(rows)), "fewest_rows": int(rows.min())}

@@ -1,0 +1,101 @@
+"""The figure of which coordinates each neural model learned to predict."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from vemodels._support import registry
+from vemodels.experiments.figures import panels, style
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries.statistics import about_seeds, groups
+
+_NAMES = {
+    "cart-pole": "cart position, cart velocity, angle sine, angle cosine, angular velocity",
+    "gym:cartpole-v1": "cart position, cart velocity, pole angle, angular velocity",
+    "gym:pendulum-v1": "angle cosine, angle sine, angular velocity",
+}
+_MOST_COLUMNS = 3
+_FLOOR = 1e-4  # Of the logarithmic axes.
+
+
+def draw(results: Results) -> Figure:
+    table, by = results.table, results.varying(beyond=("loss",)) or ["rank"]
+    slices = [each for each in groups(table, by) if _medians(results, each[1], "importances").size]
+    shown, is_cut = slices[:_MOST_COLUMNS], len(slices) > _MOST_COLUMNS
+    figure = Figure(figsize=(1.4 + 5.8 * len(shown), 5), layout="constrained")
+    columns = figure.subplots(2, len(shown), squeeze=False, sharex="col", sharey="row").T
+    for (above, below), (key, rows) in zip(columns, shown, strict=True):
+        importances(above, results, rows)
+        errors(below, results, rows)
+        above.set(title=style.describe({"env": rows["env"].iloc[0]} | key), xlabel="")
+    title = f"Which coordinates each model learns to predict: {about_seeds(table, 'medians')}"
+    title += f" (the first {len(shown)} of {len(slices)})" * is_cut
+    return style.finish(figure, title)
+
+
+def importances(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    found = _medians(results, rows, "importances")
+    panels.require(found.size, "importances, which the loss value-relevance learns")
+    label = "importance, as learned\nby value-relevance"
+    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], len(found), label)
+    axes.bar(places, found, 0.7 * widths, color="#666666")
+    axes.set_ylim(0.7 * _FLOOR, 1.5)
+
+
+def errors(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    size, looks = _medians(results, rows, "errors").size, panels.loss_looks(results)
+    panels.require(size, "errors of a neural model")
+    label = "relative prediction error\n(1 = nothing was learned)"
+    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], size, label)
+    for number, (loss, look) in enumerate(looks.items()):
+        if (found := _medians(results, rows[rows["loss"] == loss], "errors")).size:
+            beside = 0.6 * ((number + 0.5) / len(looks) - 0.5) * widths
+            axes.plot(places + beside, found, linestyle="", **look)
+
+
+def _coordinate_axes(axes: Axes, row: dict, size: int, label: str) -> tuple[np.ndarray, ...]:
+    """Label the axes, shade any distractors, and return each coordinate's place and width."""
+    axes.set(yscale="log", xlabel="coordinate of the observation", ylabel=label)
+    panels.plain_log_labels(axes)
+    axes.yaxis.set_major_formatter(lambda y, _: "≤ " * bool(np.isclose(y, _FLOOR)) + f"{y:g}")
+    if not (names := own_coordinates(row, size)):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        return np.arange(size), np.ones(size)
+    own, extra = len(names), size - len(names)
+    # However many distractors there are, they take up no more room than the task's coordinates.
+    widths = np.where(np.arange(size) < own, 1, own / max(own, extra))
+    places, end = widths.cumsum() - widths / 2, widths.sum()
+    named = list(zip(places, names, strict=False))[:: 1 + own // 12]
+    ticks = {place: name.replace(" ", "\n") for place, name in named}
+    if extra:
+        axes.axvspan(own, end, color="#EEEEEE", zorder=0)
+        ticks[(own + end) / 2] = f"{extra} distractor{'s' * (extra > 1)}"
+    axes.set_xticks(list(ticks), ticks.values())
+    axes.set_xlim(0, end)
+    axes.grid(False, axis="x")
+    return places, widths
+
+
+def _medians(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
+    found = [results.details[i][name] for i in panels.with_detail(results, rows, name).index]
+    return np.maximum(np.median(found, 0), _FLOOR) if found else np.zeros(0)
+
+
+def own_coordinates(row: Mapping[str, Any], size: int) -> list[str] | None:
+    """The names of the task's own coordinates, if the row shows which of `size` they are.
+
+    The rest are distractors. The task is never opened, so no code of the user's is run.
+    """
+    task, keys = registry.without_keywords(row["env"].lower())
+    count = keys.get("distractors", 0)
+    is_altered = keys.get("mixed") or row.get("hide") or row.get("memory") not in (None, "none")
+    if is_altered or registry.is_users(row["env"]):
+        return None
+    if task in _NAMES:
+        return _NAMES[task].split(", ")
+    return [str(number) for number in range(size - count)] if count else None

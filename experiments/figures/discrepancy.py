@@ -1,0 +1,157 @@
+"""The figures of `discrepancy`: how much history explains, where, and from how far back."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from vemodels.experiments.figures import panels, style
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries import discrepancy as summary
+from vemodels.experiments.summaries import markov as findings
+from vemodels.experiments.summaries.markov import OUTCOMES
+from vemodels.experiments.summaries.statistics import groups
+from vemodels.markov.test import LITTLE, MarkovTest
+
+_MOST_PLACES = 8
+_MOST_OBSERVATIONS = 10
+_COLOURS = dict(zip(("gvd", "ld", "sr_gvd", "reward_gvd"), style.COLOURS, strict=False))
+
+
+def draw(results: Results) -> dict[str, Figure]:
+    figures = {}
+    if (exact := summary.exact_rows(results)) and any(exact.details):
+        slices = groups(exact.table, exact.varying() or ["env"])
+        title = "The observations that carry each nonzero discrepancy"
+        figures["discrepancy-by-observation"] = panels.arrange(exact, _shares, slices, title)
+    sampled = list(summary.tests_by_slice(results))[: style.MAX_PANELS]
+    for number, (key, tests, _) in enumerate(sampled):
+        title = style.describe(key or {"env": results.rows[0]["env"]})
+        figures["markov-test" + f"-{number + 1}" * bool(number)] = _draw_test(tests, title)
+    return figures
+
+
+def _draw_test(tests: dict[str, MarkovTest], title: str) -> Figure:
+    memory, test = _smallest(tests)
+    figure = Figure(figsize=(11 if _has_breakdown(test) else 5.5, 3.6), layout="constrained")
+    made = figure.subplots(1, 3 if _has_breakdown(test) else 1, squeeze=False)[0]
+    draw_gains(made[0], tests)
+    made[0].set_title("What history explains beyond each memory")
+    if _has_breakdown(test):
+        _draw_places(made[1], test, memory)
+        _draw_depths(made[2], test, memory)
+    return style.finish(figure, f"{title}: {test.transitions:,} transitions")
+
+
+def _smallest(tests: dict[str, MarkovTest]) -> tuple[str, MarkovTest]:
+    return min(tests.items(), key=lambda each: each[1].size)
+
+
+def _has_breakdown(test: MarkovTest) -> bool:
+    return bool(test.by_depth and test.places and findings.where(test))
+
+
+def draw_gains(axes: Axes, tests: Mapping[str, MarkovTest]) -> None:
+    """What history still explains under each memory. An outcome that never varies has no bars."""
+    gains = {name: [getattr(test, name) for test in tests.values()] for name in OUTCOMES}
+    shown = [
+        name for name in gains if name == "history_gain" or any(g and any(g) for g in gains[name])
+    ]
+    for number, name in enumerate(shown):
+        share, low, high = np.maximum(gains[name], 0).T
+        look = {"color": style.COLOURS[list(OUTCOMES).index(name)], "label": OUTCOMES[name]}
+        errors = {"xerr": [share - low, high - share], "error_kw": {"linewidth": 0.8, "capsize": 2}}
+        _add_bars(axes, share, number, len(shown), **look, **errors)
+    axes.axvline(LITTLE, **style.REFERENCE_LINE, label=f"negligible below {LITTLE:.0%}")
+    names = [
+        name + ("" if test.p_value is None else f"\np = {test.p_value:.2g}")
+        for name, test in tests.items()
+    ]
+    _label_rows(axes, names)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_xlabel("variance that history explains, 95% interval")
+
+
+def _add_bars(axes: Axes, widths: Any, number: int, of: int, **look: Any) -> None:
+    """Draw one of several series of horizontal bars, side by side in each row."""
+    axes.barh(np.arange(len(widths)) - 0.4 + (number + 0.5) * 0.8 / of, widths, 0.8 / of, **look)
+
+
+def _label_rows(axes: Axes, names: list[str]) -> None:
+    """Label the bars from the top down. Room for at least three keeps a lone bar thin."""
+    axes.set_yticks(range(len(names)), [n if len(n) < 40 else f"{n[:18]}…{n[-18:]}" for n in names])
+    axes.set_ylim(max(len(names), 3) - 0.5, -0.5)
+    axes.grid(False, axis="y")
+
+
+def _draw_places(axes: Axes, test: MarkovTest, memory: str) -> None:
+    largest = sorted(test.places, key=lambda place: -max(test.places[place]))[:_MOST_PLACES]
+    shares = np.maximum([test.places[place] for place in largest], 0)
+    for number, (column, name) in enumerate(zip(shares.T, OUTCOMES.values(), strict=False)):
+        label = name if column.any() else None
+        _add_bars(axes, column, number, shares.shape[1], color=style.COLOURS[number], label=label)
+    _label_rows(axes, largest)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    is_vector = test.p_value is None
+    axes.set_xlabel(f"share of {'its change' if is_vector else 'the outcome'}'s variance")
+    axes.set_title(f"Which {'coordinates' if is_vector else 'observations'} (memory: {memory})")
+
+
+def _draw_depths(axes: Axes, test: MarkovTest, memory: str) -> None:
+    ticks = ["0", *map(str, test.by_depth), "all"]
+    axes.plot([0, *test.by_depth.values(), 1], marker="o", color="#444444")
+    axes.set_xticks(range(len(ticks)), ticks)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xlabel="steps of history", ylabel="share of what history explains")
+    axes.set_title(f"How far back (memory: {memory})")
+
+
+def _sampled(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
+    rows = panels.with_detail(results, rows, "places")
+    panels.require(len(rows), "test on samples. Run with --transitions N")
+    return summary.tests_of(results, rows)
+
+
+def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    draw_gains(axes, _sampled(results, rows))
+
+
+def _breakdown(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    memory, test = _smallest(_sampled(results, rows))
+    panels.require(_has_breakdown(test), "test in which history matters")
+    draw(axes, test, memory)
+
+
+def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    rows = panels.with_detail(results, rows, "squares")
+    panels.require(len(rows), "closed form, which needs a task with a table")
+    table = summary.shares(results, rows)
+    if table.empty:
+        axes.text(0.5, 0.5, "Every discrepancy is 0.", ha="center", transform=axes.transAxes)
+        axes.set_axis_off()
+        return
+    largest = np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:_MOST_OBSERVATIONS]
+    table = table.iloc[largest]
+    for number, name in enumerate(table):
+        look = {"color": _COLOURS[name], "label": summary.LABELS[name]}
+        _add_bars(axes, table[name], number, table.shape[1], **look)
+    axes.set_yticks(range(len(table)), table.index)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.grid(False, axis="y")
+    axes.set_xlabel("share of the squared discrepancy")
+
+
+def panels_of(results: Results) -> dict[str, panels.Panel]:
+    return {
+        "gains": panels.Panel(_gains, ("memory",)),
+        "places": panels.Panel(partial(_breakdown, _draw_places), ("memory",)),
+        "depths": panels.Panel(partial(_breakdown, _draw_depths), ("memory",)),
+        "discrepancy-by-observation": panels.Panel(_shares, ("memory", "transitions")),
+    }

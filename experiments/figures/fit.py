@@ -1,0 +1,65 @@
+"""A neural model's rollouts, against the logged episodes whose actions they follow."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from vemodels.data.episodes import first_steps
+from vemodels.data.transitions import Transitions, name_coordinates
+from vemodels.experiments.figures import style
+from vemodels.models.neural.model import NeuralModel
+
+_MOST_COORDINATES = 11
+_MOST_EPISODES, _MOST_STEPS = 3, 50
+_LOGGED: dict[str, Any] = {"alpha": 0.4, "linewidth": 3}
+_PREDICTED: dict[str, Any] = {"linestyle": "--"}
+
+Rollouts = list[tuple[np.ndarray, np.ndarray]]
+"""Each episode as logged and as predicted, [T + 1, D + 1]. The last column is the reward."""
+
+
+def save_trajectories(model: NeuralModel, held_out: Transitions, beside: Path) -> list[Path]:
+    size, rollouts, names = (
+        model.spaces.observations,
+        roll_out(model, held_out),
+        column_names(held_out),
+    )
+    shown = min(size, _MOST_COORDINATES)
+    with style.plot_style():
+        figure, panels = style.panels(shown + 1)
+        for axes, column in zip(panels, [*range(shown), size], strict=True):
+            draw_rollouts(axes, rollouts, column)
+            axes.set_title(names[column])
+        part = f" (the first {shown} of {size} coordinates)" * (shown < size)
+        style.finish(figure, f"Held-out episodes, one in each colour{part}")
+        return style.save(figure, beside.parent, f"{beside.stem}-trajectories")
+
+
+def column_names(data: Transitions) -> list[str]:
+    return [*name_coordinates(data), "reward"]
+
+
+def roll_out(model: NeuralModel, data: Transitions) -> Rollouts:
+    """The first steps of the longest episodes."""
+    firsts = first_steps(data)
+    lengths, rollouts = np.diff(firsts, append=len(data)), []
+    for number in np.argsort(-lengths, kind="stable")[:_MOST_EPISODES]:
+        episode = data[firsts[number] : firsts[number] + min(lengths[number], _MOST_STEPS)]
+        start = np.append(episode.states[0], np.nan)
+        rolled = model.rollout(episode.states[:1], episode.actions[:, None])
+        logged = np.column_stack([episode.next_states, episode.rewards])
+        predicted = np.column_stack([rolled.next_states[:, 0], rolled.rewards[:, 0]])
+        rollouts.append((np.vstack([start, logged]), np.vstack([start, predicted])))
+    return rollouts
+
+
+def draw_rollouts(axes: Axes, rollouts: Rollouts, column: int) -> None:
+    for look, label, side in (_LOGGED, "logged", 0), (_PREDICTED, "predicted from the start", 1):
+        for both, colour in zip(rollouts, style.COLOURS, strict=False):
+            axes.plot(both[side][:, column], color=colour, gid=label, **look)
+        axes.plot([], color="black", label=label, **look)
+    axes.set_xlabel("steps")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -1,0 +1,61 @@
+"""Return against real steps: a panel for each task, and a line for each model or loss."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vemodels.experiments.figures import panels, ranges, style
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries import suite
+from vemodels.experiments.summaries.run import learner_names
+from vemodels.experiments.summaries.statistics import about_seeds, groups, iqm
+
+
+def draw(results: Results) -> dict[str, Figure]:
+    by = results.varying(beyond=("model", "loss")) or ["env"]
+    slices = list(groups(results.table, by))
+    title = f"Online learning: {about_seeds(results.table)}\n{_about_episodes(results)}"
+    columns, sharey = 4 if len(slices) > 9 else 3, "env" not in by
+    figure = panels.arrange(results, _curves, slices, title, columns=columns, sharey=sharey)
+    compared = suite.compare(dict(suite.learners(results)))
+    return {"learning-curves": figure} | ({"suite": draw_suite(compared)} if compared else {})
+
+
+def _about_episodes(results: Results) -> str:
+    earlier, last = (
+        " or ".join(f"{count:,}" for count in results.settings.get(name, [usual]))
+        for name, usual in (("curve_episodes", 2), ("episodes", 100))
+    )
+    text = f"Each seed's last point averages {last} episodes"
+    return text + ("." if earlier == "0" else f", and each earlier one {earlier}.")
+
+
+def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    within = ranges.possible(rows, "return")
+    names = learner_names(results)
+    for name, look in style.looks(list(dict.fromkeys(names))).items():
+        if seeds := [results.details[index] for index in rows.index if names[index] == name]:
+            returns = [curve["returns"] for curve in seeds]
+            panels.against_steps(axes, seeds[0]["steps"], returns, within, **look)
+    panels.label_steps(axes, "real steps")
+    panels.level(axes, rows, "uniform_value", within, **style.RANDOM_POLICY)
+    axes.set_ylabel("episode return")
+
+
+def draw_suite(comparisons: suite.Comparisons) -> Figure:
+    looks = style.looks(list({name: None for runs in comparisons.values() for name in runs}))
+    figure, made = style.panels(len(comparisons), columns=2, sharey=True)
+    for axes, (tasks, runs) in zip(made, comparisons.items(), strict=True):
+        for name, own in runs.items():
+            value, low, high = iqm(own.scores, draws=2000)
+            axes.plot(own.steps, value, **looks[name])
+            axes.fill_between(own.steps, low, high, color=looks[name]["color"], alpha=0.18, lw=0)
+        axes.axhline(1, label="reference", **style.REFERENCE_LINE)
+        axes.axhline(0, **style.RANDOM_POLICY)
+        axes.set(title=tasks, ylabel="IQM of scores")
+        panels.label_steps(axes, "real steps")
+    return style.finish(figure, "The suite: interquartile means with 95% bootstrap intervals")
+
+
+def panels_of(results: Results) -> dict[str, panels.Panel]:
+    return {"curves": panels.Panel(_curves, ("model", "loss"))}

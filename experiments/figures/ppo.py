@@ -1,0 +1,116 @@
+"""PPO's return against its steps: a panel for each task, and a curve for each method."""
+
+from dataclasses import replace
+from functools import partial
+from math import inf
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator
+
+from vemodels.errors import InputError, unknown
+from vemodels.experiments.figures import panels, ranges, style
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries.ppo import SWEPT, best_settings
+from vemodels.experiments.summaries.statistics import about_seeds, groups
+
+# Each curve's figure, and the label of its axis.
+_CURVES = {
+    "value": ("learning-curves", "episode return"),
+    "discounted_value": ("discounted-curves", "discounted episode return"),
+    "critic_loss": ("critic-loss", "squared error of the value heads"),
+    "successor_loss": ("successor-loss", "squared error of the successor heads"),
+    "discrepancy_loss": ("discrepancy-loss", "squared gap between the two heads"),
+}
+_SCORES: dict[str, ranges.Score] = {"value": "return", "discounted_value": "discounted return"}
+_LOOKS: dict[str, dict[str, Any]] = {
+    "memoryless": {"color": "#888888", "linestyle": ":", "label": "memoryless"},
+    "rnn": {"color": style.COLOURS[3], "label": "RNN"},
+    "ld": {"color": style.COLOURS[1], "label": "RNN + LD"},
+    "sf": {"color": style.COLOURS[2], "label": "RNN + SF"},
+    "gvd": {"color": style.COLOURS[0], "label": "RNN + GVD"},
+    "full-state": style.REFERENCE_LINE | {"label": "full state"},
+}
+
+
+def draw(results: Results) -> dict[str, Figure]:
+    drawn = (y for y in _CURVES if any(y in details for details in results.details))
+    figures = {_CURVES[y][0]: _figure(results, y, "PPO") for y in drawn}
+    if best := [index for _, rows in best_settings(results) for index in rows.index]:
+        winners = replace(
+            results,
+            rows=[results.rows[index] for index in best],
+            details=[results.details[index] for index in best],
+            settings={name: taken for name, taken in results.settings.items() if name not in SWEPT},
+        )
+        figures["best-curves"] = _figure(winners, "discounted_value", "PPO at the best settings")
+    return figures
+
+
+def _figure(results: Results, y: str, title: str) -> Figure:
+    table = panels.with_detail(results, results.table, y)
+    by = results.varying(beyond=(_series(table),))
+    slices = list(groups(table, by if "env" in by else ["env", *by]))
+    title, columns = f"{title}: {about_seeds(table)}", 4 if len(slices) > 9 else 3
+    if y in _SCORES:
+        curves = [results.details[index] for index in table.index]
+        apart = np.median([each["steps"][-1] / len(each["steps"]) for each in curves])
+        counts = [count for each in curves for count in each.get("episodes", ())]
+        limit = max(results.settings.get("time_limit", [0]))
+        title += "\n" + panels.about_episodes(apart, limit, counts)
+    return panels.arrange(results, partial(_curves, y=y), slices, title, columns=columns)
+
+
+def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
+    if y not in _CURVES:
+        raise unknown("curve", y, _CURVES)
+    rows = panels.with_detail(results, rows, y)
+    panels.require(len(rows), f"curve of {y}")
+    limit = int(rows["time_limit"].max()) if "time_limit" in rows else None
+    within = ranges.possible(rows, _SCORES[y], limit) if y in _SCORES else (0, inf)
+    series = _series(rows)
+    if series != "method" and rows["method"].nunique() > 1:
+        raise InputError(
+            "These rows differ in both method and pretrain_steps. Choose one of either."
+        )
+    for value, look in _looks(results.table, series).items():
+        if seeds := [results.details[index] for index in rows.index[rows[series] == value]]:
+            found = [curves[y] for curves in seeds]
+            panels.against_steps(axes, seeds[0]["steps"], found, within, **look)
+    panels.label_steps(axes, "environment steps")
+    axes.set_ylabel(_CURVES[y][1])
+    if y not in _SCORES:
+        _logarithmic(axes)
+
+
+def _series(rows: pd.DataFrame) -> str:
+    """Pre-training is judged against training from scratch, so the two share a panel."""
+    return "pretrain_steps" if rows["pretrain_steps"].nunique() > 1 else "method"
+
+
+def _logarithmic(axes: Axes) -> None:
+    """The curves set the limits, since an interval can reach 0."""
+    losses = np.concatenate([[], *(np.asarray(line.get_ydata()) for line in axes.lines)])
+    if (losses := losses[losses > 0]).size:
+        axes.set(yscale="log", ylim=(losses.min() / 2, losses.max() * 2))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        panels.plain_log_labels(axes)
+
+
+def _looks(table: pd.DataFrame, series: str) -> dict[Any, dict[str, Any]]:
+    if series == "method":
+        return _LOOKS
+    return {
+        steps: {
+            "color": look["color"],
+            "label": f"pre-trained for {EngFormatter(sep='')(steps)}" if steps else "from scratch",
+        }
+        for steps, look in style.looks(style.in_order(table[series])).items()
+    }
+
+
+def panels_of(results: Results) -> dict[str, panels.Panel]:
+    return {"curves": panels.Panel(_curves, ("method", "pretrain_steps"), {"y": "value"})}

@@ -1,0 +1,271 @@
+"""A cell's model, loss, basis and planner: choosing each by its name, and resolving its defaults.
+
+A user's own part is called as ours are.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from vemodels._support import registry
+from vemodels._support.registry import ModelKind
+from vemodels.errors import InputError, unknown
+from vemodels.experiments.catalog import BASES, LOSSES, MODEL_FLAGS, MODELS, PLANNERS, Entry
+from vemodels.losses.kinds import fits
+
+if TYPE_CHECKING:
+    from vemodels.environments.task import Task
+
+_CATALOGS = {"model": MODELS, "loss": LOSSES, "basis": BASES, "planner": PLANNERS}
+Keywords = Mapping[str, Callable[[], Any]]
+"""The keyword arguments that a part may ask for. Each is computed only if it does."""
+_Cell = TypeVar("_Cell", bound=Any)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A model, loss, basis or planner with all its arguments. Equal choices do the same work.
+
+    Attributes:
+        found: the function with its arguments bound, or the object that the name stands for.
+        columns: the value of each of its flags.
+    """
+
+    name: str
+    settled: str
+    entry: Entry = field(compare=False)
+    found: Any = field(compare=False)
+    columns: Mapping[str, Any] = field(compare=False)
+
+    def asks_for(self, argument: str) -> bool:
+        return self.is_called and registry.asks_for(self.found, argument)
+
+    @property
+    def is_called(self) -> bool:
+        """Whether `found` must be called, unlike a ready object such as a loss or an array."""
+        is_loss = any(fits(self.found, kind) for kind in ("tabular", "neural", "latent"))
+        return isinstance(self.found, type) or (callable(self.found) and not is_loss)
+
+    def make(self, keywords: Keywords, *first: Any) -> Any:
+        """Call `found` with `first`, and with the `keywords` that its signature names."""
+        return registry.call(self.found, keywords, *first) if self.is_called else self.found
+
+
+class ModelRecipe(NamedTuple):
+    """The model, loss and basis that a resolved cell names, where the states are vectors."""
+
+    model: Choice
+    loss: Choice
+    basis: Choice
+
+    @classmethod
+    def of(cls, cell: Any, task: Task | None = None) -> ModelRecipe:
+        kind = kind_of(cell)
+        return cls(*(choose(part, cell, kind, task) for part in cls._fields))
+
+    def blank_model(self) -> Any:
+        model = self.model.make({})
+        if not hasattr(model, "fit"):
+            raise InputError(f"The model {self.model.name} needs a method fit(data, loss).")
+        return model
+
+    def built_loss(self, seed: int, basis: Callable[[], Any] | None = None) -> Any:
+        basis = basis or partial(self.basis.make, {})
+        return self.loss.make({"basis": basis, "seed": lambda: seed})
+
+
+def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool, planner: str = "") -> _Cell:
+    """The cell with each part in its usual spelling, and with the flags of those parts filled in.
+
+    The flags of the other parts are cleared, so that equivalent cells merge.
+
+    Args:
+        vectors: whether the states are vectors or images. Otherwise the model is a table.
+        planner: the planner where neither the cell nor its basis names one. A command that does
+            not plan leaves it out.
+    """
+    if vectors:
+        cell = replace(cell, model=cell.model or "neural", basis=cell.basis or "networks")
+    kind = kind_of(cell)
+    if kind in ("latent", "none") and cell.rank == "full":
+        cell = replace(cell, rank=None)
+    if kind == "neural" and task:
+        from vemodels.data.spaces import check_flattenable  # It loads NumPy.
+
+        check_flattenable(task.spaces)
+    if kind == "none":  # In a grid of several models, the loss and the planner are for the others.
+        cell = replace(cell, loss="none", **{"planner": "greedy"} if planner else {})
+
+    chosen = {}
+    for part in ["model"] * vectors + ["loss", "basis"] + ["planner"] * bool(planner):
+        if part == "planner":
+            cell = replace(cell, planner=cell.planner or planner)
+        chosen[part] = choose(part, cell, kind, task)
+        cell = _with_choice(cell, part, chosen[part])
+
+    if vectors:  # A model or a basis refuses settings that are out of range when it is made.
+        recipe = ModelRecipe.of(cell, task)
+        recipe.blank_model()
+        if planner and not recipe.basis.asks_for("data"):
+            recipe.basis.make({})
+        if kind != "neural" and not recipe.loss.asks_for("basis"):
+            del chosen["basis"]
+    used = {column for choice in chosen.values() for column in choice.columns}
+    used |= set() if vectors else set(MODEL_FLAGS.values())  # A table reads these for itself.
+    return replace(cell, **dict.fromkeys(_flags_of_all_but() & vars(cell).keys() - used))
+
+
+def _with_choice(cell: _Cell, part: str, choice: Choice) -> _Cell:
+    has = vars(cell)
+    implied = {name: x for name, x in choice.entry.implies.items() if has.get(name, 0) is None}
+    columns = {name: value for name, value in choice.columns.items() if name in has}
+    return replace(cell, **{part: choice.name}, **implied, **columns)
+
+
+def own_defaults(axes: Mapping[str, Any]) -> dict[str, None]:
+    """In a grid with a model other than neural, each model chooses its own loss and rank."""
+    check_axes(axes)
+    others = {str(name).lower() for name in axes.get("model", ()) if name} - {"neural"}
+    return dict.fromkeys(("loss", "rank") if others else ())
+
+
+def check_axes(axes: Mapping[str, Any]) -> None:
+    """Refuse a loss or a planner that would be ignored because no model of the grid takes it."""
+    if {str(name).lower().partition(",")[0] for name in axes.get("model", ["neural"])} == {"none"}:
+        for setting, only in ("planner", "greedy"), ("loss", "none"):
+            if set(axes.get(setting, ())) - {only, None}:
+                raise InputError(
+                    f"--model none has no model, so it has no loss and only the planner greedy. "
+                    f"Leave out --{setting}, or compare it with --model latent none."
+                )
+
+
+def kind_of(cell: Any) -> ModelKind:
+    """The kind of the cell's model. Once it is resolved, only a table has no `model`."""
+    return choose("model", cell, None).entry.models[0] if cell.model else "tabular"
+
+
+def values_learned_by(cell: Any) -> str:
+    """Which planner's values the cell's planner learns: "dqn", or else "fvi"."""
+    return "dqn" if str(getattr(cell, "planner", None)).partition(",")[0] == "dqn" else "fvi"
+
+
+def has_dqn_flags(cell: Any) -> bool:
+    """Whether the cell sets a flag that only DQN takes."""
+    own = set(PLANNERS["dqn"].flags.values()) - _flags_of_all_but("dqn")
+    return any(getattr(cell, flag, None) is not None for flag in own)
+
+
+def _flags_of_all_but(name: str = "") -> set[str]:
+    entries = (entry for each in _CATALOGS.values() for key, entry in each.items() if key != name)
+    return {flag for entry in entries for flag in entry.flags.values()}
+
+
+def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = None) -> Choice:
+    """The part that the setting `kind` names. A key after the name wins over its flag, and the
+    flag over the part's default for the cell's protocol."""
+    name, catalog = getattr(cell, kind), _CATALOGS[kind]
+    if usual := registry.respelled(name, catalog):
+        plain, keys = registry.without_keywords(usual)
+        if "," in plain:
+            raise InputError(f"Write each argument after the comma as key=value, not as in {name}.")
+        entry = _serving(catalog[plain], models)
+        name, found = usual, registry.load(entry.home)
+    else:
+        plain, keys, found = name, {}, _users_own(kind, name)
+        entry = _as_entry(kind, found, models)
+    served = {"neural", "latent"} if models == "own" else {models}
+    # Every model may be given a basis, though only a loss that asks for it uses it.
+    served |= {"neural"} if kind == "basis" and models != "tabular" else set()
+    if kind != "model" and not served & set(entry.models):
+        serving = {other: _serving(each, models).models for other, each in catalog.items()}
+        others = ", ".join(other for other in catalog if served & set(serving[other]))
+        raise InputError(f"The {kind} {name} does not fit a {models} model. These do: {others}.")
+
+    flags = dict(entry.flags)
+    if plain == "dqn" and not _has_random_networks(cell):
+        del flags["width"]
+    flagged = {key: getattr(cell, column, None) for key, column in flags.items()}
+    keys = {key: value for key, value in flagged.items() if value is not None} | keys
+    keys = {**entry.defaults(keys, getattr(cell, "protocol", "fast"), task), **keys}
+    takes_keys = registry.load(entry.settings) if entry.settings else found
+    found = with_keys = registry.bound(takes_keys, plain, keys) if keys else takes_keys
+    if entry.settings:
+        found = registry.bound(registry.load(entry.home), plain, {"settings": with_keys()})
+    columns = {
+        column: _default(inspect.signature(with_keys).parameters[key])
+        for key, column in flags.items()
+    }
+    return Choice(name, repr(sorted(keys.items())), entry, found, columns)
+
+
+def _serving(entry: Entry, models: ModelKind | None) -> Entry:
+    return entry.otherwise if entry.otherwise and models not in entry.models else entry
+
+
+def _has_random_networks(cell: Any) -> bool:
+    """As in the paper, DQN's network is then as wide as they are."""
+    return str(getattr(cell, "basis", None)).partition(",")[0] == "networks"
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    return None if parameter.default is parameter.empty else parameter.default
+
+
+def _users_own(kind: str, name: str) -> Any:
+    if registry.is_users(name):
+        return registry.load(name)
+    if kind == "basis" and Path(name).suffix.lower() == ".npy":
+        return _read_array(name)
+    if name.endswith(".py"):
+        raise InputError(f"Name the {kind} within its file, as in {name}:object.")
+    also = "give a .npy file, or " if kind == "basis" else ""
+    raise unknown(kind, name, _CATALOGS[kind], also=also + registry.HINT)
+
+
+def entry_of_model(model: Any) -> Entry:
+    """The catalog's entry for a model object or class that is, or inherits from, one of ours."""
+    by_home = {entry.home: entry for entry in MODELS.values()}
+    kinds = (model if isinstance(model, type) else type(model)).__mro__
+    homes = (f"{kind.__module__}:{kind.__name__}" for kind in kinds)
+    own = Entry("", ("own",), implies={"loss": "mle"})
+    return next((by_home[home] for home in homes if home in by_home), own)
+
+
+def _as_entry(kind: str, found: Any, models: ModelKind | None) -> Entry:
+    """Infer a catalog entry for a user's own part from its signature and methods."""
+    plain = getattr(found, "func", found)
+    if kind == "model" or models is None:
+        taken = MODEL_FLAGS.items() if callable(found) else ()
+        flags = {key: flag for key, flag in taken if registry.asks_for(found, key)}
+        return replace(entry_of_model(plain), flags=flags, defaults=lambda *_: {})
+    if kind == "loss" and models == "own":
+        return Entry("")
+    if kind == "loss":
+        # What a function makes is checked when it is fitted.
+        is_factory = callable(plain) and not isinstance(plain, type)
+        other: ModelKind = "neural" if models == "tabular" else "tabular"
+        suits = fits(plain, models) or (is_factory and not fits(plain, other))
+        return Entry("", (models,) if suits else ())
+    if not callable(found):
+        if kind == "planner":
+            raise InputError(f"A planner must be a function, not a {type(found).__name__}.")
+        return Entry("", ("tabular",))
+    if kind == "basis" and registry.asks_for(found, "size"):
+        size = {"size": 40 if models == "tabular" else 64}
+        return Entry("", defaults=lambda *_: size, flags={"size": "basis_size"})
+    return Entry("", ("tabular", "neural", "latent"))
+
+
+def _read_array(path: str) -> Any:
+    import numpy as np
+
+    try:
+        return np.load(path, allow_pickle=False)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not an array of numbers that numpy.save wrote.") from error

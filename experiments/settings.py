@@ -1,0 +1,242 @@
+"""The settings of a command, declared once for Python, the command line and TOML files.
+
+This module imports neither NumPy nor JAX, so that `--help` is instant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache, partial
+from numbers import Integral, Real
+from os import PathLike, fspath
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Self,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+from vemodels._support.progress import Progress
+from vemodels.errors import InputError, check_count, check_discount, check_positive
+
+if TYPE_CHECKING:
+    from vemodels.experiments.results import Results
+
+MAX_CELLS = 200_000
+Check = Callable[[str, Any], object]
+_type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+def option(default: Any, help: str, *, check: Check | None = None, axis: bool = False) -> Any:
+    """Declare a setting.
+
+    Args:
+        default: the default value, or None if `Experiment.resolve` chooses it.
+        check: a function of the name and a number, which raises if the number is out of range.
+        axis: whether the flag takes several values, and its column comes first in the results. In
+            Python and TOML, every setting takes several values.
+    """
+    return field(default=default, metadata={"help": help, "check": check, "axis": axis})
+
+
+def count(help: str, default: Any = None, *, least: int = 1, axis: bool = False) -> Any:
+    return option(default, help, check=partial(check_count, least=least), axis=axis)
+
+
+def positive(help: str) -> Any:
+    return option(None, help, check=check_positive)
+
+
+def positional(help: str, default: Any = MISSING, *, axis: bool = False) -> Any:
+    return field(default=default, kw_only=False, metadata={"help": help, "axis": axis})
+
+
+def check_grid_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"The grid has {cells:,} cells (combinations of settings and seed), which is past the "
+            f"limit of {MAX_CELLS:,}. Split it into smaller grids."
+        )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A command's settings. Each value is converted to its field's type, and checked."""
+
+    usual_flags: ClassVar[str] = ""
+    """The flags that most users need. `--help` shows them first, in this order."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            given = getattr(self, setting.name)
+            if given is setting.default:
+                continue
+            kind = _type_hints(type(self))[setting.name]
+            if (value := _conform(given, kind)) is MISSING:
+                raise InputError(f"{setting.name} must be {_describe(kind)}, not {given!r}.")
+            if check := setting.metadata.get("check"):
+                for number in value if isinstance(value, tuple) else [value]:
+                    if isinstance(number, int | float):
+                        check(setting.name, number)
+            object.__setattr__(self, setting.name, value)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """A copy with these values for the settings that are None."""
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return replace(self, **unset)
+
+
+class Outcome(NamedTuple):
+    """What one cell measured.
+
+    Attributes:
+        measures: the row's columns beside the settings: numbers, text, booleans or None.
+        details: anything more that a summary or figure needs, such as a curve, as JSON values.
+        policy, model, log: what `--keep` saves. `log` holds the steps taken in the environment.
+    """
+
+    measures: Mapping[str, Any]
+    details: Mapping[str, Any] = {}
+    policy: Any = None
+    model: Any = None
+    log: Any = None
+
+
+ENV_HELP = (
+    "The task: a name from `vemodels list`, gym:ID, a .POMDP, .MDP or .map file, or your own as "
+    "module:object or file.py:object."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment(Settings):
+    """One cell of a grid: it has one value for each setting, and it gives one row of results.
+
+    An experiment that is random adds a field `seed`. A grid varies the later fields fastest, so
+    list a setting after those whose work it reuses.
+    """
+
+    makes_policy: ClassVar[bool] = False
+    """Whether its `Outcome` has a policy, so that it takes `--keep`."""
+    save_help: ClassVar[str | None] = None
+    """The help of `--save PATH`, if the command takes it. It calls `check_saves`, then `save`."""
+    saves_policy: ClassVar[bool] = False
+    """Whether the grid itself writes the policy with the highest `value` there."""
+
+    env: str = positional(ENV_HELP, axis=True)
+    discount: float | None = option(
+        None,
+        "The discount factor, in [0, 1). By default it is the task's own.",
+        check=lambda _, value: check_discount(value),
+    )
+
+    def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The default axes and `seeds` of a grid with the axes `given`. This is its first cell."""
+        return {}
+
+    def resolve(self) -> Self:
+        """Fill in every default, and refuse what cannot work, before any work starts."""
+        raise NotImplementedError
+
+    def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
+        """Run this cell, which is resolved. The numbers depend on the settings alone.
+
+        A long cell may save its work in `checkpoint`, and resume from it.
+        """
+        raise NotImplementedError
+
+    def without(self, *names: str) -> Self:
+        """A copy with None for these settings, so that cells that differ only in them merge."""
+        unused: dict[str, Any] = dict.fromkeys(names)
+        return replace(self, **unused)
+
+    def unused(self) -> set[str]:
+        """Settings that cannot be None, and that this cell ignores. Its row leaves them out."""
+        return set()
+
+    def without_unused(self) -> Self:
+        """Reset the unused settings, so that cells that differ only in them merge."""
+        unused = self.unused()
+        defaults: dict[str, Any] = {f.name: f.default for f in fields(self) if f.name in unused}
+        return replace(self, **defaults)
+
+    def shared_work(self) -> Hashable:
+        """Cells with equal keys run in turn on one worker, so that its caches serve them all."""
+        return self.env, self.discount, getattr(self, "seed", None)
+
+    @classmethod
+    def main_figure(cls, results: Results) -> str | None:
+        """The name of the figure to draw even without `--out`, if there is one."""
+        return None
+
+    @classmethod
+    def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
+        """Refuse, before any work starts, a grid that would leave nothing to save."""
+
+    @classmethod
+    def save(cls, results: Results, path: Path) -> str:
+        """Write the grid's best result, unless it `saves_policy`, and say what was saved."""
+        return f"Saved the policy with the highest value to {path}."
+
+
+def setting_types(record: Any) -> dict[str, Any]:
+    hints = _type_hints(record)
+    return {setting.name: hints[setting.name] for setting in fields(record)}
+
+
+def alternatives(kind: Any) -> tuple[Any, ...]:
+    """The members of a union type, or the type alone."""
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+@cache
+def _plain_types(kind: Any) -> frozenset[Any]:
+    return frozenset(alternatives(kind)) & {int, float, str, bool, NoneType}
+
+
+def _conform(value: Any, kind: Any) -> Any:
+    """Convert `value` to the type `kind`, or return MISSING. Equal settings then hash alike."""
+    if type(value) in _plain_types(kind):  # A large grid asks this a million times.
+        return value
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    for member in alternatives(kind):
+        if get_origin(member) is Literal:
+            if isinstance(value, str | bool) and str(value).lower() in get_args(member):
+                return str(value).lower()
+        elif get_origin(member) is tuple:
+            if isinstance(value, list | tuple):
+                items = tuple(_conform(item, get_args(member)[0]) for item in value)
+                return MISSING if MISSING in items else items
+        elif member is int:
+            if is_number and (isinstance(value, Integral) or float(value).is_integer()):
+                return int(value)
+        elif member is float:
+            if is_number:
+                return float(value)
+        elif member is str and isinstance(value, PathLike):
+            return fspath(value)
+        elif isinstance(value, member):
+            return value
+    return MISSING
+
+
+def _describe(kind: Any) -> str:
+    plain = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+    words: list[str] = []
+    for member in alternatives(kind):
+        if get_origin(member) is Literal:
+            words += map(repr, get_args(member))
+        elif get_origin(member) is tuple:
+            words.append(f"a list, each entry {_describe(get_args(member)[0])}")
+        elif member is not NoneType:
+            words.append(plain[member])
+    return " or ".join(words)

@@ -1,0 +1,116 @@
+"""The task that a command names, as its agent sees it. Cells share it, so leave it unchanged."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from gymnasium.wrappers import FlattenObservation
+
+from vemodels import environments
+from vemodels._support.seeds import stream
+from vemodels.environments import catalog
+from vemodels.environments.task import Task, open_task
+from vemodels.errors import VemodelsWarning
+from vemodels.experiments.options import MemoryInTask
+from vemodels.experiments.settings import Experiment, Outcome
+from vemodels.experiments.stages import memories
+from vemodels.experiments.sweeps.cell import shared
+
+_Cell = TypeVar("_Cell", bound=Experiment)
+
+
+def named(name: str, discount: float | None, hide: tuple[int, ...] | None = None) -> Task:
+    """The task that `name` stands for, less the coordinates that `--hide` takes away."""
+    opened = _opened(catalog.canonical(name))
+    if discount not in opened:
+        found = catalog.open_named(name, discount)
+        opened[discount] = opened[found.discount] = found
+    return _with_hidden(opened[discount], hide) if hide else opened[discount]
+
+
+def resolve(cell: _Cell) -> _Cell:
+    """The cell with the usual spelling of its task and memory, and the task's own discount."""
+    if isinstance(cell, MemoryInTask) and cell.memory:
+        cell = replace(cell, memory=memories.canonical(cell.memory))
+    name = catalog.canonical(cell.env)
+    return replace(cell, env=name, discount=named(name, cell.discount).discount)
+
+
+def seen_by(cell: MemoryInTask) -> Task:
+    """The task under `--hide` and `--memory`. With `--model`, labels become one-hot vectors."""
+    task = remembered(cell)[0]
+    return with_vectors(task) if getattr(cell, "model", None) else task
+
+
+def remembered(cell: MemoryInTask) -> tuple[Task, Any]:
+    """The task as an agent with the cell's memory sees it, and the memory's wrapper or None."""
+    task = named(cell.env, cell.discount, cell.hide)
+    return (task, None) if cell.memory is None else _with_memory(task, cell.memory)
+
+
+def with_its_memory(cell: MemoryInTask, outcome: Outcome) -> Outcome:
+    """The outcome, with a policy and a model that take the task's own observations."""
+    if (recall := remembered(cell)[1]) is None:
+        return outcome
+    return outcome._replace(
+        policy=memories.wrap_policy(outcome.policy, recall),
+        model=memories.wrap_model(outcome.model, recall),
+    )
+
+
+@shared(8)
+def with_vectors(task: Task) -> Task:
+    if task.spaces.vectors:
+        return task
+    return replace(Task.of(FlattenObservation(task.env), task.discount), from_gymnasium=True)
+
+
+def held_out_seed(seed: int) -> int:
+    """With the seed itself, held-out steps would be the very steps that `run` fitted a model to."""
+    return int(stream(seed, "held out").integers(2**31))
+
+
+def score(task: Task, policy: Any, episodes: int = 100, **how: Any) -> environments.Evaluation:
+    """As `evaluate`, with a note if a time limit left out a part of the discounted return."""
+    played = environments.evaluate(task, policy, episodes, **how)
+    if played.is_cut:
+        message = (
+            f"A time limit cut episodes after {played.cut_after:,} steps, so their return and "
+            "discounted value stop there too. A model's own values ignore this limit."
+        )
+        warnings.warn(message, VemodelsWarning, stacklevel=1)
+    return played
+
+
+def score_random(task: Task, episodes: int = 100, **how: Any) -> environments.Evaluation:
+    """What uniformly random actions earn."""
+    from vemodels.policies import UniformPolicy
+
+    return environments.evaluate(task, UniformPolicy(spaces=task.spaces), episodes, **how)
+
+
+@shared(8)
+def _opened(name: str) -> dict[float | None, Task]:
+    return {}
+
+
+@shared(8)
+def _with_hidden(whole: Task, hide: tuple[int, ...]) -> Task:
+    """A table's observations become one-hot, as in `ppo`."""
+    env, remake = whole.dynamics or whole.env, whole.remake
+    if whole.mdp and not whole.dynamics:
+        env = environments.tabular_dynamics(whole.source)
+    seen = open_task(environments.hide_coordinates(env, hide), whole.discount)
+    if seen.dynamics or not remake:
+        return seen
+    return replace(seen, remake=lambda: environments.hide_coordinates(remake(), hide))
+
+
+@shared(8)
+def _with_memory(bare: Task, memory: str) -> tuple[Task, Any]:
+    from vemodels.memories.kinds import Nothing  # It loads JAX.
+
+    env, recall = environments.with_memory(bare, memories.named(memory) or Nothing())
+    return open_task(env), recall

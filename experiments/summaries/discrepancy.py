@@ -1,0 +1,133 @@
+"""What `discrepancy` tells a person."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vemodels.experiments.catalog import NO_MEMORY
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries import Summary
+from vemodels.experiments.summaries import markov as findings
+from vemodels.experiments.summaries.statistics import groups, interval
+from vemodels.markov.test import MarkovTest
+
+_GAINS = (
+    "A gain is the share of variance that history explains on held-out episodes (95% interval)."
+)
+LABELS = {"ld": "LD", "sr_gvd": "SR-GVD", "gvd": "GVD", "reward_gvd": "reward GVD"}
+_OBSERVATIONS_NAMED = 4
+
+
+def summarise(results: Results) -> Summary:
+    exact = _closed_form(closed) if (closed := exact_rows(results)) else None
+    lines, remarks = [], []
+    for key, tests, about in tests_by_slice(results):
+        if key:
+            remarks.append(", ".join(map(str, key.values())) + ":")
+        lines += [key | findings.line_of(*each) for each in tests.items()]
+        remarks += [*about, *_remarks(tests)]
+    if exact and not lines:
+        return exact
+    remarks.append(_GAINS)
+    if (seeds := len(results.settings["seed"])) > 1:
+        remarks.append(f"Each line shows the median of {seeds} seeds.")
+    if exact:
+        remarks += ["", "In closed form, with no memory:"]
+        for row in exact.table.to_dict("records"):
+            remarks.append(", ".join(f"{name} {value}" for name, value in row.items()) + ".")
+        remarks += exact.remarks
+    return Summary(pd.DataFrame(lines), tuple(remarks))
+
+
+def exact_rows(results: Results) -> Results | None:
+    """The rows with a closed form, which is the same whatever was sampled beside it."""
+    sampling = "memory", "transitions"
+    settings = {name: taken for name, taken in results.settings.items() if name not in sampling}
+    kept = {
+        repr([row[name] for name in settings]): (row, details)
+        for row, details in zip(results.rows, results.details, strict=True)
+        if row.get("gvd") is not None
+    }
+    if not kept:
+        return None
+    rows, details = map(list, zip(*kept.values(), strict=True))
+    return Results(results.command, rows, details, settings, results.packages)
+
+
+def tests_by_slice(
+    results: Results,
+) -> Iterator[tuple[dict[str, Any], dict[str, MarkovTest], list[str]]]:
+    """For each task or log: its settings, each memory's test, and how it was read."""
+    table = results.table[["places" in details for details in results.details]]
+    for key, rows in groups(table, results.varying(beyond=("memory",))) if len(table) else ():
+        yield key, tests_of(results, rows), results.details[rows.index[0]]["log"]
+
+
+def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
+    """For each memory, the test of its median seed."""
+    tests = {}
+    for key, seeds in groups(rows, ["memory"]):
+        ranked = seeds.sort_values(["p_value", "history_gain"], ascending=[False, True]).index
+        middle = ranked[len(ranked) // 2]
+        tests[key["memory"]] = findings.restored(results.rows[middle], results.details[middle])
+    return tests
+
+
+def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
+    by_size = sorted(tests, key=lambda memory: (tests[memory].size, memory != NO_MEMORY))
+    first = by_size[0]
+    remarks = [
+        f"With {'no memory' if first == NO_MEMORY else first}: {findings.in_words(tests[first])}"
+    ]
+    remarks += [f"  {line}" for line in findings.where(tests[first])]
+    clean, nearly = (
+        next((memory for memory in by_size if tests[memory].verdict == verdict), None)
+        for verdict in ("nothing found", "little is left")
+    )
+    if len(tests) > 1:
+        if nearly and (clean is None or tests[nearly].size < tests[clean].size):
+            remarks.append(f"The smallest memory that is nearly Markov is {nearly}.")
+        if clean:
+            remarks.append(f"The smallest memory that passes the test is {clean}.")
+        if (best := clean or nearly) is None:
+            remarks.append("None of these memories is shown to be enough.")
+        elif best != first:
+            remarks.append(f"  {findings.in_words(tests[best])}")
+    elif tests[first].verdict == "history matters":
+        count = min(tests[first].reach or 3, 7) + 1
+        learn = "" if tests[first].p_value is None else ", or learn one with `memory LOG`"
+        remarks.append(f"Next, try --memory none last-action frames,count={count}{learn}.")
+    return remarks
+
+
+def shares(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
+    """Each observation's share of each squared discrepancy that is not 0, over `rows`."""
+    details = [results.details[index] for index in rows.index if results.details[index]]
+    if not details:
+        return pd.DataFrame()
+    squares = {name: np.sum([d["squares"][name] for d in details], 0) for name in LABELS}
+    return pd.DataFrame(
+        {name: terms / terms.sum() for name, terms in squares.items() if terms.any()},
+        index=details[0]["observations"],
+    )
+
+
+def _closed_form(results: Results) -> Summary:
+    by = results.varying() or ["env"]
+    lines, remarks = [], []
+    for key, rows in groups(results.table, by):
+        lines.append(key | {name: interval(rows[name]) for name in LABELS})
+        where = ", ".join(map(str, key.values()))
+        if not rows[list(LABELS)].any(axis=None):
+            uniform = (rows["policy"].str.lower() == "uniform").all()
+            caveat = " The uniform policy can hide one: try --policy random." * int(uniform)
+            remarks.append(f"{where}: there is no discrepancy under this policy.{caveat}")
+            continue
+        remarks.append(f"{where}: the observations are not Markov.")
+        for name, share in shares(results, rows).items():
+            largest = share[share >= 0.005].nlargest(_OBSERVATIONS_NAMED)
+            carriers = ", ".join(f"{seen} ({part:.0%})" for seen, part in largest.items())
+            remarks.append(f"  {LABELS[name]} comes from {carriers or 'many observations'}.")
+    return Summary(pd.DataFrame(lines), tuple(remarks))

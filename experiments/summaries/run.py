@@ -1,0 +1,198 @@
+"""The summary of `run`: values by loss or model, their paired differences, and advice."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries import Summary
+from vemodels.experiments.summaries.statistics import (
+    groups,
+    interval,
+    over_seeds,
+    paired_difference,
+    rank_correlation,
+)
+
+_REFERENCES = {
+    "empirical_value": "empirical model",
+    "true_model_value": "true model",
+    "fitted_q_value": "fitted Q",
+    "uniform_value": "random",
+}
+_ERRORS = "value_error", "state_error", "reward_error"
+_FEWEST_MODELS = 6
+_MOST_IN_ONE_TABLE = 3  # With more losses, the differences get a table of their own.
+_FAR_WORSE = 0.25  # As a share of the empirical model's value.
+_SMALL_GAIN = 0.25  # As a share of the random return's size, or of a learned model's gain over it.
+
+
+def learner_names(results: Results) -> list[str]:
+    """Name each row by its loss or, if there are several models, by its model and any loss."""
+    losses: dict[str, set[str]] = {}
+    for row in filter(lambda row: row.get("model"), results.rows):
+        losses.setdefault(row["model"], set()).add(row["loss"])
+
+    def name(model: str | None, loss: str) -> str:
+        if not model or len(losses) == 1:
+            return loss
+        return model if len(losses[model]) == 1 else f"{model} ({loss})"
+
+    return [name(row.get("model"), row["loss"]) for row in results.rows]
+
+
+def summarise(results: Results) -> Summary:
+    named = zip(results.rows, learner_names(results), strict=True)
+    results = replace(results, rows=[row | {"loss": name} for row, name in named])
+    table = results.table
+    losses = list(table["loss"].unique())
+    # Models with different default ranks must still share a line.
+    by = results.varying(beyond=("loss",)) or ["env" if table["rank"].nunique() > 1 else "rank"]
+    baseline = next(loss for loss in ("none", "mle", losses[0]) if loss in losses)
+    rivals = [loss for loss in losses if loss != baseline]
+    lines = []
+    for line, rows in groups(table, by):
+        line |= {loss: interval(rows["value"][rows["loss"] == loss]) for loss in losses}
+        line |= {
+            f"{loss} − {baseline}": paired_difference(rows, "loss", loss, baseline)
+            for loss in rivals
+        }
+        line |= {
+            # Each loss repeats these, but only seeds are independent.
+            name: interval(rows.groupby("seed")[column].mean())
+            for column, name in _REFERENCES.items()
+            if column in rows and table[column].notna().any()
+        }
+        lines.append(line)
+
+    seeds = table["seed"].nunique()
+    remarks = [
+        f"These are the policies' values in the real task, {over_seeds(table)}."
+        + " Run several seeds for intervals." * (seeds == 1)
+    ]
+    slices = [rows for _, rows in groups(table, by)]
+    remarks += about_true_mdp(table) + _about_failed_planner(slices)
+    for loss in rivals if seeds > 1 else ():
+        signs = [
+            paired_difference(rows, "loss", loss, baseline).sign
+            for rows in slices
+            if either_beats_random(rows, loss, baseline)
+        ]
+        remark = (
+            f"{loss} − {baseline}, paired by seed, is clearly above 0 in {signs.count(1)} of "
+            f"{len(slices)} rows, and clearly below 0 in {signs.count(-1)}."
+        )
+        if idle := len(slices) - len(signs):
+            remark += f" In {idle} of them, neither is clearly better than random, so neither wins."
+        remarks.append(remark)
+    if "converged" in table and (unfinished := int(table["converged"].eq(False).sum())):
+        remarks.append(
+            f"{unfinished} of {len(table)} fits were still improving at max_steps; see `converged`."
+        )
+    remarks += _about_errors(results) + _advice(table, [*by, "loss"])
+    shown = pd.DataFrame(lines)
+    if len(losses) <= _MOST_IN_ONE_TABLE:
+        return Summary(shown, tuple(remarks))
+    differences = [f"{loss} − {baseline}" for loss in rivals]
+    below = Summary(shown[[*by, *differences]])
+    return Summary(shown.drop(columns=differences), tuple(remarks), (below,))
+
+
+def about_true_mdp(rows: pd.DataFrame) -> list[str]:
+    """A sentence for a summary or a figure, if a loss had more than the data."""
+    if "basis_source" not in rows:
+        return []
+    is_true = rows["basis_source"][rows["loss"] != "mle"].dropna() == "true"
+    if not is_true.any():
+        return []
+    subject = "The basis" if is_true.all() else "With basis source true, the basis"
+    return [f"{subject} comes from the true MDP, which MLE never sees."]
+
+
+def _about_failed_planner(slices: list[pd.DataFrame]) -> list[str]:
+    if not (failed := sum(map(_fails_in_true_task, slices))):
+        return []
+    where = "" if failed == len(slices) else f" in {failed} of {len(slices)} rows"
+    return [
+        f"The planner gains little over random actions even in the true task{where}, so the "
+        f"comparison {'there ' * bool(where)}means nothing. Give it more steps, or try another."
+    ]
+
+
+def _fails_in_true_task(rows: pd.DataFrame) -> bool:
+    """Whether its gain over random actions is far below a learned model's, or small and unclear."""
+    if not {"true_model_value", "uniform_value"} <= set(rows.dropna(axis=1)):
+        return False
+    random = rows["uniform_value"]
+    gain = interval((rows["true_model_value"] - random).groupby(rows["seed"]).mean())
+    learned = (rows["value"] - random).groupby(rows["loss"]).mean().max()
+    return gain.mean <= _SMALL_GAIN * max(learned, 0 if gain.sign > 0 else abs(random.mean()))
+
+
+def either_beats_random(rows: pd.DataFrame, *losses: str) -> bool:
+    """Whether any of these losses clearly beats random actions, or the rows cannot tell."""
+    if "uniform_value" not in rows:
+        return True
+    gains = (rows["value"] - rows["uniform_value"]).groupby([rows["loss"], rows["seed"]]).mean()
+    return any(interval(gains[loss]).sign > 0 for loss in losses if loss in gains)
+
+
+def is_far_worse(value: float, empirical_value: float) -> bool:
+    return value < empirical_value - _FAR_WORSE * abs(empirical_value) - 1e-9
+
+
+def what_to_try(tried_improvement: bool) -> str:
+    other = "another --basis-size" if tried_improvement else "--loss ve --basis improvement"
+    return f"For a better plan, try a higher --rank, {other}, or --rank full."
+
+
+def _advice(table: pd.DataFrame, by: list[str]) -> list[str]:
+    if "empirical_value" not in table:
+        return []
+    low_rank = table[table["rank"] != "full"]
+    poor = [
+        rows
+        for _, rows in groups(low_rank, by)
+        if is_far_worse(rows["value"].mean(), rows["empirical_value"].mean())
+    ]
+    if not poor:
+        return []
+    worse = pd.concat(poor)
+    where = "; ".join(
+        " on ".join(key.values()) + f" at rank {', '.join(map(str, sorted(set(rows['rank']))))}"
+        for key, rows in groups(worse, ["loss", "env"] if "env" in by else ["loss"])
+    )
+    if set(by) - {"env", "loss", "rank"}:
+        where += ", in one row or more"
+    tried = ((worse["loss"] == "ve") & (worse["basis"] == "improvement")).any()
+    return [f"These plans are far worse than the empirical model's: {where}.", what_to_try(tried)]
+
+
+def errors_of(rows: pd.DataFrame) -> list[str]:
+    """The errors that every row has, if there are enough rows to compare."""
+    known = [name for name in _ERRORS if name in rows and rows[name].notna().all()]
+    return known if len(rows) >= _FEWEST_MODELS else []
+
+
+def correlation(rows: pd.DataFrame, error: str) -> float:
+    """Spearman's ρ between a low error and a high return."""
+    return -rank_correlation(rows, error)
+
+
+def lost_by_picking(rows: pd.DataFrame, error: str) -> pd.Series:
+    """For each seed, the best return minus the return of the model with the lowest error."""
+    by_seed = rows.groupby("seed")
+    return by_seed["value"].max() - rows["value"][by_seed[error].idxmin()].to_numpy()
+
+
+def _about_errors(results: Results) -> list[str]:
+    """Which of the errors of `--assess` predicts a model's return."""
+    return [
+        f"On {key['env']}, a low {error} has a rank correlation of {rho:.2f} with the return, and "
+        f"choosing each seed's model by it loses {interval(lost_by_picking(rows, error))} in "
+        "return."
+        for key, rows in groups(results.table, ["env"])
+        for error in errors_of(rows)
+        if not np.isnan(rho := correlation(rows, error))
+    ]

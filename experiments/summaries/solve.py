@@ -1,0 +1,19 @@
+"""What `solve` tells a person: its rows, and any bounds on the best return in words."""
+
+from vemodels.experiments.results import Results
+from vemodels.experiments.summaries import Summary
+
+
+def summarise(results: Results) -> Summary:
+    remarks = [_bounds(row) for row in results.rows if row.get("belief")]
+    return Summary(results.table.drop(columns="belief", errors="ignore"), tuple(remarks))
+
+
+def _bounds(row: dict) -> str:
+    lower, upper = row["belief_lower"], row["belief_upper"]
+    share = (upper - lower) / (max(abs(lower), abs(upper)) or 1)
+    found = f"between {lower:.6g} and {upper:.6g}, a gap of {share:.2%}"
+    return (
+        f"From observations alone, the best return on {row['env']} is "
+        f"{found if share > 1e-6 else format(lower, '.6g')}."
+    )
