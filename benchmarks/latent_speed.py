@@ -21,7 +21,7 @@ from measure import print_header, print_row
 from vemodels import LatentModel
 from vemodels.environments import collect, load
 from vemodels.experiments import learn
-from vemodels.models.latent import model as latent
+from vemodels.models.latent import training as latent
 
 UPDATES, TURNS = 250, 7
 CASES = [("gym:CartPole-v1", 64), ("gym:CartPole-v1", 128), ("gym:Pendulum-v1", 128)]

@@ -8,7 +8,7 @@ import pytest
 from vemodels import InputError, LatentModel
 from vemodels._support import compiling, footprint
 from vemodels.environments import collect, load
-from vemodels.models.latent import model as latent
+from vemodels.models.latent import training as latent
 
 
 @pytest.mark.parametrize("enter", [compiling.float32, compiling.float64])
@@ -34,9 +34,9 @@ def test_a_network_must_fit_on_the_device_but_a_log_need_not(monkeypatch):
 def test_a_chunk_of_latent_updates_is_one_program_that_never_calls_the_host(task, monkeypatch):
     advance, programs = latent.advance, []
 
-    def traced(learner, *given):
-        programs.append(advance.trace(learner, *given).lower().as_text())
-        return learner, 0.0
+    def traced(state, *given):
+        programs.append(advance.trace(state, *given).lower().as_text())
+        return state, 0.0
 
     monkeypatch.setattr(latent, "advance", traced)
     LatentModel(2, width=8, max_steps=25, kept_states=0).fit(collect(load(task), 50))

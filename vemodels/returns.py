@@ -61,3 +61,19 @@ def lambda_returns(
     )
     steps = cumulants, discounts, next_values, lambdas
     return jax.lax.scan(back, next_values[-1], steps, reverse=True)[1]
+
+
+def q_lambda_returns(
+    rewards: Array, discounts: Array, values: Array, baselines: Array, traces: Any
+) -> Array:
+    """G_k = r_k + γ_k (V_k + λ_k (G_{k+1} − b_k)), where V_k is the value after step k.
+
+    With V as the baseline b this is Peng's Q(λ), which leans towards the logging policy's values.
+    With the value of the next logged action it is the unbiased Q(λ) of Harutyunyan et al. (2016).
+    The first three arguments are [K, ...], and the last two [K − 1, ...].
+    """
+    returns = [td_target(rewards[-1], discounts[-1], values[-1])]
+    for k in reversed(range(len(rewards) - 1)):
+        onward = values[k] + traces[k] * (returns[0] - baselines[k])
+        returns.insert(0, td_target(rewards[k], discounts[k], onward))
+    return jnp.stack(returns)

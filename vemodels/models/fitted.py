@@ -4,7 +4,11 @@ from copy import copy
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
-from vemodels.errors import InputError
+import jax
+import numpy as np
+
+from vemodels.data.transitions import Transitions
+from vemodels.errors import InputError, check_type
 
 _Model = TypeVar("_Model")
 
@@ -30,13 +34,33 @@ class FitRecord:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def levelled_off(history: list[tuple[int, float]]) -> bool:
-    """Whether the last tenth of training lowered the loss by under 5% from the tenth before."""
-    losses, tenth = [loss for _, loss in history], max(1, len(history) // 10)
-    if len(losses) < 2:
-        return False
+def record_of(
+    history: list[tuple[int, float]], seconds: float, loss: Any, **settings: Any
+) -> FitRecord:
+    """A network's record, with its last check's loss. It has converged if the last tenth of
+    training lowered the loss by under 5% from the tenth before."""
+    losses, tenth = [each for _, each in history], max(1, len(history) // 10)
     before = sum(losses[-2 * tenth : -tenth])
-    return sum(losses[-tenth:]) >= before - 0.05 * abs(before)
+    converged = len(losses) > 1 and sum(losses[-tenth:]) >= before - 0.05 * abs(before)
+    settings = {"loss": type(loss).__name__} | settings
+    return FitRecord(losses[-1], history[-1][0], converged, seconds, tuple(history), settings)
+
+
+def blank_record(data: Transitions) -> FitRecord:
+    """The record of a model whose parameters were given, so that it knows no loss."""
+    return FitRecord(np.nan, 0, False, 0.0, settings={"transitions": len(data)})
+
+
+def check_params(params: Any, wanted: Any) -> None:
+    """Refuse parameters whose names or shapes are not the `wanted` ones. This holds the rank."""
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
+        raise InputError("params must have the names and shapes that this model's init gives.")
+
+
+def check_vectors(data: Transitions) -> None:
+    check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
+    if data.num_states is not None:
+        raise InputError("These states are indices, so they need a LowRankModel.")
 
 
 def with_fit(model: _Model, fit: object) -> _Model:

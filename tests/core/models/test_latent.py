@@ -5,6 +5,7 @@ from dataclasses import replace
 import gymnasium
 import jax
 import numpy as np
+import optax
 import pytest
 from gymnasium import spaces
 
@@ -19,11 +20,12 @@ from vemodels import (
     Transitions,
     losses,
 )
+from vemodels._support.seeds import stream
 from vemodels.data.replay import Window
 from vemodels.environments import collect, evaluate
-from vemodels.models.latent.training import lambda_returns
 from vemodels.nets import normalised_relu
 from vemodels.planners import greedy, search, tree_search
+from vemodels.returns import q_lambda_returns
 
 SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3}
 STATES = np.eye(4)
@@ -64,6 +66,41 @@ def test_values_are_means_under_random_rewards_terminations_and_truncation(kind,
     assert type(loaded) is kind
     more = [replace(model, max_steps=5).fit(probes(), loss, start=each) for each in (model, loaded)]
     np.testing.assert_array_equal(*(each.values(STATES) for each in more))
+
+
+def test_a_fit_is_updates_of_a_state_which_they_leave_as_it_was():
+    data, blank = probes(), LatentModel(4, **SMALL | {"max_steps": 50}, anneal=False)
+    trainer, first = blank.trainer(data), blank.init_state(data, seed=1)
+    fitted, rates = blank.fit(data, seed=1), np.full(25, blank.learning_rate, np.float32)
+    for _ in range(2):
+        rng = stream(1, "minibatches")
+        halfway, _ = trainer.update(first, data, rng, rates)
+        last, history = trainer.update(halfway, data, rng, rates)
+        assert history == [(25, fitted.record.loss)]
+        model = blank.with_state(last, data, fitted.record)
+        np.testing.assert_array_equal(model.values(STATES), fitted.values(STATES))
+
+
+@pytest.mark.slow
+def test_a_users_own_loop_gives_a_model_that_saves(tmp_path):
+    data, blank, optimiser = probes(), LatentModel(4, **SMALL), optax.adam(0.01)
+
+    def loss(params):
+        world = blank.apply(params, data)
+        return jax.numpy.square(world.value(world.encode(STATES)) - np.array(VALUES)).mean()
+
+    def update(now, _):
+        change, moments = optimiser.update(jax.grad(loss)(now[0]), now[1])
+        return (optax.apply_updates(now[0], change), moments), None
+
+    first = blank.init(jax.random.key(0), data)
+    (params, _), _ = jax.jit(lambda x: jax.lax.scan(update, (x, optimiser.init(x)), length=300))(
+        first
+    )
+    vemodels.save(blank.with_params(params, data), tmp_path / "model")
+    np.testing.assert_allclose(vemodels.load(tmp_path / "model").values(STATES), VALUES, rtol=0.02)
+    with pytest.raises(InputError, match="names and shapes"):
+        replace(blank, rank=3).with_params(params, data)
 
 
 def test_going_on_from_a_fit_keeps_its_function_on_a_wider_log():
@@ -151,7 +188,7 @@ def test_lambda_returns_are_those_of_rlax():
     rlax = pytest.importorskip("rlax")
     rewards, discounts, values = np.random.default_rng(0).random((3, 5))
     expected = rlax.lambda_returns(rewards, discounts, values, 0.7)
-    found = lambda_returns(rewards, discounts, values, values[:-1], np.full(4, 0.7))
+    found = q_lambda_returns(rewards, discounts, values, values[:-1], np.full(4, 0.7))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 

@@ -9,6 +9,7 @@ import time
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import haiku as hk
 import jax
 import numpy as np
 import optax
@@ -16,7 +17,6 @@ import optax
 from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
-from vemodels.data.replay import Window
 from vemodels.data.spaces import Spaces, check_bounded
 from vemodels.data.transitions import Transitions
 from vemodels.errors import (
@@ -37,23 +37,32 @@ from vemodels.losses.latent import (
     SelfPredictiveLoss,
 )
 from vemodels.losses.likelihood import MLELoss
-from vemodels.models.fitted import FitRecord, fit_of, header_of, levelled_off, with_fit
-from vemodels.models.latent.networks import Networks
-from vemodels.models.latent.training import LatentLearner, WindowBatch, advance
-from vemodels.models.latent.world import LatentUnits, LatentWorld
+from vemodels.models.fitted import (
+    FitRecord,
+    blank_record,
+    check_params,
+    check_vectors,
+    fit_of,
+    header_of,
+    record_of,
+    with_fit,
+)
+from vemodels.models.latent.training import CHUNK, Trainer, TrainingState
+from vemodels.models.latent.world import LatentUnits, LatentWorld, Networks
 from vemodels.models.schedule import Refit, round_ends
 from vemodels.nets import Scale
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import Adam, as_argument, train
+from vemodels.training import Adam, as_argument
 
-_CHUNK, _OFFLINE_UPDATES, _LONGEST_UNROLL = 25, 10_000, 32
+_Loss = LatentLoss | MLELoss | None
+_OFFLINE_UPDATES, _LONGEST_UNROLL = 10_000, 32
 _MOST_RANDOM_STEPS = 1000
 _STEADY_SHARE = 0.75  # The fraction of training before the learning rate and exploration decay.
 _EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they decay.
 
 
 class LatentFit(NamedTuple):
-    learner: LatentLearner
+    state: TrainingState
     world: LatentWorld
     record: FitRecord
 
@@ -119,10 +128,33 @@ class LatentModel:
         check_count("kept_states", self.kept_states, least=0)
         check_positive("learning_rate", self.learning_rate)
 
+    def init(self, key: jax.Array, data: Transitions, loss: _Loss = None) -> hk.Params:
+        """The parameters for a log's observations and actions. Call this outside `jax.jit`.
+
+        Args:
+            key: a JAX key.
+            data: the log.
+            loss: the loss, if it adds networks: a decoder, or the values of random policies. Give
+                the same one to `apply` and `with_params`.
+        """
+        with compiling.float32():
+            return self._blank(data, loss).init(key)
+
+    def apply(self, params: hk.Params, data: Transitions, loss: _Loss = None) -> LatentWorld:
+        """The `World` in the units of `data`, as a pure and differentiable function of `params`."""
+        blank = self._blank(data, loss)
+        check_params(params, LatentWorld.init.eval_shape(blank, jax.random.key(0)))
+        return replace(blank, params=params)
+
+    def with_params(self, params: hk.Params, data: Transitions, loss: _Loss = None) -> Self:
+        """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
+        state = TrainingState.of(self.apply(params, data, loss))
+        return self.with_state(state, data, blank_record(data))
+
     def fit(
         self,
         data: Transitions,
-        loss: LatentLoss | MLELoss | None = None,
+        loss: _Loss = None,
         *,
         seed: int = 0,
         progress: Progress = silent,
@@ -137,39 +169,42 @@ class LatentModel:
             progress: called with the updates done and their total.
             start: a fitted model of the same shape, whose weights and units are kept.
         """
-        began, loss = time.perf_counter(), self._checked_loss(loss)
-        networks, steps = self._networks(data, loss, start), self.max_steps or _OFFLINE_UPDATES
+        began, trainer = time.perf_counter(), self.trainer(data, loss)
+        check_type("start", start, LatentModel | None, "a fitted LatentModel")
+        if start is None:
+            state = self.init_state(data, loss, seed=seed)
+        else:
+            state = self._state_from(start, data, loss)
+        steps = self.max_steps or _OFFLINE_UPDATES
+        rates = np.full(steps, self.learning_rate, np.float32)
+        rates *= _decay(np.arange(steps) / steps) if self.anneal else 1
+        rng = seeds.stream(seed, "minibatches")
+        state, history = trainer.update(state, data, rng, rates, progress)
+        seconds = time.perf_counter() - began
+        record = record_of(history, seconds, trainer.loss(), transitions=len(data), seed=seed)
+        return self.with_state(state, data, record, seed=seed)
+
+    def trainer(self, data: Transitions, loss: _Loss = None) -> Trainer:
+        """What updates a training state, for a loop that trains as its log grows."""
+        check_vectors(data)
+        loss = self._checked_loss(loss)
         if data.spaces.has_images and loss == SelfPredictiveLoss():
             loss = SelfPredictiveLoss(weight=IMAGE_WEIGHT)
-        rng, rates = seeds.stream(seed, "minibatches"), np.full(steps, self.learning_rate, "f")
-        rates *= _decay(np.arange(steps) / steps) if self.anneal else 1
-        argument, shape = as_argument(loss), (_CHUNK, self.unroll, self.batch_size)
+        return Trainer(as_argument(loss), self.unroll, self.batch_size, float(self.trace))
 
-        def updates(learner: LatentLearner, chunk: range) -> tuple[LatentLearner, jax.Array]:
-            window = Window.draw(data, rng, self.unroll, _CHUNK, self.batch_size)
-            noise = rng.standard_normal((*shape, data.num_actions), "f") if data.bounds else None
-            batch, chunk_rates = WindowBatch(window, noise), np.resize(rates[chunk], _CHUNK)
-            return advance(learner, argument, float(self.trace), batch, chunk_rates, len(chunk))
+    def init_state(self, data: Transitions, loss: _Loss = None, *, seed: int = 0) -> TrainingState:
+        """The state that `fit` begins from: weights, their running average and Adam's moments."""
+        params = self.init(seeds.key(seed, "initialisation"), data, loss)
+        return TrainingState.of(self.apply(params, data, loss))
 
-        with compiling.float32():
-            learner, losses = train(
-                updates,
-                _first_learner(networks, data, seed, start),
-                steps,
-                chunk=_CHUNK,
-                name="The latent model",
-                advice=f"Lower learning_rate from {self.learning_rate:g}.",
-                progress=progress,
-            )
-        world = learner.target
+    def with_state(
+        self, state: TrainingState, data: Transitions, record: FitRecord, *, seed: int = 0
+    ) -> Self:
+        """The fitted model that has this training state. `seed` picks the states that it keeps."""
+        world = state.target
         if self.kept_states:
             world = world.covering(data, states=self.kept_states, seed=seed)
-        settings = {"loss": type(loss).__name__, "transitions": len(data), "seed": seed}
-        ends = np.minimum(np.arange(1, len(losses) + 1) * _CHUNK, steps).tolist()
-        history = list(zip(ends, map(float, losses), strict=True))
-        seconds, converged = time.perf_counter() - began, levelled_off(history)
-        record = FitRecord(history[-1][1], steps, converged, seconds, tuple(history), settings)
-        return with_fit(self, LatentFit(learner, world, record))
+        return with_fit(self, LatentFit(state, world, record))
 
     def encode(self, observations: Any) -> np.ndarray:
         """The latent states [B, Z] of a batch of observations, or of the steps of a log."""
@@ -183,6 +218,11 @@ class LatentModel:
     def world(self) -> World:
         """The model as a `World`, which is what planners use."""
         return fit_of(self).world
+
+    @property
+    def state(self) -> TrainingState:
+        """The training state that it ended with."""
+        return fit_of(self).state
 
     @property
     def record(self) -> FitRecord:
@@ -204,7 +244,7 @@ class LatentModel:
         then makes a few updates every few steps, and exploration decays with the learning rate."""
         total = self.max_steps or _online_updates(spaces, steps)
         first = max(min(steps // 10, _MOST_RANDOM_STEPS) - logged, 0 if logged else 1)
-        between = int(np.clip(2 * _CHUNK * steps / total, 1, max(steps // 20, 1)))
+        between = int(np.clip(2 * CHUNK * steps / total, 1, max(steps // 20, 1)))
         ends = sorted({*range(first, steps, between), *round_ends(steps, rounds)})
         counts = np.maximum(np.diff(np.array(ends) * total // steps, prepend=0), 1)
         counts[0] += min(logged, _OFFLINE_UPDATES)
@@ -230,24 +270,34 @@ class LatentModel:
         check_fits(loss, "latent")
         return loss
 
-    def _networks(self, data: Transitions, loss: LatentLoss, start: LatentModel | None) -> Networks:
-        check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
-        if data.num_states is not None:
-            raise InputError("These states are indices, so they need a LowRankModel.")
-        check_type("start", start, LatentModel | None, "a fitted LatentModel")
+    def _networks(self, data: Transitions, loss: _Loss) -> Networks:
+        check_vectors(data)
         check_bounded(data.spaces)
-        policies, reconstructs = getattr(loss, "policies", 0), getattr(loss, "reconstructs", False)
+        loss = self._checked_loss(loss)
+        policies = loss.policies if isinstance(loss, MuZeroLoss) else 0
         if policies and data.bounds:
             raise InputError("Random policies need discrete actions. Leave out policies.")
+        width = self.width or _usual_width(data.spaces, len(data))
         outputs = (1 + policies) * data.num_actions + data.spaces.observations
-        width = self.width or (
-            fit_of(start).world.networks.width if start else _usual_width(data.spaces, len(data))
-        )
         units = 10 * width + 5 * self.rank + outputs
         drawn = self.batch_size * (self.unroll + 1)
         footprint.check_network(width * units, drawn * (units + 2 * data.spaces.observations))
-        switches = self._has_dynamics, reconstructs, self.supported
+        switches = self._has_dynamics, isinstance(loss, ReconstructionLoss), self.supported
         return Networks(data.spaces, self.rank, width, *switches, policies)
+
+    def _blank(self, data: Transitions, loss: _Loss) -> LatentWorld:
+        """The world of a log, with no weights yet."""
+        networks, units = self._networks(data, loss), LatentUnits.of(data)
+        return LatentWorld(
+            spaces=data.spaces, discount=data.discount, params={}, units=units, networks=networks
+        )
+
+    def _state_from(self, start: LatentModel, data: Transitions, loss: _Loss) -> TrainingState:
+        adam, target = start.state
+        sized = replace(self, width=self.width or target.networks.width)
+        if sized._networks(data, loss) != target.networks:
+            raise InputError("start must have this model's rank, width, loss, support and task.")
+        return TrainingState(adam, replace(target, discount=data.discount))
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,27 +325,6 @@ def _usual_width(spaces: Spaces, steps: int) -> int:
 def _online_updates(spaces: Spaces, steps: int) -> int:
     """Short runs get more updates for each step, and so do actions with many coordinates."""
     return int(100 * (steps * (spaces.actions if spaces.bounds else 1)) ** 0.5)
-
-
-def _first_learner(
-    networks: Networks, data: Transitions, seed: int, start: LatentModel | None
-) -> LatentLearner:
-    if start is None:
-        key, units = seeds.key(seed, "initialisation"), LatentUnits.of(data)
-        blank = LatentWorld(spaces=data.spaces, params={}, units=units, networks=networks)
-        learner = _initial_learner(blank, key, data.observed(np.zeros(1, int)))
-    else:
-        learner = fit_of(start).learner
-        if learner.target.networks != networks:
-            raise InputError("start must have this model's rank, width, loss, support and task.")
-    units = learner.target.units.with_rewards_of(data)
-    return learner._replace(target=replace(learner.target, units=units, discount=data.discount))
-
-
-@compiling.jit
-def _initial_learner(blank: LatentWorld, key: jax.Array, observation: Any) -> LatentLearner:
-    params = blank.networks.init(key, *blank.standardised(observation))
-    return LatentLearner(Adam.of(params), replace(blank, params=params))
 
 
 def _pack_world(world: LatentWorld) -> Contents:
@@ -339,7 +368,7 @@ def _unpack(contents: Contents) -> LatentModel:
     logged = contents.nested("logged")
     coverage = Coverage.unpack(logged, world.spaces) if logged else None
     fit = LatentFit(
-        LatentLearner(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
+        TrainingState(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
     )
     kind = LatentModel if world.networks.has_dynamics else ModelFree
     return with_fit(kind(**header["settings"]), fit)

@@ -1,11 +1,11 @@
-"""One update of a latent model, and a compiled chunk of them.
+"""How a latent model is trained: the state, its update, and the loss on a window.
 
 Axes: U updates, K steps of a window, B windows, Z coordinates of a latent state, A actions,
 N value heads.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,12 +16,17 @@ import numpy as np
 import optax
 from jax.lax import stop_gradient
 
+from vemodels._support import compiling
+from vemodels._support.progress import Progress, silent
 from vemodels.data.replay import Window
+from vemodels.data.transitions import Transitions
 from vemodels.losses.latent import LatentLoss, LatentStep
 from vemodels.models.latent.world import LatentWorld
 from vemodels.nets import action_inputs
-from vemodels.training import Adam
+from vemodels.returns import q_lambda_returns
+from vemodels.training import Adam, train
 
+CHUNK = 25  # The updates in one call of compiled code.
 _STEP_WEIGHT = 0.7  # Each unrolled step has this fraction of the previous one's weight.
 _AVERAGING_RATE = 0.04
 _TARGET_NOISE, _LARGEST_TARGET_NOISE = 0.1, 0.3
@@ -30,12 +35,62 @@ _BEHAVIOUR_WEIGHT = 0.1
 _LARGEST_SURPRISE = 20
 
 
-class LatentLearner(NamedTuple):
+class TrainingState(NamedTuple):
     """All that training changes. `target` is a running average of the weights. It gives the
     targets, and it is also what acts, because it is steadier than the latest weights."""
 
     adam: Adam
     target: LatentWorld
+
+    @classmethod
+    def of(cls, world: LatentWorld) -> "TrainingState":
+        with compiling.float32():
+            return cls(_adam_of(world.params), world)
+
+
+_adam_of = compiling.jit(Adam.of)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The settings of an update, as in `LatentModel`. `loss` is made by `as_argument`."""
+
+    loss: Callable[[], LatentLoss]
+    unroll: int
+    batch_size: int
+    trace: float
+
+    def update(
+        self,
+        state: TrainingState,
+        data: Transitions,
+        rng: np.random.Generator,
+        rates: np.ndarray,
+        progress: Progress = silent,
+    ) -> tuple[TrainingState, list[tuple[int, float]]]:
+        """Make an update for each of the float32 learning `rates`, on windows that `rng` draws.
+
+        It changes nothing but `rng`, and the log may have grown since the last call.
+
+        Returns:
+            The next state, and the updates done and their mean loss after each chunk.
+        """
+        if not (units := state.target.units).reward:
+            state = state._replace(target=replace(state.target, units=units.with_rewards_of(data)))
+        noise_shape = CHUNK, self.unroll, self.batch_size, data.num_actions
+
+        def chunk(state: TrainingState, steps: range) -> tuple[TrainingState, Any]:
+            window = Window.draw(data, rng, self.unroll, CHUNK, self.batch_size)
+            noise = rng.standard_normal(noise_shape, "f") if data.bounds else None
+            batches, padded = WindowBatch(window, noise), np.resize(rates[steps], CHUNK)
+            state, loss = advance(state, self.loss, self.trace, batches, padded, len(steps))
+            return state, (steps.stop, float(loss))
+
+        name, advice = "The latent model", f"Lower learning_rate from {rates[0]:g}."
+        with compiling.float32():
+            return train(
+                chunk, state, len(rates), chunk=CHUNK, name=name, advice=advice, progress=progress
+            )
 
 
 class WindowBatch(NamedTuple):
@@ -47,41 +102,25 @@ class WindowBatch(NamedTuple):
 
 @partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def advance(
-    learner: LatentLearner,
+    state: TrainingState,
     loss: Callable[[], LatentLoss],
     trace: float,
     batches: WindowBatch,
     rates: jax.Array,
     count: int,
-) -> tuple[LatentLearner, jax.Array]:
+) -> tuple[TrainingState, jax.Array]:
     """Make an update for each of the first `count` batches [U, ...], and give their mean loss."""
 
-    def update(index: jax.Array, now: Any) -> tuple[LatentLearner, jax.Array]:
+    def update(index: jax.Array, now: Any) -> tuple[TrainingState, jax.Array]:
         (adam, target), total = now
         batch = jax.tree.map(lambda column: column[index], batches)
         value, gradient = jax.value_and_grad(_loss)(adam.params, target, loss(), trace, batch)
         adam = adam.step(gradient, rates[index])
         averaged = optax.incremental_update(adam.params, target.params, _AVERAGING_RATE)
-        return LatentLearner(adam, replace(target, params=averaged)), total + value
+        return TrainingState(adam, replace(target, params=averaged)), total + value
 
-    learner, total = jax.lax.fori_loop(0, count, update, (learner, np.float32(0)))
-    return learner, total / count
-
-
-def lambda_returns(
-    rewards: jax.Array, discounts: jax.Array, values: jax.Array, baselines: jax.Array, traces: Any
-) -> jax.Array:
-    """G_k = r_k + γ_k (V_k + λ_k (G_{k+1} − b_k)), where V_k is the value after step k.
-
-    With V as the baseline b this is Peng's Q(λ), which leans towards the logging policy's values.
-    With the value of the next logged action it is the unbiased Q(λ) of Harutyunyan et al. (2016).
-    The first three arguments are [K, ...], and the last two [K − 1, ...].
-    """
-    returns = [rewards[-1] + discounts[-1] * values[-1]]
-    for k in reversed(range(len(rewards) - 1)):
-        onward = values[k] + traces[k] * (returns[0] - baselines[k])
-        returns.insert(0, rewards[k] + discounts[k] * onward)
-    return jnp.stack(returns)
+    state, total = jax.lax.fori_loop(0, count, update, (state, np.float32(0)))
+    return state, total / count
 
 
 def _loss(
@@ -173,7 +212,7 @@ def _targets(
         baselines = jnp.concatenate([baselines, (heads[:-1] * actions[1:, :, None]).sum(-1)], -1)
     rewards = window.rewards / target.units.reward_unit
     discounts, traces = target.discount * window.continuation, trace * window.mask[1:]
-    returns = lambda_returns(
+    returns = q_lambda_returns(
         rewards[..., None], discounts[..., None], values, baselines, traces[..., None]
     )
     seen = None

@@ -18,7 +18,7 @@ from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_type
 from vemodels.losses.kinds import check_fits
 from vemodels.losses.protocols import TabularLoss, UsersTabularLoss
-from vemodels.models.fitted import FitRecord, fit_of, header_of, with_fit
+from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,
     MinibatchDescent,
@@ -110,8 +110,7 @@ class LowRankModel:
     def with_params(self, params: Logits, data: Transitions) -> LowRankModel:
         """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
         factors = self.apply(jax.device_get(params), data).in_float64()
-        record = FitRecord(np.nan, 0, False, 0.0, settings={"transitions": len(data)})
-        return self._fitted(data, _factored(*factors, data.empirical), record)
+        return self._fitted(data, _factored(*factors, data.empirical), blank_record(data))
 
     def fit(
         self,

@@ -18,7 +18,7 @@ from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 from vemodels.losses.kinds import kind_of
-from vemodels.models.fitted import FitRecord, levelled_off
+from vemodels.models.fitted import FitRecord, record_of
 from vemodels.models.neural.rewards import MOST_UPDATES, RATE, OutcomeNetwork
 from vemodels.models.neural.training import Trainer, TrainingState
 from vemodels.models.neural.world import FactoredNetwork, NeuralWorld, SlowFeatures, Units
@@ -98,8 +98,7 @@ def fit(
     if is_filled and not (ended.all() or kind.steps):
         seen = seen[~ended]
     params, final, history = _train_dynamics(model, trainer, seen, seed, progress)
-    seconds = time.perf_counter() - began
-    record = FitRecord(final, steps, levelled_off(history), seconds, tuple(history), settings)
+    record = replace(record_of(history, time.perf_counter() - began, loss, **settings), loss=final)
     return NeuralFit(replace(world, params=params), coverage, record, data.discount)
 
 
