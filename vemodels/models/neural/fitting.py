@@ -56,7 +56,7 @@ def fit(
     start: NeuralWorld | None,
 ) -> NeuralFit:
     began, steps, kind = time.perf_counter(), model.max_steps, kind_of(loss)
-    settings = {"loss": type(loss).__name__, "transitions": len(data), "seed": seed}
+    settings: dict[str, Any] = {"transitions": len(data), "seed": seed}
     _check_room(model, network_of(model, data.spaces, loss), max(kind.steps, 1))
     coverage = Coverage.of(data, model.kept_states, seeds.stream(seed, "kept states"))
     frame = start.frame if start else SlowFeatures.of(data) if model.unmix else None
