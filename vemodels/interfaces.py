@@ -164,12 +164,19 @@ class Player:
     """Call it with each observation of an episode in turn, and `reset` it between episodes."""
 
     def __init__(self, policy: "Policy", seed: int) -> None:
+        self._carry: Any = None
+        self._steps_taken = 0
+        self.switch_to(policy, seed)
+
+    def switch_to(self, policy: "Policy", seed: int) -> None:
+        """Go on with the episode under another policy. It keeps the carry, if the shapes agree."""
         self._spaces = policy.seen_spaces
         self._keys: list[np.ndarray] = []
         with compiling.float32():
             self._arrays, self._kind = jax.tree.flatten(jax.device_put(policy))
             self._first, self._key = policy.init(), seeds.key(seed, "player")
-        self.reset()
+        if _shapes(self._carry) != _shapes(self._first):
+            self._carry = self._first
 
     def reset(self) -> None:
         """Begin a new episode, with nothing remembered and fresh random choices."""
@@ -259,6 +266,10 @@ class Policy(_Record, ABC):
     def exact_value(self, task: MDP | POMDP) -> float | None:
         """The discounted return from the start, where a closed form gives it."""
         return None
+
+
+def _shapes(tree: Any) -> tuple[Any, ...]:
+    return jax.tree.structure(tree), *map(np.shape, jax.tree.leaves(tree))
 
 
 @partial(compiling.jit_for_long_runs, static_argnums=0)

@@ -111,7 +111,7 @@ class Learn(options.LogFlags, options.MemoryInTask):
         return replace(cell, rounds=min(cell.rounds, steps))
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
-        from vemodels.models.schedule import round_ends
+        from vemodels.planners.online.learners import round_ends
 
         task, began = stages.tasks.seen_by(self), time.process_time()
         try:

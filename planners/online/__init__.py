@@ -1,1 +1,1 @@
-"""Learning online: acting in a task, refitting a model, and planning in it again."""
+"""Learning online: `loop.py` drives one of the `learners.py` in a task."""

@@ -22,7 +22,7 @@ from vemodels.storage.files import replacing
 _KIND, _JOURNAL, _VERSION = "online learning checkpoint", "vemodels journal of steps", 1
 
 
-class Latest(NamedTuple):
+class Checkpoint(NamedTuple):
     """The latest fit and its policy, the real steps behind them, and each round's last policy."""
 
     step: int = -1
@@ -31,15 +31,11 @@ class Latest(NamedTuple):
     agents: tuple[Any, ...] = ()
 
 
-def journal_of(checkpoint: Path) -> Path:
-    return checkpoint.with_suffix(".steps")
-
-
-def save_latest(path: Path, latest: Latest) -> None:
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     """If a file cannot hold the model or the policy, a rerun refits them from the journal."""
-    things = {"model": latest.model, "agent": latest.agent}
-    things |= {f"round{index}": agent for index, agent in enumerate(latest.agents)}
-    contents = archive.Contents({"step": latest.step, "rounds": len(latest.agents)}, {})
+    things = {"model": checkpoint.model, "agent": checkpoint.agent}
+    things |= {f"round{index}": agent for index, agent in enumerate(checkpoint.agents)}
+    contents = archive.Contents({"step": checkpoint.step, "rounds": len(checkpoint.agents)}, {})
     try:
         for name, thing in things.items():
             header, arrays = archive.nest(thing, name)
@@ -50,14 +46,14 @@ def save_latest(path: Path, latest: Latest) -> None:
         archive.write(file, _KIND, _VERSION, contents)
 
 
-def load_latest(path: Path) -> Latest:
+def load_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
-        return Latest()
+        return Checkpoint()
     try:
         stored = archive.read(path, f"an {_KIND}", {_KIND: _VERSION}.get)
         model, agent = archive.unnest(stored, "model"), archive.unnest(stored, "agent")
         agents = (archive.unnest(stored, f"round{i}") for i in range(stored.header["rounds"]))
-        return Latest(stored.header["step"], model, agent, tuple(agents))
+        return Checkpoint(stored.header["step"], model, agent, tuple(agents))
     except (LookupError, TypeError, ValueError) as error:
         raise CheckpointError(
             f"Cannot resume from {path}: {error} Delete it to refit from the stored steps."
@@ -74,8 +70,8 @@ class Journal:
         kinds = [("", each.dtype.newbyteorder("<"), each.shape) for each in columns]
         self._file, self._kind, self._leaves = file, np.dtype(kinds), len(leaves)
 
-    def append(self, copy: int, row: Step) -> None:
-        before, action, reward, after, *ends = row
+    def append(self, copy: int, step: Step) -> None:
+        before, action, reward, after, *ends = step
         action = np.reshape(action, self._kind[self._leaves + 1].shape)
         record = copy, *jax.tree.leaves(before), action, reward, *jax.tree.leaves(after), *ends
         self._file.write(np.array(record, self._kind).tobytes())
@@ -95,7 +91,9 @@ class Journal:
 
 
 @contextmanager
-def open_journal(path: Path, spaces: Spaces) -> Iterator[Journal]:
+def open_journal(checkpoint: Path, spaces: Spaces) -> Iterator[Journal]:
+    """The journal that lies beside a checkpoint."""
+    path = checkpoint.with_suffix(".steps")
     header = {"format": _JOURNAL, "version": _VERSION, "spaces": spaces._asdict()}
     line = json.dumps(header).encode() + b"\n"
     if not path.exists():

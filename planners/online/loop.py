@@ -1,32 +1,46 @@
-"""The online loop: act, refit the model from its last weights, plan, and act again."""
+"""The one loop of online learning: act, observe, and update the learner whenever that is due."""
 
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from math import isfinite
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from vemodels._support import registry
 from vemodels._support.progress import Progress, annotate, silent
 from vemodels._support.seeds import stream
-from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
+from vemodels.environments.rollout import Step
 from vemodels.environments.task import Task
-from vemodels.errors import InputError, check_chance, check_count, check_path, check_type
-from vemodels.models.schedule import Refit, after_each_round, round_ends
-from vemodels.planners.online.checkpoints import (
-    Latest,
-    journal_of,
-    load_latest,
-    open_journal,
-    save_latest,
+from vemodels.errors import (
+    DivergedError,
+    InputError,
+    check_chance,
+    check_count,
+    check_path,
+    check_type,
 )
-from vemodels.planners.online.experience import OnlineSteps
-from vemodels.planners.planned import plan_with
+from vemodels.models.latent.model import LatentModel
+from vemodels.planners.online.checkpoints import (
+    Checkpoint,
+    Journal,
+    load_checkpoint,
+    open_journal,
+    save_checkpoint,
+)
+from vemodels.planners.online.learners import (
+    LatentLearner,
+    Learner,
+    RefitLearner,
+    Setup,
+    round_ends,
+)
 
 _SECONDS_BETWEEN_SAVES = 30
 _RECENT_EPISODES = 10
@@ -76,8 +90,8 @@ def learn_online(
 
     Args:
         env: a Gymnasium environment or `Dynamics`.
-        model: an unfitted model. It is refitted after each round, unless it has a schedule of its
-            own, as `LatentModel` does.
+        model: an unfitted model, or any object with a `fit`. It is refitted after each round, but a
+            `LatentModel` or `ModelFree` is updated every few steps.
         loss: the loss to pass to the model's `fit`.
         planner: a function of the fitted model, such as `search` or `tree_search`. It may also take
             `data`, `discount`, `seed`, and the previous policy as `start`.
@@ -104,76 +118,189 @@ def learn_online(
         >>> len(last.data), int(last.agent.player()(0))  # From the left cell, go right.
         (400, 3)
     """
-    task, steps = Task.of(env), check_count("steps", steps)
+    task = Task.of(env)
     check_type("data", data, Transitions | None, "Transitions, as from collect() or read_log()")
     check_chance("exploration", exploration)
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise InputError(
             f"model must be an object with a fit, such as LatentModel(), not {model!r}."
         )
-    schedule = getattr(model, "refits", partial(after_each_round, model))
-    refits = schedule(task.spaces, steps, check_count("rounds", rounds), len(data) if data else 0)
-    seeds = stream(seed, "rounds").integers(2**31, size=len(refits)).tolist()
-    path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
-    latest, saved_at = load_latest(path) if path else Latest(), time.monotonic()
-    ends = set(round_ends(steps, rounds))
-
-    def report() -> None:
-        if experience.steps % 10 == 0 or experience.steps == steps:
-            if recent := experience.returns[-_RECENT_EPISODES:]:
-                annotate(progress, f"recent return {sum(recent) / len(recent):.4g}")
-            progress(experience.steps, steps)
-
-    def current_round() -> Round:
-        past = experience.steps, tuple(experience.returns), latest.agents
-        return Round(experience.data, latest.model, latest.agent, *past)
-
-    with open_journal(journal_of(path), task.spaces) if path else nullcontext() as journal:
-        experience = OnlineSteps(task, steps, seed, data, journal)
-        try:
-            for refit, refit_seed in zip(refits, seeds, strict=True):
-                if refit.step > latest.step:
-                    experience.act_until(refit.step, report)
-                    latest = _refitted(
-                        latest, refit, experience.data, task.spaces, loss, planner, refit_seed
-                    )
-                    if refit.step in ends:
-                        latest = latest._replace(agents=(*latest.agents, latest.agent))
-                        with experience.lent():
-                            after_round(current_round())
-                    is_due = time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES
-                    if path and (is_due or refit.step in ends):
-                        save_latest(path, latest)
-                        saved_at = time.monotonic()
-                if refit.step == latest.step:
-                    epsilon = exploration * refit.exploration if _has_signal(experience.data) else 1
-                    experience.follow(latest.agent, epsilon, refit.noise)
-        except BaseException as error:
-            error.data = experience.data if len(experience) else None  # type: ignore[attr-defined]
-            error.add_note(f"The {experience.steps:,} real steps so far are this error's `data`.")
-            raise
-    return current_round()
-
-
-def _refitted(
-    latest: Latest,
-    refit: Refit,
-    data: Transitions,
-    spaces: Spaces,
-    loss: Any,
-    planner: Any,
-    seed: int,
-) -> Latest:
-    offers = {"seed": lambda: seed, "start": lambda: latest.model}
-    model = registry.call(refit.model.fit, offers, data, loss)
-    planned = plan_with(
-        planner, model, data=data, discount=data.discount, seed=seed, start=latest.agent
+    setup = Setup(
+        spaces=task.spaces,
+        discount=task.discount,
+        model=model,
+        loss=loss,
+        planner=planner,
+        steps=check_count("steps", steps),
+        rounds=check_count("rounds", rounds),
+        exploration=exploration,
+        log=_in_task_numbering(data, task) if data else None,
+        seed=seed,
     )
-    if planned.agent is None:
-        raise InputError("Online learning needs a policy, but the planner gave only a score.")
-    return Latest(refit.step, model, planned.acting_in(spaces), latest.agents)
+    learner = LatentLearner(setup) if isinstance(model, LatentModel) else RefitLearner(setup)
+    path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
+    start = load_checkpoint(path) if path else Checkpoint()
+    with open_journal(path, task.spaces) if path else nullcontext() as journal:
+        real = _RealSteps(task, learner, journal)
+        learner.init(real.copies.count, real.rng, start.step, start.model, start.agent)
+        try:
+            return _learn(learner, real, start, path, after_round, progress)
+        except BaseException as error:
+            error.data = learner.data if real.count or data else None  # type: ignore[attr-defined]
+            error.add_note(f"The {real.count:,} real steps so far are this error's `data`.")
+            raise
 
 
-def _has_signal(data: Transitions) -> bool:
-    """Until rewards differ or an episode terminates, every plan is as good as any other."""
-    return bool(np.ptp(data.rewards) > 0 or data.terminated.any())
+def _learn(
+    learner: Learner,
+    real: "_RealSteps",
+    start: Checkpoint,
+    path: Path | None,
+    after_round: Callable[[Round], object],
+    progress: Progress,
+) -> Round:
+    ends = round_ends(learner.setup.steps, learner.setup.rounds)
+    agents, saved_at = start.agents, time.monotonic()
+
+    def this_round() -> Round:
+        past = real.count, tuple(real.returns), agents
+        return Round(learner.data, learner.model, learner.agent, *past)
+
+    for due in learner.schedule:
+        if due <= start.step:
+            continue
+        while real.count < due:
+            learner.observe(*real.take())
+            real.report(progress, ends[-1])
+        learner.update(due)
+        if due in ends:
+            agents = (*agents, learner.agent)
+            with real.lent():
+                after_round(this_round())
+        if path and (due in ends or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES):
+            save_checkpoint(path, Checkpoint(due, learner.model, learner.agent, agents))
+            saved_at = time.monotonic()
+    return this_round()
+
+
+class _RealSteps:
+    """The steps that a learner takes in a task, which begin with those in the journal.
+
+    Attributes:
+        count: the number of real steps so far.
+        returns: the undiscounted return of each finished episode, with its exploration.
+    """
+
+    def __init__(self, task: Task, learner: Learner, journal: Journal | None) -> None:
+        self._learner, self._journal = learner, journal
+        self._earned: dict[int, float] = defaultdict(float)
+        self.count = 0
+        self.returns: list[float] = []
+        for copy, step in journal.read() if journal else ():
+            self._tally(copy, step)
+            learner.observe(copy, step)
+        self.rng = stream(learner.setup.seed, f"online steps from {self.count}")
+        self.copies = task.copies(vectors=task.spaces.vectors)
+        self._rollout = self._new_rollout()
+
+    def take(self) -> tuple[int, Step]:
+        """The next step, and the number of the copy that took it."""
+        copy, step = next(self._rollout)
+        _check_finite(step, self.count + 1)
+        if self._journal:
+            self._journal.append(copy, step)
+        self._tally(copy, step)
+        return copy, step
+
+    def report(self, progress: Progress, total: int) -> None:
+        if self.count % 10 == 0 or self.count == total:
+            if recent := self.returns[-_RECENT_EPISODES:]:
+                annotate(progress, f"recent return {sum(recent) / len(recent):.4g}")
+            progress(self.count, total)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Let a user's code have the environment. If that resets it, a new episode begins."""
+        core = self.copies.steppers[0].env.unwrapped
+        own, reset = vars(core).get("reset"), core.reset
+
+        def noted_reset(*args: Any, **keywords: Any) -> Any:
+            self._rollout = self._new_rollout()
+            return reset(*args, **keywords)
+
+        core.reset = noted_reset
+        try:
+            yield
+        finally:
+            del core.reset
+            if own:
+                core.reset = own
+
+    def _new_rollout(self) -> Iterator[tuple[int, Step]]:
+        """It resets the task only when its first step is taken."""
+        self._earned.clear()
+        self.copies.reset([int(self.rng.integers(2**31))])
+        yield from self.copies.run(self._learner.act)
+
+    def _tally(self, copy: int, step: Step) -> None:
+        self.count += 1
+        self._earned[copy] += step.reward
+        if step.ended:
+            self.returns.append(self._earned.pop(copy))
+
+
+def _check_finite(step: Step, number: int) -> None:
+    if not isfinite(step.reward):
+        raise DivergedError(
+            f"The task gave a reward of {step.reward} at step {number:,}. Check its step."
+        )
+    for when, observation in ("before", step.observation), ("at", step.next_observation):
+        for path, array in jax.tree.leaves_with_path(observation):
+            if np.asarray(array).dtype.kind == "f" and not np.isfinite(array).all():
+                index = int(np.argmin(np.isfinite(array)))
+                raise DivergedError(
+                    f"Coordinate {index} of the observation{jax.tree_util.keystr(path)} is "
+                    f"{np.ravel(array)[index]} {when} step {number:,}. Check the task."
+                )
+
+
+def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
+    """A log that was read from a file, with the task's own numbers for its states and actions."""
+    log._doubts.refuse()
+    own, spaces = log.spaces, task.spaces
+    if own.has_images:
+        return log
+    states, next_states, actions = log.states, log.next_states, log.actions
+    if log.labels and not own.bounds:
+        actions = _indices_of(log.labels.actions, spaces.actions, spaces.first_action)[actions]
+    if log.labels and not own.vectors:
+        numbers = _indices_of(log.labels.states, spaces.observations, 0)
+        states, next_states = numbers[states], numbers[next_states]
+    is_alike = (own.vectors, bool(own.bounds)) == (spaces.vectors, bool(spaces.bounds))
+    if (
+        not is_alike
+        or (own.vectors and own.observations != spaces.observations)
+        or own.actions > spaces.actions
+    ):
+        raise InputError(f"The log has {own}, but the task has {spaces}. Give a log of this task.")
+    if len(own.columns) == own.observations:  # The reader subtracts the origin of a large number.
+        origins = np.array([origin for _, origin, _ in own.columns])
+        states, next_states = states + origins, next_states + origins
+    return Transitions(
+        *(states, actions, log.rewards, next_states, log.terminated, log.truncated),
+        num_states=None if spaces.vectors else spaces.observations,
+        num_actions=spaces.actions,
+        bounds=spaces.bounds,
+        discount=task.discount,
+        is_offline=False,
+    )
+
+
+def _indices_of(labels: tuple[str, ...], count: int, first: int) -> np.ndarray:
+    known = {str(first + index): index for index in range(count)}
+    if strange := [label for label in labels if label not in known]:
+        raise InputError(
+            f"The log has the label {strange[0]!r}. To learn in a task, its states and actions "
+            "must be that task's own numbers."
+        )
+    return np.array([known[label] for label in labels])

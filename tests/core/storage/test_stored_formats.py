@@ -15,7 +15,7 @@ from vemodels.environments import load as load_task
 from vemodels.experiments import Results
 from vemodels.experiments.frame import summarise
 from vemodels.planners import greedy, learn_online
-from vemodels.planners.online.checkpoints import load_latest
+from vemodels.planners.online.checkpoints import load_checkpoint
 from vemodels.planners.ppo import checkpoints
 from vemodels.storage import archive
 
@@ -64,7 +64,7 @@ def test_a_stored_run_of_online_learning_continues(tmp_path):
     last = learn_online(
         env, model, None, greedy, 60, rounds=3, checkpoint=tmp_path / "online-v1.npz"
     )
-    first = load_latest(STORED / "online-v1.npz")
+    first = load_checkpoint(STORED / "online-v1.npz")
     assert (first.step, last.steps, len(last.agents)) == (20, 60, 3)
     np.testing.assert_allclose(
         last.data.states[0], [0.00689, 0.035859, -0.033534, -0.01697], atol=1e-6

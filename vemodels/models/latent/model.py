@@ -47,18 +47,15 @@ from vemodels.models.fitted import (
     record_of,
     with_fit,
 )
-from vemodels.models.latent.training import CHUNK, Trainer, TrainingState
+from vemodels.models.latent.training import Trainer, TrainingState
 from vemodels.models.latent.world import LatentUnits, LatentWorld, Networks
-from vemodels.models.schedule import Refit, round_ends
 from vemodels.nets import Scale
 from vemodels.storage.archive import Contents, Format
 from vemodels.training import Adam, as_argument
 
 _Loss = LatentLoss | MLELoss | None
-_OFFLINE_UPDATES, _LONGEST_UNROLL = 10_000, 32
-_MOST_RANDOM_STEPS = 1000
+OFFLINE_UPDATES, _LONGEST_UNROLL = 10_000, 32
 _STEADY_SHARE = 0.75  # The fraction of training before the learning rate and exploration decay.
-_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they decay.
 
 
 class LatentFit(NamedTuple):
@@ -170,14 +167,10 @@ class LatentModel:
             start: a fitted model of the same shape, whose weights and units are kept.
         """
         began, trainer = time.perf_counter(), self.trainer(data, loss)
-        check_type("start", start, LatentModel | None, "a fitted LatentModel")
-        if start is None:
-            state = self.init_state(data, loss, seed=seed)
-        else:
-            state = self._state_from(start, data, loss)
-        steps = self.max_steps or _OFFLINE_UPDATES
+        state = self.init_state(data, loss, seed=seed, start=start)
+        steps = self.max_steps or OFFLINE_UPDATES
         rates = np.full(steps, self.learning_rate, np.float32)
-        rates *= _decay(np.arange(steps) / steps) if self.anneal else 1
+        rates *= decay(np.arange(steps) / steps) if self.anneal else 1
         rng = seeds.stream(seed, "minibatches")
         state, history = trainer.update(state, data, rng, rates, progress)
         seconds = time.perf_counter() - began
@@ -192,10 +185,24 @@ class LatentModel:
             loss = SelfPredictiveLoss(weight=IMAGE_WEIGHT)
         return Trainer(as_argument(loss), self.unroll, self.batch_size, float(self.trace))
 
-    def init_state(self, data: Transitions, loss: _Loss = None, *, seed: int = 0) -> TrainingState:
+    def init_state(
+        self,
+        data: Transitions,
+        loss: _Loss = None,
+        *,
+        seed: int = 0,
+        start: LatentModel | None = None,
+    ) -> TrainingState:
         """The state that `fit` begins from: weights, their running average and Adam's moments."""
-        params = self.init(seeds.key(seed, "initialisation"), data, loss)
-        return TrainingState.of(self.apply(params, data, loss))
+        check_type("start", start, LatentModel | None, "a fitted LatentModel")
+        if start is None:
+            params = self.init(seeds.key(seed, "initialisation"), data, loss)
+            return TrainingState.of(self.apply(params, data, loss))
+        adam, target = start.state
+        sized = replace(self, width=self.width or target.networks.width)
+        if sized._networks(data, loss) != target.networks:
+            raise InputError("start must have this model's rank, width, loss, support and task.")
+        return TrainingState(adam, replace(target, discount=data.discount))
 
     def with_state(
         self, state: TrainingState, data: Transitions, record: FitRecord, *, seed: int = 0
@@ -239,31 +246,6 @@ class LatentModel:
         """The data's discount factor γ."""
         return self.world.discount
 
-    def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
-        """The online schedule. The agent acts randomly for a tenth of the steps, up to 1,000. It
-        then makes a few updates every few steps, and exploration decays with the learning rate."""
-        total = self.max_steps or _online_updates(spaces, steps)
-        first = max(min(steps // 10, _MOST_RANDOM_STEPS) - logged, 0 if logged else 1)
-        between = int(np.clip(2 * CHUNK * steps / total, 1, max(steps // 20, 1)))
-        ends = sorted({*range(first, steps, between), *round_ends(steps, rounds)})
-        counts = np.maximum(np.diff(np.array(ends) * total // steps, prepend=0), 1)
-        counts[0] += min(logged, _OFFLINE_UPDATES)
-        refits = []
-        for step, count in zip(ends, counts.tolist(), strict=True):
-            left = float(_decay(step / (steps + between)))
-            model = replace(
-                self,
-                width=self.width or _usual_width(spaces, steps + logged),
-                max_steps=count,
-                learning_rate=self.learning_rate * (left if self.anneal else 1),
-                anneal=False,
-                supported=False,
-                kept_states=self.kept_states if step == steps else 0,
-            )
-            shares = (float(np.interp(left, (0, 1), each)) for each in (_EXPLORATION, _NOISE))
-            refits.append(Refit(step, model, *shares))
-        return refits
-
     def _checked_loss(self, loss: Any) -> LatentLoss:
         if loss is None or isinstance(loss, MLELoss):
             return SelfPredictiveLoss() if loss is None else ReconstructionLoss()
@@ -277,7 +259,7 @@ class LatentModel:
         policies = loss.policies if isinstance(loss, MuZeroLoss) else 0
         if policies and data.bounds:
             raise InputError("Random policies need discrete actions. Leave out policies.")
-        width = self.width or _usual_width(data.spaces, len(data))
+        width = self.width or usual_width(data.spaces, len(data))
         outputs = (1 + policies) * data.num_actions + data.spaces.observations
         units = 10 * width + 5 * self.rank + outputs
         drawn = self.batch_size * (self.unroll + 1)
@@ -291,13 +273,6 @@ class LatentModel:
         return LatentWorld(
             spaces=data.spaces, discount=data.discount, params={}, units=units, networks=networks
         )
-
-    def _state_from(self, start: LatentModel, data: Transitions, loss: _Loss) -> TrainingState:
-        adam, target = start.state
-        sized = replace(self, width=self.width or target.networks.width)
-        if sized._networks(data, loss) != target.networks:
-            raise InputError("start must have this model's rank, width, loss, support and task.")
-        return TrainingState(adam, replace(target, discount=data.discount))
 
 
 @dataclass(frozen=True, eq=False)
@@ -313,18 +288,14 @@ class ModelFree(LatentModel):
         return MuZeroLoss()
 
 
-def _decay(progress: Any) -> Any:
+def decay(progress: Any) -> Any:
+    """The share of the learning rate that is left after this share of training."""
     return np.minimum(1, (1 - progress) / (1 - _STEADY_SHARE))
 
 
-def _usual_width(spaces: Spaces, steps: int) -> int:
+def usual_width(spaces: Spaces, steps: int) -> int:
     """Narrow networks are twice as fast, and they fit less of the noise in a short log."""
     return 64 if spaces.observations <= 64 and steps <= 20_000 and not spaces.has_images else 128
-
-
-def _online_updates(spaces: Spaces, steps: int) -> int:
-    """Short runs get more updates for each step, and so do actions with many coordinates."""
-    return int(100 * (steps * (spaces.actions if spaces.bounds else 1)) ** 0.5)
 
 
 def _pack_world(world: LatentWorld) -> Contents:

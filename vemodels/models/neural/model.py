@@ -25,7 +25,6 @@ from vemodels.losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, 
 from vemodels.models.fitted import FitRecord, fit_of, with_fit
 from vemodels.models.neural import fitting
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.models.schedule import Refit, after_each_round
 
 MAX_MEMBERS = 64
 
@@ -152,11 +151,6 @@ class NeuralModel:
             )
         with compiling.float32():
             return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
-
-    def refits(self, spaces: Spaces, steps: int, rounds: int, logged: int) -> list[Refit]:
-        """The online schedule: a fit after each round, of which the last is 4 times as long."""
-        *earlier, last = after_each_round(self, spaces, steps, rounds, logged)
-        return [*earlier, last._replace(model=replace(self, max_steps=4 * self.max_steps))]
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean next states [B, D] and rewards [B] of `states` [B, D] and `actions`.

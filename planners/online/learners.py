@@ -1,0 +1,298 @@
+"""The online learners. Each is a state with `init`, `act`, `observe` and `update`.
+
+`LatentLearner` keeps a training state, and makes a few updates every few steps. `RefitLearner`
+takes any model that has a `fit`, and fits and plans again after each round.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from vemodels._support import registry
+from vemodels._support.seeds import stream
+from vemodels.data.replay import Recorder
+from vemodels.data.spaces import Spaces, check_bounded, check_room
+from vemodels.data.transitions import Transitions
+from vemodels.environments.rollout import Copies, Step
+from vemodels.errors import InputError
+from vemodels.interfaces import Player, Policy
+from vemodels.models.fitted import record_of
+from vemodels.models.latent.model import OFFLINE_UPDATES, LatentModel, decay, usual_width
+from vemodels.models.latent.training import CHUNK, TrainingState
+from vemodels.models.latent.world import LatentWorld
+from vemodels.models.neural.model import NeuralModel
+from vemodels.planners.lookahead.policies import WorldPolicy
+from vemodels.planners.planned import plan_with
+
+_LONGEST_HOLD, _NOISE_MEMORY = 32, 0.7
+_MOST_RANDOM_STEPS = 1000
+_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they decay.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a learner is asked to do. `learn_online` explains the fields."""
+
+    spaces: Spaces
+    discount: float
+    model: Any
+    loss: Any
+    planner: Callable[..., Any]
+    steps: int
+    rounds: int
+    exploration: float
+    log: Transitions | None
+    seed: int
+
+    @property
+    def logged(self) -> int:
+        return len(self.log) if self.log else 0
+
+
+def round_ends(steps: int, rounds: int) -> list[int]:
+    """The last step of each round, when `steps` are split into equal rounds."""
+    return np.linspace(0, steps, min(rounds, steps) + 1).astype(int)[1:].tolist()
+
+
+class Learner(ABC):
+    """All that changes in online learning: the replay, the model, the policy and its carries.
+
+    Attributes:
+        schedule: the numbers of real steps after which `update` is due. Each round's end is one.
+        agent: the latest policy, with no exploration.
+    """
+
+    def __init__(self, setup: Setup, schedule: list[int]) -> None:
+        self.setup, self.schedule = setup, schedule
+        seeds = stream(setup.seed, "rounds").integers(2**31, size=len(schedule))
+        self._seeds = dict(zip(schedule, seeds.tolist(), strict=True))
+        check_room(setup.spaces, setup.steps + setup.logged)
+        self._replay = Recorder(setup.spaces, setup.discount, setup.steps + setup.logged)
+        self._waiting: list[tuple[int, Step]] = []
+        if setup.log:
+            self._replay.extend(setup.log)
+
+    def init(self, copies: int, rng: np.random.Generator, due: int, model: Any, agent: Any) -> None:
+        """Get ready to act in some copies of the task. To resume, first `observe` the old steps.
+
+        Args:
+            rng: the generator that exploration draws from.
+            due: when the last update was due, if there was one. It gave `model` and `agent`.
+        """
+        self._explorers = [Explorer(self.setup.spaces, rng) for _ in range(copies)]
+        self._model, self.agent = model, agent
+        if due in self.schedule:
+            self._follow(due)
+
+    def act(self, copies: Copies) -> list[Any]:
+        """Each copy's action, with exploration. Until the first update, they are all random."""
+        return list(map(Explorer.act, self._explorers, copies.observations, copies.begins))
+
+    def observe(self, copy: int, step: Step) -> None:
+        """Take in a real step. Its action is the one that was taken, whatever the policy chose."""
+        self._waiting.append((copy, step))
+
+    def update(self, due: int) -> None:
+        """Learn from the steps so far, and act on that from now on. `due` is from `schedule`."""
+        self._improve(due, self._seeds[due])
+        self._follow(due)
+
+    @property
+    def data(self) -> Transitions:
+        """The initial log, and every step since."""
+        # The copies of a vector environment take turns, and their episodes must not be interleaved.
+        for _, step in sorted(self._waiting, key=itemgetter(0)):
+            self._replay.add(*step)
+        self._waiting.clear()
+        return self._replay.data
+
+    @property
+    def model(self) -> Any:
+        """The fitted model, as of the last update."""
+        return self._model
+
+    @abstractmethod
+    def _improve(self, due: int, seed: int) -> None:
+        """Train on `data`, and set `agent`."""
+
+    def _exploration(self, due: int) -> tuple[float, float]:
+        """The probability of a random action after an update, and the noise of a continuous one."""
+        return self.setup.exploration, 0.0
+
+    def _follow(self, due: int) -> None:
+        (epsilon, noise), data = self._exploration(due), self.data
+        # Until rewards differ or an episode terminates, every plan is as good as any other.
+        has_signal = np.ptp(data.rewards) > 0 or data.terminated.any()
+        for explorer in self._explorers:
+            explorer.follow(self.agent, epsilon if has_signal else 1, noise)
+
+    def _plan(self, seed: int) -> Any:
+        data, setup = self.data, self.setup
+        planned = plan_with(
+            setup.planner,
+            self.model,
+            data=data,
+            discount=data.discount,
+            seed=seed,
+            start=self.agent,
+        )
+        if planned.agent is None:
+            raise InputError("Online learning needs a policy, but the planner gave only a score.")
+        return planned.acting_in(setup.spaces)
+
+
+class RefitLearner(Learner):
+    """Calls the model's `fit` and then the planner after each round, and first on any initial log.
+
+    Each is given its previous result as `start`, if it takes one.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup, [0] * bool(setup.log) + round_ends(setup.steps, setup.rounds))
+
+    def _improve(self, due: int, seed: int) -> None:
+        model = self.setup.model
+        if isinstance(model, NeuralModel) and due == self.setup.steps:
+            model = replace(
+                model, max_steps=4 * model.max_steps
+            )  # This fit is the one that is kept.
+        arguments = {"seed": lambda: seed, "start": lambda: self._model}
+        self._model = registry.call(model.fit, arguments, self.data, self.setup.loss)
+        self.agent = self._plan(seed)
+
+
+class LatentLearner(Learner):
+    """Trains a `LatentModel` or `ModelFree` as it acts.
+
+    It acts at random for a tenth of the steps, up to 1,000. It then makes a few updates every few
+    steps, and exploration decays with the learning rate.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        model, spaces, steps, logged = setup.model, setup.spaces, setup.steps, setup.logged
+        # Short runs get more updates for each step, and so do actions with many coordinates.
+        usual = int(100 * (steps * (spaces.actions if spaces.bounds else 1)) ** 0.5)
+        total = model.max_steps or usual
+        first = max(min(steps // 10, _MOST_RANDOM_STEPS) - logged, 0 if logged else 1)
+        between = int(np.clip(2 * CHUNK * steps / total, 1, max(steps // 20, 1)))
+        schedule = sorted({*range(first, steps, between), *round_ends(steps, setup.rounds)})
+        counts = np.maximum(np.diff(np.array(schedule) * total // steps, prepend=0), 1)
+        counts[0] += min(logged, OFFLINE_UPDATES)
+        super().__init__(setup, schedule)
+        self._counts = dict(zip(schedule, counts.tolist(), strict=True))
+        self._decays = {due: float(decay(due / (steps + between))) for due in schedule}
+        # It can try the actions that the log lacks, so it does not keep to the log's.
+        width = model.width or usual_width(spaces, steps + logged)
+        self._unfitted: LatentModel = replace(model, width=width, supported=False)
+        self._state: TrainingState | None = None
+        self._history: list[tuple[int, float]] = []
+        self._seconds, self._acts_on_weights = 0.0, False
+
+    @property
+    def model(self) -> LatentModel:
+        """The training state as a fitted model. It is built only when it is asked for."""
+        if self._model is None and self._state:
+            data, seed, loss = self.data, self._seed, self._trainer.loss()
+            record = record_of(self._history, self._seconds, loss, transitions=len(data), seed=seed)
+            self._model = self._unfitted.with_state(self._state, data, record, seed=seed)
+        return self._model
+
+    def _improve(self, due: int, seed: int) -> None:
+        began, data, unfitted, loss = (
+            time.perf_counter(),
+            self.data,
+            self._unfitted,
+            self.setup.loss,
+        )
+        if self._state is None:
+            self._trainer = unfitted.trainer(data, loss)
+            self._state = unfitted.init_state(data, loss, seed=seed, start=self._model)
+        rate = unfitted.learning_rate * (self._decays[due] if unfitted.anneal else 1)
+        rates, rng = np.full(self._counts[due], rate, np.float32), stream(seed, "minibatches")
+        self._state, history = self._trainer.update(self._state, data, rng, rates)
+        done = self._history[-1][0] if self._history else 0
+        self._history += [(done + updates, mean_loss) for updates, mean_loss in history]
+        self._seconds += time.perf_counter() - began
+        self._model, self._seed = None, seed
+
+        world = self._state.target
+        if self._acts_on_weights:
+            self.agent = replace(self.agent, world=world)
+        else:  # A planner that learns something of its own, as `fvi` does, is called every time.
+            self.agent = self._plan(seed)
+            self._acts_on_weights = _acts_on(self.agent, world)
+
+    def _exploration(self, due: int) -> tuple[float, float]:
+        share, noise = (
+            np.interp(self._decays[due], (0, 1), each) for each in (_EXPLORATION, _NOISE)
+        )
+        return self.setup.exploration * float(share), float(noise)
+
+
+def _acts_on(agent: Any, world: LatentWorld) -> bool:
+    """Whether a policy holds only the model's weights, as with `greedy` and the searches."""
+    own = agent.world if isinstance(agent, WorldPolicy) else None
+    return isinstance(own, LatentWorld) and own.params is world.params
+
+
+class Explorer:
+    """εz-greedy (Dabney et al., 2021) for one copy of a task. With probability ε it takes a random
+    action, and repeats it for at least n steps with probability 1 / n.
+
+    Continuous actions also get Gaussian noise, which is correlated from one step to the next.
+    Until it is given a policy to `follow`, every action is random.
+    """
+
+    def __init__(self, spaces: Spaces, rng: np.random.Generator) -> None:
+        check_bounded(spaces)
+        self._spaces, self._rng = spaces, rng
+        self._low, self._high = np.transpose(spaces.bounds or [(0, 0)])
+        self._player: Player | None = None
+        self._epsilon, self._noise = 1.0, 0.0
+        self._steps_left, self._drift = 0, rng.normal(size=len(self._low))
+
+    def follow(self, policy: Policy | Callable[[Any], Any], epsilon: float, noise: float) -> None:
+        """Go on with the episode under another policy, which takes over the carry.
+
+        Args:
+            noise: the standard deviation of the noise, as a share of half the actions' range.
+        """
+        self._epsilon, self._noise, self._flattens = epsilon, noise, False
+        if not isinstance(policy, Policy):
+            self._choose = policy
+            return
+        seed = int(self._rng.integers(2**31))
+        if self._player:
+            self._player.switch_to(policy, seed)
+        else:
+            self._player = Player(policy, seed)
+        self._choose = self._player.choose
+        self._flattens = self._spaces.has_images and not policy.seen_spaces.has_images
+
+    def act(self, observation: Any, begins: bool) -> Any:
+        rng, bounds = self._rng, self._spaces.bounds
+        if begins:
+            self._steps_left = 0
+            if self._player:
+                self._player.reset()
+        if not self._steps_left and rng.random() < self._epsilon:
+            self._steps_left = int(1 / max(rng.random(), 1 / _LONGEST_HOLD))
+            self._held = (
+                rng.uniform(self._low, self._high) if bounds else rng.integers(self._spaces.actions)
+            )
+        if self._steps_left:
+            self._steps_left -= 1
+            return self._held
+        action = self._choose(self._spaces.flatten(observation) if self._flattens else observation)
+        if not bounds:
+            return action
+        if self._noise:
+            fresh = (1 - _NOISE_MEMORY**2) ** 0.5 * rng.normal(size=len(bounds))
+            self._drift = _NOISE_MEMORY * self._drift + fresh
+            action = action + self._noise * (self._high - self._low) / 2 * self._drift
+        return np.clip(action, self._low, self._high)
