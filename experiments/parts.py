@@ -91,7 +91,7 @@ def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool, planner: st
     """
     if vectors:
         cell = replace(cell, model=cell.model or "neural", basis=cell.basis or "networks")
-    kind = kind_of(cell)
+    kind = kind_of(cell) if vectors else "tabular"
     if kind in ("latent", "none") and cell.rank == "full":
         cell = replace(cell, rank=None)
     if kind == "neural" and task:
@@ -99,7 +99,9 @@ def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool, planner: st
 
         check_flattenable(task.spaces)
     if kind == "none":  # In a grid of several models, the loss and the planner are for the others.
-        cell = replace(cell, loss="none", **{"planner": "greedy"} if planner else {})
+        cell = (
+            replace(cell, loss="none", planner="greedy") if planner else replace(cell, loss="none")
+        )
 
     chosen = {}
     for part in ["model"] * vectors + ["loss", "basis"] + ["planner"] * bool(planner):

@@ -9,13 +9,9 @@ from typing import Any
 import vemodels
 from vemodels import environments
 from vemodels._support import registry
-from vemodels.errors import (
-    check_discount,
-    check_horizon,
-)
+from vemodels.errors import check_discount, check_horizon
 from vemodels.experiments import options, stages
 from vemodels.experiments.frame import Report, Tool, tell
-from vemodels.experiments.results import check_folder
 from vemodels.experiments.settings import count, option, positional
 
 _REACTS_TO_NOISE = (
@@ -63,8 +59,7 @@ class Assess(options.LogFlags, Tool):
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
-        if self.out:
-            check_folder(self.out, "assess")
+        stages.outputs.check("assess", self.out)
         model = (registry.load if registry.is_users(self.model) else vemodels.load)(self.model)
         model = registry.call(model, {}) if callable(model) else model
         values: Any = registry.load(self.values) if registry.is_users(self.values) else self.values
@@ -86,10 +81,9 @@ class Assess(options.LogFlags, Tool):
         """The held-out steps, and what a reader should know about them."""
         from vemodels.assessment.errors import world_of
         from vemodels.data.transitions import Doubts
-        from vemodels.memories.recall import ModelWithMemory
 
         stages.logs.check_flags(self.env, self, self.hide)
-        recall, model = model if isinstance(model, ModelWithMemory) else (None, model)
+        wrapper, model = stages.memories.unwrap_model(model)
         world = world_of(model)
         discount = getattr(world, "discount", None) if self.discount is None else self.discount
         if stages.logs.is_log(self.env):
@@ -101,9 +95,9 @@ class Assess(options.LogFlags, Tool):
             notes = [*log.describe(), *(f"Note: {doubt}" for doubt in doubts)]
             return log.data._with_doubts(Doubts()), notes
         task: Any = stages.tasks.named(self.env, discount, self.hide)
-        if not (recall or hasattr(world, "expect")):
+        if not (wrapper or hasattr(world, "expect")):
             task = stages.tasks.with_vectors(task)
-        elif not recall and task.build_pomdp and world.rewards.shape == task.mdp.rewards.shape:
+        elif not wrapper and task.build_pomdp and world.rewards.shape == task.mdp.rewards.shape:
             task = environments.TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
         seed = stages.tasks.held_out_seed(self.first_seed)
         return environments.collect(task, self.transitions, seed=seed), []

@@ -16,9 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import vemodels
 from vemodels import environments, gvd, markov
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.commands.memory import MemorySearch
@@ -245,7 +243,7 @@ def _users_memory(name: str) -> vemodels.Memory:
 
 
 def _stepped(cell: Compare, progress: Progress) -> Outcome:
-    from vemodels.experiments.summaries import markov as findings
+    from vemodels.experiments.summaries import findings
 
     outcome = cell.as_run().measure(progress)
     seen = stages.tasks.named(cell.env, cell.discount, cell.hide)
@@ -261,7 +259,6 @@ def _test_memory(seen: Task, memory: str | None, seed: int) -> markov.MarkovTest
     from vemodels.policies import UniformPolicy
 
     # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
-    data = environments.collect(
-        seen, _TESTED_STEPS, seed=seed, policy=UniformPolicy(spaces=seen.spaces)
-    )
+    uniform = UniformPolicy(spaces=seen.spaces)
+    data = environments.collect(seen, _TESTED_STEPS, seed=seed, policy=uniform)
     return markov.markov_test(data, stages.memories.named(memory), by_depth=False, seed=seed)

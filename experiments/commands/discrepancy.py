@@ -11,10 +11,7 @@ import vemodels
 from vemodels import environments, gvd, markov
 from vemodels._support import registry
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    InputError,
-    unknown,
-)
+from vemodels.errors import InputError, unknown
 from vemodels.experiments import options, stages
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.settings import Outcome, count, option
@@ -124,7 +121,7 @@ class Discrepancy(options.LogOrTask):
 
 
 def _test(cell: Discrepancy) -> Outcome:
-    from vemodels.experiments.summaries import markov as findings
+    from vemodels.experiments.summaries import findings
 
     if cell.transitions is None:
         data, about = stages.logs.read(cell.env, cell)

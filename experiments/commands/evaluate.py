@@ -11,9 +11,7 @@ from typing import Any
 import vemodels
 from vemodels import planners
 from vemodels._support import registry
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.frame import Report, Tool, progress_bars, short
 from vemodels.experiments.settings import count, option, positional

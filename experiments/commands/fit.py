@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -67,13 +67,11 @@ class Fit(options.LogFlags, Tool):
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
-        stages.outputs.check_save(self.save, self.log, "log")
+        stages.outputs.check("fit", None, self.save, self.log)
         for model in self.model if self.save else ():
             stages.outputs.check_storable(model)
         log = stages.logs.open_log(self.log, self, self.discount)
-        data, recall = stages.memories.add_to_log(
-            log.data, self.memory, self.first_seed, is_saved=bool(self.save)
-        )
+        data, wrapper = stages.memories.add_to_log(log.data, self)
         parts.check_axes({"model": self.model or ["neural"], "loss": [self.loss]})
         grid = product(self.model or [None], self.rank or [None])
         tried = (stages.fits.LogModel.of(self, data, model=name, rank=rank) for name, rank in grid)
@@ -86,7 +84,7 @@ class Fit(options.LogFlags, Tool):
         rows, best, selection = self._fit_all(cells, by, data)
         importances, coverage = _importances(best, data), _coverage(data)
         if self.save:
-            vemodels.save(stages.memories.wrap_model(best, recall), self.save)
+            vemodels.save(stages.memories.wrap_model(best, wrapper), self.save)
             if isinstance(selection.model, vemodels.NeuralModel) and selection.held_out:
                 from vemodels.experiments.figures.fit import save_trajectories
 
@@ -182,9 +180,8 @@ def _is_value_aware(cell: LogModel, seed: int) -> bool:
     if recipe.loss.asks_for("basis"):
         return True
     loss = recipe.built_loss(seed)
-    return isinstance(loss, vemodels.VELoss | vemodels.ValueRelevanceLoss) or hasattr(
-        loss, "value_error"
-    )
+    is_ours = isinstance(loss, vemodels.VELoss | vemodels.ValueRelevanceLoss)
+    return is_ours or hasattr(loss, "value_error")
 
 
 def _provenance(cell: LogModel, log: Path) -> Row:
@@ -199,13 +196,10 @@ def _importances(model: Any, data: vemodels.Transitions) -> dict[str, float]:
 
     if not isinstance(model, vemodels.NeuralModel):
         return {}
-    settings, updates = (
-        model.record.settings,
-        min(model.max_steps, vemodels.LearnedValues().updates),
-    )
-    found = settings.get("importances") or vemodels.importances(
-        data, values=vemodels.LearnedValues(updates=updates), seed=settings["seed"]
-    )
+    if not (found := model.record.settings.get("importances")):
+        values = vemodels.LearnedValues()
+        values = replace(values, updates=min(model.max_steps, values.updates))
+        found = vemodels.importances(data, values=values, seed=model.record.settings["seed"])
     named = zip(name_coordinates(data), map(float, found), strict=True)
     return dict(sorted(named, key=lambda each: -each[1]))
 

@@ -12,13 +12,10 @@ from typing import Any, Literal, NamedTuple
 import vemodels
 from vemodels import planners
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.frame import Report, Tool, progress_bars
-from vemodels.experiments.results import check_folder
 from vemodels.experiments.settings import count, option, positional
 from vemodels.storage.files import to_csv, write_text
 
@@ -76,14 +73,10 @@ class Improve(options.LogFlags, Tool):
                 "--basis, --basis-size, --learning-rate and --max-steps are for a fitted model. "
                 "Give --loss or --rank too."
             )
-        stages.outputs.check_save(self.save, self.log, "log", self.out)
-        if self.out:
-            check_folder(self.out, "improve")
+        stages.outputs.check("improve", self.out, self.save, self.log)
         with progress_bars("folds", "steps") as (folds, steps), without_repeats(self.json):
             log = stages.logs.open_discrete_log(self.log, self, self.discount)
-            data, recall = stages.memories.add_to_log(
-                log.data, self.memory, self.first_seed, is_saved=bool(self.save)
-            )
+            data, wrapper = stages.memories.add_to_log(log.data, self)
             models = self._models(data, steps)
             found = planners.improve(
                 data,
@@ -104,7 +97,7 @@ class Improve(options.LogFlags, Tool):
             header = ",".join(Change._fields) + "\r\n"
             write_text(self.out / "changes.csv", changes if found.supports_change else header)
         if self.save:
-            vemodels.save(stages.memories.wrap_policy(found.agent, recall), self.save)
+            vemodels.save(stages.memories.wrap_policy(found.agent, wrapper), self.save)
         report.explain(*log.describe(), "")
         report.rows(rows)
         report.summary(results)

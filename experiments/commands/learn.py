@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import vemodels
 from vemodels import environments, planners
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import (
-    InputError,
-    check_chance,
-)
+from vemodels.errors import InputError, check_chance
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.settings import Outcome, count, option
 
@@ -173,11 +170,11 @@ class Learn(options.LogFlags, options.MemoryInTask):
     def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:
         from vemodels.experiments.sweeps.grid import expand
 
-        stages.outputs.check_save(path, options.get("data"), "log", out)
+        stages.outputs.check("learn", out, path, options.get("data"))
         for cell in expand(cls, options):
             stages.outputs.check_storable(cell.model)
-            if recall := stages.tasks.remembered(cell)[1]:
-                recall.check_storable()
+            if wrapper := stages.tasks.remembered(cell)[1]:
+                wrapper.check_storable()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,5 @@ class List(Tool):
             f"memories: {catalog.NO_MEMORY} {' '.join(catalog.MEMORIES)}",
         )
         width = max(map(len, presets.available()))
-        for heading, used in ("presets that the manual uses", True), ("other presets", False):
-            if names := [n for n in presets.available() if presets.is_in_manual(n) == used]:
-                lines = (f"  {name:<{width}}  {presets.describe(name)}" for name in names)
-                report.say("", f"{heading}:", *lines)
+        lines = (f"  {name:<{width}}  {presets.describe(name)}" for name in presets.available())
+        report.say("", "presets:", *lines)

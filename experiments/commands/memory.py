@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import vemodels
 from vemodels import gvd, markov
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.settings import Experiment, Outcome, count, option, positive
 from vemodels.gvd.settings import MemorySettings, Norm, Objective
@@ -91,10 +89,8 @@ class MemorySearch(Experiment):
     def search_settings(self) -> MemorySettings:
         """The protocol's settings, with the cell's own where it has them."""
         settings = MemorySettings.paper() if self.protocol == "paper" else MemorySettings()
-        tasks_own = stages.tasks.named(self.env, self.discount).defaults_for(
-            "memory", self.protocol
-        )
-        settings = replace(settings, **tasks_own)
+        task = stages.tasks.named(self.env, self.discount)
+        settings = replace(settings, **task.defaults_for("memory", self.protocol))
         given = {name: getattr(self, name) for name in _FROM_THE_PROTOCOL}
         given = {name: value for name, value in given.items() if value is not None}
         low, high = settings.discount_range
@@ -187,7 +183,7 @@ class LearnMemory(options.LogOrTask, MemorySearch):
                 "--save keeps a memory that was learned from a log. For a task, call "
                 "vemodels.save(learn_memory(pomdp, 2).memory, path) in Python."
             )
-        stages.outputs.check_save(path, options["env"], "log", out)
+        stages.outputs.check("memory", out, path, options["env"])
 
     @classmethod
     def save(cls, results: Results, path: Path) -> str:
@@ -197,15 +193,14 @@ class LearnMemory(options.LogOrTask, MemorySearch):
 
         best = best_row(results, results.table)
         details, size = results.details[best], results.rows[best]["memory_states"]
-        vemodels.save(
-            vemodels.Memory(np.eye(size)[details["moves"]], labels=details["labels"]), path
-        )
+        memory = vemodels.Memory(np.eye(size)[details["moves"]], labels=details["labels"])
+        vemodels.save(memory, path)
         return f"Saved the memory with {memory_name(results, best)} in {path}."
 
 
 def _from_log(cell: Any, progress: Progress) -> Outcome:
     """Learn a machine from some of the episodes, and test it on the others."""
-    from vemodels.experiments.summaries import markov as findings
+    from vemodels.experiments.summaries import findings
 
     data, about = stages.logs.read(cell.env, cell)
     memory, remembered, memoryless = markov.learn_memory_from_log(

@@ -9,12 +9,9 @@ from typing import Any
 
 import vemodels
 from vemodels import environments, planners
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.frame import Report, Tool, progress_bars, tell
-from vemodels.experiments.results import check_folder
 from vemodels.experiments.settings import option, positional
 
 _STATES_COUNTED = 128
@@ -54,28 +51,25 @@ class Plan(Tool):
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
-        from vemodels.memories.recall import ModelWithMemory
 
         if self.hide and self.env is None:
             raise InputError("--hide is for a task. Give --env too.")
-        stages.outputs.check_save(self.save, self.model, "model", self.out)
-        if self.out:
-            check_folder(self.out, "plan")
-        model = vemodels.load(self.model)
-        recall, model = model if isinstance(model, ModelWithMemory) else (None, model)
+        stages.outputs.check("plan", self.out, self.save, self.model, "model")
+        wrapper, model = stages.memories.unwrap_model(vemodels.load(self.model))
         is_table = isinstance(model, vemodels.LowRankModel)
         if not (is_table or isinstance(model, vemodels.World) or "world" in dir(model)):
             raise InputError(f"{self.model} is a memory or a policy, not a model.")
         discount = model.discount if self.discount is None else self.discount
-        rows, policy = (
-            self._in_table(model, discount) if is_table else self._in_world(model, recall, discount)
-        )
+        if is_table:
+            rows, policy = self._in_table(model, discount)
+        else:
+            rows, policy = self._in_world(model, wrapper, discount)
 
         if self.out:
             used = {"model": str(self.model), "discount": discount}
             stages.outputs.as_results("plan", [row | used for row in rows], used, {}).save(self.out)
         if self.save:
-            vemodels.save(stages.memories.wrap_policy(policy, recall), self.save)
+            vemodels.save(stages.memories.wrap_policy(policy, wrapper), self.save)
         report.rows(rows)
         report.table(rows)
         if "predicted_value" in rows[0]:
@@ -113,17 +107,14 @@ class Plan(Tool):
         likeliest = plan.policy if plan.policy.ndim == 1 else plan.policy.argmax(1)
         states, actions = model.labels or (range(num_states), range(num_actions))
         chosen = (None if action == NO_ACTION else actions[action] for action in likeliest.tolist())
-        columns = {
-            "state": states,
-            "action": chosen,
-            "value": (plan.values + np.float64(0)).tolist(),
-        }
+        values = (plan.values + np.float64(0)).tolist()
+        columns = {"state": states, "action": chosen, "value": values}
         if (visits := fit_of(model).visits) is not None:
             columns["rows"] = visits[likeliest, range(num_states)].astype(int).tolist()
         rows = zip(*columns.values(), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows], policy
 
-    def _in_world(self, model: Any, recall: Any, discount: float) -> tuple[_Rows, Any]:
+    def _in_world(self, model: Any, wrapper: Any, discount: float) -> tuple[_Rows, Any]:
         """A row for each seed, and the best seed's policy."""
         from vemodels.environments.task import open_task
         from vemodels.planners.planned import plan_with
@@ -131,9 +122,9 @@ class Plan(Tool):
         task = None
         if self.env is not None:
             task = stages.tasks.named(self.env, discount, self.hide)
-            if recall:
-                recall.spaces.check_same(task.spaces, "model")
-                task = open_task(environments.with_memory(task, recall.memory)[0])
+            if wrapper:
+                wrapper.spaces.check_same(task.spaces, "model")
+                task = open_task(environments.with_memory(task, wrapper.memory)[0])
             model.spaces.check_same(task.spaces, "model")
         kind = parts.entry_of_model(model).models[0]
         suits_dqn = task and kind == "neural" and not model.spaces.bounds
@@ -168,11 +159,8 @@ def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     from vemodels.policies import sampled_actions
 
     world = getattr(model, "world", model)
-    if (
-        not (world.coverage and world.coverage.support)
-        or world.has("encode")
-        or world.spaces.has_images
-    ):
+    is_comparable = not (world.has("encode") or world.spaces.has_images)
+    if not (is_comparable and world.coverage and world.coverage.support):
         return {}
     states = world.coverage.states[:_STATES_COUNTED]
     actions = sampled_actions(agent, states, seed)

@@ -13,10 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from vemodels import environments, planners
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    CheckpointError,
-    InputError,
-)
+from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.settings import Experiment, Outcome, count, option
 from vemodels.experiments.sweeps.cell import shared
@@ -230,9 +227,8 @@ def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | No
     if task.dynamics:
         env = replace(task.dynamics, step_limit=time_limit or task.step_limit)
     elif task.mdp:
-        env = environments.tabular_dynamics(
-            task.source, step_limit=time_limit or TABULAR_STEP_LIMIT
-        )
+        limit = time_limit or TABULAR_STEP_LIMIT
+        env = environments.tabular_dynamics(task.source, step_limit=limit)
     else:
         env = with_time_limit(task.env, time_limit) if time_limit else task.env
         spaces_of(env, vectors=True)  # It refuses what PPO cannot take.

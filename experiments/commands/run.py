@@ -15,11 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import vemodels
 from vemodels import environments, planners
 from vemodels._support.progress import Progress
-from vemodels.errors import (
-    InputError,
-    VemodelsWarning,
-    check_horizon,
-)
+from vemodels.errors import InputError, VemodelsWarning, check_horizon
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import MODEL_FLAGS
 from vemodels.experiments.settings import Outcome, count, option, positive
@@ -185,18 +181,15 @@ class Run(options.MemoryInTask):
 
         is_paper = self.protocol == "paper"
         if self.batch_size == 0:
-            raise InputError(
-                f"{self.env} has vector observations, so it needs a batch_size above 0."
-            )
+            raise InputError(f"{self.env} has vector observations, so batch_size must be above 0.")
         if self.fitted_q and task.spaces.bounds:
             raise InputError(f"{self.env} has continuous actions, so leave out fitted_q.")
         cell = self.without("tolerance", "basis_source").with_defaults(
             transitions=1_000_000 if is_paper else 100_000,
             starts="spread" if can_spread(task) and not is_paper else "task",
         )
-        cell = cell.with_defaults(
-            random_hold=1 if is_paper or cell.starts == "spread" else "varied"
-        )
+        hold = 1 if is_paper or cell.starts == "spread" else "varied"
+        cell = cell.with_defaults(random_hold=hold)
         planner = "dqn" if is_paper or parts.has_dqn_flags(cell) else "search"
         cell = parts.resolve(cell, task, vectors=True, planner=planner)
         fits_once = cell.restarts == 1 or parts.kind_of(cell) != "neural"
@@ -271,14 +264,8 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     recipe = parts.ModelRecipe.of(cell, task)
     planner = parts.choose("planner", cell, parts.kind_of(cell), task)
-    plan = partial(
-        plan_with,
-        planner.found,
-        data=fits.data,
-        discount=task.discount,
-        seed=seed,
-        progress=progress,
-    )
+    how: dict[str, Any] = {"seed": seed, "progress": progress}
+    plan = partial(plan_with, planner.found, data=fits.data, discount=task.discount, **how)
     # Under MLE, every basis size has the same model.
     key = recipe.model, recipe.loss, recipe.loss.asks_for("basis") and fits.basis_key(cell)
 
@@ -293,15 +280,13 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
         planned = plan(model, task=task)
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
-        played = stages.tasks.score(task, planned.agent, episodes, seed=seed, progress=progress)
+        played = stages.tasks.score(task, planned.agent, episodes, **how)
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
     def model_free() -> float:
-        policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
-        return environments.evaluate(
-            task, policy, episodes, seed=seed, progress=progress
-        ).mean_return
+        policy = planners.fitted_q(fits.data, **how)
+        return environments.evaluate(task, policy, episodes, **how).mean_return
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
@@ -339,13 +324,8 @@ def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
     from vemodels.assessment.held_out import as_seen_by, measure
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
-    held_out = fits.once(
-        "held out",
-        lambda: environments.collect(
-            fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold
-        ),
-    )
-    seen = as_seen_by(model, held_out)
+    collect = partial(environments.collect, seed=seed, starts=cell.starts, hold=hold)
+    seen = as_seen_by(model, fits.once("held out", partial(collect, fits.task, _HELD_OUT_STEPS)))
     learned = fits.once(
         ("values", seen.spaces),
         lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),

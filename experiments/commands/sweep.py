@@ -7,9 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from vemodels.errors import (
-    InputError,
-)
+from vemodels.errors import InputError
 from vemodels.experiments import options, presets
 from vemodels.experiments.commands import SUMMARISED
 from vemodels.experiments.frame import Grid, GridFlags, Report, Tool, progress_bars, tell

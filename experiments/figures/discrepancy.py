@@ -13,8 +13,8 @@ from matplotlib.ticker import PercentFormatter
 from vemodels.experiments.figures import panels, style
 from vemodels.experiments.results import Results
 from vemodels.experiments.summaries import discrepancy as summary
-from vemodels.experiments.summaries import markov as findings
-from vemodels.experiments.summaries.markov import OUTCOMES
+from vemodels.experiments.summaries import findings
+from vemodels.experiments.summaries.findings import OUTCOMES
 from vemodels.experiments.summaries.statistics import groups
 from vemodels.markov.test import LITTLE, MarkovTest
 

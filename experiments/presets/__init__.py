@@ -19,7 +19,3 @@ def find(name: str) -> Path:
 
 def describe(name: str) -> str:
     return find(name).read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
-
-
-def is_in_manual(name: str) -> bool:
-    return "# Not in the manual." not in find(name).read_text(encoding="utf-8").splitlines()[1:2]

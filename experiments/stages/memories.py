@@ -35,25 +35,30 @@ def named(name: str | None) -> Any:
     return registry.call(found, {}) if callable(found) else found
 
 
-def add_to_log(
-    data: vemodels.Transitions, name: str | None, seed: int, *, is_saved: bool
-) -> tuple[vemodels.Transitions, memories.Recall | None]:
-    """The log with the memory, and the memory's wrapper. `is_saved` refuses one that cannot be."""
-    if (memory := named(name)) is None:
+def add_to_log(data: vemodels.Transitions, command: Any) -> tuple[Any, memories.Recall | None]:
+    """The log with the command's `--memory`, and the wrapper that `--save` will store."""
+    if (memory := named(command.memory)) is None:
         return data, None
-    data, recall = memories.remember(data, memory, seed=seed)
-    if is_saved:
-        recall.check_storable()
-    return data, recall
+    data, wrapper = memories.remember(data, memory, seed=command.first_seed)
+    if command.save:
+        wrapper.check_storable()
+    return data, wrapper
 
 
-def wrap_policy(policy: Any, recall: memories.Recall | None) -> Any:
-    return recall.attach(policy) if recall and policy else policy
+def wrap_policy(policy: Any, wrapper: memories.Recall | None) -> Any:
+    return wrapper.attach(policy) if wrapper and policy else policy
 
 
-def wrap_model(model: Any, recall: memories.Recall | None) -> Any:
-    if recall is None or model is None:
+def unwrap_model(loaded: Any) -> tuple[memories.Recall | None, Any]:
+    """The wrapper of a model's memory, if it has one, and the model within."""
+    from vemodels.memories.recall import ModelWithMemory  # It loads JAX.
+
+    return loaded if isinstance(loaded, ModelWithMemory) else (None, loaded)
+
+
+def wrap_model(model: Any, wrapper: memories.Recall | None) -> Any:
+    if wrapper is None or model is None:
         return model
     from vemodels.memories.recall import ModelWithMemory  # It loads JAX.
 
-    return ModelWithMemory(recall, model)
+    return ModelWithMemory(wrapper, model)

@@ -4,21 +4,28 @@ import inspect
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from vemodels._support import registry
 from vemodels.errors import InputError
-from vemodels.experiments.results import Results
+from vemodels.experiments.results import Results, check_folder
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.storage.archive import is_saved, registered
 from vemodels.storage.files import check_replaceable
 
 
-def check_save(
-    path: Path | None, source: str | Path | None, what: str, out: Path | None = None
+def check(
+    command: str, out: Path | None, save: Path | None = None, source: Any = None, what: str = "log"
 ) -> None:
-    """`source` is the command's input, such as its "log". `out` will exist by the time it saves."""
-    if path is None:
-        return
+    """Refuse an `--out` or a `--save` that would fail or lose a file, such as the `source`."""
+    if save:
+        _check_save(save, source, what, out)
+    if out:
+        check_folder(out, command)
+
+
+def _check_save(path: Path, source: str | Path | None, what: str, out: Path | None) -> None:
+    """`out` will exist by the time that the command saves."""
     place, folder = path.resolve(), out and out.resolve()
     made = [folder, *folder.parents] if folder else []
     if place.is_dir() or place in made or not (place.parent.is_dir() or place.parent in made):

@@ -52,11 +52,11 @@ def remembered(cell: MemoryInTask) -> tuple[Task, Any]:
 
 def with_its_memory(cell: MemoryInTask, outcome: Outcome) -> Outcome:
     """The outcome, with a policy and a model that take the task's own observations."""
-    if (recall := remembered(cell)[1]) is None:
+    if (wrapper := remembered(cell)[1]) is None:
         return outcome
     return outcome._replace(
-        policy=memories.wrap_policy(outcome.policy, recall),
-        model=memories.wrap_model(outcome.model, recall),
+        policy=memories.wrap_policy(outcome.policy, wrapper),
+        model=memories.wrap_model(outcome.model, wrapper),
     )
 
 
@@ -112,5 +112,5 @@ def _with_hidden(whole: Task, hide: tuple[int, ...]) -> Task:
 def _with_memory(bare: Task, memory: str) -> tuple[Task, Any]:
     from vemodels.memories.kinds import Nothing  # It loads JAX.
 
-    env, recall = environments.with_memory(bare, memories.named(memory) or Nothing())
-    return open_task(env), recall
+    env, wrapper = environments.with_memory(bare, memories.named(memory) or Nothing())
+    return open_task(env), wrapper

@@ -9,8 +9,7 @@ import pandas as pd
 
 from vemodels.experiments.frame import short
 from vemodels.experiments.results import Results
-from vemodels.experiments.summaries import Summary
-from vemodels.experiments.summaries import markov as findings
+from vemodels.experiments.summaries import Summary, findings
 from vemodels.planners.improvement.evaluation import FailedCheck
 
 _SHOWN = (

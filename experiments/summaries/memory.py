@@ -5,8 +5,7 @@ import pandas as pd
 
 from vemodels.errors import InputError
 from vemodels.experiments.results import Results
-from vemodels.experiments.summaries import Summary
-from vemodels.experiments.summaries import markov as findings
+from vemodels.experiments.summaries import Summary, findings
 from vemodels.experiments.summaries.statistics import (
     groups,
     interval,

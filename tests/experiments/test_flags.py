@@ -27,11 +27,10 @@ def test_help_shows_a_few_flags_before_the_rest(cli, command):
     assert len(re.findall(r"^. --", first, re.M)) in range(command != "list", 8)
 
 
-def test_list_shows_the_manuals_presets_before_the_others(cli, monkeypatch):
-    Path("a.toml").write_text("# Spare.\n# Not in the manual.\n")
-    Path("b.toml").write_text("# Used.\n")
-    monkeypatch.setattr(presets, "available", lambda: {n: Path(f"{n}.toml") for n in "ab"})
-    assert cli("list").out.endswith("manual uses:\n  b  Used.\n\nother presets:\n  a  Spare.\n")
+def test_list_describes_each_preset_by_its_first_line(cli, monkeypatch):
+    Path("a.toml").write_text("# What it shows.\n# More.\n")
+    monkeypatch.setattr(presets, "available", lambda: {"a": Path("a.toml")})
+    assert cli("list").out.endswith("presets:\n  a  What it shows.\n")
 
 
 @pytest.mark.parametrize("command", [Run, Learn])
