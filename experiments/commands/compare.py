@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import environments, gvd, markov
+from vemodels import gvd, markov
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
@@ -230,7 +230,9 @@ def _memory(
 def _log(
     pomdp: Any, memory: Any, observed: Task | None, transitions: int, seed: int
 ) -> TabularFits:
-    data = environments.collect(pomdp, transitions, seed=seed, memory=memory)
+    from vemodels.environments import collect
+
+    data = collect(pomdp, transitions, seed=seed, memory=memory)
     return stages.fits.TabularFits(data, seed, coordinates=observed and observed.coordinates)
 
 
@@ -256,9 +258,10 @@ def _stepped(cell: Compare, progress: Progress) -> Outcome:
 
 @shared(8)
 def _test_memory(seen: Task, memory: str | None, seed: int) -> markov.MarkovTest:
+    from vemodels.environments import collect
     from vemodels.policies import UniformPolicy
 
     # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
     uniform = UniformPolicy(spaces=seen.spaces)
-    data = environments.collect(seen, _TESTED_STEPS, seed=seed, policy=uniform)
+    data = collect(seen, _TESTED_STEPS, seed=seed, policy=uniform)
     return markov.markov_test(data, stages.memories.named(memory), by_depth=False, seed=seed)

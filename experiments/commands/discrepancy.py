@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import vemodels
-from vemodels import environments, gvd, markov
+from vemodels import gvd, markov
 from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError, unknown
@@ -143,8 +143,10 @@ def _stepped(cell: Discrepancy) -> Task:
 @shared(2)
 def _collected(cell: Discrepancy) -> vemodels.Transitions:
     """Every candidate memory is tested on the same steps."""
+    from vemodels.environments import collect
+
     steps, policy = cell.transitions or 0, _sampling_policy(cell)
-    return environments.collect(_stepped(cell), steps, seed=cell.seed, starts="task", policy=policy)
+    return collect(_stepped(cell), steps, seed=cell.seed, starts="task", policy=policy)
 
 
 def _sampling_policy(cell: Discrepancy) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import vemodels
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_chance
 from vemodels.experiments import options, parts, stages
@@ -108,6 +108,7 @@ class Learn(options.LogFlags, options.MemoryInTask):
         return replace(cell, rounds=min(cell.rounds, steps))
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
+        from vemodels.environments import evaluate
         from vemodels.planners.online.learners import round_ends
 
         task, began = stages.tasks.seen_by(self), time.process_time()
@@ -132,7 +133,7 @@ class Learn(options.LogFlags, options.MemoryInTask):
         # Earlier policies are scored only now, so that scoring never interrupts an episode.
         earlier = last.agents[:-1] if self.curve_episodes else ()
         returns = [
-            environments.evaluate(task, agent, self.curve_episodes, seed=seed).mean_return
+            evaluate(task, agent, self.curve_episodes, seed=seed).mean_return
             for seed, agent in enumerate(earlier, self.seed * self.rounds)
         ]
         steps = [*round_ends(last.steps, self.rounds)[: len(returns)], last.steps]
@@ -197,11 +198,11 @@ class _Table:
 
 def _keep_steps(error: Exception, checkpoint: Path | None) -> None:
     """Write the steps that were taken before `error` as a log, and say where it is."""
+    from vemodels.environments import write_log
+
     error.__notes__ = []
     if checkpoint and (data := getattr(error, "data", None)):
-        environments.write_log(
-            data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz"
-        )
+        write_log(data, log := checkpoint.parent.parent / f"steps-{checkpoint.stem}.npz")
         error.add_note(
             f"The steps so far are in {log}. Run the same command to continue from them. If "
             "you change the task, pass that file as --data."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import vemodels
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.frame import Report, Tool, progress_bars, tell
@@ -116,6 +116,7 @@ class Plan(Tool):
 
     def _in_world(self, model: Any, wrapper: Any, discount: float) -> tuple[_Rows, Any]:
         """A row for each seed, and the best seed's policy."""
+        from vemodels.environments import with_memory
         from vemodels.environments.task import open_task
         from vemodels.planners.planned import plan_with
 
@@ -124,7 +125,7 @@ class Plan(Tool):
             task = stages.tasks.named(self.env, discount, self.hide)
             if wrapper:
                 wrapper.spaces.check_same(task.spaces, "model")
-                task = open_task(environments.with_memory(task, wrapper.memory)[0])
+                task = open_task(with_memory(task, wrapper.memory)[0])
             model.spaces.check_same(task.spaces, "model")
         kind = parts.entry_of_model(model).models[0]
         suits_dqn = task and kind == "neural" and not model.spaces.bounds

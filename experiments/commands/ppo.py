@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
@@ -219,6 +219,7 @@ def _own_settings(cell: PPO) -> dict[str, Any]:
 @shared(16)
 def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | None) -> Any:
     """What PPO runs: `Dynamics`, or a Gymnasium environment."""
+    from vemodels.environments import hide_coordinates, tabular_dynamics
     from vemodels.environments.gym.copies import with_time_limit
     from vemodels.environments.gym.spaces import spaces_of
     from vemodels.environments.task import TABULAR_STEP_LIMIT
@@ -228,11 +229,11 @@ def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | No
         env = replace(task.dynamics, step_limit=time_limit or task.step_limit)
     elif task.mdp:
         limit = time_limit or TABULAR_STEP_LIMIT
-        env = environments.tabular_dynamics(task.source, step_limit=limit)
+        env = tabular_dynamics(task.source, step_limit=limit)
     else:
         env = with_time_limit(task.env, time_limit) if time_limit else task.env
         spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
-    return environments.hide_coordinates(env, hide) if hide else env
+    return hide_coordinates(env, hide) if hide else env
 
 
 def _default_settings(task: Task, protocol: str) -> PPOSettings:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError, VemodelsWarning, check_horizon
 from vemodels.experiments import options, parts, stages
@@ -245,18 +245,21 @@ def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
 
 @shared(1)
 def _tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int) -> TabularFits:
+    from vemodels.environments import TabularEnv, collect
+
     if task.build_pomdp and task.mdp:
         warnings.warn(
             f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.",
             VemodelsWarning,
             stacklevel=1,
         )
-        task = task.of(environments.TabularEnv(task.mdp))
-    data = environments.collect(task, transitions, seed=seed, starts=starts)
+        task = task.of(TabularEnv(task.mdp))
+    data = collect(task, transitions, seed=seed, starts=starts)
     return stages.fits.TabularFits(data, seed, task, task.coordinates)
 
 
 def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
+    from vemodels.environments import evaluate
     from vemodels.planners.improvement_basis import imagined_return
     from vemodels.planners.planned import plan_with
 
@@ -264,8 +267,7 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     recipe = parts.ModelRecipe.of(cell, task)
     planner = parts.choose("planner", cell, parts.kind_of(cell), task)
-    how: dict[str, Any] = {"seed": seed, "progress": progress}
-    plan = partial(plan_with, planner.found, data=fits.data, discount=task.discount, **how)
+    plan = partial(plan_with, data=fits.data, discount=task.discount, seed=seed, progress=progress)
     # Under MLE, every basis size has the same model.
     key = recipe.model, recipe.loss, recipe.loss.asks_for("basis") and fits.basis_key(cell)
 
@@ -273,20 +275,20 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
         return fits.once((key, restart), lambda: fits.fit(cell, progress, restart))
 
     def imagined(restart: int) -> float:
-        agent, judge = plan(fitted(restart)).agent, fits.full_rank(cell, progress)
+        agent, judge = plan(planner.found, fitted(restart)).agent, fits.full_rank(cell, progress)
         return imagined_return(agent, judge, fits.data, task.step_limit, seed=seed)
 
-    def scored(model: Any) -> tuple[planners.Planned, environments.Evaluation | None]:
-        planned = plan(model, task=task)
+    def scored(model: Any) -> tuple[planners.Planned, Any]:
+        planned = plan(planner.found, model, task=task)
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
-        played = stages.tasks.score(task, planned.agent, episodes, **how)
+        played = stages.tasks.score(task, planned.agent, episodes, seed=seed, progress=progress)
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
     def model_free() -> float:
-        policy = planners.fitted_q(fits.data, **how)
-        return environments.evaluate(task, policy, episodes, **how).mean_return
+        policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
+        return evaluate(task, policy, episodes, seed=seed, progress=progress).mean_return
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
@@ -312,20 +314,24 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
 @shared(1)
 def _vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
-    data = environments.collect(task, transitions, seed=seed, starts=starts, hold=hold)
+    from vemodels.environments import collect
+
+    data = collect(task, transitions, seed=seed, starts=starts, hold=hold)
     return stages.fits.VectorFits(data, seed, task)
 
 
 def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
     """`--assess`: all models of one log are tested on the same fresh steps, with its values."""
+    from vemodels.environments import collect
+
     if not cell.horizon:
         return {}
     from vemodels.assessment.errors import learn_values
     from vemodels.assessment.held_out import as_seen_by, measure
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
-    collect = partial(environments.collect, seed=seed, starts=cell.starts, hold=hold)
-    seen = as_seen_by(model, fits.once("held out", partial(collect, fits.task, _HELD_OUT_STEPS)))
+    fresh = partial(collect, fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold)
+    seen = as_seen_by(model, fits.once("held out", fresh))
     learned = fits.once(
         ("values", seen.spaces),
         lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),

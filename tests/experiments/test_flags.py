@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -25,6 +26,20 @@ def test_help_names_every_command_once(cli):
 def test_help_shows_a_few_flags_before_the_rest(cli, command):
     first = cli(f"{command} --help").out.partition("more options")[0]
     assert len(re.findall(r"^. --", first, re.M)) in range(command != "list", 8)
+
+
+def test_help_loads_no_numpy_and_solving_a_table_no_jax():
+    check = """
+import contextlib, sys
+from vemodels.experiments.cli import COMMANDS, run
+for name in COMMANDS:
+    with contextlib.suppress(SystemExit):
+        run([name, "--help"])
+assert not {"jax", "numpy"} & sys.modules.keys()
+assert run(["solve", "tiger", "--belief"]) == run(["list"]) == 0
+assert not {"jax", "matplotlib"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", check], check=True, stdout=subprocess.DEVNULL)
 
 
 def test_list_describes_each_preset_by_its_first_line(cli, monkeypatch):

@@ -1,7 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -172,16 +170,6 @@ def test_bad_input_exits_2_with_its_cause(cli, line, cause):
     np.save("nan.npy", np.full((250, 2), np.nan))
     np.save("objects.npy", np.array([{}]))
     assert cause in cli(line).refusal
-
-
-def test_help_loads_neither_jax_nor_numpy():
-    for arguments in ["--help"], ["run", "--help"]:
-        command = [sys.executable, "-X", "importtime", "-m", "vemodels", *arguments]
-        ended = subprocess.run(command, capture_output=True, text=True, check=True)
-        assert "usage: vemodels" in ended.stdout
-        assert not {"jax", "numpy"} & {
-            line.split("|")[-1].strip() for line in ended.stderr.splitlines()
-        }
 
 
 def test_intervals_are_students_and_differences_are_paired_by_seed():
