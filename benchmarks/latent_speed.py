@@ -79,18 +79,18 @@ def time_updates():
 
 def time_acting():
     """The first round compiles, so the clock starts after it."""
-    fit, fitting, marks = LatentModel.fit, [], []
+    update, updating, marks = latent.Trainer.update, [], []
 
-    def timed_fit(model, data, loss, seed, start):
+    def timed_update(*given):
         began = time.process_time()
-        fitted = fit(model, data, loss, seed=seed, start=start)
-        fitting.append(time.process_time() - began)
-        return fitted
+        updated = update(*given)
+        updating.append(time.process_time() - began)
+        return updated
 
     def mark(_):
-        marks.append((time.process_time(), sum(fitting)))
+        marks.append((time.process_time(), sum(updating)))
 
-    LatentModel.fit = timed_fit
+    latent.Trainer.update = timed_update
     learn("gym:LunarLander-v3", 40_000, model="latent", after_round=mark)
     whole, updates = np.subtract(marks[-1], marks[0])
     print(f"Of {whole:.0f} s, stepping the task and acting took {1 - updates / whole:.0%}.")

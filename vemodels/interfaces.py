@@ -164,13 +164,13 @@ class Player:
     """Call it with each observation of an episode in turn, and `reset` it between episodes."""
 
     def __init__(self, policy: "Policy", seed: int) -> None:
+        self._spaces = policy.seen_spaces
         self._carry: Any = None
         self._steps_taken = 0
         self.switch_to(policy, seed)
 
     def switch_to(self, policy: "Policy", seed: int) -> None:
-        """Go on with the episode under another policy. It keeps the carry, if the shapes agree."""
-        self._spaces = policy.seen_spaces
+        """Go on under another policy for the same task. It keeps the carry if the shapes agree."""
         self._keys: list[np.ndarray] = []
         with compiling.float32():
             self._arrays, self._kind = jax.tree.flatten(jax.device_put(policy))

@@ -41,6 +41,7 @@ from vemodels.planners.online.learners import (
     Setup,
     round_ends,
 )
+from vemodels.training import is_finite
 
 _SECONDS_BETWEEN_SAVES = 30
 _RECENT_EPISODES = 10
@@ -254,9 +255,11 @@ def _check_finite(step: Step, number: int) -> None:
         raise DivergedError(
             f"The task gave a reward of {step.reward} at step {number:,}. Check its step."
         )
+    if is_finite((step.observation, step.next_observation)):
+        return
     for when, observation in ("before", step.observation), ("at", step.next_observation):
         for path, array in jax.tree.leaves_with_path(observation):
-            if np.asarray(array).dtype.kind == "f" and not np.isfinite(array).all():
+            if not np.isfinite(array).all():
                 index = int(np.argmin(np.isfinite(array)))
                 raise DivergedError(
                     f"Coordinate {index} of the observation{jax.tree_util.keystr(path)} is "
