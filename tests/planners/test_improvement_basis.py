@@ -1,6 +1,7 @@
 """A point moves along a line and is paid for staying near 0, beside two loud distractors."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 
 from vemodels import (
     InputError,
-    MLELoss,
     NeuralModel,
     Policy,
     Prediction,
@@ -43,11 +43,15 @@ def logged(is_continuous):
     return truth, Transitions(states, actions, rewards, after, **given)
 
 
-@pytest.mark.parametrize(("planner", "is_continuous"), [("fvi", True), ("dqn", False)])
-def test_rank_one_goes_to_the_coordinate_that_the_values_depend_on(planner, is_continuous):
+@cache
+def basis_of(planner, is_continuous):
     truth, data = logged(is_continuous)
-    basis = neural_improvement_basis(data, 2, planner=planner, hold=1, model=truth)
+    return data, neural_improvement_basis(data, 2, planner=planner, hold=1, model=truth)
 
+
+@pytest.mark.parametrize(("planner", "is_continuous"), [("fvi", True), ("dqn", False)])
+def test_the_basis_has_the_planners_values_at_their_stated_weights(planner, is_continuous):
+    data, basis = basis_of(planner, is_continuous)
     squares = np.square(basis(None, data.next_states) - basis(None, data.states)).mean(0)
     assert len(squares) == 3 + (6 if planner == "dqn" else 2)
     assert squares[:-3].sum() == pytest.approx(1, rel=0.1)
@@ -57,11 +61,13 @@ def test_rank_one_goes_to_the_coordinate_that_the_values_depend_on(planner, is_c
     last = np.asarray(basis(None, np.array([[x, 0, 0] for x in (-0.9, -0.5, 0, 0.5, 0.9)])))[:, -4]
     assert np.sign(np.diff(last)).tolist() == [1, 1, -1, -1]
 
-    def error(loss):
-        model = NeuralModel(1, max_steps=1500).fit(data, loss)
-        return (model.predict(data.states, data.actions)[0] - data.next_states)[:, 0].std()
 
-    assert error(VELoss(basis)) < error(MLELoss()) / 3
+def test_rank_one_goes_to_the_coordinate_that_the_values_depend_on():
+    """The distractors change over ten times as much as x does, so MLE would leave x unexplained."""
+    data, basis = basis_of("fvi", True)
+    model = NeuralModel(1, max_steps=1500).fit(data, VELoss(basis))
+    errors = model.predict(data.states, data.actions)[0] - data.next_states
+    assert errors[:, 0].std() < (data.states - data.next_states)[:, 0].std() / 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,10 +87,10 @@ def test_the_imagined_return_is_the_sum_of_the_models_rewards():
         imagined_return(lambda _: 1, truth, data, 10)
 
 
-@pytest.mark.parametrize("size", range(1, ROUNDS + 1))
-def test_every_size_keeps_that_many_rounds_and_the_last(size):
-    rounds = kept_rounds(size)
-    assert (len(set(rounds)), max(rounds), rounds[-1]) == (size, ROUNDS - 1, ROUNDS - 1)
+def test_every_size_keeps_that_many_rounds_and_the_last():
+    for size in range(1, ROUNDS + 1):
+        rounds = kept_rounds(size)
+        assert (len(set(rounds)), max(rounds), rounds[-1]) == (size, ROUNDS - 1, ROUNDS - 1)
 
 
 @pytest.mark.parametrize(("coordinates", "width"), [(5, 32), (37, 148), (500, 256)])

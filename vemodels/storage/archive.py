@@ -207,7 +207,9 @@ def save_to(thing: Any, file: BinaryIO) -> None:
 def pack(thing: Any) -> tuple[str, int, Contents]:
     """The kind, format version and contents of `thing`."""
     for kind in *registered, *KINDS:
-        if isinstance(thing, (stored := _format(kind)).holds):
+        stored = _format(kind)
+        # A subclass of a user's World would come back as its parent, without its own methods.
+        if isinstance(thing, stored.holds) if kind in KINDS else type(thing) is stored.holds:
             return kind, stored.version, stored.pack(thing)
     raise InputError(
         "The thing to save must be a fitted model, a Memory, or the .agent of a planner's result, "

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 import vemodels
-from vemodels import Spaces
 from vemodels.environments import collect, write_log
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
-from vemodels.planners.online.learners import Explorer
 
 QUICK = {"rounds": 3, "max_steps": 500, "model_width": 16, "discount": 0.5}
 SEARCH = "search,backups=25,width=16,learning_rate=0.02"
@@ -76,16 +74,6 @@ def test_a_table_is_learned_drawn_kept_and_resumed(cli):
     assert Path("out/learning-curves.png").exists()
     assert "reused 2" in cli(line).err
     assert "exploration must be" in cli("learn catch --exploration 2").refusal
-
-
-def test_exploring_holds_random_actions_for_a_heavy_tailed_time():
-    explorer = Explorer(Spaces(1, 1000, False), np.random.default_rng(0))
-    explorer.follow(lambda _: 0, 0.1, 0)
-    actions = np.array([explorer.act(0, False) for _ in range(50_000)])
-    firsts = np.flatnonzero(np.diff(actions, prepend=-1))
-    lengths = np.diff(firsts, append=len(actions))[actions[firsts] > 0]
-    assert len(lengths) / (len(lengths) + (actions == 0).sum()) == pytest.approx(0.1, abs=0.01)
-    assert [(lengths >= n).mean() for n in (2, 10)] == pytest.approx([0.5, 0.1], abs=0.03)
 
 
 @pytest.mark.parametrize(

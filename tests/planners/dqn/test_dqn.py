@@ -8,7 +8,6 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from vemodels import Prediction, Spaces, Transitions, World, load, register_format, save
-from vemodels.environments import as_task
 from vemodels.environments.dynamics import Dynamics
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners import DQNResult, DQNSettings, double_dqn
@@ -194,12 +193,24 @@ def walk(key, place, action):
     return place + action, 1.0 * action, (action == 0) | (place[0] >= 4)
 
 
+class Walk(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 9, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(1, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        self.place, reward, ended = walk(None, self.place, int(action))
+        return self.place, reward, ended, False, {}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("where", ["compiled", "host", "vector", "model"])
 def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(where):
     task = replace(FORK, reset=lambda key: jnp.zeros(1), step=walk, step_limit=9)
-    stepped = [lambda: gymnasium.Wrapper(as_task(task))]
-    env = {"host": stepped[0](), "vector": SyncVectorEnv(stepped * 3)}.get(where, task)
+    env = {"compiled": task, "vector": SyncVectorEnv([Walk] * 3)}.get(where, Walk())
     model, pay = (paying(0, 2, stride=1.0), 2) if where == "model" else (None, 1)
     settings = replace(QUICK, hold=3, steps=3 * 4096, discount_decisions=False)
     result = double_dqn(env, model, settings=settings, discount=0.5)
@@ -212,11 +223,11 @@ def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(whe
 
 
 @pytest.mark.slow
-def test_a_decision_can_count_as_one_step_with_its_mean_reward():
+def test_by_default_a_decision_counts_as_one_step_with_its_mean_reward():
     paid = np.array([[[1.0, 2, 3], [3, 0, 0]]])
     seen, taken = np.zeros((1, 2, 1)), np.zeros((1, 2), int)
     decisions = Decisions(seen, taken, seen, paid, np.array([[3, 1]]), taken > [1, -1], taken)
-    batch = as_batch(decisions, None, None, 0.5, as_one_step=True)
+    batch = as_batch(decisions, None, None, 0.5, DQNSettings().discount_decisions)
     np.testing.assert_allclose([batch.rewards, batch.discounts], [[2, 1], [0.5, 0]])
 
 

@@ -2,15 +2,19 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 
-from vemodels import DivergedError, InputError
+from vemodels import DivergedError, InputError, ModelFree, Policy, Spaces
 from vemodels.environments import collect, evaluate, read_log, write_log
-from vemodels.planners import learn_online
+from vemodels.interfaces import static
+from vemodels.planners import greedy, learn_online
+from vemodels.planners.online.learners import Explorer, Learner
 
 SOURCE = '''
 import os
@@ -57,9 +61,9 @@ def own(tmp_path, monkeypatch):
     Path("own.py").write_text(SOURCE)
     exec(SOURCE, names := {})
 
-    def learn(env=None, **keys):
+    def learn(env=None, model=None, planner=names["plan"], **keys):
         return learn_online(
-            env or names["Clock"](), names["Counter"](), None, names["plan"], 100, **keys
+            env or names["Clock"](), model or names["Counter"](), None, planner, 100, **keys
         )
 
     learn.Clock = names["Clock"]
@@ -71,6 +75,84 @@ def test_an_episode_continues_across_rounds(own):
     assert last.model == tuple(range(10, 101, 10))
     assert last.data.terminated.nonzero()[0].tolist() == [49, 99]
     assert last.returns[1] == 50
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Counting(Policy):
+    """Takes action 1 for the first 15 steps that it acts in an episode."""
+
+    shape: tuple = static(default=())
+
+    def init(self):
+        return np.zeros(self.shape, np.int32)
+
+    def act(self, carry, observation, key):
+        return carry + 1, (carry.sum() < 15).astype(np.int32)
+
+
+@pytest.mark.parametrize(("shape", "ones"), [((), 15), ((1,), 25)])
+def test_a_new_policy_takes_over_the_episodes_carry_if_it_has_that_shape(own, shape, ones):
+    log = collect(own.Clock(), 30)  # With it, a policy acts from the first step.
+
+    def plan(model, data):
+        return Counting(spaces=data.spaces, shape=() if len(data) == 30 else shape)
+
+    actions = own(planner=plan, exploration=0, data=log).data.actions[30:].tolist()
+    assert actions == [1] * ones + [0] * (50 - ones) + [1] * 15 + [0] * 35
+
+
+def test_a_learner_is_told_the_action_that_the_task_took(own, monkeypatch):
+    told, taken, observe = [], [], Learner.observe
+
+    class Dial(own.Clock):
+        action_space = gymnasium.spaces.Box(0, 1, (1,), float)
+
+        def step(self, action):
+            taken.append(action.item())
+            return super().step(action.item())
+
+    def noted(learner, copy, step):
+        told.append(step.action.item())
+        observe(learner, copy, step)
+
+    monkeypatch.setattr(Learner, "observe", noted)
+    own(Dial(), planner=lambda _: lambda observation: np.array([7.0]), exploration=0.1)
+    assert told == taken
+    assert (
+        0 < told[10:].count(1) < 90
+    )  # The policy's action is clipped, or exploration overrides it.
+
+
+@pytest.mark.slow
+def test_a_latent_learner_plans_again_only_if_its_policy_holds_more_than_its_weights(own):
+    model, given = ModelFree(width=8, max_steps=50, kept_states=4), []
+
+    def direct(model):
+        given.append(model)
+        return greedy(model)
+
+    def wrapped(model):
+        given.append(model)
+        return replace(greedy(model).agent, world=jax.tree.map(np.array, model.state.target))
+
+    first = own(model=model, planner=direct)
+    assert len(given) == 1
+    second = own(model=model, planner=wrapped)
+    assert len(given) == 1 + 19
+    assert all(each.world.coverage for each in given)  # `dqn` and `fvi` start from these states.
+    np.testing.assert_array_equal(first.data.actions, second.data.actions)
+    np.testing.assert_equal(*jax.device_get([each.agent.world.params for each in (first, second)]))
+    assert first.model.record.steps == 50
+
+
+def test_exploring_holds_random_actions_for_a_heavy_tailed_time():
+    explorer = Explorer(Spaces(1, 1000, False), np.random.default_rng(0))
+    explorer.follow(lambda _: 0, 0.1, 0)
+    actions = np.array([explorer.act(0, False) for _ in range(50_000)])
+    firsts = np.flatnonzero(np.diff(actions, prepend=-1))
+    lengths = np.diff(firsts, append=len(actions))[actions[firsts] > 0]
+    assert len(lengths) / (len(lengths) + (actions == 0).sum()) == pytest.approx(0.1, abs=0.01)
+    assert [(lengths >= n).mean() for n in (2, 10)] == pytest.approx([0.5, 0.1], abs=0.03)
 
 
 def test_scoring_in_the_same_environment_makes_no_false_transition(own):
@@ -124,7 +206,7 @@ def test_it_begins_with_a_log_whose_steps_are_not_counted(own):
 
 
 @pytest.mark.slow
-def test_the_command_survives_a_kill_and_keeps_its_steps_and_its_policy(own, cli):
+def test_the_command_survives_a_kill_and_keeps_its_steps_and_its_policy(own, cli, no_figures):
     line = "learn own.py:Clock --model none --model-width 8 --steps 100 --max-steps 50 --seeds 1"
     line += " --episodes 1 --curve-episodes 1 --out out --keep --save policy.npz --json"
     Path("fault").write_text("os._exit(9)")
