@@ -16,7 +16,7 @@ from vemodels._support import registry
 from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, unknown
 from vemodels.experiments.catalog import BASES, LOSSES, MODEL_FLAGS, MODELS, PLANNERS, Entry
-from vemodels.losses.kinds import fits
+from vemodels.losses.protocols import fits
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task

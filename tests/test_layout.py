@@ -11,8 +11,6 @@ PACKAGES = ("environments", "planners", "experiments")
 
 # The records, with the checks and plumbing that they rest on. Nothing that learns or plans.
 RECORDS = "data", "tabular", "interfaces", "errors", "_support", "storage", "memories"
-# The only modules whose imports for annotations may close a circle.
-CIRCULAR_ANNOTATIONS = "models.neural.fitting"
 # Stepping a task, with no knowledge of which task it is.
 PROTOCOL = (
     "environments.task",
@@ -34,16 +32,9 @@ def may_import(folder, module):
     return home not in PACKAGES or (folder == "planners" and module in PROTOCOL)
 
 
-def is_for_annotations(node):
-    return isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
-
-
-def imports(source, *, typing=True):
+def imports(source):
     """Each import of ours, wherever it stands in the file."""
-    tree = ast.parse(source)
-    if not typing:
-        tree.body = [n for n in tree.body if not is_for_annotations(n)]
-    for node in ast.walk(tree):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -83,10 +74,7 @@ def test_a_wrong_import_is_seen(folder, source):
 
 def check_no_cycle(sources):
     """`sources` is the text of each module by its name. Imports for annotations count too."""
-    graph = {
-        name: set(imports(source, typing=not name.startswith(CIRCULAR_ANNOTATIONS)))
-        for name, source in sources.items()
-    }
+    graph = {name: set(imports(source)) for name, source in sources.items()}
     TopologicalSorter(graph).prepare()
 
 

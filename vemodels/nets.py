@@ -125,6 +125,12 @@ def action_inputs(spaces: Spaces, actions: jax.Array) -> jax.Array:
     return (2 * actions - (low + high)) / np.where(high > low, high - low, 1)
 
 
+def blank_step(spaces: Spaces) -> tuple[np.ndarray, np.ndarray]:
+    """A batch of one state and one action, all zero, from which haiku takes its shapes."""
+    actions = np.zeros((1, spaces.actions), np.float32) if spaces.bounds else np.zeros(1, np.int32)
+    return np.zeros((1, spaces.observations), np.float32), actions
+
+
 def input_norms(weights: jax.Array) -> jax.Array:
     """The size of each input's weights [inputs, outputs]. Their sum, as a penalty, drops whole
     inputs (the group lasso)."""

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import haiku as hk
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.tree_util import Partial
 
 from vemodels._support.progress import Progress, silent
+from vemodels.data.replay import Window
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 
@@ -112,6 +114,12 @@ class Log(NamedTuple):
     def draw(self, rng: np.random.Generator, *shape: int) -> Self:
         """Uniformly drawn rows, with `shape` as their leading axes."""
         return self.take(rng.integers(len(self.rewards), size=shape))
+
+    def as_window(self) -> Window:
+        """A batch [B] as windows of one step. In compiled code this costs nothing."""
+        continuation = 1 - self.terminated[None].astype(np.float32)
+        observations, mask = jnp.stack([self.states, self.next_states]), jnp.ones_like(continuation)
+        return Window(observations, self.actions[None], self.rewards[None], continuation, mask)
 
 
 def stack(trees: Sequence[Any]) -> Any:

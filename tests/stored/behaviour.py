@@ -50,7 +50,7 @@ def _of(thing):
 
 def _predictions(model):
     rng = np.random.default_rng(0)
-    states = rng.normal(0, 0.3, (4, model.state_size))
+    states = rng.normal(0, 0.3, (4, model.spaces.observations))
     count, is_continuous = model.num_actions, hasattr(model, "spaces") and model.spaces.bounds
     actions = rng.uniform(-1, 1, (4, count)) if is_continuous else rng.integers(count, size=4)
     found = dict(zip(("next_states", "rewards"), model.predict(states, actions), strict=True))

@@ -1,25 +1,46 @@
-"""The interfaces for a loss of your own. `kinds.py` tells them apart.
+"""The interfaces for a loss of your own. Only this module inspects a loss.
+
+A table's loss is a `TabularLoss`. A network's loss sees windows of logged steps, as `SequenceLoss`
+does, and `windows.py` adapts the three hooks that see one step. `LatentLoss` is in `latent.py`.
 
 Axes: B transitions or windows, D state coordinates, N value functions.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import jax
-import numpy as np
+from vemodels._support.registry import ModelKind
+from vemodels.errors import InputError, check_count
 
-from vemodels.data.replay import Window
-from vemodels.interfaces import World
-from vemodels.models.low_rank.factors import Equivalent, Factors
-from vemodels.tabular.mdp import EmpiricalMDP
+if TYPE_CHECKING:  # The command line checks a loss before it loads JAX.
+    import jax
+    import numpy as np
 
-Objective = Callable[[Factors], jax.Array]
-StateFunctions = Callable[[jax.Array, jax.Array], jax.Array]
+    from vemodels.data.replay import Window
+    from vemodels.data.transitions import Transitions
+    from vemodels.interfaces import World
+    from vemodels.models.low_rank.factors import Equivalent, Factors
+    from vemodels.tabular.mdp import EmpiricalMDP
+
+Objective = Callable[["Factors"], "jax.Array"]
+BatchObjective = Callable[["Factors", "IndexBatch"], "jax.Array"]
+StateFunctions = Callable[["jax.Array", "jax.Array"], "jax.Array"]
 """A function from (key, states [B, D]) to the values of N functions, [B, N]."""
-StateValue = Callable[[jax.Array], jax.Array]
+StateValue = Callable[["jax.Array"], "jax.Array"]
 """A function from one state [D] to its value."""
+
+# A loss that has several of these is trained by the first.
+_HOOKS = "window_error", "value_error", "distribution_error", "next_state_error"
+_METHODS = {"tabular": ("objective",), "neural": (*_HOOKS, "for_data"), "latent": ("unroll_error",)}
+_OURS = {
+    "tabular": "MLELoss(), VELoss(basis), IteratedVELoss(), ProperVELoss()",
+    "neural": "MLELoss(), GaussianLoss(), VELoss(basis), ValueGradientLoss(), ValueRelevanceLoss()",
+    "latent": "SelfPredictiveLoss(), MuZeroLoss(), MLELoss()",
+}
+MAX_STEPS = 100
 
 
 class IndexBatch(NamedTuple):
@@ -28,9 +49,6 @@ class IndexBatch(NamedTuple):
     actions: jax.Array
     states: jax.Array
     next_states: jax.Array
-
-
-BatchObjective = Callable[[Factors, IndexBatch], jax.Array]
 
 
 class TabularLoss(ABC):
@@ -121,3 +139,49 @@ class SequenceLoss(Protocol):
 
         `world` is the model under training, and the loss is differentiated through its `step`.
         """
+
+
+class Traits(NamedTuple):
+    """What a neural loss declares, with the defaults for what it leaves out.
+
+    Attributes:
+        hook: the name of the method that gives the error.
+        steps: the length of its windows.
+        stochastic: its model predicts variances, and draws its next states.
+        real_units: it sees states as the task gives them, and not standardised.
+        for_data: the method that learns from the log first, and then gives the training loss.
+        kept: a mask [D] of the coordinates that it fits, or None for all.
+        importances: what it weighs the coordinates by, [D], for the model's record.
+    """
+
+    hook: str
+    steps: int
+    stochastic: bool
+    real_units: bool
+    for_data: Callable[[Transitions, int], Any] | None
+    kept: np.ndarray | None
+    importances: np.ndarray | None
+
+
+def traits_of(loss: Any) -> Traits:
+    given = Traits._make(getattr(loss, name, None) for name in Traits._fields)
+    hook = next((hook for hook in _HOOKS if hasattr(loss, hook)), "next_state_error")
+    is_sequence = hook == "window_error"
+    steps = check_count("The steps of a loss on windows", given.steps) if is_sequence else 1
+    if steps > MAX_STEPS:
+        raise InputError(f"A window of {steps:,} steps is past the limit of {MAX_STEPS}.")
+    stochastic = hook == "distribution_error" or bool(given.stochastic)
+    real_units = is_sequence or (hook == "next_state_error" and bool(given.real_units))
+    return given._replace(hook=hook, steps=steps, stochastic=stochastic, real_units=real_units)
+
+
+def fits(loss: object, kind: ModelKind) -> bool:
+    return any(hasattr(loss, method) for method in _METHODS[kind])
+
+
+def check_fits(loss: object, kind: ModelKind) -> None:
+    if isinstance(loss, type) or not fits(loss, kind):
+        raise InputError(
+            f"{loss!r} is not a loss for a {kind} model. Give {_OURS[kind]}, or an object with the "
+            f"method {' or '.join(_METHODS[kind])}."
+        )

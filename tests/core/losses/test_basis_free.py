@@ -20,8 +20,8 @@ from vemodels import (
     ValueGradientLoss,
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect, load
+from vemodels.losses.windows import Critic
 from vemodels.models.low_rank.factors import Factors
-from vemodels.models.neural.training import Critic
 from vemodels.planners import value_iteration
 from vemodels.training import Log
 

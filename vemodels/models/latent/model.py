@@ -28,7 +28,6 @@ from vemodels.errors import (
     check_type,
 )
 from vemodels.interfaces import World
-from vemodels.losses.kinds import check_fits
 from vemodels.losses.latent import (
     IMAGE_WEIGHT,
     LatentLoss,
@@ -37,6 +36,7 @@ from vemodels.losses.latent import (
     SelfPredictiveLoss,
 )
 from vemodels.losses.likelihood import MLELoss
+from vemodels.losses.protocols import check_fits
 from vemodels.models.fitted import (
     FitRecord,
     blank_record,

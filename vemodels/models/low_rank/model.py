@@ -16,8 +16,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels.data.spaces import Labels, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_count, check_type
-from vemodels.losses.kinds import check_fits
-from vemodels.losses.protocols import TabularLoss, UsersTabularLoss
+from vemodels.losses.protocols import TabularLoss, UsersTabularLoss, check_fits
 from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,

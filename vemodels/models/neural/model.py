@@ -5,34 +5,77 @@ Axes: T steps, B transitions, D state coordinates, A actions.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Literal
+import time
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
-from vemodels._support import arrays, compiling, seeds
+from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
-from vemodels.data.matching import without_forms
+from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions, flatten_with_note
-from vemodels.errors import InputError, check_count, check_not_negative, check_positive, check_type
+from vemodels.errors import (
+    InputError,
+    check_count,
+    check_discount,
+    check_not_negative,
+    check_positive,
+    check_type,
+)
 from vemodels.interfaces import Prediction, World
-from vemodels.losses.kinds import check_fits
-from vemodels.losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, ValueAwareLoss
-from vemodels.models.fitted import FitRecord, fit_of, with_fit
-from vemodels.models.neural import fitting
-from vemodels.models.neural.world import NeuralWorld
+from vemodels.losses.protocols import (
+    NeuralLoss,
+    SequenceLoss,
+    StochasticLoss,
+    ValueAwareLoss,
+    check_fits,
+    traits_of,
+)
+from vemodels.losses.windows import as_window_loss
+from vemodels.models.fitted import (
+    FitRecord,
+    blank_record,
+    check_params,
+    check_vectors,
+    fit_of,
+    header_of,
+    record_of,
+    with_fit,
+)
+from vemodels.models.neural import rewards
+from vemodels.models.neural.rewards import RewardNetwork
+from vemodels.models.neural.training import CHUNK, EVALUATION_SHAPE, train_dynamics
+from vemodels.models.neural.world import (
+    FactoredNetwork,
+    NeuralWorld,
+    SlowFeatures,
+    pack_world,
+    unpack_world,
+)
+from vemodels.nets import blank_step
+from vemodels.storage.archive import Contents, Format
+from vemodels.training import annealed
 
 MAX_MEMBERS = 64
+_Loss = NeuralLoss | ValueAwareLoss | StochasticLoss | SequenceLoss
+
+
+class NeuralFit(NamedTuple):
+    """All that a fit learned. A file of format version 1 has no `coverage`."""
+
+    world: NeuralWorld
+    coverage: Coverage | None
+    record: FitRecord
 
 
 @dataclass(frozen=True, eq=False)
 class NeuralModel:
     """A neural model s̃′ = f(s, a), in which every layer is tanh(D K x + b) and D K has rank ≤ k,
-    as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506). A fitted one is a `WorldModel`.
+    as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     The last layer has no tanh. `fit` minimises `loss.next_state_error(s̃′, s′)` with Adam on
     uniform minibatches. A `ValueAwareLoss` measures the error with a value network, which is
@@ -89,7 +132,7 @@ class NeuralModel:
     shrinkage: float = 3e-5
     kept_states: int = 10_000
     unmix: bool = False
-    _fit: fitting.NeuralFit | None = field(default=None, init=False, repr=False)
+    _fit: NeuralFit | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.reward_weight != 1:  # The weight would otherwise have no effect.
@@ -120,10 +163,43 @@ class NeuralModel:
             joint_reward=True,
         )
 
+    def init(self, key: jax.Array, data: Transitions, loss: _Loss | None = None) -> dict[str, Any]:
+        """The parameters of the "dynamics" and of the "reward" network, with a leading axis of
+        members. Call this outside `jax.jit`.
+
+        Args:
+            key: a JAX key.
+            data: the log.
+            loss: the loss, if it needs variances. Give the same one to `apply` and `with_params`.
+        """
+        with compiling.float32():
+            return self._blank(data, loss).init(*jax.random.split(key), members=self.members)
+
+    def apply(
+        self, params: dict[str, Any], data: Transitions, loss: _Loss | None = None
+    ) -> NeuralWorld:
+        """The `World` in the units of `data`, as a pure and differentiable function of `params`.
+
+        These hold each matrix as its two factors, so the rank limit holds whatever their values.
+        """
+        blank, sizes = self._blank(data, loss), (jax.random.key(0), self.members)
+        dynamics = FactoredNetwork.init.eval_shape(blank.network, *sizes)
+        reward = RewardNetwork.init.eval_shape(RewardNetwork(blank.spaces), *sizes)
+        check_params(params, {"dynamics": dynamics, "reward": reward})
+        return blank.with_params(params)
+
+    def with_params(
+        self, params: dict[str, Any], data: Transitions, loss: _Loss | None = None
+    ) -> NeuralModel:
+        """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
+        world = self.apply(jax.device_get(params), data, loss)
+        coverage = Coverage.of(data.flattened(), self.kept_states, seeds.stream(0, "kept states"))
+        return with_fit(self, NeuralFit(world, coverage, blank_record(data)))
+
     def fit(
         self,
         data: Transitions,
-        loss: NeuralLoss | ValueAwareLoss | StochasticLoss | SequenceLoss,
+        loss: _Loss,
         *,
         seed: int = 0,
         progress: Progress = silent,
@@ -137,33 +213,40 @@ class NeuralModel:
             start: a fitted model of the same shape. Training begins from its predictions, whatever
                 the new data's scale. `learning_rate` then also caps that of the reward network.
         """
-        check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
-        if data.num_states is not None:
-            raise InputError("These states are indices, so they need a LowRankModel.")
+        check_vectors(data)
         check_fits(loss, "neural")
-        data = flatten_with_note(data)
-        first = fit_of(start).world if start else None
-        ours = fitting.network_of(self, without_forms(data.spaces), loss), self.members, self.unmix
-        theirs = first and replace(first.network, spaces=without_forms(first.network.spaces))
-        if first and (theirs, first.members, bool(first.frame)) != ours:
-            raise InputError(
-                "start must have this model's rank, sizes, members, unmix, task and variances."
-            )
+        check_type("start", start, NeuralModel | None, "a fitted NeuralModel")
+        began, data = time.perf_counter(), flatten_with_note(data)
+        earlier = fit_of(start).world if start else None
+        blank = self._blank(data, loss, earlier)
+        coverage = Coverage.of(data, self.kept_states, seeds.stream(seed, "kept states"))
         with compiling.float32():
-            return with_fit(self, fitting.fit(self, data, loss, seed, progress, first))
+            trained_with = _for_data(loss, blank, data, seed)
+            world = replace(blank, network=self._network(data.spaces, trained_with))
+            keys = (seeds.key(seed, each) for each in ("initialisation", "outcomes"))
+            world = world.with_params(world.init(*keys, members=self.members))
+            world = world.continuing(earlier) if earlier else world
+            world, final, history = self._train(
+                world, data, trained_with, not start, seed, progress
+            )
+        seconds = time.perf_counter() - began
+        record = record_of(history, seconds, loss, transitions=len(data), seed=seed)
+        if (found := traits_of(trained_with).importances) is not None and not world.frame:
+            record.settings["importances"] = tuple(map(float, found))
+        return with_fit(self, NeuralFit(world, coverage, replace(record, loss=final)))
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean next states [B, D] and rewards [B] of `states` [B, D] and `actions`.
 
         Actions are indices [B], or continuous ones [B, A].
         """
-        states = self._checked_states(states)
+        world, states = fit_of(self).world.multiplied_out(), self._checked_states(states)
         with compiling.float32():
-            found = _call(self.predictor, states, self._checked_actions(actions, len(states)))
+            found = _mean(world, states, self._checked_actions(actions, len(states)))
         return np.asarray(found[0]), np.asarray(found[1])
 
     def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        """Predict one step, as a `WorldModel`. In an ensemble, member i mod M predicts row i."""
+        """Predict one step, as its `world` does. Member i mod M predicts row i."""
         return self._bare_world().step(key, states, actions)
 
     def rollout(self, states: ArrayLike, actions: ArrayLike, *, seed: int = 0) -> Prediction:
@@ -182,12 +265,7 @@ class NeuralModel:
     @property
     def world(self) -> World:
         """The model as a `World`, which is what planners use."""
-        return replace(self._bare_world(), discount=self.discount, coverage=fit_of(self).coverage)
-
-    @property
-    def predictor(self) -> Partial:
-        """`predict` without its checks: a pure function that can be passed into compiled code."""
-        return Partial(NeuralWorld.mean, fit_of(self).world.multiplied_out())
+        return replace(self._bare_world(), coverage=fit_of(self).coverage)
 
     @property
     def matrices(self) -> list[np.ndarray]:
@@ -203,7 +281,7 @@ class NeuralModel:
     @property
     def discount(self) -> float:
         """The data's discount factor γ."""
-        return fit_of(self).discount
+        return fit_of(self).world.discount
 
     @property
     def spaces(self) -> Spaces:
@@ -211,14 +289,68 @@ class NeuralModel:
         return fit_of(self).world.network.spaces
 
     @property
-    def state_size(self) -> int:
-        """The number D of state coordinates."""
-        return self.spaces.observations
-
-    @property
     def num_actions(self) -> int:
         """The number of discrete actions, or the length of a continuous one."""
         return self.spaces.actions
+
+    def _network(self, spaces: Spaces, loss: Any = None) -> FactoredNetwork:
+        shape = self.rank, self.width, self.depth, self.predict_change, self.joint_reward
+        return FactoredNetwork(*shape, spaces, traits_of(loss).stochastic)
+
+    def _blank(self, data: Transitions, loss: Any, start: NeuralWorld | None = None) -> NeuralWorld:
+        check_vectors(data)
+        data = data.flattened()
+        network = self._network(data.spaces, loss)
+        if start and not start.is_like(network, self.members, self.unmix):
+            raise InputError(
+                "start must have this model's rank, sizes, members, unmix, task and variances."
+            )
+        # The minibatches between two checks are drawn at once, and count as activations.
+        weights, activations = network.sizes
+        drawn = min(self.max_steps, CHUNK) * (data.spaces.observations + 2)
+        in_use = max(self.batch_size * (activations + drawn), EVALUATION_SHAPE[1] * activations)
+        steps = traits_of(loss).steps
+        footprint.check_network(self.members * weights, self.members * steps * in_use)
+        frame = start.frame if start else SlowFeatures.of(data) if self.unmix else None
+        return NeuralWorld.blank(data, network, frame, self.standardize)
+
+    def _train(
+        self,
+        world: Any,
+        data: Transitions,
+        loss: Any,
+        is_fresh: bool,
+        seed: int,
+        progress: Progress,
+    ) -> tuple[NeuralWorld, float, list[tuple[int, float]]]:
+        """Train the reward network, and then the dynamics."""
+        traits, is_filled = traits_of(loss), _lacks_last_states(data)
+        rate = rewards.RATE if is_fresh else min(rewards.RATE, self.learning_rate)
+        reward_params = RewardNetwork(data.spaces).fit(
+            world.reward_params,
+            world.scales,
+            world.in_frame(data),
+            rates=annealed(rate, min(self.max_steps, rewards.MOST_UPDATES)),
+            shrinkage=float(self.shrinkage),
+            seed=seed,
+            kept=np.zeros(data.spaces.observations, bool) if is_filled else traits.kept,
+        )
+        world = replace(world, reward_params=reward_params)
+        if is_filled and traits.hook != "window_error" and not data.terminated.all():
+            data = data[~data.terminated]
+        shares = np.linspace(1, 0 if self.anneal else 1, self.max_steps, endpoint=False)
+        params, final, history = train_dynamics(
+            world,
+            data,
+            as_window_loss(loss),
+            rates=shares * self.learning_rate,
+            batch_size=self.batch_size,
+            reward_weight=float(self.reward_weight),
+            is_fresh=is_fresh,
+            seed=seed,
+            progress=progress,
+        )
+        return replace(world, params=params), final, history
 
     def _bare_world(self) -> NeuralWorld:
         if fit_of(self).coverage is None:
@@ -229,7 +361,7 @@ class NeuralModel:
         return fit_of(self).world.multiplied_out()
 
     def _checked_states(self, states: ArrayLike) -> np.ndarray:
-        return arrays.finite("states", states, (None, self.state_size), np.float32)
+        return arrays.finite("states", states, (None, self.spaces.observations), np.float32)
 
     def _checked_actions(self, actions: ArrayLike, *shape: int | None) -> np.ndarray:
         if self.spaces.bounds:
@@ -237,7 +369,24 @@ class NeuralModel:
         return arrays.indices("actions", actions, shape, self.num_actions)
 
 
-_call = jax.jit(lambda predictor, states, actions: predictor(states, actions))
+def _for_data(loss: Any, blank: NeuralWorld, data: Transitions, seed: int) -> Any:
+    """The loss to train with, after it has seen the log in the units that it works in."""
+    traits = traits_of(loss)
+    if traits.for_data is None:
+        return loss
+    if not traits.real_units:
+        data = blank.in_frame(data)._with_states(blank.units.states.standard)
+    return traits.for_data(data, seed)
+
+
+def _lacks_last_states(data: Transitions) -> bool:
+    """A log that lacks next states repeats the last state, which would reveal each termination."""
+    ended = data.terminated
+    is_repeated = np.array_equal(data.states[ended], data.next_states[ended])
+    return data.is_offline and is_repeated and bool(ended.any())
+
+
+_mean = jax.jit(NeuralWorld.mean)
 
 
 @compiling.jit
@@ -249,3 +398,47 @@ def _roll_out(
         return prediction.next_states, prediction
 
     return jax.lax.scan(step, states, (keys, actions))[1]
+
+
+def _pack(model: NeuralModel) -> Contents:
+    fit = fit_of(model)
+    header, stored = pack_world(fit.world)
+    logged = fit.coverage and fit.coverage.pack()
+    return Contents(header_of(model) | header, stored | {"logged": logged})
+
+
+def _unpack(contents: Contents) -> NeuralModel:
+    if contents.header["version"] == 1:
+        contents = _from_version_1(contents)
+    header, logged = contents.header, contents.nested("logged")
+    world = replace(unpack_world(contents), discount=check_discount(header["discount"]))
+    coverage = Coverage.unpack(logged, world.spaces) if logged else None
+    fit = NeuralFit(world, coverage, FitRecord(**header["record"]))
+    model = with_fit(NeuralModel(**header["settings"]), fit)
+    size, spaces = world.spaces.observations, world.spaces
+    if coverage:
+        arrays.finite("logged.states", coverage.states, (None, size))
+        arrays.finite("logged.rewards", coverage.rewards, (2, 2))
+        arrays.finite("logged.ending_share", coverage.ending_share, ())
+        if spaces.bounds:
+            arrays.finite("logged.actions", coverage.actions, (2, spaces.actions))
+        else:
+            arrays.indices("logged.actions", coverage.actions, (None,), spaces.actions)
+    model.predict(*blank_step(spaces))  # This fails unless the weights fit together.
+    return model
+
+
+def _from_version_1(contents: Contents) -> Contents:
+    """Version 1 had one member, discrete actions, and a single network for state and reward."""
+    header, stored = contents
+    settings = header["settings"] | {"joint_reward": True}
+    layers: dict[str, Any] = {n: w for n, w in stored.items() if not n.startswith("units.")}
+    size = len(stored["units.state_unit"])
+    inputs = len(layers.get("layer0_K.w", layers["layer0_D.w"]))
+    network = NeuralModel(**settings)._network(Spaces(size, inputs - size, vectors=True))
+    described = asdict(network) | {"spaces": network.spaces._asdict()}
+    members = {f"dynamics.{name}": w for name, w in jax.tree.map(lambda w: w[None], layers).items()}
+    return Contents(header | {"settings": settings, "network": described}, stored | members)
+
+
+FORMAT = Format(NeuralModel, 4, _pack, _unpack)

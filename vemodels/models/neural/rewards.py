@@ -18,15 +18,17 @@ import optax
 from vemodels._support import compiling, seeds
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
+from vemodels.data.transitions import Transitions
 from vemodels.nets import (
     Scale,
     action_inputs,
+    blank_step,
     input_norms,
     mlp,
     rescale_inputs,
     rescale_outputs,
 )
-from vemodels.training import Adam, Log, annealed, over_stack, train
+from vemodels.training import Adam, Log, over_stack, train
 
 MOST_UPDATES, RATE = 6000, 1e-2
 _WIDTH, _BATCH, _CHUNK = 32, 128, 500
@@ -35,7 +37,7 @@ _CERTAIN = 1e4  # The log-odds of what always or never happened.
 _NEARLY_CERTAIN = 10  # What those become when a later log shows otherwise.
 
 
-class OutcomeScales(NamedTuple):
+class RewardScales(NamedTuple):
     """What the network's inputs and outputs are measured against.
 
     Attributes:
@@ -49,12 +51,13 @@ class OutcomeScales(NamedTuple):
     log_odds: Any
 
     @classmethod
-    def of(cls, log: Log, coverage: Coverage) -> "OutcomeScales":
+    def of(cls, data: Transitions) -> "RewardScales":
+        coverage = Coverage.of(data, 0, np.random.default_rng(0))  # It draws no states.
         share = float(coverage.ending_share)
         log_odds = _CERTAIN * (2 * share - 1)
         if 0 < share < 1:
             log_odds = np.log(share / (1 - share) * (_BATCH - _TERMINAL_ROWS) / _TERMINAL_ROWS)
-        return cls(*Scale.of(log.states), coverage.rewards, np.float32(log_odds))
+        return cls(*Scale.of(data.states), coverage.rewards, np.float32(log_odds))
 
     @property
     def states(self) -> Scale:
@@ -73,9 +76,9 @@ class OutcomeScales(NamedTuple):
         return Scale(np.array(origin, np.float32), np.array(unit, np.float32))
 
 
-def _rescaled(
-    params: hk.Params, old: OutcomeScales, new: OutcomeScales
-) -> tuple[hk.Params, OutcomeScales]:
+def rescaled(
+    params: hk.Params, old: RewardScales, new: RewardScales
+) -> tuple[hk.Params, RewardScales]:
     """The weights of the same function in the `new` scales, which are widened to cover the old."""
     both = np.where([old.seen[:, None], new.seen[:, None]], [old.rewards, new.rewards], np.nan)
     rewards = np.column_stack([np.fmin.reduce(both[..., 0]), np.fmax.reduce(both[..., 1])])
@@ -94,14 +97,14 @@ def _rescaled(
 
 
 @dataclass(frozen=True)
-class OutcomeNetwork:
+class RewardNetwork:
     """Predicts the reward if the episode continues, the reward if it terminates, and the log-odds
     of terminating. A reward that jumps at termination is then two smooth functions."""
 
     spaces: Spaces
 
     def __call__(
-        self, params: hk.Params, scales: OutcomeScales, states: Any, actions: Any, next_states: Any
+        self, params: hk.Params, scales: RewardScales, states: Any, actions: Any, next_states: Any
     ) -> tuple[jax.Array, jax.Array]:
         """The expected rewards [B], and the probabilities of continuing [B]."""
         outputs = self._outputs(params, scales, states, actions, next_states)
@@ -110,33 +113,35 @@ class OutcomeNetwork:
         continues = jax.nn.sigmoid(-outputs[:, 2] - scales.log_odds)
         return continues * rewards[:, 0] + (1 - continues) * rewards[:, 1], continues
 
+    @partial(compiling.jit, static_argnums=(0, 2))
+    def init(self, key: jax.Array, members: int) -> hk.Params:
+        states, actions = blank_step(self.spaces)
+        init = hk.transform(self._layers).init
+        keys = jax.random.split(key, members)
+        return over_stack(lambda key: init(key, states, actions, states), keys)
+
     def fit(
         self,
-        log: Log,
-        coverage: Coverage,
+        params: hk.Params,
+        scales: RewardScales,
+        data: Transitions,
         *,
-        members: int,
-        updates: int,
-        rate: float,
+        rates: np.ndarray,
         shrinkage: float,
         seed: int,
-        start: tuple[hk.Params, OutcomeScales] | None,
         kept: np.ndarray | None,
-    ) -> tuple[hk.Params, OutcomeScales]:
-        """The weights [M, ...], from `start` if there is one, and their scales.
+    ) -> hk.Params:
+        """The weights [M, ...] after an update for each of the learning `rates`.
 
         Args:
             kept: a mask [D] of the coordinates of s′ that the model predicts, or None for all.
         """
-        rng, params, scales = seeds.stream(seed, "outcomes"), None, OutcomeScales.of(log, coverage)
+        rng, log, members = seeds.stream(seed, "outcomes"), Log.of(data), len(params["layer0"]["b"])
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
-        if not scales.seen.all():
-            kinds = [np.arange(len(log.rewards))] * 2
-        if start:
-            params, scales = _rescaled(*start, scales)
+        if not all(map(len, kinds)):
+            kinds = [np.arange(len(data))] * 2
         if kept is not None:
             log = log._replace(next_states=np.where(kept, log.next_states, scales.state_origin))
-        rates = annealed(rate, updates)
 
         def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
             counts = zip(kinds, (_BATCH - _TERMINAL_ROWS, _TERMINAL_ROWS), strict=True)
@@ -145,30 +150,23 @@ class OutcomeNetwork:
             adam = self._train(adam, scales, shrinkage, rates[steps], batches)
             return adam, adam.params
 
-        keys = jax.random.split(seeds.key(seed, "outcomes"), members)
-        adam = self._init(keys, log.take(np.zeros(1, int)), params)
-        adam, _ = train(advance, adam, updates, chunk=_CHUNK, name="The reward network")
+        adam, _ = train(
+            advance, _adam_of(params), len(rates), chunk=_CHUNK, name="The reward network"
+        )
         learned = jax.tree.map(np.array, adam.params)
         if kept is not None:
             learned["layer0"]["w"][:, -len(kept) :] *= kept[:, None]
-        return learned, scales
-
-    @partial(compiling.jit, static_argnums=0)
-    def _init(self, keys: jax.Array, row: Log, params: hk.Params | None) -> Adam:
-        if params is None:
-            init = hk.transform(self._layers).init
-            params = over_stack(lambda key: init(key, row.states, row.actions, row.states), keys)
-        return over_stack(Adam.of, params)
+        return learned
 
     @partial(compiling.jit_for_long_runs, static_argnums=0)
     def _train(
-        self, adam: Adam, scales: OutcomeScales, shrinkage: float, rates: Any, batches: Log
+        self, adam: Adam, scales: RewardScales, shrinkage: float, rates: Any, batches: Log
     ) -> Any:
         loss = partial(self._loss, scales, shrinkage)
         return over_stack(lambda adam, batches: adam.descend(loss, rates, batches), adam, batches)
 
     def _loss(
-        self, scales: OutcomeScales, shrinkage: float, params: hk.Params, batch: Log
+        self, scales: RewardScales, shrinkage: float, params: hk.Params, batch: Log
     ) -> jax.Array:
         outputs = self._outputs(params, scales, batch.states, batch.actions, batch.next_states)
         ended = batch.terminated
@@ -180,7 +178,7 @@ class OutcomeNetwork:
         return fit.mean() + shrinkage * input_norms(params["layer0"]["w"]).sum()
 
     def _outputs(
-        self, params: hk.Params, scales: OutcomeScales, states: Any, actions: Any, next_states: Any
+        self, params: hk.Params, scales: RewardScales, states: Any, actions: Any, next_states: Any
     ) -> jax.Array:
         before, after = scales.states.standard(states), scales.states.standard(next_states)
         return hk.transform(self._layers).apply(params, None, before, actions, after)
@@ -188,3 +186,6 @@ class OutcomeNetwork:
     def _layers(self, states: jax.Array, actions: jax.Array, next_states: jax.Array) -> jax.Array:
         x = jnp.concatenate([states, action_inputs(self.spaces, actions), next_states], -1)
         return mlp(x, [_WIDTH, _WIDTH, 3])
+
+
+_adam_of = compiling.jit(partial(over_stack, Adam.of))

@@ -3,7 +3,7 @@
 Axes: M members, B transitions, D state coordinates.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,17 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vemodels._support import arrays
+from vemodels.data.matching import without_forms
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.interfaces import Prediction, World, static
-from vemodels.models.neural.rewards import OutcomeNetwork, OutcomeScales
+from vemodels.models.neural.rewards import RewardNetwork, RewardScales, rescaled
 from vemodels.nets import (
     Scale,
     action_inputs,
+    blank_step,
     mlp,
     rescale_inputs,
     rescale_outputs,
 )
+from vemodels.storage.archive import Contents, Format
 from vemodels.training import over_stack
 
 _LOG_VARIANCES = -12, 6  # The soft bounds of the log-variances, in the units of the outputs.
@@ -123,8 +127,10 @@ class FactoredNetwork:
         weights = (rank * (ins + outs) + ins * outs).sum() + self.stochastic * self.width * size
         return weights, widths.sum() + rank * len(outs)
 
-    def init(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> hk.Params:
-        return hk.transform(self._layers).init(key, states, actions)
+    @partial(jax.jit, static_argnums=(0, 2))
+    def init(self, key: jax.Array, members: int) -> hk.Params:
+        init, keys = hk.transform(self._layers).init, jax.random.split(key, members)
+        return over_stack(lambda key: init(key, *blank_step(self.spaces)), keys)
 
     def __call__(
         self, params: hk.Params, units: Units, states: jax.Array, actions: jax.Array
@@ -134,11 +140,6 @@ class FactoredNetwork:
         outputs = units.output_origin + units.output_unit * outputs
         next_states = outputs[:, : states.shape[-1]] + (states if self.predict_change else 0)
         return Outputs(next_states, outputs[:, -1] if self.joint_reward else None, log_variances)
-
-    def as_outputs(self, units: Units, states: jax.Array, next_states: jax.Array) -> jax.Array:
-        """The outputs [B, D] that stand for these next states."""
-        size, change = states.shape[-1], next_states - (states if self.predict_change else 0)
-        return (change - units.output_origin[:size]) / units.output_unit[:size]
 
     def multiplied_out(self, params: hk.Params) -> hk.Params:
         """The weights of the same function at full rank, which has one shape for every rank."""
@@ -200,16 +201,66 @@ class NeuralWorld(World):
     """A neural model as planners use it. The weights have a leading axis of members.
 
     Attributes:
-        outcomes: the weights of reward and termination. A file of format version 1 has none.
+        reward_params: the reward network's weights. A file of format version 1 has none.
         frame: the coordinates in which both networks work, if they are not the task's own.
     """
 
     params: hk.Params
     units: Units
-    outcomes: hk.Params | None
-    scales: OutcomeScales | None
+    reward_params: hk.Params | None
+    scales: RewardScales | None
     network: FactoredNetwork = static()
     frame: SlowFeatures | None = None
+
+    @classmethod
+    def blank(
+        cls,
+        data: Transitions,
+        network: FactoredNetwork,
+        frame: SlowFeatures | None,
+        standardize: bool,
+    ) -> Self:
+        """The world in the units of a log, with no weights yet."""
+        data = data._with_states(frame) if frame else data
+        outputs = data.next_states - data.states if network.predict_change else data.next_states
+        if network.joint_reward:
+            outputs = np.column_stack([outputs, data.rewards])
+        scales = [Scale.of(each) for each in (data.states, outputs)]
+        if not standardize:
+            scales = [Scale(0 * origin, np.ones_like(unit)) for origin, unit in scales]
+        return cls(
+            spaces=network.spaces,
+            discount=data.discount,
+            params={},
+            units=Units(*scales[0], *scales[1]),
+            reward_params=None,
+            scales=RewardScales.of(data),
+            network=network,
+            frame=frame,
+        )
+
+    def init(self, key: jax.Array, reward_key: jax.Array, *, members: int) -> dict[str, hk.Params]:
+        reward = RewardNetwork(self.spaces).init(reward_key, members)
+        return {"dynamics": self.network.init(key, members), "reward": reward}
+
+    def with_params(self, params: dict[str, hk.Params]) -> Self:
+        return replace(self, params=params["dynamics"], reward_params=params["reward"])
+
+    def is_like(self, network: FactoredNetwork, members: int, has_frame: bool) -> bool:
+        ours, theirs = (replace(x, spaces=without_forms(x.spaces)) for x in (self.network, network))
+        return (ours, self.members, bool(self.frame)) == (theirs, members, has_frame)
+
+    def continuing(self, start: "NeuralWorld") -> Self:
+        """This world with weights that make the predictions of `start`, in its own units."""
+        units = self.units
+        if start.network.stochastic:
+            # Its log-variances are softly bounded in these units, so no weights would keep them.
+            units = Units(*units.states, *start.units.outputs)
+        params = start.network.rescaled(start.params, start.units, units)
+        reward_params, scales = self.reward_params, self.scales
+        if start.reward_params and start.scales and scales:
+            reward_params, scales = rescaled(start.reward_params, start.scales, scales)
+        return replace(self, params=params, units=units, reward_params=reward_params, scales=scales)
 
     @property
     def members(self) -> int:
@@ -233,17 +284,32 @@ class NeuralWorld(World):
             return padded.reshape(-1, members, *rows.shape[1:]).swapaxes(0, 1)
 
         given = jax.tree.map(deal, (states, actions, noise))
-        dealt = over_stack(self._member, self.params, self.outcomes, *given)
+        dealt = over_stack(self._member, self.params, self.reward_params, *given)
         return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:count], dealt)
 
     def mean(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The next states [B, D] and rewards [B], averaged over the members."""
         member = partial(self._member, states=states, actions=actions)
-        each = over_stack(member, self.params, self.outcomes)
+        each = over_stack(member, self.params, self.reward_params)
         return each.next_states.mean(0), each.rewards.mean(0)
 
+    def in_frame(self, data: Transitions) -> Transitions:
+        return data._with_states(self.frame) if self.frame else data
+
+    def outputs(self, states: jax.Array, actions: jax.Array) -> Outputs:
+        """What the first member's dynamics network gives, for states that are in the frame."""
+        return self.network(jax.tree.map(lambda w: w[0], self.params), self.units, states, actions)
+
+    def as_outputs(self, states: jax.Array, next_states: jax.Array) -> jax.Array:
+        """The standardised outputs [B, D] that stand for these next states."""
+        size, change = (
+            states.shape[-1],
+            next_states - (states if self.network.predict_change else 0),
+        )
+        return (change - self.units.output_origin[:size]) / self.units.output_unit[:size]
+
     def _member(
-        self, params: hk.Params, outcomes: Any, states: Any, actions: Any, noise: Any = None
+        self, params: hk.Params, reward_params: Any, states: Any, actions: Any, noise: Any = None
     ) -> Prediction:
         given, states = states, self.frame(states) if self.frame else states
         next_states, joint, log_variances = self.network(params, self.units, states, actions)
@@ -251,8 +317,41 @@ class NeuralWorld(World):
             next_states += self.units.deviations(log_variances) * noise
         rewards, continues = joint, jnp.ones(len(states))
         if self.scales is not None:
-            network = OutcomeNetwork(self.network.spaces)
-            rewards, continues = network(outcomes, self.scales, states, actions, next_states)
+            network = RewardNetwork(self.network.spaces)
+            rewards, continues = network(reward_params, self.scales, states, actions, next_states)
         if self.frame:
             next_states = self.frame.leave(given, next_states)
         return Prediction(next_states, rewards if joint is None else joint, continues)  # type: ignore[arg-type]
+
+
+def pack_world(world: NeuralWorld) -> Contents:
+    network = asdict(world.network) | {"spaces": world.network.spaces._asdict()}
+    stored = {
+        "dynamics": world.params,
+        "units": world.units._asdict(),
+        "outcomes": world.reward_params,
+        "scales": world.scales and world.scales._asdict(),
+        "frame": world.frame and world.frame._asdict(),
+    }
+    return Contents({"network": network}, stored)
+
+
+def unpack_world(contents: Contents) -> NeuralWorld:
+    for name, array in contents.arrays.items():
+        arrays.finite(name, array, array.shape, array.dtype)
+    weights = jax.tree.leaves([contents.nested("dynamics"), contents.nested("outcomes")])
+    if len({len(array) for array in weights}) != 1:
+        raise ValueError("the weights have different numbers of members")
+    network, scales = contents.header["network"], contents.nested("scales")
+    return NeuralWorld(
+        spaces=(spaces := Spaces(**network["spaces"])),
+        params=contents.nested("dynamics"),
+        units=Units(**contents.nested("units")),
+        reward_params=contents.nested("outcomes") or None,
+        scales=RewardScales(**scales) if scales else None,
+        network=FactoredNetwork(**network | {"spaces": spaces}),
+        frame=SlowFeatures(**frame) if (frame := contents.nested("frame")) else None,
+    )
+
+
+FORMAT = Format(NeuralWorld, 1, pack_world, unpack_world)
