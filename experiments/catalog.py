@@ -125,7 +125,6 @@ BASES = {
         defaults=lambda *_: {"width": 64},
         flags={"width": "basis_size", "count": "network_count", "scale": "network_scale"},
     ),
-    "learned": Entry("vemodels.losses.log_values:LearnedValues", ("neural",)),
 }
 
 _DQN_FLAGS = (

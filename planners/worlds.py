@@ -1,7 +1,5 @@
 """Whatever a planner is given as its model, as a `World` whose states are vectors."""
 
-from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,10 +31,7 @@ def check_size(name: str, count: int) -> int:
 
 
 def as_world(model: Any, data: Transitions | None = None) -> World:
-    """Convert a fitted model, a task's true `Dynamics`, or any object with a `step` to a `World`.
-
-    `data` must have the model's spaces. An object that has only a `step` takes its spaces from it.
-    """
+    """A fitted model or a task's true `Dynamics` as a `World`, with the spaces of `data`."""
     check_type("data", data, Transitions | None, "Transitions")
     if data is not None and not data.spaces.vectors:
         raise InputError("data must be Transitions whose states are vectors.")
@@ -51,23 +46,13 @@ def as_world(model: Any, data: Transitions | None = None) -> World:
         discount = (data or dynamics).discount
         world = _TrueWorld(spaces=dynamics.spaces, discount=discount, dynamics=dynamics)
     elif not isinstance(world, World):
-        if not hasattr(model, "step"):
-            raise InputError(
-                "This planner needs a fitted model, a World or Dynamics, not a "
-                f"{type(model).__name__}. For a table, use value_iteration."
-            )
-        if data is None:
-            raise InputError(_NO_STATES)
-        world = _SteppedWorld(spaces=data.spaces, discount=data.discount, code=Snapshot(model))
+        raise InputError(
+            "This planner needs a fitted model, a World or Dynamics, not a "
+            f"{type(model).__name__}. For a table, use value_iteration."
+        )
     if data is not None:
         world.spaces.check_same(data.spaces, "model")
     return world
-
-
-_NO_STATES = (
-    "This model holds no logged states to plan from. Give data, as from collect(), or refit the "
-    "model with kept_states above 0."
-)
 
 
 def with_logged_states(world: World, data: Transitions | None, seed: int) -> tuple[World, Coverage]:
@@ -78,7 +63,10 @@ def with_logged_states(world: World, data: Transitions | None, seed: int) -> tup
     """
     coverage = (world if data is None else world.covering(data, seed=seed)).coverage
     if coverage is None or not len(jax.tree.leaves(coverage.states)[0]):
-        raise InputError(_NO_STATES)
+        raise InputError(
+            "This model holds no logged states to plan from. Give data, as from collect(), or refit "
+            "the model with kept_states above 0."
+        )
     world, states = replace(world, coverage=None), coverage.states
     if isinstance(states, np.ndarray) and states.ndim == 2 and states.dtype.kind == "f":
         return world, coverage
@@ -90,23 +78,6 @@ def with_vector_states(world: World) -> World:
     """The model with vectors as its states and no `coverage`, for a planner that needs no log."""
     world = replace(world, coverage=None)
     return _flattened(world) if world.has("encode") else world
-
-
-class Snapshot:
-    """A user's object as it is now. No two are equal, so compiled code for one is never reused."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-        with suppress(TypeError):  # The object may hold something uncopyable, such as a lock.
-            self.thing = deepcopy(thing)
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _SteppedWorld(World):
-    code: Snapshot = static()
-
-    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        return Prediction(*self.code.thing.step(key, states, actions))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -5,10 +5,9 @@ from .data.replay import Window
 from .data.spaces import Spaces
 from .data.transitions import Transitions
 from .errors import DivergedError, InputError, VemodelsWarning
-from .interfaces import Policy, Prediction, World, WorldModel
+from .interfaces import Policy, Prediction, World
 from .losses.latent import LatentLoss, MuZeroLoss, SelfPredictiveLoss
 from .losses.likelihood import GaussianLoss, MLELoss
-from .losses.log_values import LearnedValues
 from .losses.protocols import NeuralLoss, SequenceLoss, StochasticLoss, TabularLoss, ValueAwareLoss
 from .losses.relevance import LinearScreenLoss, ValueGradientLoss, ValueRelevanceLoss, importances
 from .losses.value_equivalence import IteratedVELoss, ProperVELoss, VELoss
@@ -37,7 +36,6 @@ __all__ = [
     "IteratedVELoss",
     "LatentLoss",
     "LatentModel",
-    "LearnedValues",
     "LinearScreenLoss",
     "LowRankModel",
     "MLELoss",
@@ -65,7 +63,6 @@ __all__ = [
     "VemodelsWarning",
     "Window",
     "World",
-    "WorldModel",
     "assess",
     "importances",
     "improvement_basis",

@@ -11,7 +11,7 @@ Axes: B a batch, D state coordinates, A actions.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -42,17 +42,6 @@ class Prediction(NamedTuple):
     next_states: Any
     rewards: jax.Array
     continuation: jax.Array
-
-
-class WorldModel(Protocol):
-    """The simplest model that planners accept: any object with a `step` on observations.
-
-    It is compiled again for each plan, and its policies cannot be saved. A `World` has neither
-    limit.
-    """
-
-    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
-        """A pure function of `states` [B, D] and `actions` [B], which is random only by `key`."""
 
 
 def static(**options: Any) -> Any:

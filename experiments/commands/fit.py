@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -197,9 +197,8 @@ def _importances(model: Any, data: vemodels.Transitions) -> dict[str, float]:
     if not isinstance(model, vemodels.NeuralModel):
         return {}
     if not (found := model.record.settings.get("importances")):
-        values = vemodels.LearnedValues()
-        values = replace(values, updates=min(model.max_steps, values.updates))
-        found = vemodels.importances(data, values=values, seed=model.record.settings["seed"])
+        updates = min(model.max_steps, vemodels.ValueRelevanceLoss.updates)
+        found = vemodels.importances(data, updates=updates, seed=model.record.settings["seed"])
     named = zip(name_coordinates(data), map(float, found), strict=True)
     return dict(sorted(named, key=lambda each: -each[1]))
 

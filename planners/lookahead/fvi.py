@@ -133,7 +133,7 @@ def fvi(
     range. With an offline log, it keeps to the actions that the log tried in similar states.
 
     Args:
-        model: a fitted model, a `World`, true `Dynamics` with `state_of`, or any `WorldModel`.
+        model: a fitted model, a `World`, or true `Dynamics` with `state_of`.
         data: a log that gives the states to plan from, the actions, and the range of the rewards.
             A fitted model does not need it, since it has kept these from its own log.
         seed: the random seed of the value network and of the states that it is trained on.

@@ -26,7 +26,7 @@ from vemodels.data.spaces import MAX_COORDINATES, Observation, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError, check_type
 from vemodels.interfaces import Prediction, World
-from vemodels.losses.log_values import LearnedValues
+from vemodels.losses.log_values import LogValues
 from vemodels.markov.gains import regress
 from vemodels.models.latent.model import ModelFree
 from vemodels.nets import Scale, action_inputs
@@ -61,7 +61,7 @@ class RolloutStep(NamedTuple):
 
 
 class Simulator:
-    """Rolls out a tabular model, a `World` or a `WorldModel` from the states of a log.
+    """Rolls out a tabular model or a `World` from the states of a log.
 
     Attributes:
         states: the model's own state at each step of the log, as any pytree.
@@ -81,12 +81,9 @@ class Simulator:
             self._step = partial(_step_table, model, rng)
         elif not self.has_dynamics:
             self._step = partial(_append_action, data.spaces)
-        elif isinstance(world, World):
-            bare = replace(world, coverage=None)
-            self._step = partial(_step_compiled, partial(_step_world, bare), rng)
         else:
-            self._step = partial(_step_compiled, jax.jit(lambda *given: world.step(*given)), rng)
-        members = world.members if isinstance(world, World) and self.has_dynamics else 1
+            self._step = partial(_step_world, replace(world, coverage=None), rng)
+        members = world.members if data.spaces.vectors else 1
         is_random = not data.spaces.vectors or self._is_random(data.actions)
         self.draws = (2, members * -(-_DRAWS // members)) if is_random else (1, members)
 
@@ -108,7 +105,7 @@ class Simulator:
 
 def world_of(model: Any) -> Any:
     world = getattr(model, "world", model)
-    if hasattr(world, "reset") or not (hasattr(world, "step") or is_tabular(world)):
+    if not (isinstance(world, World) or is_tabular(world)):
         raise InputError(
             f"model must be a fitted model, a World or an MDP, not {type(model).__name__}."
         )
@@ -130,13 +127,13 @@ def _append_action(spaces: Spaces, states: np.ndarray, actions: Any) -> Any:
     return np.hstack([states, inputs]), np.zeros(len(states)), np.ones(len(states))
 
 
-def _step_compiled(step: Any, rng: np.random.Generator, states: Any, actions: np.ndarray) -> Any:
+def _step_world(world: World, rng: np.random.Generator, states: Any, actions: np.ndarray) -> Any:
     with compiling.float32():
         key = jax.random.key(int(rng.integers(2**31)))
-        return Prediction(*jax.device_get(step(key, states, actions)))
+        return Prediction(*jax.device_get(_compiled_step(world, key, states, actions)))
 
 
-_step_world = compiling.jit(lambda world, *given: world.step(*given))
+_compiled_step = compiling.jit(lambda world, *given: world.step(*given))
 
 
 class HorizonErrors(NamedTuple):
@@ -299,7 +296,7 @@ def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
         values = _of_table(data, kind, rng)
     elif kind == "log":
         updates = int(np.clip(len(data) // 4, _FEWEST_UPDATES, _MOST_UPDATES))
-        values = LearnedValues(updates=updates).fit(data, seed=seed).of_the_log
+        values = LogValues.fit(data, updates, seed).of_the_log
     else:
         values = _random_of_vectors(data[:MOST_STEPS], rng)
     origin, unit = 0.0, 1.0

@@ -53,7 +53,7 @@ def assess(
     regression on its unrolled state, fitted on other episodes.
 
     Args:
-        model: a fitted model of any kind, an `MDP`, a `World`, or any `WorldModel`.
+        model: a fitted model of any kind, an `MDP` or a `World`.
         data: held-out steps, of which at most 20,000 are measured. Random actions are best: if a
             policy reacts to noise, its later actions reveal that noise to the model.
         values: "log" is the logging policy's value, and "random" is eight random general value
@@ -120,7 +120,7 @@ def as_seen_by(model: Any, data: Transitions) -> Transitions:
         return matching.in_table(np.shape(model.rewards), getattr(model, "labels", None), data)
     if not data.spaces.vectors:
         raise InputError(f"The model is for vectors, but was given {data.spaces}.")
-    spaces = getattr(world, "spaces", data.spaces.flattened())
+    spaces = world.spaces
     data = matching.with_actions(spaces, matching.with_columns(spaces, data, "model"))
     spaces.check_same(data.spaces, "model")
     return data if spaces.has_images else data.flattened()
@@ -183,8 +183,7 @@ def select_model(
     for fit in candidates:
         model = fit(train)
         if data.spaces.vectors:
-            spaces = getattr(world_of(model), "spaces", None)
-            seen = as_seen(bool(spaces and spaces.has_images))
+            seen = as_seen(world_of(model).spaces.has_images)
             errors.append(_of_vectors(model, *seen, horizon, seed))
         else:
             errors.append(_of_table(model, held_out, optimal()))

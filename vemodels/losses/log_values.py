@@ -1,5 +1,7 @@
 """The values of the policy that collected a log, learned by TD from its real next states.
 
+They have no rank limit. `relevance.py` finds from them which coordinates matter.
+
 Axes: K networks, G discounts, N = K · G values, U updates, B transitions, D state coordinates.
 """
 
@@ -19,64 +21,52 @@ import optax
 from vemodels._support import compiling, footprint, seeds
 from vemodels.data.coverage import Coverage
 from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, VemodelsWarning, check_count, check_not_negative, check_type
+from vemodels.errors import InputError, VemodelsWarning, check_count, check_type
 from vemodels.nets import BoundedValue, Scale, input_norms, mlp
+from vemodels.returns import td_error, td_target
 from vemodels.training import Adam, Log, annealed, train
 
 _SHORTENINGS = np.array([20, 5, 1])  # They divide the horizon: γ = 0.99 also gives 0.8 and 0.95.
-_BATCH, _CHUNK, _SAMPLE = 128, 250, 4096
+UPDATES = 8000
+_COUNT = 2  # A single network sometimes drops a coordinate that matters.
+_WIDTH, _BATCH, _CHUNK, _SAMPLE = 32, 128, 250, 4096
 _RATE, _SMALL_INPUT = 1e-2, 0.1
+_SHRINKAGE = 1e-4  # The penalty on each input, which drops those that no value needs.
+_network = hk.transform(partial(mlp, sizes=[_WIDTH, _WIDTH, len(_SHORTENINGS)], zero_last=True))
 
 
-@jax.tree_util.register_static
-@dataclass(frozen=True, kw_only=True)
-class LearnedValues:
-    """A basis for `VELoss`: the logging policy's values, learned by TD at the log's own horizon and
-    at a fifth and a twentieth of it. Value equivalence is from
-    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LogValues:
+    """N values, each with variance 1 on the log, so that the units of reward do not matter."""
 
-    `NeuralModel.fit` learns them before the model. They have no rank limit.
+    params: hk.Params
+    scales: _ValueScales
+    stds: Any
 
-    Attributes:
-        width: the number of units in each of a network's two hidden layers.
-        count: the number of networks. A single one sometimes drops a coordinate that matters.
-        updates: the number of updates of each network.
-        shrinkage: the penalty on each input, which drops those that no value needs.
-    """
-
-    width: int = 32
-    count: int = 2
-    updates: int = 8000
-    shrinkage: float = 1e-4
-
-    def __post_init__(self) -> None:
-        for name in ("width", "count", "updates"):
-            check_count(name, getattr(self, name))
-        check_not_negative("shrinkage", self.shrinkage)
-
-    def fit(self, data: Transitions, *, seed: int = 0) -> ValueNetworks:
+    @classmethod
+    def fit(cls, data: Transitions, updates: int, seed: int) -> LogValues:
         """Learn the value functions. They take states in the same units as `data`."""
         check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
         if not data.spaces.vectors:
             raise InputError("These states are indices. Learned values need vectors.")
-        per_row = self.count * (data.spaces.observations + 2 * self.width)
-        footprint.check_network(self.width * per_row, _SAMPLE * per_row)
+        per_row = _COUNT * (data.spaces.observations + 2 * _WIDTH)
+        footprint.check_network(_WIDTH * per_row, _SAMPLE * per_row)
         rng, log = seeds.stream(seed, "learned values"), Log.of(data)
         sample = log.draw(rng, _SAMPLE)
         scales, probabilities = _ValueScales.of(data, rng), _row_probabilities(data)
-        keys = jax.random.split(seeds.key(seed, "learned values"), self.count)
-        rates = annealed(_RATE, self.updates)
+        rates = annealed(_RATE, check_count("updates", updates))
 
-        def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
+        def chunk(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
             rows = rng.choice(len(data), (len(steps), _BATCH), p=probabilities)
             batches = log.take(rows), (1 / (len(data) * probabilities[rows])).astype(np.float32)
-            adam = _train(adam, scales, self.shrinkage, sample, rates[steps], batches)
+            adam = _train(adam, scales, _SHRINKAGE, sample, rates[steps], batches)
             return adam, adam.params
 
         with compiling.float32():
-            adam = _init(keys, sample.states[:1], self.width)
-            adam, _ = train(advance, adam, self.updates, chunk=_CHUNK, name="The value network")
-            values = ValueNetworks(jax.device_get(adam.params), scales, np.float32(1))
+            adam = _init(seeds.key(seed, "learned values"), sample.states[:1])
+            adam, _ = train(chunk, adam, updates, chunk=_CHUNK, name="The value network")
+            values = cls(jax.device_get(adam.params), scales, np.float32(1))
             stds = np.asarray(_values(values, sample.states)).std(0)
         if not np.ptp(data.rewards) and not (data.rewards[0] and data.terminated.any()):
             message = "Every state of this log has the same value, so none shows what matters."
@@ -84,20 +74,7 @@ class LearnedValues:
             stds = 0 * stds
         return replace(values, stds=np.where(stds > 0, stds, np.inf))
 
-
-USUAL_VALUES = LearnedValues()
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class ValueNetworks:
-    """N values, each with variance 1 on the log, so that the units of reward do not matter."""
-
-    params: hk.Params
-    scales: _ValueScales
-    stds: Any
-
-    def __call__(self, key: jax.Array | None, states: jax.Array) -> jax.Array:
+    def __call__(self, states: jax.Array) -> jax.Array:
         """The values [B, N] of `states` [B, D]."""
         shares = jax.nn.sigmoid(_logits(self.params, self.scales, states))
         return shares.swapaxes(0, 1).reshape(len(states), -1) / self.stds
@@ -109,7 +86,7 @@ class ValueNetworks:
 
     def slopes(self, states: jax.Array) -> jax.Array:
         """∂v/∂s, [B, N, D]."""
-        return jax.vmap(jax.jacrev(lambda state: self(None, state[None])[0]))(states)
+        return jax.vmap(jax.jacrev(lambda state: self(state[None])[0]))(states)
 
 
 class _ValueScales(NamedTuple):
@@ -139,33 +116,28 @@ def _constant_value(data: Transitions, discounts: Any) -> Any:
 def _row_probabilities(data: Transitions) -> np.ndarray:
     """A quarter of the draws are prioritised by TD error, since rewards may be very sparse."""
     value = _constant_value(data, data.discount)
-    surprises = np.abs(data.rewards + data.discount * ~data.terminated * value - value) + 1e-30
+    surprises = np.abs(td_error(value, data.rewards, data.discount * ~data.terminated, value))
+    surprises += 1e-30
     return 0.75 / len(data) + 0.25 * surprises / surprises.sum()
-
-
-def _network(width: int) -> hk.Transformed:
-    layers = partial(mlp, sizes=[width, width, len(_SHORTENINGS)], zero_last=True)
-    return hk.without_apply_rng(hk.transform(layers))
 
 
 def _logits(params: hk.Params, scales: _ValueScales, states: jax.Array) -> jax.Array:
     """[K, B, G]. A loop over the networks is faster than their batched products."""
-    count, width = params["layer0"]["b"].shape
     inputs = scales.states.standard(states)
-    each = (jax.tree.map(lambda w, k=k: w[k], params) for k in range(count))
-    return scales.typical + jnp.stack([_network(width).apply(own, inputs) for own in each])
+    each = (jax.tree.map(lambda w, k=k: w[k], params) for k in range(_COUNT))
+    return scales.typical + jnp.stack([_network.apply(own, None, inputs) for own in each])
 
 
 def _targets(params: hk.Params, scales: _ValueScales, batch: Log) -> jax.Array:
     """r + γ v(s′), as a share of the way between the bounds, [K, B, G]."""
     following = scales.head(_logits(params, scales, batch.next_states))
-    returns = batch.rewards[:, None] + ~batch.terminated[:, None] * scales.discounts * following
-    return scales.head.share(returns)
+    discounts = ~batch.terminated[:, None] * scales.discounts
+    return scales.head.share(td_target(batch.rewards[:, None], discounts, following))
 
 
-@partial(jax.jit, static_argnames="width")
-def _init(keys: jax.Array, row: jax.Array, width: int) -> Adam:
-    return Adam.of(jax.vmap(lambda key: _network(width).init(key, row))(keys))
+@jax.jit
+def _init(key: jax.Array, row: jax.Array) -> Adam:
+    return Adam.of(jax.vmap(_network.init, (0, None))(jax.random.split(key, _COUNT), row))
 
 
 @compiling.jit_for_long_runs
@@ -191,8 +163,8 @@ def _train(
 
 
 @compiling.jit
-def _mean_values(networks: ValueNetworks, states: jax.Array) -> jax.Array:
+def _mean_values(networks: LogValues, states: jax.Array) -> jax.Array:
     return networks.scales.head(_logits(networks.params, networks.scales, states)).mean(0)
 
 
-_values = jax.jit(lambda networks, states: networks(None, states))
+_values = jax.jit(LogValues.__call__)

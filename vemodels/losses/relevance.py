@@ -1,4 +1,4 @@
-"""Losses that fit the coordinates that matter, and give the others almost no weight.
+"""Losses that weigh each coordinate by how much it matters, and the importances that say so.
 
 Axes: B transitions, D state coordinates.
 """
@@ -16,9 +16,9 @@ from scipy.sparse.csgraph import connected_components
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.data.transitions import Transitions
-from vemodels.errors import check_positive, check_type, unknown
+from vemodels.errors import check_count, check_positive, unknown
 from vemodels.losses.functions import relevance_weights, value_gradient_error, weighted_error
-from vemodels.losses.log_values import USUAL_VALUES, LearnedValues, ValueNetworks
+from vemodels.losses.log_values import UPDATES, LogValues
 from vemodels.losses.protocols import NeuralLoss, StateValue, ValueAwareLoss
 from vemodels.nets import Scale
 from vemodels.regression import LinearEffects
@@ -27,9 +27,7 @@ _SAMPLE = 4096
 _LEAST_WEIGHT = 1e-5  # Spare rank still goes to the coordinates that do not matter.
 
 
-def importances(
-    data: Transitions, *, values: LearnedValues = USUAL_VALUES, seed: int = 0
-) -> np.ndarray:
+def importances(data: Transitions, *, updates: int = UPDATES, seed: int = 0) -> np.ndarray:
     """How much the logging policy's values depend on each state coordinate, [D]. The largest is 1.
 
     It is the mean of (∂v/∂s_d)² over the log and the values, with s_d in standard deviations. Of
@@ -37,11 +35,10 @@ def importances(
 
     Args:
         data: a log of vectors.
-        values: the settings for learning the values.
+        updates: the number of updates in which the values are learned.
         seed: the random seed of the value networks.
     """
-    check_type("values", values, LearnedValues, "LearnedValues")
-    networks = values.fit(data, seed=seed)
+    networks = LogValues.fit(data, updates, seed)
     states = stream(seed, "importances").choice(data.states, _SAMPLE)
     with compiling.float32():
         squares = np.asarray(_mean_squared_slopes(networks, states), float)
@@ -53,7 +50,7 @@ def importances(
 
 
 @jax.jit
-def _mean_squared_slopes(networks: ValueNetworks, states: jax.Array) -> jax.Array:
+def _mean_squared_slopes(networks: LogValues, states: jax.Array) -> jax.Array:
     return jnp.square(networks.slopes(states)).mean(0)
 
 
@@ -67,23 +64,23 @@ class ValueGradientLoss:
     After Voelcker et al. (2022), https://arxiv.org/abs/2204.01464.
 
     Attributes:
-        critic: the source of v. "log" averages over `LearnedValues`, which come from the real next
-            states. "model" learns v during the fit, by Q-learning on the model's next states.
-        values: the settings for learning the log's values.
+        critic: the source of v. "log" averages over the logging policy's values, which TD learns
+            first. "model" learns v during the fit, by Q-learning on the model's next states.
+        updates: the number of updates in which the log's values are learned.
     """
 
     critic: Literal["log", "model"] = "log"
-    values: LearnedValues = USUAL_VALUES
+    updates: int = UPDATES
 
     def __post_init__(self) -> None:
         if self.critic not in ("log", "model"):
             raise unknown("critic", self.critic, ["log", "model"])
-        check_type("values", self.values, LearnedValues, "LearnedValues")
+        check_count("updates", self.updates)
 
     def for_data(self, data: Transitions, seed: int) -> NeuralLoss | ValueAwareLoss:
         if self.critic == "model":
             return self
-        return _FixedValuesLoss(self, self.values.fit(data, seed=seed))
+        return _FixedValuesLoss(self, LogValues.fit(data, self.updates, seed))
 
     def value_error(
         self, value: StateValue, predicted: jax.Array, observed: jax.Array
@@ -98,14 +95,14 @@ class _FixedValuesLoss:
     """The mean of a value-aware loss over fixed values."""
 
     loss: ValueAwareLoss
-    values: ValueNetworks
+    values: LogValues
 
     def next_state_error(
         self, predicted: jax.Array, observed: jax.Array, key: jax.Array
     ) -> jax.Array:
         def error(index: jax.Array) -> jax.Array:
             return self.loss.value_error(
-                lambda state: self.values(key, state[None])[0, index], predicted, observed
+                lambda state: self.values(state[None])[0, index], predicted, observed
             )
 
         return jax.vmap(error)(jnp.arange(len(self.values.stds))).mean()
@@ -126,18 +123,18 @@ class ValueRelevanceLoss:
 
     Attributes:
         threshold: the importance that gets half the weight.
-        values: the settings for learning the values.
+        updates: the number of updates in which the values are learned.
     """
 
     threshold: float = 0.01
-    values: LearnedValues = USUAL_VALUES
+    updates: int = UPDATES
 
     def __post_init__(self) -> None:
         check_positive("threshold", self.threshold)
-        check_type("values", self.values, LearnedValues, "LearnedValues")
+        check_count("updates", self.updates)
 
     def for_data(self, data: Transitions, seed: int) -> _WeightedError:
-        found = importances(data, values=self.values, seed=seed)
+        found = importances(data, updates=self.updates, seed=seed)
         weights = _per_change(relevance_weights(found, self.threshold), data)
         return _WeightedError(weights, found.astype(np.float32), found >= self.threshold)
 

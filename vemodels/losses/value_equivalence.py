@@ -5,7 +5,6 @@ P is the empirical transition kernel, P̃ is the model's, and T_π v = r_π + γ
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -18,10 +17,8 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays
 from vemodels._support.seeds import stream
 from vemodels.bases import check_basis_size
-from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_chance, check_count, check_type
 from vemodels.losses.functions import value_error
-from vemodels.losses.log_values import LearnedValues
 from vemodels.losses.protocols import (
     BatchObjective,
     IndexBatch,
@@ -48,7 +45,7 @@ class VELoss(TabularLoss):
 
     Args:
         basis: for a tabular model, a function of the state in each column, [S, N]. For a neural
-            model, a callable such as `RandomNetworks`, or `LearnedValues`.
+            model, a callable such as `RandomNetworks`.
         stochastic: a neural model draws its next states, and the loss is Σ_v (E v(s̃′) − v(s′))².
         closed_form: a tabular fit with no minibatches skips training if it can construct a model
             whose loss is negligible. This needs 1,000 states or more, and up to 8 functions whose
@@ -67,7 +64,7 @@ class VELoss(TabularLoss):
 
     def __init__(
         self,
-        basis: ArrayLike | StateFunctions | LearnedValues,
+        basis: ArrayLike | StateFunctions,
         *,
         stochastic: bool = False,
         closed_form: bool = True,
@@ -78,8 +75,7 @@ class VELoss(TabularLoss):
         check_type("real_units", real_units, bool, "true or false")
         self.stochastic, self.closed_form = stochastic, closed_form
         self.real_units = real_units or getattr(basis, "real_units", False)
-        is_neural = callable(basis) or isinstance(basis, LearnedValues)
-        self.basis: Any = basis if is_neural else arrays.basis("basis", basis)  # type: ignore[arg-type]
+        self.basis: Any = basis if callable(basis) else arrays.basis("basis", basis)
 
     def _flatten(self) -> tuple[tuple[Any], tuple[bool, ...]]:
         return (self.basis,), (self.stochastic, self.closed_form, self.real_units)
@@ -114,13 +110,6 @@ class VELoss(TabularLoss):
             return None
         return equivalent_factors(empirical, self._table(empirical), rank)
 
-    def for_data(self, data: Transitions, seed: int) -> VELoss:
-        if not isinstance(self.basis, LearnedValues):
-            return self
-        fitted = copy(self)
-        fitted.basis = self.basis.fit(data, seed=seed)
-        return fitted
-
     def next_state_error(
         self, predicted: jax.Array, observed: jax.Array, key: jax.Array
     ) -> jax.Array:
@@ -130,7 +119,7 @@ class VELoss(TabularLoss):
         return value_error(values[: len(predicted)], values[len(predicted) :]).mean()
 
     def _table(self, empirical: EmpiricalMDP) -> np.ndarray:
-        if callable(self.basis) or isinstance(self.basis, LearnedValues):
+        if callable(self.basis):
             raise InputError("A tabular model needs a basis that is an array, [S, N].")
         return arrays.basis("basis", self.basis, empirical.num_states)
 

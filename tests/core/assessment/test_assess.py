@@ -20,8 +20,9 @@ from vemodels import (
     select_model,
 )
 from vemodels.assessment.errors import as_vectors, learn_values
-from vemodels.data.spaces import Labels
+from vemodels.data.spaces import Labels, Spaces
 from vemodels.environments import collect
+from vemodels.interfaces import static
 from vemodels.markov import markov_test
 
 STATES, ACTIONS, LIMIT = 4, 2, 4
@@ -143,11 +144,12 @@ def position(states):
     return states[:, 0]
 
 
-class Sliding:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sliding(World):
     """It is right about the first coordinate, and forgets the second."""
 
-    def __init__(self, noise=0.0):
-        self.noise = noise
+    spaces: Spaces = static(default=Spaces(2, 2, vectors=True))
+    noise: float = 0.0
 
     def step(self, key, states, actions):
         moved = (
@@ -273,7 +275,7 @@ def test_large_images_are_averaged_over_squares():
         (Sliding(), {"values": lambda states: states[:, 0] * np.nan}, "finite"),
         (Sliding(), {"values": "logs"}, "Did you mean 'log'"),
         (Sliding(), {"horizons": [101]}, "past the limit"),
-        (Sliding(np.inf), {"values": position}, "NaN or infinity at step 1"),
+        (Sliding(noise=np.inf), {"values": position}, "NaN or infinity at step 1"),
         (table(0), {}, "The model is for 4 observations"),
     ],
 )
@@ -284,7 +286,7 @@ def test_bad_input_is_named(model, given, says):
 
 @pytest.mark.slow
 def test_value_and_state_errors_select_different_models():
-    class Distracted:
+    class Distracted(Sliding):
         """It is right about the distractor, and underrates the push."""
 
         def step(self, key, states, actions):
@@ -298,6 +300,6 @@ def test_value_and_state_errors_select_different_models():
     select = partial(select_model, candidates, slide(), horizon=3)
     by_value, by_state = select(), select(by="state")
     assert (by_value.best, by_state.best) == (1, 0)
-    assert isinstance(by_value.model, Sliding)
+    assert type(by_value.model) is Sliding
     assert (len(fitted_to[0]), len(by_value.held_out)) == (2700, 300)
     assert not np.isin(by_value.held_out.rewards, fitted_to[0].rewards).any()

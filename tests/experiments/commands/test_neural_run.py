@@ -144,7 +144,7 @@ def test_the_papers_protocol_is_its_table_1(loss):
 
 
 def test_run_shows_what_each_model_kept_beside_a_model_free_reference(tmp_path):
-    brief = vemodels.ValueRelevanceLoss(values=vemodels.LearnedValues(width=8, updates=500))
+    brief = vemodels.ValueRelevanceLoss(updates=500)
     small = {"transitions": 4000, "max_steps": 500, "rank": 2, "seeds": 1, "fitted_q": True}
     results = sweep(
         "run", env="cart-pole,distractors=4", loss=["mle", brief], planner=no_plan, **small
