@@ -64,8 +64,8 @@ def with_logged_states(world: World, data: Transitions | None, seed: int) -> tup
     coverage = (world if data is None else world.covering(data, seed=seed)).coverage
     if coverage is None or not len(jax.tree.leaves(coverage.states)[0]):
         raise InputError(
-            "This model holds no logged states to plan from. Give data, as from collect(), or refit "
-            "the model with kept_states above 0."
+            "This model holds no logged states to plan from. Give data, as from collect(), or "
+            "refit the model with kept_states above 0."
         )
     world, states = replace(world, coverage=None), coverage.states
     if isinstance(states, np.ndarray) and states.ndim == 2 and states.dtype.kind == "f":

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from vemodels import gvd
-from vemodels.returns import td_error
+from vemodels.returns import q_lambda_returns, td_error
 
 
 def trajectory(seed, steps=12, size=3):
@@ -52,3 +52,11 @@ def test_td_errors_add_up_to_the_monte_carlo_error():
     errors = td_error(values, rewards, discounts, np.append(values[1:], 99))
     weights = 0.9 ** np.arange(6)
     assert weights @ errors == pytest.approx(weights @ rewards - values[0])
+
+
+def test_q_lambda_returns_are_those_of_rlax():
+    rlax = pytest.importorskip("rlax")
+    rewards, discounts, values = np.random.default_rng(0).random((3, 5))
+    expected = rlax.lambda_returns(rewards, discounts, values, 0.7)
+    found = q_lambda_returns(rewards, discounts, values, values[:-1], np.full(4, 0.7))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)

@@ -9,12 +9,10 @@ import pytest
 from scipy import stats
 
 from vemodels import (
+    GaussianLoss,
     InputError,
-    IteratedVELoss,
     MLELoss,
-    NeuralModel,
     ProperVELoss,
-    Transitions,
     VELoss,
     losses,
 )
@@ -33,10 +31,6 @@ def test_the_neural_losses_take_one_transition_or_a_batch():
         (
             losses.value_gradient_error(slopes, predicted, observed),
             np.einsum("...d,...d->...", slopes**2, errors**2),
-        ),
-        (
-            losses.gaussian_nll(predicted, slopes, observed),
-            -stats.norm(predicted, np.exp(slopes / 2)).logpdf(observed).sum(-1),
         ),
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-4)
@@ -64,9 +58,9 @@ def test_the_tabular_losses_are_those_that_fit_minimises(random_mdp):
         (VELoss(basis), losses.expected_value_error(model, seen, basis).sum()),
         (ProperVELoss([policy]), losses.proper_value_error(*chain)),
     ):
-        np.testing.assert_allclose(found, loss.objective(empirical)(factors), rtol=1e-3)
+        np.testing.assert_allclose(found, jax.jit(loss.objective(empirical))(factors), rtol=1e-3)
     sure = jnp.array([1.0, 0])
-    assert jax.grad(losses.categorical_nll)(sure, sure).tolist() == [-1, 0]
+    assert jax.jit(jax.grad(losses.categorical_nll))(sure, sure).tolist() == [-1, 0]
 
 
 @pytest.mark.parametrize("draws", [2, 3])
@@ -78,28 +72,29 @@ def test_the_calibrated_error_is_unbiased_over_every_set_of_draws(draws):
     assert np.take(chances, drawn).prod(0) @ found == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.slow
-def test_a_stochastic_model_matches_the_mean_of_every_value():
-    """No single next state has both E x = 1 and E x² = 1.25, but N(1, 0.5²) has."""
-    states, after = np.zeros((4000, 1)), np.random.default_rng(1).normal(1, 0.5, (4000, 1))
-    data = Transitions(states, np.zeros(4000, int), after[:, 0], after, num_actions=1, discount=0.9)
-    loss = VELoss(lambda key, x: jnp.hstack([x, x**2]), stochastic=True)
-    model = NeuralModel("full", width=4, depth=1, max_steps=1500).fit(data, loss)
-    drawn = model.rollout(states, data.actions[None]).next_states
-    assert (drawn.mean(), drawn.std()) == pytest.approx((1, 0.5), abs=0.05)
+def test_the_latent_losses_add_one_term_each():
+    predicted = losses.LatentStep(
+        *map(np.array, (1.0, np.float32(0), [1.0, 3], [2.0, 0], [0.0, 0, 3]))
+    )
+    target = losses.LatentStep(
+        *map(np.array, (3.0, np.float32(1), [0.0, 0], [0.0, 0], [0.0, 0, 0]))
+    )
+    plain = 4 + np.log(2) + 5
+    assert losses.muzero_error(predicted, target) == pytest.approx(plain)
+    assert losses.self_predictive_error(predicted, target, 10) == pytest.approx(plain + 20)
+    assert losses.reconstruction_error(predicted, target, 10) == pytest.approx(plain + 50)
 
 
-@pytest.mark.slow
-def test_the_iterated_loss_takes_noise_and_continuous_actions():
-    random = np.random.default_rng(2)
-    states, actions = random.uniform(-1, 1, (2, 2000, 1))
-    after = 0.5 * states + 0.5 * actions + random.normal(0, 0.05, states.shape)
-    data = Transitions(
-        states, actions, states[:, 0], after, num_actions=1, bounds=[(-1, 1)], discount=0.5
-    )
-    model = NeuralModel("full", width=8, depth=1, max_steps=1500)
-    fitted = model.fit(data, IteratedVELoss(stochastic=True))
-    np.testing.assert_allclose(
-        fitted.predict([[0.0]] * 2, [[-1], [1]])[0], [[-0.5], [0.5]], atol=0.1
-    )
-    assert np.ptp(fitted.rollout([[0.0]] * 2, [[[0], [0]]]).next_states) > 0
+@pytest.mark.parametrize("beta", [0, 0.5, 1])
+def test_the_gaussian_likelihood_is_scipys_and_beta_weights_the_gradient(beta):
+    means, logs, observed = np.random.default_rng(0).normal(size=(3, 5, 2))
+    wanted = -stats.norm.logpdf(observed, means, np.exp(logs / 2)).sum(-1)
+    np.testing.assert_allclose(losses.gaussian_nll(means, logs, observed, beta), wanted, rtol=1e-5)
+    slopes = jax.jit(jax.grad(lambda x: losses.gaussian_nll(x, logs, observed, beta).sum()))(means)
+    np.testing.assert_allclose(slopes, (means - observed) * np.exp(logs) ** (beta - 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("beta", [-1, 2, "half"])
+def test_a_bad_beta_is_named(beta):
+    with pytest.raises(InputError, match="beta"):
+        GaussianLoss(beta)

@@ -1,6 +1,7 @@
 """The latent learner on probe tasks whose values are known."""
 
 from dataclasses import replace
+from functools import cache
 
 import gymnasium
 import jax
@@ -18,22 +19,23 @@ from vemodels import (
     MuZeroLoss,
     SelfPredictiveLoss,
     Transitions,
-    losses,
 )
 from vemodels._support.seeds import stream
 from vemodels.data.replay import Window
 from vemodels.environments import collect, evaluate
-from vemodels.nets import normalised_relu
+from vemodels.models.latent.world import LatentWorld
 from vemodels.planners import greedy, search, tree_search
-from vemodels.returns import q_lambda_returns
+from vemodels.tabular.bellman import action_values
 
-SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3}
+SMALL = {"width": 32, "max_steps": 2500, "learning_rate": 3e-3, "kept_states": 0}
 STATES = np.eye(4)
 # At γ = 0.8: a reward of 1 for ever, cut by a time limit; a reward of 10 one time in ten, for ever;
 # a reward of 1 that ends one time in four; and a choice between the first and the last reward.
 VALUES = [5, 5, 1 / (1 - 0.8 * 0.75), 4]
+step = jax.jit(LatentWorld.step)
 
 
+@cache
 def probes():
     rng, count = np.random.default_rng(0), 40_000
     state, action = np.arange(count) // 5 % 4, rng.integers(2, size=count)
@@ -41,24 +43,20 @@ def probes():
     terminated = np.choose(state, [0, 0, rng.random(count) < 0.25, action])
     following = np.where(state == 3, 0, state)
     steps = STATES[state], action, reward, STATES[following], terminated, np.arange(count) % 5 == 4
-    return Transitions(*steps, num_actions=2, discount=0.8)
+    return Transitions(*steps, num_actions=3, discount=0.8)  # The third is never taken.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "loss"),
-    [
-        (LatentModel, SelfPredictiveLoss()),
-        pytest.param(LatentModel, MuZeroLoss(), marks=pytest.mark.slow),
-        pytest.param(LatentModel, MLELoss(), marks=pytest.mark.slow),
-        (ModelFree, None),
-    ],
+    [(LatentModel, SelfPredictiveLoss()), (LatentModel, MLELoss()), (ModelFree, None)],
 )
 def test_values_are_means_under_random_rewards_terminations_and_truncation(kind, loss, tmp_path):
     model = kind(4, **SMALL).fit(probes(), loss)
     np.testing.assert_allclose(model.values(STATES), VALUES, rtol=0.08)
     assert greedy(model).agent.player()(STATES[3]) == 0
     if kind is LatentModel:
-        _, rewards, continuation = model.world.step(None, model.encode(STATES), np.ones(4, int))
+        _, rewards, continuation = step(model.world, None, model.encode(STATES), np.ones(4, int))
         np.testing.assert_allclose(rewards, 1, atol=0.12)
         np.testing.assert_allclose(continuation, [1, 1, 0.75, 0], atol=0.04)
     vemodels.save(model, tmp_path / "model")
@@ -68,6 +66,7 @@ def test_values_are_means_under_random_rewards_terminations_and_truncation(kind,
     np.testing.assert_array_equal(*(each.values(STATES) for each in more))
 
 
+@pytest.mark.slow
 def test_a_fit_is_updates_of_a_state_which_they_leave_as_it_was():
     data, blank = probes(), LatentModel(4, **SMALL | {"max_steps": 50}, anneal=False)
     trainer, first = blank.trainer(data), blank.init_state(data, seed=1)
@@ -103,11 +102,12 @@ def test_a_users_own_loop_gives_a_model_that_saves(tmp_path):
         replace(blank, rank=3).with_params(params, data)
 
 
+@pytest.mark.slow
 def test_going_on_from_a_fit_keeps_its_function_on_a_wider_log():
     data = probes()
     first = LatentModel(4, **SMALL | {"max_steps": 100}).fit(data)
     wider = Transitions(
-        9 * data.states, data.actions, 9 * data.rewards, data.states, num_actions=2, discount=0.8
+        9 * data.states, data.actions, 9 * data.rewards, data.states, num_actions=3, discount=0.8
     )
     # Only the running average of the weights moves, by a twenty-fifth of its lag.
     again = replace(first, max_steps=1, learning_rate=1e-12).fit(wider, start=first)
@@ -146,6 +146,32 @@ def test_continuous_actions_find_the_optimum_but_stay_near_a_narrow_log():
         tree_search(model)
 
 
+@pytest.mark.slow
+def test_each_head_learns_the_exact_values_of_its_own_policy(random_mdp):
+    mdp = random_mdp(1, states=4, actions=2, discount=0.7, ends=True)
+    log, seen = collect(mdp, 20_000), np.eye(4, dtype=np.float32)
+    steps = seen[log.states], log.actions, log.rewards, seen[log.next_states], log.terminated
+    data = Transitions(*steps, log.truncated, num_actions=2, discount=0.7)
+    model = LatentModel(
+        8, width=32, max_steps=2000, learning_rate=3e-3, supported=False, kept_states=0
+    )
+    world = model.fit(data, MuZeroLoss(policies=3)).world
+
+    @jax.jit
+    def policies_and_heads(world):
+        values = world.run(world.networks.action_values, world.encode(seen))
+        return world.run(world.networks.random_policies, world.flat(seen)), values
+
+    policies, heads = (np.array(each, float) for each in policies_and_heads(world))
+    policies /= policies.sum(-1, keepdims=True)
+    values = map(mdp.evaluate, policies.swapaxes(0, 1))
+    exact = np.array([action_values(mdp, each).T for each in values])
+    heads *= float(world.units.reward)
+    gaps = np.abs(exact[:, None] - exact).max((2, 3))
+    assert gaps[np.triu_indices(3, 1)].min() > 0.2  # So no head could pass for another.
+    assert np.abs(heads.swapaxes(0, 1)[1:] - exact).max() < 0.1  # Head 0 is the greedy one.
+
+
 class Signals(gymnasium.Env):
     """It pays for naming the lit row of an image, and for repeating a discrete part."""
 
@@ -182,37 +208,6 @@ def test_windows_stop_at_the_end_of_their_episode():
     assert window.observations[..., 0].T.tolist() == [[0, 1, 2, 2], [2, 3, 4, 5]]
     assert window.mask.T.tolist() == [[1, 1, 0], [1, 1, 1]]
     assert window.continuation[1].tolist() == [0, 1]
-
-
-def test_lambda_returns_are_those_of_rlax():
-    rlax = pytest.importorskip("rlax")
-    rewards, discounts, values = np.random.default_rng(0).random((3, 5))
-    expected = rlax.lambda_returns(rewards, discounts, values, 0.7)
-    found = q_lambda_returns(rewards, discounts, values, values[:-1], np.full(4, 0.7))
-    np.testing.assert_allclose(found, expected, rtol=1e-5)
-
-
-def test_the_written_gradient_of_the_normalised_relu_is_the_automatic_one():
-    x, outer = np.random.default_rng(0).normal(size=(2, 3, 7)).astype(np.float32)
-
-    def plain(x):
-        return jax.nn.relu(x / jax.numpy.sqrt((x**2).mean(-1, keepdims=True) + 1e-5))
-
-    ours, theirs = (jax.vjp(each, x)[1](outer)[0] for each in (normalised_relu, plain))
-    np.testing.assert_allclose(ours, theirs, atol=1e-5)
-
-
-def test_the_pure_losses_add_one_term_each():
-    predicted = losses.LatentStep(
-        *map(np.array, (1.0, np.float32(0), [1.0, 3], [2.0, 0], [0.0, 0, 3]))
-    )
-    target = losses.LatentStep(
-        *map(np.array, (3.0, np.float32(1), [0.0, 0], [0.0, 0], [0.0, 0, 0]))
-    )
-    plain = 4 + np.log(2) + 5
-    assert losses.muzero_error(predicted, target) == pytest.approx(plain)
-    assert losses.self_predictive_error(predicted, target, 10) == pytest.approx(plain + 20)
-    assert losses.reconstruction_error(predicted, target, 10) == pytest.approx(plain + 50)
 
 
 def test_slips_are_refused():

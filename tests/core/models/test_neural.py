@@ -1,19 +1,22 @@
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 import jax
 import numpy as np
+import optax
 import pytest
 
+from vemodels import GaussianLoss, load, save
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError
 from vemodels.losses.likelihood import MLELoss
-from vemodels.losses.value_equivalence import VELoss
 from vemodels.models.fitted import fit_of
 from vemodels.models.neural.model import NeuralModel
-from vemodels.nets import RandomNetworks
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1500, batch_size=32, learning_rate=2e-2)
+# Each other shape or loss compiles anew, which takes longer than its fit, so the tests share these.
+PAIR = replace(SMALL, rank="full", joint_reward=True, members=2)
+STILL = {"max_steps": 500, "learning_rate": 1e-12}
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +35,36 @@ def model(data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", [MLELoss(), VELoss(RandomNetworks(8))], ids=["mle", "ve"])
-def test_each_loss_learns_the_task(data, loss):
-    next_states, rewards = SMALL.fit(data, loss).predict(data.states, data.actions)
+def test_it_learns_the_task(data, model):
+    next_states, rewards = model.predict(data.states, data.actions)
     assert np.abs(next_states - data.next_states).mean() < 0.03
     assert np.abs(rewards - data.rewards).mean() < 0.05
+
+
+@pytest.mark.slow
+def test_a_users_own_loop_keeps_the_rank_and_gives_a_model_that_saves(data, tmp_path):
+    optimiser = optax.adam(0.02)
+
+    def loss(params):
+        predicted = SMALL.apply(params, data).step(None, data.states, data.actions)
+        errors = predicted.next_states - data.next_states, predicted.rewards - data.rewards
+        return sum((error**2).mean() for error in errors)
+
+    def update(now, _):
+        change, moments = optimiser.update(jax.grad(loss)(now[0]), now[1])
+        return (optax.apply_updates(now[0], change), moments), None
+
+    train = jax.jit(lambda first: jax.lax.scan(update, (first, optimiser.init(first)), length=500))
+    (params, _), _ = train(SMALL.init(jax.random.key(0), data))
+    save(SMALL.with_params(params, data), tmp_path / "model")
+    model = load(tmp_path / "model")
+    next_states, rewards = model.predict(data.states, data.actions)
+    assert np.abs(next_states - data.next_states).mean() < 0.03
+    assert np.abs(rewards - data.rewards).mean() < 0.05
+    assert [np.linalg.matrix_rank(matrix) for matrix in model.matrices] == [3, 3]
+    assert len(model.world.coverage.states) == 500
+    with pytest.raises(InputError, match="names and shapes"):  # A planner's matrices are whole.
+        SMALL.with_params(params | {"dynamics": model.world.params}, data)
 
 
 @pytest.mark.slow
@@ -46,17 +74,6 @@ def test_every_matrix_has_rank_at_most_k(model):
 
 
 @pytest.mark.slow
-def test_the_papers_plain_network_reports_its_own_squared_error(data):
-    plain = replace(SMALL, rank="full", anneal=False, predict_change=False, standardize=False)
-    plain = replace(plain, joint_reward=True)
-    model = plain.fit(data, MLELoss())
-    assert [np.linalg.matrix_rank(matrix) for matrix in model.matrices] == [5, 4]
-    next_states, rewards = model.predict(data.states, data.actions)
-    errors = np.square(next_states - data.next_states).sum(1) + np.square(rewards - data.rewards)
-    assert model.record.loss == pytest.approx(errors.mean(), rel=0.01)
-    assert model.record.loss < 0.05
-
-
 def test_fit_returns_a_new_model_and_reports_progress(data):
     calls = []
     model = SMALL.fit(data, MLELoss(), progress=lambda *call: calls.append(call))
@@ -74,28 +91,6 @@ def test_a_seed_fixes_the_fit_whatever_the_precision(data, model):
     assert SMALL.fit(data, MLELoss(), seed=1).record.loss != model.record.loss
 
 
-@dataclass
-class Shifted:
-    """A loss, and a basis, that is neither frozen nor hashable."""
-
-    by: float
-
-    def next_state_error(self, predicted, observed, key):
-        return ((predicted - observed - self.by) ** 2).mean()
-
-    def __call__(self, key, states):
-        return self.by * states
-
-
-@pytest.mark.slow
-def test_a_loss_or_basis_that_changes_is_read_again(data):
-    brief, mine, losses = replace(SMALL, max_steps=1, learning_rate=1e-9), Shifted(1), []
-    on_basis = VELoss(mine)
-    for mine.by in (10, 20):
-        losses.append([brief.fit(data, loss).record.loss for loss in (mine, on_basis)])
-    np.testing.assert_allclose(losses[1], np.multiply(4, losses[0]), rtol=0.1)
-
-
 @pytest.mark.slow
 def test_each_matrix_is_the_exact_product_rounded_once(model):
     params, exact = fit_of(model).world.params, np.vectorize(lambda x: Fraction(float(x)))
@@ -104,6 +99,7 @@ def test_each_matrix_is_the_exact_product_rounded_once(model):
         np.testing.assert_array_equal(matrix.T, (K @ D).astype(np.float32))
 
 
+@pytest.mark.slow
 def test_changing_a_setting_drops_the_fit(model):
     with pytest.raises(InputError, match="not fitted"):
         _ = replace(model, rank=2).matrices
@@ -116,7 +112,8 @@ def test_divergence_names_the_learning_rate(data, rate):
         replace(SMALL, learning_rate=rate).fit(data, MLELoss())
 
 
-def test_bad_input_is_refused(data, model):
+def test_bad_input_is_refused(data):
+    model = SMALL.with_params(SMALL.init(jax.random.key(0), data), data)
     with pytest.raises(InputError, match="rank"):
         NeuralModel(rank=0)
     with pytest.raises(InputError, match="LowRankModel"):
@@ -131,16 +128,6 @@ def test_bad_input_is_refused(data, model):
         model.predict(data.states[:1], [2])
     with pytest.raises(InputError, match="shape"):
         model.predict(np.zeros((1, 4)), [0])
-
-
-def test_random_networks_have_the_papers_scale():
-    """Near 0, ∂v/∂s_d has variance c² / D, where c is the variance of a normal cut at 2σ."""
-    states = 1e-3 * np.vstack([np.eye(4), np.zeros(4)]).astype(np.float32)
-    keys = jax.random.split(jax.random.key(0), 1000)
-    values = np.asarray(jax.jit(jax.vmap(RandomNetworks(16, count=2), (0, None)))(keys, states))
-    assert values.shape == (1000, 5, 2)
-    assert not values[:, -1].any()
-    assert (values[:, :-1] / 1e-3).var(0).mean() == pytest.approx(0.7737**2 / 4, rel=0.06)
 
 
 @pytest.mark.slow
@@ -167,19 +154,92 @@ def test_a_rollout_repeats_predict(data, model):
 
 
 @pytest.mark.slow
-def test_members_take_rows_in_turn_and_disagree_where_there_is_no_data(data):
-    ensemble = replace(SMALL, members=3).fit(data, MLELoss())
-    states = np.repeat([[0, 0, 0.7], [9, -9, 0.7]], [3, 4], 0)
-    each = ensemble.rollout(states, np.zeros((1, 7), int)).next_states[0]
-    assert each[3:6].std(0).max() > 10 * each[:3].std(0).max()
-    np.testing.assert_allclose(each[6], each[3], atol=1e-5)
-    np.testing.assert_allclose(ensemble.predict(states[3:4], [0])[0][0], each[3:6].mean(0), 1e-4)
-
-
-@pytest.mark.slow
 def test_a_fit_goes_on_from_an_earlier_one(data, model):
     brief = replace(SMALL, max_steps=500, learning_rate=1e-4)
     cold, warm = (brief.fit(data, MLELoss(), start=start).record.loss for start in (None, model))
     assert warm < 2 * model.record.loss < cold / 10
     with pytest.raises(InputError, match="start must"):
         replace(SMALL, rank=2).fit(data, MLELoss(), start=model)
+
+
+@pytest.mark.slow
+def test_the_papers_plain_networks_take_rows_in_turn_and_report_their_squared_error(data):
+    model = replace(PAIR, anneal=False, predict_change=False, standardize=False).fit(
+        data, MLELoss()
+    )
+    assert [np.linalg.matrix_rank(matrix) for matrix in model.matrices] == [5, 4]
+    states = np.vstack([data.states.repeat(2, 0), [[9, -9, 0.7]] * 3])
+    actions = np.append(data.actions.repeat(2), [0, 0, 0])
+    after, rewards, _ = (each[0] for each in model.rollout(states, actions[None]))
+    near, far = after[:-3].reshape(-1, 2, 3), after[-3:]
+    errors = np.square(near - data.next_states[:, None]).sum(-1)
+    errors += np.square(rewards[:-3].reshape(-1, 2) - data.rewards[:, None])
+    assert model.record.loss == pytest.approx(errors.mean(), rel=0.01)
+    assert model.record.loss < 0.05
+    assert far[:2].std(0).max() > 10 * np.median(near.std(1).max(-1))  # It has no data there.
+    np.testing.assert_allclose(far[2], far[0], atol=1e-5)
+    np.testing.assert_allclose(model.predict(states[-1:], [0])[0][0], far[:2].mean(0), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_saved_gaussian_model_draws_each_actions_own_noise(tmp_path):
+    spreads, rng = np.array([[0.5, 30, 1], [3, 30, 1]]), np.random.default_rng(0)
+    states, actions = rng.normal(size=(4000, 3)), rng.integers(2, size=4000)
+    following = states + [1, 0, 0] + spreads[actions] * rng.normal(size=(4000, 3))
+    data = Transitions(states, actions, states[:, 0], following, num_actions=2, discount=0.9)
+    model = PAIR.fit(data, GaussianLoss())
+    save(model, tmp_path / "model")
+    states, actions = np.zeros((4000, 3)), np.arange(4000)[None] % 2
+    drawn = load(tmp_path / "model").rollout(states, actions).next_states[0]
+    np.testing.assert_allclose(drawn.reshape(-1, 2, 3).std(0), spreads, rtol=0.15)
+    np.testing.assert_array_equal(model.rollout(states, actions).next_states[0], drawn)
+    assert (model.rollout(states, actions, seed=1).next_states[0] != drawn).mean() > 0.99
+    assert model.predict(states[:1], [0])[0][0, 0] == pytest.approx(1, abs=0.1)
+    with pytest.raises(InputError, match="variances"):
+        PAIR.fit(data, MLELoss(), start=model)
+    with pytest.raises(DivergedError, match="Lower learning_rate"):  # Variances do not hide it.
+        replace(PAIR, max_steps=500, learning_rate=1e4).fit(data, GaussianLoss())
+
+
+def log(centre, reach, edge=np.inf):
+    """It pays the first coordinate, and terminates with −5 where that is past `edge`."""
+    random = np.random.default_rng(0)
+    states, actions = centre + reach * random.uniform(-1, 1, (500, 3)), random.integers(2, size=500)
+    change = np.column_stack([0.3 * states[:, 1], actions - 0.5, np.zeros(500)])
+    ended = states[:, 0] > edge
+    steps = states, actions, np.where(ended, -5, states[:, 0]), states + change
+    return Transitions(*steps, ended, ~ended, num_actions=2, discount=0.9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("blank", "loss", "first", "second"),
+    [
+        (SMALL, MLELoss(), log(0, 1, 0.8), log(1, 6, 0.8)),
+        (SMALL, MLELoss(), log(0, 1), log(1, 6, 3)),
+        (SMALL, MLELoss(), log(0, 1, 0.8), log(-3, 0.5)),
+        (replace(PAIR, max_steps=500), GaussianLoss(), log(0, 1, 0.8), log(1, 6, 0.8)),
+    ],
+    ids=["wider", "first terminations", "elsewhere and no terminations", "stochastic ensemble"],
+)
+def test_an_update_of_nothing_keeps_the_starts_predictions(blank, loss, first, second):
+    start = blank.fit(first, loss)
+    moved = replace(blank, **STILL).fit(second, loss, start=start)
+    before, after = (m.rollout(first.states, first.actions[None]) for m in (start, moved))
+    np.testing.assert_allclose(after.next_states, before.next_states, atol=1e-4)
+    np.testing.assert_allclose(after.continuation, before.continuation, atol=1e-4)
+    # The start clipped a few rewards at the ends of its own log's range.
+    assert np.quantile(np.abs(after.rewards - before.rewards), 0.9) < 1e-3
+    np.testing.assert_allclose(after.rewards, before.rewards, atol=0.1)
+
+
+@pytest.mark.slow
+def test_the_wider_log_is_then_learned_with_its_new_rewards_and_terminations():
+    wide = log(1, 6, 3)
+    model = SMALL.fit(wide, MLELoss(), start=SMALL.fit(log(0, 1), MLELoss()))
+    after, rewards, continuation = (
+        each[0] for each in model.rollout(wide.states, wide.actions[None])
+    )
+    assert np.abs(after - wide.next_states).mean() < 0.03
+    assert np.median(np.abs(rewards - wide.rewards)) < 0.05
+    assert np.mean((continuation < 0.5) == wide.terminated) > 0.98

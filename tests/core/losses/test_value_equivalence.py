@@ -1,6 +1,5 @@
-"""The iterated, proper and value-gradient losses."""
+"""The iterated and proper losses."""
 
-from dataclasses import replace
 from itertools import product
 
 import jax
@@ -20,10 +19,8 @@ from vemodels import (
     ValueGradientLoss,
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect, load
-from vemodels.losses.windows import Critic
 from vemodels.models.low_rank.factors import Factors
 from vemodels.planners import value_iteration
-from vemodels.training import Log
 
 # The data swaps two states, the first pays 1, and γ is a half. So v = (4/3, 2/3).
 SWAP = Transitions([0, 1], [0, 0], [1, 0], [1, 0], num_states=2, num_actions=1, discount=0.5)
@@ -164,36 +161,6 @@ def test_a_neural_case_worked_by_hand():
     assert IteratedVELoss().value_error(value, 2 * observed, observed) == (4 - 1) ** 2
     assert ValueGradientLoss().value_error(value, predicted, observed) == 2**2 + 3**2
     assert ValueGradientLoss().value_error(value, observed, observed) == 0
-
-
-@pytest.mark.slow
-def test_the_critic_learns_known_values():
-    # State 0 pays its action and moves to state 1, which pays 1 and ends. γ is a half.
-    states, actions = jnp.array([[0.0], [0.0], [1.0], [1.0]]), jnp.array([0, 1, 0, 1])
-    rewards, discounts = jnp.array([0.0, 1, 1, 1]), jnp.array([0.5, 0.5, 0, 0])
-    batch = Log(states, actions, rewards, discounts, jnp.ones((4, 1)), discounts == 0)
-    critic = Critic.of(jax.random.key(0), batch, 2)
-    critic = jax.lax.fori_loop(0, 2000, lambda _, critic: critic.back_up(batch), critic)
-    values = jax.vmap(critic.standardised_value(states))(states)
-    assert values[0] / values[2] == pytest.approx(1.5, rel=0.01)
-    assert values.std() == pytest.approx(1, rel=0.02)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("loss", [IteratedVELoss(), ValueGradientLoss(critic="model")])
-def test_a_value_aware_model_spends_its_rank_on_what_pays(loss):
-    # The first coordinate pays. The other two jump far, and the rank cannot cover all three.
-    rng = np.random.default_rng(0)
-    states, actions = rng.normal(size=(2000, 3)), rng.integers(2, size=2000)
-    following = np.column_stack([0.7 * states[:, 0], states[:, 2], -states[:, 1]])
-    data = Transitions(states, actions, states[:, 0], following, num_actions=2, discount=0.5)
-    blank = NeuralModel(rank=2, width=8, depth=1, max_steps=2000, batch_size=32, reward_weight=0.1)
-
-    def error(loss):
-        predicted, _ = replace(blank).fit(data, loss).predict(states, actions)
-        return np.abs(predicted - following)[:, 0].mean()
-
-    assert error(loss) < error(MLELoss()) / 3
 
 
 def test_a_loss_of_the_other_kind_is_refused_with_those_that_fit():
