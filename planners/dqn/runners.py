@@ -1,5 +1,8 @@
 """The rounds of DQN, each of which acts and then learns: wholly compiled, or acting on the host.
 
+A runner's `advance` plays up to `chunk` rounds. It gives the learner's next state, and scores
+[T, C, 3] that hold each decision's true reward, whether it ended an episode, and its length.
+
 A decision is an action that is held for H steps, or until its episode ends. Where one step hardly
 changes the value, the gaps between actions would be lost in a network's error.
 
@@ -9,7 +12,7 @@ Axes: T decisions, C copies of the task, H steps, D observation coordinates.
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,24 +21,11 @@ import numpy as np
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.environments.dynamics import Dynamics, Episodes, draw_keys, typed_keys, unroll
-from vemodels.environments.rollout import Copies, columns_of
+from vemodels.environments.rollout import Copies, VectorCopies, columns_of
 from vemodels.interfaces import World, static
 from vemodels.planners.dqn.q_learning import Batch, QLearner, QState, q_in_numpy, q_values
 
 _IMAGINED_STEPS = 100
-
-
-class Runner(Protocol):
-    """Where DQN acts.
-
-    Attributes:
-        chunk: the most rounds that one call of `advance` may play.
-    """
-
-    chunk: int
-
-    def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
-        """Play some rounds. The array [T, C, 3] has each decision's true reward, end and length."""
 
 
 class Decisions(NamedTuple):
@@ -225,7 +215,7 @@ class HostRunner:
     """
 
     def __init__(self, copies: Copies, teacher: Teacher, seed: int) -> None:
-        self._copies, self._teacher = copies, teacher
+        self._copies, self._teacher, self._hold = copies, teacher, teacher.learner.settings.hold
         self._for_updates, self._random = stream(seed, "planner"), stream(seed, "exploration")
         copies.reset([int(self._random.integers(2**31))])
         # Each copy's decision under way: where it began, its action and its rewards so far.
@@ -234,41 +224,49 @@ class HostRunner:
         self.chunk = -(-1024 // teacher.learner.settings.round_steps)
 
     def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
-        learner, count, scores = self._teacher.learner, self._copies.count, []
-        wanted = learner.settings.round_steps
+        learner, count, scores = self._teacher.learner, self._copies.count, list[Any]()
+        wanted, encoder = learner.settings.round_steps, self._teacher.encoder
+        play = self._step_all if isinstance(self._copies, VectorCopies) else self._decide
         for _ in range(rounds):
-            values = partial(
-                q_in_numpy, jax.tree.map(np.array, state.params), self._teacher.encoder
-            )
+            values = partial(q_in_numpy, jax.tree.map(np.array, state.params), encoder)
             while (lacking := wanted - len(self._made)) > 0:
                 draws = learner.explore(self._random, -(-lacking // count), count)
-                scores += [self._decide(values, drawn) for drawn in draws.tolist()]
+                scores += [play(values, drawn) for drawn in draws.tolist()]
             made, self._made = self._made[:wanted], self._made[wanted:]
             decisions = Decisions._make(column[:, None] for column in columns_of(made))
             state = _teach(self._teacher, state, decisions, learner.draw(self._for_updates))
         return state, np.array(scores, float).reshape(-1, count, 3)
 
-    def _decide(self, values: Any, drawn: list[int]) -> list[tuple[float, bool, int]]:
-        """Step until some copy may need a new action, and score the decisions that have ended."""
-        copies, held, hold = self._copies, self._held, self._teacher.learner.settings.hold
+    def _decide(self, values: Any, drawn: list[int]) -> Any:
+        """A whole decision in one environment. `_step_all` would slow a cheap task by a third."""
+        (stepper,), (action,) = self._copies.steppers, drawn
+        start, rewards = stepper.observation, [0.0] * self._hold
+        action = int(values(start).argmax()) if action < 0 else action
+        for step in range(self._hold):
+            _, _, rewards[step], after, terminated, truncated = stepper.step(action)
+            if ended := terminated or truncated:
+                break
+        self._made.append((start, action, after, rewards, step + 1, terminated, ended))
+        return sum(rewards), ended, step + 1
+
+    def _step_all(self, values: Any, drawn: list[int]) -> Any:
+        """One step of each copy in a vector environment. An unfinished decision scores zeros."""
+        held, scores = self._held, [(0.0, False, 0)] * len(drawn)
         actions = [own[1] if own else action for own, action in zip(held, drawn, strict=True)]
         if min(actions) < 0:
-            best = values(np.asarray(copies.observations)).argmax(-1).tolist()
+            best = values(np.asarray(self._copies.observations)).argmax(-1).tolist()
             actions = [best[copy] if each < 0 else each for copy, each in enumerate(actions)]
-        scores = [(0.0, False, 0)] * copies.count
-        while True:
-            for copy, step in enumerate(copies.step(actions)):
-                if step:
-                    before, action, reward, after, terminated, truncated = step
-                    start, _, paid = held[copy] = held[copy] or (before, action, [])
-                    paid.append(reward)
-                    if (ended := terminated or truncated) or len(paid) == hold:
-                        held[copy], scores[copy] = None, (sum(paid), ended, len(paid))
-                        rewards = paid + [0.0] * (hold - len(paid))
-                        made = start, action, after, rewards, len(paid), terminated, ended
-                        self._made.append(made)
-            if copies.count > 1 or not held[0]:
-                return scores
+        for copy, step in enumerate(self._copies.step(actions)):
+            if step:
+                before, action, reward, after, terminated, truncated = step
+                start, _, paid = held[copy] = held[copy] or (before, action, [])
+                paid.append(reward)
+                if (ended := terminated or truncated) or len(paid) == self._hold:
+                    held[copy], scores[copy] = None, (sum(paid), ended, len(paid))
+                    rewards = paid + [0.0] * (self._hold - len(paid))
+                    self._made.append((start, action, after, rewards, len(paid), terminated, ended))
+        return scores
 
 
+Runner = CompiledRunner | HostRunner
 _teach = jax.jit(Teacher.teach, donate_argnames="state")
