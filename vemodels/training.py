@@ -3,7 +3,7 @@
 Minibatches are drawn on the host, so that no compiled shape depends on the length of the log.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import haiku as hk
@@ -120,11 +120,6 @@ class Log(NamedTuple):
         continuation = 1 - self.terminated[None].astype(np.float32)
         observations, mask = jnp.stack([self.states, self.next_states]), jnp.ones_like(continuation)
         return Window(observations, self.actions[None], self.rewards[None], continuation, mask)
-
-
-def stack(trees: Sequence[Any]) -> Any:
-    """One tree whose leading axis runs over `trees`."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def over_stack(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -5,7 +5,7 @@ an observation.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -146,7 +146,6 @@ class ReconstructionLoss:
     """
 
     weight: float = 10.0
-    reconstructs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_positive("weight", self.weight)

@@ -86,16 +86,6 @@ class VELoss(TabularLoss):
         (loss.basis,), (loss.stochastic, loss.closed_form, loss.real_units) = children, switches
         return loss
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and other._identity() == self._identity()
-
-    def __hash__(self) -> int:
-        return hash(self._identity())
-
-    def _identity(self) -> object:
-        basis = id(self.basis) if isinstance(self.basis, np.ndarray) else self.basis
-        return basis, self.stochastic, self.closed_form, self.real_units
-
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         counted = (empirical.continuation > 0).astype(float)
         values, targets = self._values_and_targets(empirical)

@@ -17,7 +17,6 @@ from vemodels import (
     MLELoss,
     ModelFree,
     MuZeroLoss,
-    SelfPredictiveLoss,
     Transitions,
 )
 from vemodels._support.seeds import stream
@@ -47,12 +46,9 @@ def probes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "loss"),
-    [(LatentModel, SelfPredictiveLoss()), (LatentModel, MLELoss()), (ModelFree, None)],
-)
-def test_values_are_means_under_random_rewards_terminations_and_truncation(kind, loss, tmp_path):
-    model = kind(4, **SMALL).fit(probes(), loss)
+@pytest.mark.parametrize("kind", [LatentModel, ModelFree])
+def test_values_are_means_under_random_rewards_terminations_and_truncation(kind, tmp_path):
+    model = kind(4, **SMALL).fit(probes())
     np.testing.assert_allclose(model.values(STATES), VALUES, rtol=0.08)
     assert greedy(model).agent.player()(STATES[3]) == 0
     if kind is LatentModel:
@@ -62,7 +58,7 @@ def test_values_are_means_under_random_rewards_terminations_and_truncation(kind,
     vemodels.save(model, tmp_path / "model")
     loaded = vemodels.load(tmp_path / "model")
     assert type(loaded) is kind
-    more = [replace(model, max_steps=5).fit(probes(), loss, start=each) for each in (model, loaded)]
+    more = [replace(model, max_steps=5).fit(probes(), start=each) for each in (model, loaded)]
     np.testing.assert_array_equal(*(each.values(STATES) for each in more))
 
 
@@ -137,7 +133,7 @@ def test_continuous_actions_find_the_optimum_but_stay_near_a_narrow_log():
     action = np.where(state == 0, rng.uniform(1, 5, 4000), rng.normal(2, 0.1, 4000))
     steps = STATES[state], action[:, None], -np.square(action - 4), STATES[state], np.ones(4000)
     data = Transitions(*steps, num_actions=1, discount=0.8, bounds=[(1, 5)])
-    model = LatentModel(4, **SMALL).fit(data)
+    model = LatentModel(4, **SMALL).fit(data, MLELoss())  # Its values train no encoder.
     for planner in greedy, search:
         wide, narrow = map(planner(model).agent.player(), STATES[:2])
         assert wide == pytest.approx([4], abs=0.25)

@@ -113,7 +113,10 @@ def test_divergence_names_the_learning_rate(data, rate):
 
 
 def test_bad_input_is_refused(data):
-    model = SMALL.with_params(SMALL.init(jax.random.key(0), data), data)
+    params = SMALL.init(jax.random.key(0), data)
+    model = SMALL.with_params(params, data)
+    with pytest.raises(InputError, match="NaN"):
+        SMALL.with_params(jax.tree.map(lambda w: np.nan * np.array(w), params), data)
     with pytest.raises(InputError, match="rank"):
         NeuralModel(rank=0)
     with pytest.raises(InputError, match="LowRankModel"):

@@ -51,7 +51,7 @@ from vemodels.models.latent.training import Trainer, TrainingState
 from vemodels.models.latent.world import LatentUnits, LatentWorld, Networks
 from vemodels.nets import Scale
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import Adam, as_argument
+from vemodels.training import Adam, as_argument, is_finite
 
 _Loss = LatentLoss | MLELoss | None
 OFFLINE_UPDATES, _LONGEST_UNROLL = 10_000, 32
@@ -145,6 +145,8 @@ class LatentModel:
 
     def with_params(self, params: hk.Params, data: Transitions, loss: _Loss = None) -> Self:
         """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
+        if not is_finite(params):
+            raise InputError("params holds a NaN or infinity.")
         state = TrainingState.of(self.apply(params, data, loss))
         return self.with_state(state, data, blank_record(data))
 

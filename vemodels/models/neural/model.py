@@ -58,7 +58,7 @@ from vemodels.models.neural.world import (
 )
 from vemodels.nets import blank_step
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import annealed
+from vemodels.training import annealed, is_finite
 
 MAX_MEMBERS = 64
 _Loss = NeuralLoss | ValueAwareLoss | StochasticLoss | SequenceLoss
@@ -192,6 +192,8 @@ class NeuralModel:
         self, params: dict[str, Any], data: Transitions, loss: _Loss | None = None
     ) -> NeuralModel:
         """The fitted model with these parameters. It knows no loss, so its `record` has NaN."""
+        if not is_finite(params):
+            raise InputError("params holds a NaN or infinity.")
         world = self.apply(jax.device_get(params), data, loss)
         coverage = Coverage.of(data.flattened(), self.kept_states, seeds.stream(0, "kept states"))
         return with_fit(self, NeuralFit(world, coverage, blank_record(data)))
