@@ -132,18 +132,13 @@ class Learner(ABC):
             explorer.follow(self.agent, epsilon if has_signal else 1, noise)
 
     def _plan(self, seed: int) -> Any:
-        data, setup = self.data, self.setup
+        planner, data = self.setup.planner, self.data
         planned = plan_with(
-            setup.planner,
-            self.model,
-            data=data,
-            discount=data.discount,
-            seed=seed,
-            start=self.agent,
+            planner, self.model, data=data, discount=data.discount, seed=seed, start=self.agent
         )
         if planned.agent is None:
             raise InputError("Online learning needs a policy, but the planner gave only a score.")
-        return planned.acting_in(setup.spaces)
+        return planned.acting_in(self.setup.spaces)
 
 
 class RefitLearner(Learner):
@@ -158,9 +153,7 @@ class RefitLearner(Learner):
     def _improve(self, due: int, seed: int) -> None:
         model = self.setup.model
         if isinstance(model, NeuralModel) and due == self.setup.steps:
-            model = replace(
-                model, max_steps=4 * model.max_steps
-            )  # This fit is the one that is kept.
+            model = replace(model, max_steps=4 * model.max_steps)  # The last fit is kept.
         arguments = {"seed": lambda: seed, "start": lambda: self._model}
         self._model = registry.call(model.fit, arguments, self.data, self.setup.loss)
         self.agent = self._plan(seed)
@@ -203,12 +196,8 @@ class LatentLearner(Learner):
         return self._model
 
     def _improve(self, due: int, seed: int) -> None:
-        began, data, unfitted, loss = (
-            time.perf_counter(),
-            self.data,
-            self._unfitted,
-            self.setup.loss,
-        )
+        began = time.perf_counter()
+        data, unfitted, loss = self.data, self._unfitted, self.setup.loss
         if self._state is None:
             self._trainer = unfitted.trainer(data, loss)
             self._state = unfitted.init_state(data, loss, seed=seed, start=self._model)
@@ -228,10 +217,15 @@ class LatentLearner(Learner):
             self._acts_on_weights = _acts_on(self.agent, world)
 
     def _exploration(self, due: int) -> tuple[float, float]:
-        share, noise = (
-            np.interp(self._decays[due], (0, 1), each) for each in (_EXPLORATION, _NOISE)
-        )
-        return self.setup.exploration * float(share), float(noise)
+        left = self._decays[due]
+        share, noise = (float(np.interp(left, (0, 1), each)) for each in (_EXPLORATION, _NOISE))
+        return self.setup.exploration * share, noise
+
+
+def learner_for(setup: Setup) -> Learner:
+    """A subclass of `LatentModel` that has a `fit` of its own is refitted, so that it is called."""
+    is_latent = isinstance(setup.model, LatentModel) and type(setup.model).fit is LatentModel.fit
+    return LatentLearner(setup) if is_latent else RefitLearner(setup)
 
 
 def _acts_on(agent: Any, world: LatentWorld) -> bool:

@@ -26,7 +26,6 @@ from vemodels.errors import (
     check_path,
     check_type,
 )
-from vemodels.models.latent.model import LatentModel
 from vemodels.planners.online.checkpoints import (
     Checkpoint,
     Journal,
@@ -34,13 +33,7 @@ from vemodels.planners.online.checkpoints import (
     open_journal,
     save_checkpoint,
 )
-from vemodels.planners.online.learners import (
-    LatentLearner,
-    Learner,
-    RefitLearner,
-    Setup,
-    round_ends,
-)
+from vemodels.planners.online.learners import Learner, Setup, learner_for, round_ends
 from vemodels.training import is_finite
 
 _SECONDS_BETWEEN_SAVES = 30
@@ -138,7 +131,7 @@ def learn_online(
         log=_in_task_numbering(data, task) if data else None,
         seed=seed,
     )
-    learner = LatentLearner(setup) if isinstance(model, LatentModel) else RefitLearner(setup)
+    learner = learner_for(setup)
     path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
     start = load_checkpoint(path) if path else Checkpoint()
     with open_journal(path, task.spaces) if path else nullcontext() as journal:

@@ -145,6 +145,14 @@ def test_a_latent_learner_plans_again_only_if_its_policy_holds_more_than_its_wei
     assert first.model.record.steps == 50
 
 
+def test_a_latent_model_with_a_fit_of_its_own_is_refitted_by_it(own):
+    class Own(ModelFree):
+        def fit(self, data, loss):
+            return len(data)
+
+    assert own(model=Own()).model == 100
+
+
 def test_exploring_holds_random_actions_for_a_heavy_tailed_time():
     explorer = Explorer(Spaces(1, 1000, False), np.random.default_rng(0))
     explorer.follow(lambda _: 0, 0.1, 0)
