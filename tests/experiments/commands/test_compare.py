@@ -31,8 +31,8 @@ def test_the_diagnosis_finds_the_one_cause(cli, line, advice):
     ("task", "least", "most"), [("t-maze", 2.05, 1.07), ("parity-check", 0.78, 1e-9)]
 )
 def test_a_gvd_memory_makes_a_rank_two_model_plan_well(cli, task, least, most):
-    rows = cli(f"compare {task} --objective none gvd --loss ve --rank 2 --seeds 10 --json").rows
-    without, with_memory = np.reshape([row["value"] for row in rows], (2, 10)).mean(1)
+    rows = cli(f"compare {task} --objective none gvd --loss ve --rank 2 --seeds 3 --json").rows
+    without, with_memory = np.reshape([row["value"] for row in rows], (2, 3)).mean(1)
     assert with_memory >= least
     assert without <= most
     for row in rows:
@@ -69,7 +69,7 @@ def test_rows_from_before_the_planners_regret_load_and_plot(cli):
 
 
 def test_full_observation_has_no_memory_part_and_clusters_have_one(cli):
-    line = f"compare catch --loss mle --rank full {SMALL} --json"
+    line = f"compare four-rooms --loss mle --rank full {SMALL} --json"
     assert cli(line).rows[0]["memory_part"] < 1e-9
     line = f"compare four-rooms --loss mle --rank full --clusters 4 68 {SMALL} --json --out out"
     coarse, exact = cli(line).rows

@@ -18,11 +18,11 @@ RUN = "run catch --loss mle --rank full --seeds 3 --transitions 2000 --out out"
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_damaged_checkpoint_is_set_aside_and_its_cell_runs_again(cli):
-    cell = PPO("t-maze", method="memoryless", steps=2048, hidden=4).resolve()
+    cell = PPO("t-maze", method="memoryless", steps=2048).resolve()
     checkpoint = CellStore(Path("out/cells"), "ppo", package_versions()).checkpoint(cell)
     checkpoint.parent.mkdir(parents=True)
     checkpoint.write_bytes(b"PK half a file")
-    ended = cli("ppo t-maze --method memoryless --steps 2048 --hidden 4 --seeds 1 --out out --json")
+    ended = cli("ppo t-maze --method memoryless --steps 2048 --seeds 1 --out out --json")
     assert len(ended.rows) == 1
     assert "set aside" in ended.err
     assert checkpoint.with_suffix(".damaged").read_bytes() == b"PK half a file"

@@ -16,7 +16,7 @@ from vemodels.experiments import Results, plot_curves, plot_panel, plot_values, 
 from vemodels.experiments.figures import panels, ranges, style
 from vemodels.experiments.figures.coordinates import own_coordinates
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 RELEASED = ROOT / "tests/stored/sweep-v1"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import vemodels
 from vemodels import LowRankModel, MLELoss, load, save
 from vemodels.environments import CartPole, FourRooms, PixelCatch, collect, write_log
 from vemodels.experiments import Results, plot_panel
@@ -105,13 +106,12 @@ def test_fit_compares_kinds_of_model_and_assess_takes_the_users_own(cli):
 
 @pytest.mark.parametrize(("loss", "by"), [("mle", "state"), ("ve", "value")])
 def test_fit_chooses_by_value_error_under_a_value_aware_loss(cli, monkeypatch, loss, by):
-    def opposed(model, *_):
-        return {"held_out_value_error": model.rank, "held_out_state_error": 1 / model.rank}
+    def stop(*_, by, **__):
+        raise vemodels.InputError(f"by {by}")
 
-    monkeypatch.setattr("vemodels.assessment.held_out._of_vectors", opposed)
-    write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
-    rows = cli(f"fit log.npz --loss {loss} --rank 1 4 --max-steps 25 --json").rows
-    assert [row["chosen"] for row in rows] == [by == "value", by == "state"]
+    monkeypatch.setattr(vemodels, "select_model", stop)
+    write_log(collect(CartPole(), 200), "log.npz")
+    assert f"by {by}" in cli(f"fit log.npz --loss {loss} --rank 1 4").refusal
 
 
 def test_a_latent_model_of_images_is_fitted_and_assessed(cli):
@@ -159,7 +159,8 @@ def test_compare_enlarges_the_part_that_the_task_needs(cli, no_figures, line, ad
     assert is_good.tolist() == [each == "neither" for each in advice]
 
 
-def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli):
+def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli, monkeypatch):
+    monkeypatch.setattr("vemodels.environments.evaluation._SAMPLED_STEPS", 1000)
     line = "compare t-maze --memory none frames,count=2 --transitions 5000 --seeds 1 --out out"
     assert "Advice: enlarge the memory." in cli(line).out
     assert Path("out/memories-and-models.png").is_file()

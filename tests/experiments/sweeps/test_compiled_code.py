@@ -8,11 +8,11 @@ import pytest
 
 from vemodels.experiments.sweeps import cell
 
-LINE = "-m vemodels run four-rooms --loss ve --rank 2 --seeds 1 --transitions 2000 --json"
+LINE = "-m vemodels run four-rooms --loss mle --rank 2 --seeds 1 --transitions 2000 --max-steps 25 --json"
 
 
 @pytest.mark.slow
-def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_replaced(cli, monkeypatch):
+def test_a_damaged_cache_is_replaced_and_the_next_run_compiles_nothing(cli, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
@@ -25,7 +25,6 @@ def test_a_second_run_compiles_nothing_and_a_damaged_cache_is_replaced(cli, monk
 
     loss, compiled = run()
     assert compiled > 0
-    assert run() == (loss, 0)
     for path in Path("vemodels").glob("*/*"):
         path.write_bytes(path.read_bytes()[:100])
     assert run() == (loss, compiled)

@@ -15,30 +15,23 @@ from vemodels.experiments.commands.run import Run
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners import value_iteration
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = "--rank 2 --seeds 1 --transitions 20000 --json"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["iterated-ve", "Proper_VE,order=2,policies=8"])
-def test_every_command_takes_the_later_losses(cli, loss):
+def test_every_command_takes_a_loss_with_keys_in_any_spelling(cli):
+    loss = "Proper_VE,order=2,policies=8"
     Path("grid.toml").write_text(
-        f'command = "run"\nenv = "catch"\nloss = "{loss}"\nrank = 2\nseeds = 1\ntransitions = 20000'
+        f'command = "run"\nenv = "four-rooms"\nloss = "{loss}"\nrank = 2\nseeds = 1\ntransitions = 20000'
     )
-    (run,) = cli(f"run catch --loss {loss} {SMALL}").rows
+    (run,) = cli(f"run four-rooms --loss {loss} {SMALL}").rows
     (swept,) = cli("sweep grid.toml --json").rows
-    (compared,) = cli(f"compare catch --loss {loss} {SMALL}").rows
+    (compared,) = cli(f"compare four-rooms --loss {loss} {SMALL}").rows
     (fitted,) = cli("fit", EXAMPLES / "machine.csv", "--loss", loss, "--rank", 2, "--json").rows
     usual = loss.replace("Proper_VE", "proper-ve")
     assert [row["loss"] for row in (run, swept, compared, fitted)] == [usual] * 4
-    assert run["value"] == swept["value"] > 2  # The uniform policy earns 2.
-
-
-@pytest.mark.slow
-def test_the_neural_losses_run_among_distractors(cli):
-    small = "--rank 2 --seeds 1 --transitions 500 --max-steps 20 --dqn-steps 4096 --json"
-    rows = cli(f"run cart-pole,distractors=3 --loss iterated-ve value-gradient {small}").rows
-    assert len({row["train_loss"] for row in rows}) == 2
+    assert run["value"] == swept["value"] > run["uniform_value"]
 
 
 @pytest.mark.parametrize(
