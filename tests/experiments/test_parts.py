@@ -22,9 +22,8 @@ SMALL = "--rank 2 --seeds 1 --transitions 20000 --json"
 @pytest.mark.slow
 def test_every_command_takes_a_loss_with_keys_in_any_spelling(cli):
     loss = "Proper_VE,order=2,policies=8"
-    Path("grid.toml").write_text(
-        f'command = "run"\nenv = "four-rooms"\nloss = "{loss}"\nrank = 2\nseeds = 1\ntransitions = 20000'
-    )
+    grid = 'command = "run"\nenv = "four-rooms"\nrank = 2\nseeds = 1\ntransitions = 20000'
+    Path("grid.toml").write_text(f'{grid}\nloss = "{loss}"')
     (run,) = cli(f"run four-rooms --loss {loss} {SMALL}").rows
     (swept,) = cli("sweep grid.toml --json").rows
     (compared,) = cli(f"compare four-rooms --loss {loss} {SMALL}").rows

@@ -8,7 +8,7 @@ import pytest
 
 from vemodels.experiments.sweeps import cell
 
-LINE = "-m vemodels run four-rooms --loss mle --rank 2 --seeds 1 --transitions 2000 --max-steps 25 --json"
+LINE = "-m vemodels run four-rooms --loss mle --rank 2 --seeds 1 --transitions 2000 --json"
 
 
 @pytest.mark.slow
