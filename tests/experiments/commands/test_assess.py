@@ -6,9 +6,9 @@ import pytest
 
 import vemodels
 from vemodels import LowRankModel, MLELoss, load, save
+from vemodels.assessment import held_out
 from vemodels.environments import CartPole, FourRooms, PixelCatch, collect, write_log
 from vemodels.experiments import Results, plot_panel
-from vemodels.experiments.summaries import compare
 from vemodels.experiments.summaries.run import correlation, lost_by_picking
 
 pytestmark = pytest.mark.slow
@@ -44,26 +44,6 @@ class Model:
 def second(states):
     return states[:, 1]
 """
-# A coin is shown in the second coordinate. A step later it is in the first, and calling it pays.
-COINS = """
-import gymnasium
-import numpy as np
-
-class Coins(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
-    action_space = gymnasium.spaces.Discrete(2)
-    discount = 0.5
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.coins, self.steps = self.np_random.uniform(-1, 1, 3).astype(np.float32), 0
-        return self.coins, {}
-
-    def step(self, action):
-        reward, self.steps = float(self.coins[0] * (2 * action - 1)), self.steps + 1
-        self.coins = np.float32([*self.coins[1:], self.np_random.uniform(-1, 1)])
-        return self.coins, reward, False, self.steps == 20, {}
-"""
 
 
 def test_a_table_in_its_task_with_its_figure(cli):
@@ -94,7 +74,7 @@ def test_a_log_gets_its_warnings(cli, memory):
 def test_fit_compares_kinds_of_model_and_assess_takes_the_users_own(cli):
     Path("own.py").write_text(OWN)
     write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
-    line = "fit log.npz --model own.py:Model none neural --rank 5 --max-steps 25 --save model.npz"
+    line = "fit log.npz --model own.py:Model none neural --rank 8 --max-steps 500 --save model.npz"
     own, control, neural = cli(f"{line} --json").rows
     assert own["chosen"]
     assert own["held_out_state_error"] < neural["held_out_state_error"]
@@ -114,6 +94,23 @@ def test_fit_chooses_by_value_error_under_a_value_aware_loss(cli, monkeypatch, l
     assert f"by {by}" in cli(f"fit log.npz --loss {loss} --rank 1 4").refusal
 
 
+def test_a_constant_column_leaves_the_held_out_error_as_it_was(cli, monkeypatch):
+    monkeypatch.setattr(held_out, "learn_values", lambda *_, **__: lambda seen: seen[:, :1])
+    Path("own.py").write_text(OWN)
+    data, errors = collect(CartPole(), 3000), []
+    noise = np.random.default_rng(0).normal(0, 0.1 * data.states.std(0), data.states.shape)
+    for constants in 0, 1:
+        states, following = (
+            np.pad(x, [(0, 0), (0, constants)], constant_values=3.3)
+            for x in (data.states, data.next_states + noise)
+        )
+        steps = {"actions": data.actions, "rewards": data.rewards, "terminals": data.terminated}
+        np.savez("log.npz", observations=states, next_observations=following, **steps)
+        (row,) = cli("fit log.npz --model own.py:Model --rank 8 --json").rows
+        errors.append(row["held_out_state_error"])
+    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+
+
 def test_a_latent_model_of_images_is_fitted_and_assessed(cli):
     write_log(collect(PixelCatch(), 1000), "log.npz")
     (row,) = cli("fit log.npz --model latent --max-steps 100 --save model.npz --json").rows
@@ -121,6 +118,7 @@ def test_a_latent_model_of_images_is_fitted_and_assessed(cli):
     first, _ = cli("assess model.npz catch,pixels=True --transitions 2000 --horizon 2 --json").rows
     assert first["state_error"] is None
     assert 0 < first["value_error_low"] < first["value_error"] < 1
+    assert cli("plan model.npz --save policy --json").rows[0]["planner"] == "search"
 
 
 def test_run_adds_the_columns_and_says_which_error_predicts_the_return(cli):
@@ -137,53 +135,3 @@ def test_the_return_lost_by_picking_is_within_each_seed():
     rows = pd.DataFrame({"seed": [0, 0, 1, 1], "value": [1, 5, 9, 7], "error": [1, 2, 3, 4]})
     assert lost_by_picking(rows, "error").tolist() == [4, 0]
     assert correlation(rows, "error") == pytest.approx(-0.8)
-
-
-@pytest.mark.parametrize(
-    ("line", "advice"),
-    [
-        ("--hide 0 --memory none frames,count=2 --rank full", ["memory", "neither"]),
-        ("--memory none --model own.py:Model --rank 8", ["model"]),
-    ],
-)
-def test_compare_enlarges_the_part_that_the_task_needs(cli, no_figures, line, advice):
-    """Without the first coordinate the agent must remember, and no linear model has this reward."""
-    Path("own.py").write_text(OWN + COINS)
-    small = "--transitions 3000 --episodes 20 --seeds 1 --planner fvi,backups=1,hold=1"
-    ended = cli(f"compare own.py:Coins {line} {small} --max-steps 500 --horizon 1 --out out")
-    results = Results.load("out")
-    assert results.rows[0].keys() >= {"memory", "model", "value", "value_error", "history_gain"}
-    said = compare.summarise(results).table["advice"]
-    assert [each.split()[-1] for each in said] == advice, ended.out
-    is_good = np.array([row["value"] > 8 for row in results.rows])
-    assert is_good.tolist() == [each == "neither" for each in advice]
-
-
-def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli, monkeypatch):
-    monkeypatch.setattr("vemodels.environments.evaluation._SAMPLED_STEPS", 1000)
-    line = "compare t-maze --memory none frames,count=2 --transitions 5000 --seeds 1 --out out"
-    assert "Advice: enlarge the memory." in cli(line).out
-    assert Path("out/memories-and-models.png").is_file()
-    results = Results.load("out")
-    drawn = plot_panel(results, "values", y="reward_gain").lines[0].get_ydata()
-    assert list(drawn) == [row["reward_gain"] for row in results.rows]
-    assert "need the task's table" in cli("compare four-rooms --stepped --clusters 4").refusal
-    assert "is stepped" in cli("compare four-rooms --no-stepped --hide 1").refusal
-
-
-@pytest.mark.parametrize(
-    ("values", "gains", "advice"),
-    [
-        ([0, 0, 0, 9], [0.5, 0], ["memory", "memory", "model", "neither"]),
-        ([0, 9, 0, 9], [0.5, 0], ["model", "neither", "model", "neither"]),
-        ([0, 0, 9, 9], [0.5, 0.3], ["memory"] * 4),
-    ],
-    ids=["both are needed", "what is forgotten does not matter", "every memory forgets"],
-)
-def test_returns_decide_the_advice_where_they_can(values, gains, advice):
-    pairs = pd.DataFrame({"memory": list("aabb"), "model": list("xyxy"), "value": values})
-    pairs = pairs.assign(history_gain_low=np.repeat(gains, 2), reward_gain_low=0, uniform_value=0)
-    pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False, rank=[1, 8, 1, 8])
-    assert [each.split()[-1] for each in compare.stepped_advice(pairs)] == advice
-    swapped = compare.stepped_advice(pairs.assign(rank=[8, 1, 8, 1]))
-    assert "enlarge the model" not in swapped, "The smaller model is now the better one."

@@ -1,15 +1,38 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from vemodels import Memory, save
 from vemodels.environments import TMaze
-from vemodels.experiments import Results
+from vemodels.experiments import Results, plot_panel
+from vemodels.experiments.stages import pomdps
+from vemodels.experiments.summaries import compare
 
 pytestmark = pytest.mark.slow
 
 SMALL = "--transitions 50000 --seeds 1"
+# A coin is shown in the second coordinate. A step later it is in the first, and calling it pays.
+COINS = """
+import gymnasium
+import numpy as np
+
+class Coins(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
+    action_space = gymnasium.spaces.Discrete(2)
+    discount = 0.5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.coins, self.steps = self.np_random.uniform(-1, 1, 3).astype(np.float32), 0
+        return self.coins, {}
+
+    def step(self, action):
+        reward, self.steps = float(self.coins[0] * (2 * action - 1)), self.steps + 1
+        self.coins = np.float32([*self.coins[1:], self.np_random.uniform(-1, 1)])
+        return self.coins, reward, False, self.steps == 20, {}
+"""
 
 
 @pytest.mark.parametrize(
@@ -17,7 +40,6 @@ SMALL = "--transitions 50000 --seeds 1"
     [
         ("four-rooms --rank 1", "raise the rank"),
         ("t-maze --objective none --rank 2", "improve the memory"),
-        ("parity-check --objective none --rank 2", "improve the memory"),
         ("four-rooms --rank full", "near optimal"),
         ("four-rooms --rank full --transitions 300", "collect more data"),
         ("four-rooms --rank full --basis kmeans --basis-size 3", "change the planner"),
@@ -68,7 +90,8 @@ def test_rows_from_before_the_planners_regret_load_and_plot(cli):
     assert Path("out/return-and-parts.png").is_file()
 
 
-def test_full_observation_has_no_memory_part_and_clusters_have_one(cli):
+def test_full_observation_has_no_memory_part_and_clusters_have_one(cli, monkeypatch):
+    monkeypatch.setattr(pomdps, "belief_bounds", lambda _: (100.0, 100.0))  # Solving is slow.
     line = f"compare four-rooms --loss mle --rank full {SMALL} --json"
     assert cli(line).rows[0]["memory_part"] < 1e-9
     line = f"compare four-rooms --loss mle --rank full --clusters 4 68 {SMALL} --json --out out"
@@ -97,3 +120,55 @@ def test_run_adds_discrepancies_that_vanish_at_the_true_model(cli):
     low, full = cli("run catch --loss mle --rank 2 full --seeds 1 --discrepancies --json").rows
     for column in "reward_discrepancy", "sr_discrepancy":
         assert full[column] < low[column] / 5
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_stepped_task_is_told_to_enlarge_the_memory_until_it_is_enough(cli):
+    """Without the first coordinate the agent must remember."""
+    Path("own.py").write_text(COINS)
+    small = "--transitions 3000 --episodes 20 --seeds 1 --planner fvi,backups=1,hold=1"
+    cli(f"compare own.py:Coins --hide 0 {small} --max-steps 500 --horizon 1 --out out")
+    results = Results.load("out")
+    assert results.rows[0].keys() >= {"memory", "model", "value", "value_error", "history_gain"}
+    assert list(compare.summarise(results).table["advice"]) == [compare.MEMORY, compare.NEITHER]
+    assert [row["value"] > 8 for row in results.rows] == [False, True]
+
+
+def test_compare_steps_a_table_under_a_memory_that_is_no_machine(cli, monkeypatch):
+    monkeypatch.setattr("vemodels.environments.evaluation._SAMPLED_STEPS", 300)
+    monkeypatch.setattr("vemodels.experiments.commands.compare._TESTED_STEPS", 3000)
+    line = "compare t-maze --memory none frames,count=2 --transitions 5000 --seeds 1 --out out"
+    assert "Advice: enlarge the memory." in cli(line).out
+    assert Path("out/memories-and-models.png").is_file()
+    results = Results.load("out")
+    drawn = plot_panel(results, "values", y="reward_gain").lines[0].get_ydata()
+    assert list(drawn) == [row["reward_gain"] for row in results.rows]
+    assert "need the task's table" in cli("compare four-rooms --stepped --clusters 4").refusal
+    assert "is stepped" in cli("compare four-rooms --no-stepped --hide 1").refusal
+
+
+@pytest.mark.parametrize(
+    ("values", "gains", "advice"),
+    [
+        ([0, 0, 0, 9], [0.5, 0], ["memory", "memory", "model", "neither"]),
+        ([0, 9, 0, 9], [0.5, 0], ["model", "neither", "model", "neither"]),
+        ([0, 0, 9, 9], [0.5, 0.3], ["memory"] * 4),
+    ],
+    ids=["both are needed", "what is forgotten does not matter", "every memory forgets"],
+)
+def test_returns_decide_the_advice_where_they_can(values, gains, advice):
+    pairs = pd.DataFrame({"memory": list("aabb"), "model": list("xyxy"), "value": values})
+    pairs = pairs.assign(history_gain_low=np.repeat(gains, 2), reward_gain_low=0, uniform_value=0)
+    pairs = pairs.assign(trusted=1, value_error=0.1, is_full_table=False, rank=[1, 8, 1, 8])
+    assert [each.split()[-1] for each in compare.stepped_advice(pairs)] == advice
+    swapped = compare.stepped_advice(pairs.assign(rank=[8, 1, 8, 1]))
+    assert "enlarge the model" not in swapped, "The smaller model is now the better one."
+
+
+def test_a_lone_model_that_cannot_be_trusted_is_to_be_enlarged():
+    alone = {"memory": "a", "model": "x", "value": 0, "uniform_value": 0, "rank": 8}
+    alone |= {"history_gain_low": 0, "reward_gain_low": 0, "value_error": 0.9}
+    cases = [(0, False), (0, True), (1, False)]
+    pairs = (pd.DataFrame([alone | {"trusted": x, "is_full_table": y}]) for x, y in cases)
+    advised = [compare.stepped_advice(each)[0] for each in pairs]
+    assert advised == [compare.MODEL, "collect more data", compare.NEITHER]

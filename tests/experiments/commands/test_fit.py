@@ -252,31 +252,16 @@ def test_whole_numbers_saved_as_floats_are_states(cli):
 
 
 @pytest.mark.slow
-def test_a_constant_column_leaves_the_held_out_error_as_it_was(cli):
-    data, errors = collect(CartPole(), 3000), []
-    noise = np.random.default_rng(0).normal(0, 0.1 * data.states.std(0), data.states.shape)
-    for constants in 0, 1:
-        states, following = (
-            np.pad(x, [(0, 0), (0, constants)], constant_values=3.3)
-            for x in (data.states, data.next_states + noise)
-        )
-        save_npz(data, observations=states, next_observations=following)
-        (row,) = cli("fit log.npz --rank full --max-steps 300 --json").rows
-        errors.append(row["held_out_state_error"])
-    assert errors[1] == pytest.approx(errors[0], rel=0.05)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("where", ["", "--env cart-pole"])
-def test_dqn_never_chooses_an_action_that_the_log_lacks(cli, where):
+def test_dqn_never_chooses_an_action_that_the_log_lacks(cli):
     data = collect(CartPole(), 1500)
     data = data[data.actions != 1]
     # Every logged action costs, so one that the model never saw looks the best.
     save_npz(data, rewards=np.full(len(data), -5.0))
-    assert cli("fit log.npz --rank 2 --max-steps 50 --save model").status == 0
-    assert cli(f"plan model --planner dqn --dqn-steps 5000 --save policy {where}").status == 0
-    player = vemodels.load("policy").player()
-    assert 1 not in {player(state) for state in data.states[:300]}
+    assert cli("fit log.npz --rank 8 --max-steps 500 --save model").status == 0
+    for where in "", "--env cart-pole":
+        assert cli(f"plan model --planner dqn --dqn-steps 5000 --save policy {where}").status == 0
+        player = vemodels.load("policy").player()
+        assert 1 not in {player(state) for state in data.states[:300]}
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,12 @@ import csv
 import re
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import vemodels
-from vemodels.environments import FourRooms, collect, write_log
+from vemodels.environments import CartPole, FourRooms, collect, write_log
 from vemodels.experiments import Results, plot_panel
 
 
@@ -71,10 +70,10 @@ def test_each_rank_is_scored_and_the_better_is_chosen(cli):
 
 @pytest.mark.slow
 def test_vectors_are_planned_in_a_neural_model_if_one_is_asked_for(cli):
-    write_log(collect(gymnasium.make("CartPole-v1"), 3000), "log.parquet")
+    write_log(collect(CartPole(), 2000, starts="task"), "log.parquet")
     plain = cli("improve log.parquet --min-visits 50 --json").rows[0]
-    modelled = cli("improve log.parquet --min-visits 50 --rank 4 --max-steps 20 --json").rows[0]
-    assert (plain["rank"], modelled["rank"], modelled["loss"]) == (None, 4, "mle")
+    modelled = cli("improve log.parquet --min-visits 50 --rank 8 --max-steps 500 --json").rows[0]
+    assert (plain["rank"], modelled["rank"], modelled["loss"]) == (None, 8, "mle")
     assert plain["logged_value"] == modelled["logged_value"]
     assert plain["held_out_value"] != modelled["held_out_value"]
 

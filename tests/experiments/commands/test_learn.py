@@ -1,4 +1,3 @@
-import inspect
 from pathlib import Path
 
 import gymnasium
@@ -7,7 +6,6 @@ import numpy as np
 import pytest
 
 import vemodels
-from vemodels.environments import collect, write_log
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
@@ -105,12 +103,3 @@ def test_several_models_make_an_axis_and_what_suits_none_of_them_is_refused(cli)
         "--model latnet": "Did you mean 'latent'",
     }.items():
         assert said in cli(f"learn gym:Pendulum-v1 {flags}").refusal
-
-
-@pytest.mark.slow
-def test_a_latent_model_is_fitted_planned_in_and_scored_by_the_commands(cli):
-    write_log(collect(Dial(), 1000), "log.parquet")
-    Path("dial.py").write_text(f"import gymnasium\nimport numpy as np\n{inspect.getsource(Dial)}")
-    assert cli("fit log.parquet --model latent --max-steps 1000 --save model --json").rows
-    assert cli("plan model --save policy --json").rows[0]["planner"] == "search"
-    assert cli("evaluate policy dial.py:Dial --json").rows[0]["mean_return"] > -0.15

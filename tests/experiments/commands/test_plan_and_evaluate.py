@@ -1,5 +1,6 @@
 """`plan --save`, `--keep` and `evaluate`."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -17,8 +18,8 @@ ROOT = Path(__file__).parents[3]
 QUICK = "backups=25,width=16,learning_rate=0.02"
 KEPT = {
     "run": "run four-rooms --loss mle --rank 4 --transitions 5000 --max-steps 50",
-    "memory": "memory t-maze,corridor=1 --objective gvd --memory-states 2 --restarts 1 --rounds 1",
-    "compare": "compare tiger --objective none --loss mle --rank full --transitions 2000",
+    "memory": "memory t-maze --objective gvd --memory-states 2 --restarts 1 --rounds 1",
+    "compare": "compare t-maze --objective none --loss mle --rank full --transitions 2000",
 }
 
 
@@ -82,29 +83,34 @@ def test_a_table_is_saved_in_the_logs_own_labels(cli):
 
 @pytest.mark.slow
 def test_a_log_of_vectors_becomes_a_policy_with_no_task(cli):
-    """Heating raises the temperature and cooling lowers it. 0 is the best one."""
+    """Heating raises the temperature and cooling lowers it. 0 is the best, in any weather."""
     random = np.random.default_rng(0)
     actions = random.choice(["heat", "cool"], (100, 20))
     after = np.cumsum(np.where(actions == "heat", 0.25, -0.25), 1) + random.normal(size=(100, 1))
     before = after - np.where(actions == "heat", 0.25, -0.25)
-    columns = {"state": before, "action": actions, "reward": -(after**2), "next_state": after}
+    weather = np.repeat(random.normal(size=(100, 1)), 20, 1)
+    columns = {"heat": before, "weather": weather, "action": actions, "reward": -(after**2)}
+    columns |= {"next_heat": after, "next_weather": weather}
     pd.DataFrame({k: v.ravel() for k, v in columns.items()}).to_csv("log.csv", index=False)
-    fit = "fit log.csv --states vectors --discount 0.5 --max-steps 1000 --json --save"
-    (row,) = cli(f"{fit} model.npz").rows
+    fit = "fit log.csv --columns state=heat,weather --rank full --discount 0.5"
+    fit += " --max-steps 1000 --save"
+    (row,) = cli(f"{fit} model.npz --json").rows
+    assert list(row["importances"]) == ["heat", "weather"]
+    assert row["importances"]["weather"] < 0.05
     assert row["held_out_state_error"] < row["held_out_rollout_error"] < 0.05
     assert row["horizon"] == 10
     assert Path("model-trajectories.png").stat().st_size
-    log = read_log("log.csv", states="vectors")
+    log = read_log("log.csv", columns={"state": "heat,weather"})
     axes = plot_rollouts(vemodels.load("model.npz"), log, 0, Figure().add_subplot())
     logged, predicted = (axes.lines[first].get_ydata() for first in (0, 4))
     np.testing.assert_allclose(logged[1:], after[0], atol=1e-6)
     np.testing.assert_allclose(predicted[:5], logged[:5], atol=0.1)
     (row,) = cli(f"plan model.npz --planner search,{QUICK} --save policy.npz --json").rows
     player = vemodels.load("policy.npz").player()
-    assert (player([-1.0]), player([1.0])) == ("heat", "cool")
+    assert (player([-1.0, 0.0]), player([1.0, 0.0])) == ("heat", "cool")
     assert row["predicted_value"] < 0
 
-    cli(f"{fit} private.npz --kept-states 0")
+    assert re.search(r"heat +1\.0000", cli(f"{fit} private.npz --kept-states 0").out)
     assert np.load("private.npz")["logged.states"].size == 0
     assert "holds no logged states" in cli("plan private.npz").refusal
 

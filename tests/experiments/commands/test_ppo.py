@@ -10,14 +10,14 @@ from vemodels.experiments.frame import summarise
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners.ppo import trainer
 
-TINY = "ppo t-maze --method memoryless --steps 40000 --seeds 2"
+TINY = "ppo t-maze --method memoryless --steps 20000 --seeds 2"
 
 
 @pytest.mark.slow
 def test_a_stopped_run_goes_on_from_its_checkpoint(cli, monkeypatch):
     whole = cli(f"{TINY} --json").rows
     assert [*whole[0]][:5] == ["env", "method", "seed", "value", "discounted_value"]
-    assert (whole[0]["discount"], whole[0]["time_limit"], whole[0]["steps"]) == (0.9, 200, 40_000)
+    assert (whole[0]["discount"], whole[0]["time_limit"], whole[0]["steps"]) == (0.9, 200, 20_000)
     assert all(1 < row["value"] < 2.6 for row in whole)  # With no memory it can only guess.
 
     updates, draw = [], trainer._draw

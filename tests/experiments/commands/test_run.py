@@ -76,7 +76,9 @@ def test_the_empirical_polytope_differs_from_the_true_one(cli):
     ],
 )
 def test_a_basis_from_the_true_mdp_is_told_in_the_summary_and_the_figures(given, is_told):
-    results = sweep("run", env="catch", rank=2, transitions=500, max_steps=10, seeds=1, **given)
+    results = sweep(
+        "run", env="four-rooms", rank=10, transitions=500, max_steps=25, seeds=1, **given
+    )
     texts = (
         " ".join(summarise(results).remarks),
         *map(Figure.get_suptitle, results.figures().values()),
@@ -189,7 +191,7 @@ def test_intervals_are_students_and_differences_are_paired_by_seed():
 
 
 def test_several_ranks_are_drawn_without_writing_among_the_users_files(cli):
-    ended = cli("run catch --loss mle --rank 2 full --transitions 500 --max-steps 10 --seeds 1")
+    ended = cli("run four-rooms --loss mle --rank 10 full --transitions 500 --seeds 1")
     path = ended.err.partition("Drew the plot in ")[2].partition(". Give")[0]
     assert Path(path).read_bytes().startswith(b"\x89PNG")
     assert not any(Path().iterdir())

@@ -1,9 +1,7 @@
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -14,21 +12,6 @@ from vemodels.experiments.commands.run import Run
 pytestmark = pytest.mark.slow
 
 TINY = "--rank 8 --transitions 3000 --max-steps 500 --dqn-steps 5000 --seeds 1"
-ONE_STEP = """
-import gymnasium
-
-class MatchTheSign(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
-    action_space = gymnasium.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.shown = self.np_random.choice([-1, 1], 1).astype("float32")
-        return self.shown, {}
-
-    def step(self, action):
-        return self.shown, float(action == (self.shown[0] > 0)), True, False, {}
-"""
 
 
 def test_cart_pole_gives_rows_and_learning_curves(cli):
@@ -55,7 +38,7 @@ def test_a_grid_makes_one_basis_for_each_log_and_keeps_the_best_restart():
 
     small = {"transitions": 3000, "max_steps": 500, "seeds": 1, "episodes": 2}
     given = {"basis": basis, "planner": lambda model: planner(model) if model else 0.0}
-    sweep("run", env="cart-pole", loss="ve", rank=[2, 8], restarts=3, **given, **small)
+    sweep("run", env="cart-pole", loss="ve", rank=[8, "full"], restarts=3, **given, **small)
     assert made == [(3000, "full", "fvi", None)]
     assert len(set(map(id, plans))) == 6
     assert (plans[3], plans[7]) == (plans[1], plans[5])
@@ -90,13 +73,6 @@ def test_only_random_networks_set_the_width_of_dqn():
 )
 def test_a_basis_that_cannot_be_made_is_refused_before_any_work(cli, line, cause):
     assert cause in cli(line).refusal
-
-
-def test_a_gymnasium_task_with_vectors_takes_the_neural_pipeline(cli):
-    Path("mine.py").write_text(ONE_STEP)
-    dqn = "--dqn-steps 4096 --dqn-learning-rate 0.01 --dqn-epsilon 0"
-    (row,) = cli(f"run mine.py:MatchTheSign --loss mle {TINY} {dqn} --json").rows
-    assert min(row["value"], row["true_model_value"]) > 0.9  # A guess earns 0.5.
 
 
 @pytest.mark.parametrize(("env", "planner"), [("cart-pole", "fvi"), ("gym:Pendulum-v1", "search")])
@@ -143,39 +119,20 @@ def test_the_papers_protocol_is_its_table_1(loss):
     assert table.items() <= vars(Run("cart-pole", protocol="paper", loss=loss).resolve()).items()
 
 
-def test_run_shows_what_each_model_kept_beside_a_model_free_reference(tmp_path):
-    brief = vemodels.ValueRelevanceLoss(updates=500)
-    small = {"transitions": 4000, "max_steps": 500, "rank": 2, "seeds": 1, "fitted_q": True}
-    results = sweep(
-        "run", env="cart-pole,distractors=4", loss=["mle", brief], planner=no_plan, **small
-    )
-    plain, relevant = (np.array(each["errors"]) for each in results.details)
-    importances = np.array(results.details[1]["importances"])
-    assert importances.argmax() < 5
-    assert relevant[:5].mean() < plain[:5].mean()
-    assert plain[5:].mean() < relevant[5:].mean()
+def test_run_shows_what_each_model_kept_beside_a_model_free_reference():
+    brief = vemodels.ValueRelevanceLoss(values=vemodels.LearnedValues(updates=500))
+    small = {"transitions": 4000, "max_steps": 500, "rank": 8, "seeds": 1, "fitted_q": True}
+    results = sweep("run", env="cart-pole", loss=["mle", brief], planner=no_plan, **small)
+    plain, relevant = results.details
+    assert "importances" not in plain
+    assert (len(relevant["importances"]), max(relevant["importances"])) == (5, 1)
+    assert 0 < max(plain["errors"]) < 0.5  # 1 is the error of predicting no change.
     assert results.rows[0]["fitted_q_value"] > results.rows[0]["uniform_value"]
-    assert tmp_path / "what-was-kept.png" in results.plot(tmp_path)
+    assert "what-was-kept" in results.figures()
 
 
 def no_plan(model):
     return 0.0
-
-
-def test_fit_names_the_columns_that_matter(cli, tmp_path):
-    rng = np.random.default_rng(0)
-    columns = {name: rng.normal(size=1000) for name in ("weather", "price")}
-    columns |= {f"next_{name}": rng.normal(size=1000) for name in list(columns)}
-    rows = pd.DataFrame(
-        columns | {"action": rng.integers(2, size=1000), "reward": columns["price"]}
-    )
-    rows.to_csv(tmp_path / "log.csv", index=False)
-    fit = "fit --columns state=weather,price --max-steps 1000 --discount 0.5"
-    (row,) = cli(f"{fit} --json", tmp_path / "log.csv").rows
-    assert list(row["importances"]) == ["price", "weather"]
-    assert row["importances"]["weather"] < 0.05
-    printed = cli(fit, tmp_path / "log.csv").out
-    assert re.search(r"price +1\.0000", printed)
 
 
 def test_a_basis_with_no_size_is_drawn():

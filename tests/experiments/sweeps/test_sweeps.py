@@ -16,6 +16,7 @@ from vemodels.experiments.sweeps.grid import expand, find_experiment, read_confi
 from vemodels.experiments.sweeps.store import open_store
 from vemodels.storage.files import protect, unprotect
 
+STORED = Path(__file__).parents[3] / "docs" / "results"
 GRID = """
 command = "run"
 env = "four-rooms"
@@ -129,10 +130,9 @@ def start(line, **options):
 
 
 @pytest.mark.slow
-def test_python_flags_toml_and_workers_give_the_same_rows(cli):
+def test_python_flags_and_toml_give_the_same_rows(cli):
     rows = numbers(cli(config(GRID)).rows)
     assert len(rows) == 4
-    assert numbers(cli(config(GRID), "--workers", 2).rows) == rows
     alone = "run four-rooms --transitions 20000 --loss ve --rank 10 --seeds 1 --first-seed 1 --json"
     assert numbers(cli(alone).rows) == rows[-1:]
     options = {"env": "four-rooms", "transitions": 20000, "loss": ["ve", "mle"], "rank": 10}
@@ -148,8 +148,7 @@ def test_any_command_and_any_setting_is_an_axis(cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", [1, 2])
-def test_users_own_parts_run_and_shared_work_is_done_once(cli, workers):
+def test_users_own_parts_give_the_same_rows_on_workers_and_shared_work_is_done_once(cli):
     own = """
     command = "run"
     env = "own.py:ring"
@@ -162,9 +161,13 @@ def test_users_own_parts_run_and_shared_work_is_done_once(cli, workers):
     planner = ["own.py:planner", "lstd"]
     seeds = 2
     """
-    assert len(cli(config(own), "--workers", workers).rows) == 16
-    assert (len(events("basis")), len(events("fit"))) == (4, 2)
-    assert len(set(events("fit"))) == workers
+    rows = []
+    for workers in 1, 2:
+        Path("events").write_text("")
+        rows.append(numbers(cli(config(own), "--workers", workers).rows))
+        assert (len(rows[-1]), len(events("basis")), len(events("fit"))) == (16, 4, 2)
+        assert len(set(events("fit"))) == workers
+    assert rows[0] == rows[1]
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -209,6 +212,7 @@ def test_after_a_kill_the_same_command_finishes_the_rest(cli, stop, status):
 @pytest.mark.parametrize(
     ("planner", "workers", "cause"), [("broken", 1, "ZeroDivisionError"), ("fatal", 2, "died")]
 )
+@pytest.mark.usefixtures("no_figures")
 def test_a_failed_cell_is_reported_and_the_others_go_on(cli, planner, workers, cause):
     line = config(RING + f'planner = "own.py:{planner}"\nseeds = 4')
     ended = cli(line, "--out", "out", "--workers", workers)
@@ -264,10 +268,11 @@ def test_a_bad_config_is_refused_before_any_work(cli, text, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", presets.available())
+@pytest.mark.parametrize("name", [x for x in presets.available() if not (STORED / x).exists()])
 def test_every_preset_is_a_valid_grid(name):
+    """tests/test_docs.py holds those with stored results to their rows."""
     command, options = read_config(presets.find(name))
-    assert len(expand(find_experiment(command), options)) > 1
+    assert len(expand(find_experiment(command), options | {"seeds": 1})) > 1
     assert presets.describe(name).endswith(".")
 
 
