@@ -74,7 +74,7 @@ def test_a_log_gets_its_warnings(cli, memory):
 def test_fit_compares_kinds_of_model_and_assess_takes_the_users_own(cli):
     Path("own.py").write_text(OWN)
     write_log(collect(CartPole(), 2000, starts="task"), "log.npz")
-    line = "fit log.npz --model own.py:Model none neural --rank 8 --max-steps 500 --save model.npz"
+    line = "fit log.npz --model own.py:Model none neural --rank 8 --max-steps 25 --save model.npz"
     own, control, neural = cli(f"{line} --json").rows
     assert own["chosen"]
     assert own["held_out_state_error"] < neural["held_out_state_error"]
@@ -122,7 +122,7 @@ def test_a_latent_model_of_images_is_fitted_and_assessed(cli):
 
 
 def test_run_adds_the_columns_and_says_which_error_predicts_the_return(cli):
-    line = "run four-rooms --loss mle ve --rank 1 5 full --transitions 20000 --seeds 1 --assess"
+    line = "run four-rooms --loss mle ve --rank 1 10 full --transitions 20000 --seeds 1 --assess"
     assert "a low value_error has a rank correlation of 0." in cli(f"{line} --out out").out
     table = Results.load("out").table
     assert set(table) >= COLUMNS

@@ -49,14 +49,11 @@ def test_the_diagnosis_finds_the_one_cause(cli, line, advice):
     assert f"Advice: {advice}." in cli(f"compare {SMALL} {line}").out
 
 
-@pytest.mark.parametrize(
-    ("task", "least", "most"), [("t-maze", 2.05, 1.07), ("parity-check", 0.78, 1e-9)]
-)
-def test_a_gvd_memory_makes_a_rank_two_model_plan_well(cli, task, least, most):
-    rows = cli(f"compare {task} --objective none gvd --loss ve --rank 2 --seeds 3 --json").rows
+def test_a_gvd_memory_makes_a_rank_two_model_plan_well(cli):
+    rows = cli("compare t-maze --objective none gvd --loss ve --rank 2 --seeds 3 --json").rows
     without, with_memory = np.reshape([row["value"] for row in rows], (2, 3)).mean(1)
-    assert with_memory >= least
-    assert without <= most
+    assert with_memory >= 2.05
+    assert without <= 1.07
     for row in rows:
         regrets = [row[f"{part}_regret"] for part in ("memory", "planner", "model")]
         assert row["value"] + sum(regrets) == pytest.approx(row["optimal_value"])

@@ -215,14 +215,13 @@ def test_held_out_errors_choose_the_rank_and_the_saved_model_has_every_row(cli):
 
 
 @pytest.mark.slow
-def test_a_vector_log_gives_a_neural_model_in_which_dqn_runs(cli):
+def test_a_vector_log_gives_a_neural_model_of_its_task(cli):
     data = collect(CartPole(), 5000)
     save_npz(data)
     (row,) = cli("fit log.npz --save model --rank 8 --max-steps 1000 --json").rows
     assert row["held_out_state_error"] < 0.02
     predicted, _ = vemodels.load("model").predict(data.states, data.actions)
     assert np.abs(predicted - data.next_states).mean() < 0.01
-    assert cli("plan model --env cart-pole --dqn-steps 5000 --json").rows[0]["value"] > 10
     assert "for 5 coordinates" in cli("plan model --env gym:Acrobot-v1 --dqn-steps 1000").refusal
 
 
@@ -259,7 +258,8 @@ def test_dqn_never_chooses_an_action_that_the_log_lacks(cli):
     save_npz(data, rewards=np.full(len(data), -5.0))
     assert cli("fit log.npz --rank 8 --max-steps 500 --save model").status == 0
     for where in "", "--env cart-pole":
-        assert cli(f"plan model --planner dqn --dqn-steps 5000 --save policy {where}").status == 0
+        (row,) = cli(f"plan model --dqn-steps 5000 --save policy {where} --json").rows
+        assert (row["planner"], row.get("value", 0) > 10) == ("dqn", bool(where))
         player = vemodels.load("policy").player()
         assert 1 not in {player(state) for state in data.states[:300]}
 

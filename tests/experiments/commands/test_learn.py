@@ -56,6 +56,14 @@ def test_it_learns_continuous_actions_from_exactly_its_steps_and_compiles_once(c
     assert row["value"] > -0.15 > -0.9 > row["uniform_value"]
 
 
+@pytest.mark.slow
+def test_run_learns_the_same_task_from_one_log_and_has_no_true_model_to_plan_in():
+    small = {"transitions": 600, "max_steps": 1000, "model_width": 16, "discount": 0.5, "seeds": 1}
+    (row,) = sweep("run", env=Dial(), loss="mle", rank="full", planner=SEARCH, **small).rows
+    assert (row["true_model_value"], row["random_hold"]) == (None, "varied")
+    assert row["value"] > -0.3 > row["uniform_value"]
+
+
 def test_dqn_refuses_continuous_actions_and_names_planners_that_take_them(cli):
     for command in "learn", "run":
         assert "search and fvi" in cli(f"{command} gym:Pendulum-v1 --planner dqn").refusal

@@ -75,19 +75,11 @@ def test_a_basis_that_cannot_be_made_is_refused_before_any_work(cli, line, cause
     assert cause in cli(line).refusal
 
 
-@pytest.mark.parametrize(("env", "planner"), [("cart-pole", "fvi"), ("gym:Pendulum-v1", "search")])
-def test_a_plan_in_the_model_alone_is_scored_beside_random_actions(cli, env, planner):
-    env += ",max_episode_steps=10 --discount 0.8" * env.startswith("gym")
-    ended = cli(f"run {env} --loss mle {TINY} --planner {planner},backups=25 --json")
-    (row,) = ended.rows
-    assert ("time limit cut episodes after 10 steps" in ended.err) == env.startswith("gym")
+def test_a_plan_in_the_model_alone_is_scored_beside_random_actions(cli):
+    (row,) = cli(f"run cart-pole --loss mle {TINY} --planner fvi,backups=25 --json").rows
     assert "dqn_steps" not in row
-    if planner == "fvi":
-        assert (row["hold"], row["random_hold"]) == (5, 1)
-        assert min(row["value"], row["true_model_value"]) > 2 * row["uniform_value"]
-    else:
-        assert (row["true_model_value"], row["random_hold"]) == (None, "varied")
-        assert row["value"] > row["uniform_value"]
+    assert (row["hold"], row["random_hold"]) == (5, 1)
+    assert min(row["value"], row["true_model_value"]) > 2 * row["uniform_value"]
 
 
 def test_a_diverged_fit_names_the_setting_and_gives_no_score(cli):
@@ -120,13 +112,13 @@ def test_the_papers_protocol_is_its_table_1(loss):
 
 
 def test_run_shows_what_each_model_kept_beside_a_model_free_reference():
-    brief = vemodels.ValueRelevanceLoss(values=vemodels.LearnedValues(updates=500))
+    brief = vemodels.ValueRelevanceLoss(updates=500)
     small = {"transitions": 4000, "max_steps": 500, "rank": 8, "seeds": 1, "fitted_q": True}
     results = sweep("run", env="cart-pole", loss=["mle", brief], planner=no_plan, **small)
     plain, relevant = results.details
     assert "importances" not in plain
     assert (len(relevant["importances"]), max(relevant["importances"])) == (5, 1)
-    assert 0 < max(plain["errors"]) < 0.5  # 1 is the error of predicting no change.
+    assert 0 < np.median(plain["errors"]) < 0.1  # 1 is the spread of a coordinate's change.
     assert results.rows[0]["fitted_q_value"] > results.rows[0]["uniform_value"]
     assert "what-was-kept" in results.figures()
 

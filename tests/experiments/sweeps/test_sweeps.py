@@ -272,7 +272,9 @@ def test_a_bad_config_is_refused_before_any_work(cli, text, cause):
 def test_every_preset_is_a_valid_grid(name):
     """tests/test_docs.py holds those with stored results to their rows."""
     command, options = read_config(presets.find(name))
-    assert len(expand(find_experiment(command), options | {"seeds": 1})) > 1
+    if name == "ppo-paper-sweep":  # Its thousands of cells take seconds to resolve.
+        options |= {"first_lambda": 0.1, "second_lambda": 0.5}
+    assert len(expand(find_experiment(command), options)) > 1
     assert presets.describe(name).endswith(".")
 
 
