@@ -120,7 +120,7 @@ def unroll(
         (episodes, carry), (noise, keys, starts) = now, drawn
         carry, actions = act(carry, jax.vmap(dynamics.observe)(episodes.states), noise)
         episodes, seen = jax.vmap(partial(_advance, dynamics))(episodes, actions, keys, starts)
-        forget = partial(jax.vmap(jnp.where), seen.terminated | seen.truncated)
+        forget = partial(jax.vmap(jnp.where), seen.ended)
         return (episodes, jax.tree.map(forget, blank, carry)), (seen, carry)
 
     return jax.lax.scan(step, (episodes, carry), (noise, step_keys, starts))

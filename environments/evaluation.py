@@ -132,10 +132,9 @@ def evaluate(
         progress(index + 1, episodes)
     if not np.isfinite(returns).all():
         raise DivergedError("The task returned a NaN or infinite reward. Check its step.")
-    if exact is not None:
-        return Evaluation(returns[0], exact, cut_after=max(cuts, default=0))
-    is_cut = _cuts_matter(cuts, episodes, task.discount)
-    return Evaluation(returns[0], float(returns[1].mean()), is_cut, max(cuts, default=0))
+    value = float(returns[1].mean()) if exact is None else exact
+    is_cut = exact is None and _cuts_matter(cuts, episodes, task.discount)
+    return Evaluation(returns[0], value, is_cut, max(cuts, default=0))
 
 
 def sampled_value(task: Task, policy: ArrayLike, seed: int) -> float:
@@ -199,7 +198,7 @@ def _compiled_episodes(
         for seen in run_policy(dynamics, policy, rng, _STRETCH, _COPIES):
             rewards.append(seen.rewards)
             terminated.append(seen.terminated)
-            ends.append(seen.terminated | seen.truncated)
+            ends.append(seen.ended)
             is_over |= np.any(ends[-1], 0)
             if is_over.all():
                 break

@@ -142,13 +142,18 @@ class POMDPEnv(ExactEnv):
     Args:
         pomdp: the task.
         render_mode: None, or "ansi" for text.
+
+    Attributes:
+        pomdp: the process that is sampled.
+        mdp: the fully observed MDP.
+        num_observations: the number of distinct observations.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, pomdp: POMDP, *, render_mode: str | None = None) -> None:
         check_pomdp(pomdp)
-        self._pomdp = pomdp
+        self.pomdp, self.mdp, self.num_observations = pomdp, pomdp.mdp, pomdp.num_observations
         self._set_up(pomdp.num_actions, pomdp.num_observations, render_mode)
 
     def _set_up(self, actions: int, observations: int, render_mode: str | None) -> None:
@@ -159,29 +164,15 @@ class POMDPEnv(ExactEnv):
         self._observation = 0
 
     @property
-    def pomdp(self) -> POMDP:
-        """The process that is sampled."""
-        return self._pomdp
-
-    @property
-    def mdp(self) -> MDP:
-        """The fully observed MDP."""
-        return self.pomdp.mdp
-
-    @property
     def discount(self) -> float:
         """The discount γ."""
         return self.mdp.discount
 
-    @property
-    def num_observations(self) -> int:
-        """The number of distinct observations."""
-        return self.pomdp.num_observations
-
     def with_discount(self, discount: float) -> Self:
         """The same task at another γ."""
         changed = copy(self)
-        changed._pomdp = self.pomdp.with_discount(discount)
+        changed.pomdp = self.pomdp.with_discount(discount)
+        changed.mdp = changed.pomdp.mdp
         return changed
 
     def reset(

@@ -57,6 +57,10 @@ class Experience(NamedTuple):
     terminated: Any
     truncated: Any
 
+    @property
+    def ended(self) -> Any:
+        return self.terminated | self.truncated
+
 
 class Stepper:
     """One environment, and the episode under way in it.

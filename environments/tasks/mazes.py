@@ -1,7 +1,7 @@
 """Mazes seen from within, with one reward at the end."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -96,35 +96,32 @@ class Maze(DynamicsEnv):
     ahead of it and then its own, each from left to right; first as walls, and then as the goal.
     """
 
-    def __init__(self, drawing: str, step_limit: int) -> None:
-        super().__init__(_dynamics(drawing, step_limit))
+    _drawing: ClassVar[str]
+    _step_limit: ClassVar[int]
+
+    def __init__(self) -> None:
+        super().__init__(_dynamics(self._drawing, self._step_limit))
 
 
 class SmallMaze(Maze):
     """A maze of 11 × 21 cells, seen from within. An episode lasts at most 2,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=10_000_000, copies=256)
-
-    def __init__(self) -> None:
-        super().__init__(SMALL, 2000)
+    _drawing, _step_limit = SMALL, 2000
 
 
 class MediumMaze(Maze):
     """A maze of 19 × 31 cells, seen from within. An episode lasts at most 4,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=100_000_000, copies=512)
-
-    def __init__(self) -> None:
-        super().__init__(MEDIUM, 4000)
+    _drawing, _step_limit = MEDIUM, 4000
 
 
 class LargeMaze(Maze):
     """A maze of 27 × 41 cells, seen from within. An episode lasts at most 6,000 steps."""
 
     _command_defaults = _ppo_defaults(steps=500_000_000, copies=512)
-
-    def __init__(self) -> None:
-        super().__init__(LARGE, 6000)
+    _drawing, _step_limit = LARGE, 6000
 
 
 @lru_cache(8)

@@ -39,7 +39,7 @@ def with_memory(env: Any, memory: Any) -> tuple[Any, Recall]:
         return open_task(_compiled(task.dynamics, recall), task.discount).source, recall
     if not isinstance(task.env, gymnasium.Env):
         raise InputError("A memory wraps a single environment, not a vector of them.")
-    return open_task(_Remembering(task, recall), task.discount).source, recall
+    return open_task(_MemoryWrapper(task, recall), task.discount).source, recall
 
 
 def _compiled(task: Dynamics, recall: Recall) -> Dynamics:
@@ -66,7 +66,7 @@ def _compiled(task: Dynamics, recall: Recall) -> Dynamics:
     )
 
 
-class _Remembering(gymnasium.Wrapper):
+class _MemoryWrapper(gymnasium.Wrapper):
     def __init__(self, task: Task, recall: Recall) -> None:
         env, spaces = task.env, recall.spaces
         if task.mdp and not time_limit(env):

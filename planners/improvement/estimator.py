@@ -80,14 +80,6 @@ class Change(NamedTuple):
     probability: float
 
 
-class Proposal(NamedTuple):
-    """A policy planned on the whole log, and its value in the model that made it, if it has one."""
-
-    agent: Policy
-    in_sample_value: float | None
-    changes: tuple[Change, ...]
-
-
 class LogMethod(Protocol):
     """Planning and estimating values on one log. A plan of None is the logging policy.
 
@@ -122,8 +114,8 @@ class LogMethod(Protocol):
         """The logging policy's value and each step's influence, if this is better than `values`."""
         return None
 
-    def proposal(self, plan: Any) -> Proposal:
-        """Describe a plan that was made from the whole log, for the user."""
+    def describe(self, plan: Any) -> tuple[Policy, float | None, list[Change]]:
+        """A plan's policy, its value in the model that made it if it has one, and its changes."""
 
 
 class Score(NamedTuple):
@@ -167,10 +159,9 @@ class Scorer:
         self.has_intervals = self.blocks[-1] + 1 >= _FEWEST_BLOCKS
         self._firsts, self._is_sample = episodes.starts(data)
         self._unchanged = self.score(Reweighting(np.ones(len(data)), np.zeros(len(data))))
-        self.logged_value, influence = self._unchanged.value, self._unchanged.influence
-        if known := self.method.logged_value():
-            self.logged_value, influence = known[0], np.bincount(self.blocks, known[1])
-        self._logged_influence = influence
+        self.logged_value, self._logged_influence = self._unchanged.value, self._unchanged.influence
+        if known := method.logged_value():
+            self.logged_value, self._logged_influence = known[0], np.bincount(self.blocks, known[1])
 
     def score(self, policy: Reweighting) -> Score:
         data, firsts = self.data, self._firsts

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from vemodels.data import columns, episodes, matching
-from vemodels.data.episodes import check_order
 from vemodels.data.transitions import Doubts, Transitions
 from vemodels.errors import InputError, VemodelsWarning, check_type
 from vemodels.interfaces import Policy
@@ -247,7 +246,7 @@ def check_assumptions(
 
 def _test_markov(data: Transitions, seed: int) -> MarkovTest | None:
     try:
-        check_order(data)
+        episodes.check_order(data)
     except InputError:
         return None
     if episodes.common_length(data):  # The scores count the steps, so that end is no hidden state.

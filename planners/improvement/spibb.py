@@ -1,4 +1,4 @@
-"""`improve`: several cautious policies from one log, and the choice among them."""
+"""`improve`: several safe policies from one log, and the choice among them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -173,7 +173,7 @@ def _search(
     scorer = Scorer(method_for(data, seed), seed)
     method, logged, rng = scorer.method, scorer.logged_value, stream(seed, "folds")
     # With a threshold that no pair reaches, nothing changes.
-    beyond, agent = max(method.most_visits, *thresholds) + 1, method.proposal(None).agent
+    beyond, agent = max(method.most_visits, *thresholds) + 1, method.describe(None)[0]
     unchanged = Candidate(next(iter(fits)), beyond, logged, None, None, 0.0, logged, 0.0, (), agent)
     if not scorer.has_intervals:
         return Improvement(logged, (unchanged,), unchanged)
@@ -197,11 +197,11 @@ def _search(
     for (model, least), plan, estimate, value in zip(
         product(fits, thresholds), kept, estimates, in_sample, strict=True
     ):
-        agent, claim, changes = method.proposal(plan)
+        agent, claim, changes = method.describe(plan)
         candidate = replace(unchanged, model=model, min_visits=least)
         if changes:
             own = replace(candidate, in_sample_value=value if claim is None else claim)
-            candidate = replace(own, **estimate._asdict(), changes=changes, agent=agent)
+            candidate = replace(own, **estimate._asdict(), changes=tuple(changes), agent=agent)
         candidates.append(candidate)
     # In a tie the last candidate wins, since it asks for the most evidence.
     best = max(candidates[::-1], key=lambda candidate: candidate.gain_low)

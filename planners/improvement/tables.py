@@ -12,14 +12,7 @@ from scipy.sparse import linalg
 
 from vemodels.data import episodes
 from vemodels.data.transitions import Transitions, count_transitions
-from vemodels.planners.improvement.estimator import (
-    Change,
-    Fit,
-    LogMethod,
-    Proposal,
-    Reweighting,
-    Values,
-)
+from vemodels.planners.improvement.estimator import Change, Fit, LogMethod, Reweighting, Values
 from vemodels.policies import TablePolicy
 from vemodels.tabular import bellman
 from vemodels.tabular.bellman import NO_ACTION, TabularModel
@@ -120,12 +113,12 @@ class TabularMethod(LogMethod):
         is_trapped = abs(starts @ unsmoothed.here) > 2 * np.abs(smooth.here).max()
         return [smooth if is_trapped else unsmoothed, smooth]
 
-    def proposal(self, plan: TablePlan | None) -> Proposal:
+    def describe(self, plan: TablePlan | None) -> tuple[TablePolicy, float | None, list[Change]]:
         data, visits = self.data, self._visits
         plan = plan or self._logging
         logged, policy = self._logging.policy(visits), plan.policy(visits)
         states, actions = data.labels or (range(visits.shape[1]), range(len(visits)))
-        changes = tuple(
+        changes = [
             Change(
                 str(states[state]),
                 int(visits[:, state].sum()),
@@ -136,12 +129,12 @@ class TabularMethod(LogMethod):
             )
             for state, action in enumerate(plan.choice.tolist())
             if action != NO_ACTION
-        )
+        ]
         starts = data.states[episodes.starts(data)[0]]
         is_timed = self._count > len(policy.T)  # The plan's own model has no clock.
         claim = None if plan.values is None or is_timed else float(plan.values[starts].mean())
         agent = TablePolicy.of(policy.T, len(visits), labels=data.labels, spaces=data.spaces)
-        return Proposal(agent, claim, changes)
+        return agent, claim, changes
 
     def _values(self, ratios: np.ndarray, doubts: np.ndarray, starts: np.ndarray) -> Values:
         """The values in the Markov chain of the weighted steps, which is an MDP with one action."""

@@ -24,14 +24,7 @@ from vemodels.data.classifiers import Tree
 from vemodels.data.coverage import Local, Support
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, VemodelsWarning
-from vemodels.planners.improvement.estimator import (
-    Change,
-    Fit,
-    LogMethod,
-    Proposal,
-    Reweighting,
-    Values,
-)
+from vemodels.planners.improvement.estimator import Change, Fit, LogMethod, Reweighting, Values
 from vemodels.planners.improvement.policies import Regions, SupportedPolicy
 from vemodels.regression import mean_and_scale
 from vemodels.returns import td_error
@@ -222,7 +215,7 @@ class VectorMethod(LogMethod):
         influence[firsts] += (returns - returns.mean()) / len(firsts)
         return float(returns.mean()), influence
 
-    def proposal(self, plan: SupportedPolicy | None) -> Proposal:
+    def describe(self, plan: SupportedPolicy | None) -> tuple[SupportedPolicy, None, list[Change]]:
         data, regions = self.data, self._view.region
         plan = plan or self._logging_policy()
         policy = self._probabilities(plan)
@@ -240,7 +233,7 @@ class VectorMethod(LogMethod):
             changes.append(
                 Change(near, int(rows.sum()), *labels, float(before[action]), float(after[action]))
             )
-        return Proposal(plan, None, tuple(changes))
+        return plan, None, changes
 
     def _logging_policy(self) -> SupportedPolicy:
         blank = np.zeros((self._view.features.shape[1], self.data.num_actions))

@@ -65,16 +65,10 @@ class Checkpoint:
             name: array[:, index] if name in _HISTORY else array[index]
             for name, array in self._arrays.items()
         }
+        self.has_run = bool(self._arrays)
         self._began = _BEFORE_VERSION_3 | self._header["run"] if self.has_run else {}
-
-    @property
-    def has_run(self) -> bool:
-        return bool(self._arrays)
-
-    @property
-    def shares_layer(self) -> bool:
-        """Whether the run began with one hidden layer for a pair of heads, and so must keep it."""
-        return self._began.get("shares_layer", False)
+        # A run that began with one hidden layer for a pair of heads must keep it.
+        self.shares_layer: bool = self._began.get("shares_layer", False)
 
     def loss_weights(self, defaults: dict[str, Any]) -> dict[str, Any]:
         """The default weights, but for those that the run took from version 0.3's default."""

@@ -222,7 +222,7 @@ class Learner:
         return Targets(
             seen.observations,
             seen.actions,
-            seen.terminated | seen.truncated,
+            seen.ended,
             network.distribution.log_density(policy, seen.actions),
             advantages[..., 0, 0],
             returns,
@@ -297,7 +297,7 @@ class Learner:
             running = rates.discount * running + reward
             return running * ~ended, running
 
-        steps = rewards, seen.terminated | seen.truncated
+        steps = rewards, seen.ended
         running, returns = jax.lax.scan(accumulate, state.running_returns, steps)
         earlier = state.returns._replace(
             samples=jnp.where(rates.begins_phase, 0, state.returns.samples)

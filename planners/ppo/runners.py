@@ -92,9 +92,7 @@ def tally(
         finished = jnp.stack([jnp.ones_like(total), total, discounted]) * ended
         return jax.tree.map(partial(jnp.where, ended), ReturnTally.blank(), ongoing), finished
 
-    returns_so_far, finished = jax.lax.scan(
-        add, returns_so_far, (seen.rewards, seen.terminated | seen.truncated)
-    )
+    returns_so_far, finished = jax.lax.scan(add, returns_so_far, (seen.rewards, seen.ended))
     return returns_so_far, finished.sum((0, 2))
 
 
@@ -145,8 +143,8 @@ class EpisodeLog(NamedTuple):
 
     def extend(self, seen: Experience, seeds: np.ndarray) -> None:
         """Record more steps. Where one ends an episode, the next began from its `seeds` [T, C]."""
-        copies, ends = np.arange(len(self.ages)), seen.terminated | seen.truncated
-        for actions, ended, next_seeds in zip(seen.actions, ends, seeds, strict=True):
+        copies = np.arange(len(self.ages))
+        for actions, ended, next_seeds in zip(seen.actions, seen.ended, seeds, strict=True):
             self.actions[copies, self.ages] = actions
             self.ages[:] = (self.ages + 1) * ~ended
             self.seeds[ended] = next_seeds[ended]

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from vemodels.environments.task import Task
     from vemodels.interfaces import Policy
 
-# One long trajectory misses the states that the current policy avoids, so walks restart.
-_WALK_LENGTH = 100
+# One long trajectory misses the states that the current policy avoids, so rollouts restart.
+_ROLLOUT_LENGTH = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,24 +181,24 @@ def plan_in_task(
     """The planner `lstd`. With `states="policy"` it finds its samples in the task's own table."""
     if states not in ("uniform", "policy"):
         raise unknown("states", states, ["uniform", "policy"])
-    walk_in = task.mdp if task and states == "policy" else None
-    if states == "policy" and walk_in is None:
+    mdp = task.mdp if task and states == "policy" else None
+    if states == "policy" and mdp is None:
         raise InputError("This task has no exact table. Use --lstd-states uniform.")
     return lstd_policy_iteration(
-        model, features, iterations=iterations, samples=samples or None, walk_in=walk_in, seed=seed
+        model, features, iterations=iterations, samples=samples or None, walk_in=mdp, seed=seed
     )
 
 
 def _sample_states(
-    policy: np.ndarray, count: int, walk_in: MDP | None, rng: np.random.Generator
+    policy: np.ndarray, count: int, mdp: MDP | None, rng: np.random.Generator
 ) -> np.ndarray:
-    if walk_in is None:
+    if mdp is None:
         return rng.integers(len(policy), size=count)
-    walks = [rng.integers(len(policy), size=-(-count // _WALK_LENGTH))]
-    for _ in range(min(count, _WALK_LENGTH) - 1):
-        states = walks[-1]
+    visited = [rng.integers(len(policy), size=-(-count // _ROLLOUT_LENGTH))]
+    for _ in range(min(count, _ROLLOUT_LENGTH) - 1):
+        states = visited[-1]
         actions = np.maximum(policy[states], 0)
-        continues = rng.random(len(states)) < walk_in.continuation[actions, states]
+        continues = rng.random(len(states)) < mdp.continuation[actions, states]
         restarts = rng.integers(len(policy), size=len(states))
-        walks.append(np.where(continues, walk_in.sample(actions, states, rng), restarts))
-    return np.concatenate(walks)[:count]
+        visited.append(np.where(continues, mdp.sample(actions, states, rng), restarts))
+    return np.concatenate(visited)[:count]

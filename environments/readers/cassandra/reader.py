@@ -80,28 +80,21 @@ class POMDPFile(POMDPEnv):
     def __init__(
         self, mdp: MDP, sensors: sparse.csr_array, rewards: sparse.csr_array, preamble: Preamble
     ) -> None:
-        self._mdp, self._sensors, self._rewards, self._preamble = mdp, sensors, rewards, preamble
+        self.mdp, self._sensors, self._rewards, self._preamble = mdp, sensors, rewards, preamble
+        self.num_observations = sensors.shape[1]
         first_action = sensors[np.arange(sensors.shape[0]) % mdp.num_states]
         self._senses_action = bool(abs(sensors - first_action).max() > 1e-12)
         self._set_up(mdp.num_actions, self.num_observations + self._senses_action, None)
 
-    @property
-    def mdp(self) -> MDP:
-        return self._mdp
-
-    @property
-    def num_observations(self) -> int:
-        return self._sensors.shape[1]
-
     def with_discount(self, discount: float) -> Self:
         changed = copy(self)
-        changed._mdp = self._mdp.with_discount(discount)
+        changed.mdp = self.mdp.with_discount(discount)
         vars(changed).pop("pomdp", None)
         return changed
 
     @cached_property
-    def pomdp(self) -> POMDP:
-        mdp, preamble = self._mdp, self._preamble
+    def pomdp(self) -> POMDP:  # type: ignore[override]
+        mdp, preamble = self.mdp, self._preamble
         check_size(mdp.num_actions, mdp.num_states, self.num_observations)
         shape = mdp.num_actions, mdp.num_states, -1
         sensors = self._sensors.toarray().reshape(shape)

@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from vemodels._support.arrays import distinct
 from vemodels.data.transitions import Transitions
 
 _LEVEL = 0.004
@@ -37,11 +38,6 @@ def features(*columns: np.ndarray) -> np.ndarray:
     return np.hstack(parts, dtype=float)
 
 
-def cells(*labels: np.ndarray) -> np.ndarray:
-    """A number for each combination of labels, [T]."""
-    return np.unique(np.column_stack(labels), axis=0, return_inverse=True)[1].ravel()
-
-
 def correlation(
     x: np.ndarray, y: np.ndarray, *given: np.ndarray, least: float = 0.03, linear: bool = False
 ) -> float:
@@ -54,7 +50,7 @@ def correlation(
     """
     both, size = _standardised(np.hstack([x, y])), x.shape[1]
     labels = [each for each in given if each.dtype.kind != "f"]
-    groups = cells(np.zeros(len(x), int), *labels)
+    groups = distinct(np.zeros(len(x), int), *labels)
     if len(labels) == len(given):
         rest = _within(both, groups)
         return agreement(rest[:, :size], rest[:, size:], groups)

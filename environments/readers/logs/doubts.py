@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from vemodels._support.arrays import distinct
 from vemodels.data import episodes
 from vemodels.data.transitions import Doubts, Rival, Transitions
 from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.columns import Column
 from vemodels.environments.readers.logs.dependence import (
     agreement,
-    cells,
     correlation,
     features,
     repeats,
@@ -290,8 +290,8 @@ def _is_bandit(data: Transitions) -> bool:
     if data.num_states and np.count_nonzero(np.diff(data.states)) < len(np.unique(data.states)):
         return True
     if data.num_states:
-        leans = agreement(np.ones((len(rows), 1)), following - following.mean(0), cells(states))
-        persists = leans or repeats(data.next_states, cells(data.states, data.actions))
+        leans = agreement(np.ones((len(rows), 1)), following - following.mean(0), distinct(states))
+        persists = leans or repeats(data.next_states, distinct(data.states, data.actions))
     else:
         related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
         persists = related >= len(following.T) / 2
@@ -317,7 +317,7 @@ def _end_episodes(data: Transitions, marks: np.ndarray) -> bool:
     if (
         data.spaces.has_images
         or not marks.any()
-        or (not data.bounds and cells(data.actions, marks).max() == cells(data.actions).max())
+        or (not data.bounds and distinct(data.actions, marks).max() == distinct(data.actions).max())
     ):
         return False
     if data.num_states:
@@ -413,8 +413,8 @@ def _restates(
     """Whether the outcome settles the column, as for a price in cents or a reason to stop."""
 
     def is_settled_by(labels: np.ndarray) -> bool:
-        groups = cells(labels)
-        return cells(groups, cell).max() == groups.max() < len(cell) / 2
+        groups, codes = distinct(labels), np.unique(cell, return_inverse=True)[1]
+        return distinct(groups, codes).max() == groups.max() < len(cell) / 2
 
     if following.ndim == 1 and is_settled_by(np.where(ended, -1, following)):
         return True

@@ -101,21 +101,7 @@ def read_log(
         >>> data.labels.states, data.rewards.tolist()
         (('new', 'worn'), [5.0, 2.0])
     """
-    log = open_log(
-        path,
-        discount=discount,
-        decimal=decimal,
-        columns=columns,
-        states=states,
-        actions=actions,
-        one_step=one_step,
-        episode_length=episode_length,
-        lagged=lagged,
-        spellings=spellings,
-        ends=ends,
-        as_written=as_written,
-        after_action=after_action,
-    )
+    log = open_log(**locals())  # Every argument, under its own name.
     for note in (*log.notes, *log.data._doubts.in_words()):
         warnings.warn(note, VemodelsWarning, stacklevel=2)
     return log.data
