@@ -138,12 +138,12 @@ def _for_tyro(name: str, kind: Any, setting: Field[Any]) -> tuple[str, Any, Any]
 
     default, is_positional = setting.default, setting.kw_only is False
     members = tuple(member for member in alternatives(kind) if member is not NoneType)
-    metavar = name.upper() if is_positional else "|".join(map(_metavar, members))
+    metavar: str | None = name.upper() if is_positional else "|".join(map(_metavar, members))
     if setting.metadata.get("axis") and not is_positional:
         kind, default, metavar = tuple[Union[members], ...], (), f"{metavar} ..."  # type: ignore[valid-type] # noqa: UP007
     hint = "" if default in (None, (), MISSING) else f"(default: {default})"
     if members == (bool,):
-        kind, default, hint = bool, bool(default), ""
+        kind, default, metavar, hint = bool, bool(default), None, "(default: on)" * bool(default)
     shown = conf.arg(help=setting.metadata["help"], metavar=metavar, help_behavior_hint=hint)
     marks = [conf.Positional] if is_positional else []
     return name, Annotated[kind, shown, *marks], field(default=default)

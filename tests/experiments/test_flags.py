@@ -28,6 +28,11 @@ def test_help_shows_a_few_flags_before_the_rest(cli, command):
     assert len(re.findall(r"^. --", first, re.M)) in range(command != "list", 8)
 
 
+def test_a_switch_takes_no_value(cli):
+    assert re.search(r"--belief, --no-belief\s+Also", cli("solve --help").out.replace("│", ""))
+    assert cli("solve catch --belief False").status == cli("solve catch --belief=False").status == 2
+
+
 def test_help_loads_no_numpy_and_solving_a_table_no_jax():
     check = """
 import contextlib, sys
