@@ -23,7 +23,7 @@ PAGES = [
 ]
 SMALL = {"transitions": 2000, "max_steps": 25, "dqn_steps": 4096, "steps": 1000, "restarts": 1}
 # Code that takes minutes as it is written, and a smaller budget at which its checks still pass.
-SHORTER = {"LatentModel(8, width=64)": "LatentModel(8, width=64, max_steps=3000)"}
+SHORTER = {"LatentModel(8, width=64)": "LatentModel(8, width=64, max_steps=5000)"}
 # How each command begins, and a pattern that its output must hold.
 SAYS = {
     "assess model.npz": "can be trusted at least 3 steps ahead",
