@@ -117,8 +117,8 @@ def memory() -> None:
             data = collect(env, steps, seed=seed)
             machine = learn_memory_from_log(data, seed=seed).memory
             for row, kept in enumerate([Memory.blank(env.pomdp), machine]):
-                remembered, recall = remember(data, kept)
-                policy = recall.attach(value_iteration(remembered.empirical).agent)
+                remembered, wrapper = remember(data, kept)
+                policy = wrapper.attach(value_iteration(remembered.empirical).agent)
                 values[row, seed] = policy.suited_to(data.spaces).exact_value(env.pomdp)
         reached = (values[1] >= 0.9 * optimal).sum()
         print_row(f"`{name}`, {steps:,} rows", optimal, *map(interval, values), reached)

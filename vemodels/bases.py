@@ -3,7 +3,6 @@
 For vectors, see `RandomNetworks` (`nets.py`) and `planners/improvement_basis.py`.
 """
 
-import warnings
 from collections import deque
 
 import numpy as np
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from vemodels._support import arrays, footprint
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError, VemodelsWarning, check_count
+from vemodels.errors import InputError, check_count, warn
 from vemodels.tabular import bellman
 from vemodels.tabular.mdp import MDP
 
@@ -99,7 +98,6 @@ def kmeans_basis(
     from sklearn.cluster import KMeans  # It takes a second to import.
 
     points = arrays.basis("coordinates", coordinates)
-    check_basis_size(1, len(points))
     counts = arrays.finite(
         "weights", np.ones(len(points)) if weights is None else weights, (len(points),)
     )
@@ -113,10 +111,8 @@ def kmeans_basis(
         labels = kmeans.fit(points[seen], sample_weight=counts[seen]).predict(points)
     features = labels[:, None] == np.unique(labels)
     if features.shape[1] < size:
-        warnings.warn(
+        warn(
             f"Asked for {size} clusters, but the states' distinct points fill only "
-            f"{features.shape[1]}, so the basis has {features.shape[1]} features.",
-            VemodelsWarning,
-            stacklevel=2,
+            f"{features.shape[1]}, so the basis has {features.shape[1]} features."
         )
     return features.astype(float)

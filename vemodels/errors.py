@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from math import inf
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -43,26 +44,31 @@ def unknown(kind: str, name: object, choices: Iterable[str], *, also: str = "") 
     return InputError(f"Unknown {kind} {name!r}.{guess} Choose from {', '.join(choices)}{rest}.")
 
 
-def check_count(name: str, value: object, *, least: int = 1) -> int:
+def check_choice(kind: str, name: object, choices: Collection[str], *, also: str = "") -> None:
+    if name not in choices:
+        raise unknown(kind, name, choices, also=also)
+
+
+def check_count(name: str, value: object, *, least: int = 1, most: float = inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, which is past the limit of {most:,}.")
     return int(value)
 
 
 def check_horizon(value: object) -> int:
-    if (steps := check_count("horizon", value)) > 100:
-        raise InputError(f"A horizon of {steps:,} steps is past the limit of 100.")
-    return steps
+    return check_count("horizon", value, most=100)
 
 
 def check_positive(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < float("inf"):
+    if not isinstance(value, Real) or not 0 < float(value) < inf:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)
 
 
 def check_not_negative(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
+    if not isinstance(value, Real) or not 0 <= float(value) < inf:
         raise InputError(f"{name} must be a number of at least 0, not {value!r}.")
     return float(value)
 

@@ -1,6 +1,5 @@
 """The policies that belong to no one planner."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ from vemodels._support import arrays, compiling, seeds
 from vemodels.data import columns
 from vemodels.data.coverage import AnySupport, unpack_support
 from vemodels.data.spaces import Labels, Spaces
-from vemodels.errors import InputError, VemodelsWarning, check_type
+from vemodels.errors import InputError, check_type, warn
 from vemodels.interfaces import Player, Policy, static
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
@@ -215,8 +214,7 @@ def restricted(policy: Policy, support: AnySupport | None) -> Policy:
     if support is None or support.is_uniform:
         return policy
     if support.unexplored > _NEVER_EXPLORES:
-        note = "The log never or hardly ever explores, so the plan keeps the log's own rule."
-        warnings.warn(note, VemodelsWarning, stacklevel=3)
+        warn("The log never or hardly ever explores, so the plan keeps the log's own rule.")
     return RestrictedPolicy(spaces=policy.spaces, inner=policy, support=support)
 
 

@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.tree_util import Partial
 
 from vemodels._support.progress import Progress, silent
 from vemodels.data.replay import Window
 from vemodels.data.transitions import Transitions
-from vemodels.errors import DivergedError
+from vemodels.errors import DivergedError, InputError
 
 _State = TypeVar("_State")
 _ADAM = optax.flatten(optax.scale_by_adam())
@@ -37,12 +36,8 @@ def train(
     Args:
         advance: takes the state and the numbers of some steps. It draws their minibatches, runs
             compiled code, and returns the next state and a report: the losses or weights.
-        state: the training state before the first step.
-        steps: the total number of steps.
-        chunk: the most steps in one call of `advance`.
         name: what is being trained. The error for a report that is not finite begins with it.
         advice: the sentence that ends that error.
-        progress: called with the steps done and their total.
 
     Returns:
         The last state, and each chunk's report in NumPy.
@@ -60,6 +55,12 @@ def train(
 
 def is_finite(tree: Any) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+def check_params(params: Any, wanted: Any) -> None:
+    """Refuse parameters whose names or shapes are not the `wanted` ones. This holds the rank."""
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
+        raise InputError("params must have the names and shapes that this model's init gives.")
 
 
 def annealed(rate: float, steps: int) -> np.ndarray:
@@ -127,18 +128,3 @@ def over_stack(function: Callable[..., Any], *arguments: Any) -> Any:
     if len(jax.tree.leaves(arguments)[0]) > 1:
         return jax.vmap(function)(*arguments)
     return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], arguments)))
-
-
-def as_argument(loss: Any) -> Callable[[], Any]:
-    """A function that returns `loss`, and that compiled code can be given.
-
-    A loss that is a pytree of arrays, as ours are, shares its compiled code with equal ones. Any
-    other may have changed since the last fit in ways that no comparison sees, so it shares none.
-    """
-    if all(isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(loss)):
-        return Partial(_itself, loss)
-    return Partial(lambda: loss)
-
-
-def _itself(loss: Any) -> Any:
-    return loss

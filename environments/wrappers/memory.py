@@ -18,11 +18,11 @@ from vemodels.environments.gym.spaces import time_limit
 from vemodels.environments.rollout import Stepper
 from vemodels.environments.task import Task, open_task
 from vemodels.errors import InputError
-from vemodels.memories.kinds import Static, as_candidate
-from vemodels.memories.recall import Recall
+from vemodels.memories.kinds import as_candidate
+from vemodels.memories.wrapper import MemoryWrapper
 
 
-def with_memory(env: Any, memory: Any) -> tuple[Any, Recall]:
+def with_memory(env: Any, memory: Any) -> tuple[Any, MemoryWrapper]:
     """A task whose observations are its own together with what a memory keeps.
 
     Args:
@@ -30,20 +30,20 @@ def with_memory(env: Any, memory: Any) -> tuple[Any, Recall]:
         memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
 
     Returns:
-        The new task, and the `Recall` whose `attach` makes a policy for it act in `env`.
+        The new task, and the `MemoryWrapper` whose `attach` makes a policy for it act in `env`.
     """
     task = open_task(env)
     check_flattenable(task.spaces)
-    recall = Recall(as_candidate(memory, task.spaces), task.spaces.flattened())
+    wrapper = MemoryWrapper(as_candidate(memory, task.spaces), task.spaces.flattened())
     if task.dynamics:
-        return open_task(_compiled(task.dynamics, recall), task.discount).source, recall
+        return open_task(_compiled(task.dynamics, wrapper), task.discount).source, wrapper
     if not isinstance(task.env, gymnasium.Env):
         raise InputError("A memory wraps a single environment, not a vector of them.")
-    return open_task(_MemoryWrapper(task, recall), task.discount).source, recall
+    return open_task(_EnvWithMemory(task, wrapper), task.discount).source, wrapper
 
 
-def _compiled(task: Dynamics, recall: Recall) -> Dynamics:
-    memory, spaces = recall.memory, recall.spaces
+def _compiled(task: Dynamics, wrapper: MemoryWrapper) -> Dynamics:
+    memory, spaces = wrapper.memory, wrapper.spaces
 
     def reset(start: Any, key: jax.Array) -> Any:
         state = start(key)
@@ -59,26 +59,26 @@ def _compiled(task: Dynamics, recall: Recall) -> Dynamics:
         task,
         reset=partial(reset, task.reset),
         step=step,
-        observe=lambda both: recall.state(task.observe(both[0]), both[1]),
+        observe=lambda both: wrapper.state(task.observe(both[0]), both[1]),
         spread_reset=task.spread_reset and partial(reset, task.spread_reset),
         reveal=None,
         state_of=None,
     )
 
 
-class _MemoryWrapper(gymnasium.Wrapper):
-    def __init__(self, task: Task, recall: Recall) -> None:
-        env, spaces = task.env, recall.spaces
+class _EnvWithMemory(gymnasium.Wrapper):
+    def __init__(self, task: Task, wrapper: MemoryWrapper) -> None:
+        env, spaces = task.env, wrapper.spaces
         if task.mdp and not time_limit(env):
             env = gymnasium.wrappers.TimeLimit(env, task.step_limit)
         super().__init__(env)
-        self._memory, self._spaces = Static.of(recall.memory), spaces
+        self._memory, self._spaces = compiling.as_argument(wrapper.memory), spaces
         self._encode = Stepper(env, flat=True).encode
         if spaces.vectors:
-            kept = recall.memory.first(spaces, jax.numpy.zeros(spaces.observations))
+            kept = wrapper.memory.first(spaces, jax.numpy.zeros(spaces.observations))
             self.observation_space = Box(-np.inf, np.inf, (spaces.observations + len(kept),))
         else:
-            sizes = [spaces.observations, *recall.memory.sizes(spaces)]
+            sizes = [spaces.observations, *wrapper.memory.sizes(spaces)]
             check_table_size(prod(sizes), spaces.actions)
             self.observation_space = MultiDiscrete(sizes)
 
@@ -103,13 +103,13 @@ class _MemoryWrapper(gymnasium.Wrapper):
         return np.concatenate(shown, dtype=self.observation_space.dtype)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _first(static: Static, spaces: Spaces, observation: Any) -> jax.Array:
-    return static.memory.first(spaces, observation)
+@partial(jax.jit, static_argnums=1)
+def _first(memory: Any, spaces: Spaces, observation: Any) -> jax.Array:
+    return memory().first(spaces, observation)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=1)
 def _next(
-    static: Static, spaces: Spaces, kept: Any, observation: Any, action: Any, noise: int
+    memory: Any, spaces: Spaces, kept: Any, observation: Any, action: Any, noise: int
 ) -> jax.Array:
-    return static.memory.next(spaces, kept, observation, action, jax.random.key(noise))
+    return memory().next(spaces, kept, observation, action, jax.random.key(noise))

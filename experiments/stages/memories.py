@@ -35,7 +35,9 @@ def named(name: str | None) -> Any:
     return registry.call(found, {}) if callable(found) else found
 
 
-def add_to_log(data: vemodels.Transitions, command: Any) -> tuple[Any, memories.Recall | None]:
+def add_to_log(
+    data: vemodels.Transitions, command: Any
+) -> tuple[Any, memories.MemoryWrapper | None]:
     """The log with the command's `--memory`, and the wrapper that `--save` will store."""
     if (memory := named(command.memory)) is None:
         return data, None
@@ -45,20 +47,20 @@ def add_to_log(data: vemodels.Transitions, command: Any) -> tuple[Any, memories.
     return data, wrapper
 
 
-def wrap_policy(policy: Any, wrapper: memories.Recall | None) -> Any:
+def wrap_policy(policy: Any, wrapper: memories.MemoryWrapper | None) -> Any:
     return wrapper.attach(policy) if wrapper and policy else policy
 
 
-def unwrap_model(loaded: Any) -> tuple[memories.Recall | None, Any]:
+def unwrap_model(loaded: Any) -> tuple[memories.MemoryWrapper | None, Any]:
     """The wrapper of a model's memory, if it has one, and the model within."""
-    from vemodels.memories.recall import ModelWithMemory  # It loads JAX.
+    from vemodels.memories.wrapper import ModelWithMemory  # It loads JAX.
 
     return loaded if isinstance(loaded, ModelWithMemory) else (None, loaded)
 
 
-def wrap_model(model: Any, wrapper: memories.Recall | None) -> Any:
+def wrap_model(model: Any, wrapper: memories.MemoryWrapper | None) -> Any:
     if wrapper is None or model is None:
         return model
-    from vemodels.memories.recall import ModelWithMemory  # It loads JAX.
+    from vemodels.memories.wrapper import ModelWithMemory  # It loads JAX.
 
     return ModelWithMemory(wrapper, model)

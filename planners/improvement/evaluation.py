@@ -14,7 +14,7 @@ from vemodels.errors import InputError, VemodelsWarning, check_type
 from vemodels.interfaces import Policy
 from vemodels.markov.test import MarkovTest, markov_test
 from vemodels.memories.kinds import Machine
-from vemodels.memories.recall import PolicyWithMemory, remember
+from vemodels.memories.wrapper import PolicyWithMemory, remember
 from vemodels.planners.improvement.estimator import LogMethod, Reweighting, Scorer
 from vemodels.planners.improvement.policies import SupportedPolicy
 from vemodels.planners.improvement.tables import TabularMethod
@@ -114,9 +114,9 @@ def _as_seen_by(policy: Any, data: Transitions, seed: int) -> Transitions:
     if isinstance(policy, Policy) and data.spaces.vectors:
         data = matching.with_columns(policy.spaces, data, "policy")
     if isinstance(policy, PolicyWithMemory):
-        memory: Any = policy.recall.memory
+        memory: Any = policy.wrapper.memory
         if isinstance(memory, Machine):  # This log may number its labels in another order.
-            memory = Memory(memory.memory.updates, labels=policy.recall.labels)
+            memory = Memory(memory.memory.updates, labels=policy.wrapper.labels)
         data = remember(data, memory, seed=seed)[0]
     return data
 

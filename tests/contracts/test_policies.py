@@ -35,8 +35,8 @@ TINY_PPO = PPOSettings(steps=128, hidden=4, copies=4, rollout_steps=32, epochs=1
 
 
 def with_frames():
-    data, recall = remember(collect(MAZE, 500), Frames(2))
-    return recall.attach(TablePolicy.of(np.resize(TABLE, (data.num_states, 4)), 4))
+    data, wrapper = remember(collect(MAZE, 500), Frames(2))
+    return wrapper.attach(TablePolicy.of(np.resize(TABLE, (data.num_states, 4)), 4))
 
 
 MAKERS = {

@@ -7,8 +7,9 @@ import optax
 import pytest
 
 from vemodels import MLELoss, Transitions, VELoss, Window
+from vemodels._support.compiling import as_argument
 from vemodels.errors import DivergedError
-from vemodels.training import Adam, Log, as_argument, train
+from vemodels.training import Adam, Log, train
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 

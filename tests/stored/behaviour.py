@@ -44,8 +44,8 @@ def _of(thing):
         return {"states": thing.encode(observations), "values": thing.values(observations)}
     if isinstance(thing, vemodels.Policy):
         return {"actions": _actions(thing)}
-    recall, model = thing
-    return _of(model) | {"actions": _actions(recall.attach(value_iteration(model).agent))}
+    wrapper, model = thing
+    return _of(model) | {"actions": _actions(wrapper.attach(value_iteration(model).agent))}
 
 
 def _predictions(model):
@@ -63,7 +63,7 @@ def _predictions(model):
 def _actions(policy):
     """Over four episodes of twelve fixed observations."""
     rng, spaces, player = np.random.default_rng(0), policy.spaces, policy.player(seed=1)
-    labels = getattr(getattr(policy, "recall", policy), "labels", None)
+    labels = getattr(getattr(policy, "wrapper", policy), "labels", None)
     actions = []
     for _ in range(4):
         player.reset()

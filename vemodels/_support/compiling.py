@@ -4,13 +4,15 @@ Every high-level call runs its JAX inside `float32()` or `float64()`, outside an
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+from jax.tree_util import Partial
 
 MAX_REGIONS = 40_000
 """Each compiled kernel maps memory, and past Linux's usual 65,530 regions XLA crashes."""
@@ -71,3 +73,18 @@ jit_for_long_runs: Any = partial(
 )
 """`jax.jit` for the hot loops of small networks. It keeps the newer code generator, which
 vectorises more. At level 1, the activations of a narrow layer run twice as fast."""
+
+
+def as_argument(thing: Any) -> Callable[[], Any]:
+    """A function that returns a loss or a memory, and that compiled code can be given.
+
+    One that is a pytree of arrays, as ours are, shares its compiled code with equal ones. Any
+    other may have changed since its last use in ways that no comparison sees, so it shares none.
+    """
+    if all(isinstance(leaf, np.ndarray | jax.Array) for leaf in jax.tree.leaves(thing)):
+        return Partial(_itself, thing)
+    return Partial(partial(_itself, thing))
+
+
+def _itself(thing: Any) -> Any:
+    return thing

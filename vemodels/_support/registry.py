@@ -174,21 +174,21 @@ def asks_for(function: Callable[..., Any], argument: str) -> bool:
     return argument in inspect.signature(function).parameters and argument not in given
 
 
-def call(function: Callable[..., Any], offers: Mapping[str, Callable[[], Any]], *first: Any) -> Any:
-    """Call `function` with `first`, and with those of `offers` that it names as arguments.
+def call(function: Callable, optional: Mapping[str, Callable[[], Any]], *first: Any) -> Any:
+    """Call `function` with `first`, and with the keyword arguments that it names.
 
-    An offer is computed only if it is asked for.
+    Each of `optional` is a function that gives the value, and is called only if it is needed.
     """
     signature = inspect.signature(function)
     later = list(signature.parameters)[len(first) :]
-    asked = [name for name in later if name in offers and asks_for(function, name)]
+    asked = [name for name in later if name in optional and asks_for(function, name)]
     try:
         signature.bind(*first, **dict.fromkeys(asked))
     except TypeError as error:
         name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-        on_offer = f" It may ask for {', '.join(offers)}." if offers else ""
-        raise InputError(f"Cannot call {name}: {error}.{on_offer}") from error
-    return function(*first, **{name: offers[name]() for name in asked})
+        hint = f" It may ask for {', '.join(optional)}." if optional else ""
+        raise InputError(f"Cannot call {name}: {error}.{hint}") from error
+    return function(*first, **{name: optional[name]() for name in asked})
 
 
 def search(folder: Path) -> None:

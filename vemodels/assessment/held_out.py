@@ -23,11 +23,11 @@ from vemodels.assessment.errors import (
 )
 from vemodels.assessment.findings import Assessment
 from vemodels.data import episodes, matching
-from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, check_count, check_horizon, check_type, unknown
+from vemodels.data.transitions import Transitions, check_log
+from vemodels.errors import InputError, check_choice, check_count, check_horizon, check_type
 from vemodels.markov.gains import Gain
 from vemodels.markov.test import encoder_gains, markov_test
-from vemodels.memories.recall import ModelWithMemory, remembered_as
+from vemodels.memories.wrapper import ModelWithMemory, remembered_as
 from vemodels.models.neural.model import NeuralModel
 from vemodels.tabular import bellman
 
@@ -70,19 +70,18 @@ def assess(
         >>> assess(env.mdp, collect(env, 20_000), values="random", horizons=[1, 3]).trusted
         [1, 3]
     """
-    check_type("data", data, Transitions, "Transitions, from collect or read_log")
+    check_log(data)
     check_type("horizons", horizons, Sequence, "a list of whole numbers, such as [1, 5]")
     if not [check_horizon(each) for each in horizons]:
         raise InputError("horizons is empty. Give at least one, as in [1, 5].")
     if isinstance(model, ModelWithMemory):
-        data, model = remembered_as(model.recall, data, seed), model.model
+        data, model = remembered_as(model.wrapper, data, seed), model.model
     data = as_seen_by(model, data)
     if len(data) < _FEWEST_STEPS:
         raise InputError(f"{len(data)} steps are too few. Give at least {_FEWEST_STEPS}.")
     if not isinstance(values, str):
         return measure(model, data, own_values(values, data), horizons, seed)
-    if values not in ("log", "random"):
-        raise unknown("values", values, ["log", "random"], also="give a function")
+    check_choice("values", values, ["log", "random"], also="give a function")
     is_measured = episodes.held_out(data, len(data) // 2, stream(seed, "measured half"))
     learned = learn_values(data[~is_measured], values, seed)
     return measure(model, data[is_measured], learned, horizons, seed)
@@ -120,10 +119,7 @@ def as_seen_by(model: Any, data: Transitions) -> Transitions:
         return matching.in_table(np.shape(model.rewards), getattr(model, "labels", None), data)
     if not data.spaces.vectors:
         raise InputError(f"The model is for vectors, but was given {data.spaces}.")
-    spaces = world.spaces
-    data = matching.with_actions(spaces, matching.with_columns(spaces, data, "model"))
-    spaces.check_same(data.spaces, "model")
-    return data if spaces.has_images else data.flattened()
+    return world._as_seen(matching.in_vectors(world.spaces, data))
 
 
 class Selection(NamedTuple):
@@ -161,10 +157,9 @@ def select_model(
         horizon: the length of a rollout, for vectors and images.
         seed: the random seed of the held-out episodes and the values.
     """
-    check_type("data", data, Transitions, "Transitions, from collect or read_log")
+    check_log(data)
     check_count("horizon", horizon)
-    if by not in ("value", "state"):
-        raise unknown("by", by, ["value", "state"])
+    check_choice("by", by, ["value", "state"])
     if not (isinstance(candidates, Sequence) and candidates and all(map(callable, candidates))):
         raise InputError("candidates must be a list of functions from a log to a fitted model.")
     count = min(int(_HELD_OUT_SHARE * len(data)), _MOST_HELD_OUT)

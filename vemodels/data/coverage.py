@@ -240,10 +240,8 @@ def _rule(x: Any, actions: Any, blocks: Any, seed: int) -> tuple[Regression, np.
     rule.weights[:linear] = np.linalg.lstsq(rule.terms(x)[:, :linear], actions, 1e-8)[0]
     unit = np.where(np.ptp(actions, axis=0) > 0, actions.std(0), 1)
     rest = (actions - rule(x)) / unit
-    errors, hint = (
-        np.square(rest).sum(1),
-        classifiers.missed_rule(x, rest[:, :4], blocks).coordinates,
-    )
+    errors = np.square(rest).sum(1)
+    hint = classifiers.missed_rule(x, rest[:, :4], blocks).coordinates
     if not (net := classifiers.network(x, hint, rest, errors, blocks, seed)):
         return rule, rest * unit * (rest.std(0) > _ROUNDING)
     (weights := net.weights * unit)[:linear] += rule.weights[:linear]
@@ -349,7 +347,9 @@ class Coverage(NamedTuple):
         return self._asdict() | {"support": self.support and self.support.pack()}
 
     @classmethod
-    def unpack(cls, stored: dict[str, Any], spaces: Spaces) -> Self:
+    def unpack(cls, stored: dict[str, Any] | None, spaces: Spaces) -> Self | None:
+        if not stored:
+            return None
         return cls(**stored)._replace(support=unpack_support(stored.get("support"), spaces))
 
     def value_bounds(self, discount: float) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, check_type
+from vemodels.data.transitions import Transitions, check_log
+from vemodels.errors import InputError
 
 ENOUGH_EPISODES = 20
 _RUNS = 100
@@ -87,7 +87,7 @@ def held_out(data: Transitions, rows: int, rng: np.random.Generator) -> np.ndarr
 
 def check_order(data: Transitions) -> None:
     """Refuse steps that are shuffled, sorted or reversed, or that each stand alone."""
-    check_type("data", data, Transitions, "Transitions, from read_log or collect")
+    check_log(data)
     continues = ~(data.terminated | data.truncated)[:-1]
     linked, due = int(data.follows.sum()), int(continues.sum())
     if linked < due and (how := _disorder(data, linked, due)):

@@ -3,7 +3,6 @@
 Two logs of one task may order their labels and columns, or encode their categories, differently.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from vemodels.data import columns
 from vemodels.data.spaces import Labels, Spaces, describe, leaves_of
 from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, VemodelsWarning
+from vemodels.errors import InputError, warn
 
 _ROUNDING = 1e-6  # A log keeps actions in float32, and a task's bounds may be float64.
 
@@ -102,8 +101,9 @@ def places(labels: Sequence[object], known: Sequence[object], what: str, owner: 
     return found
 
 
-def with_actions(spaces: Spaces, data: Transitions) -> Transitions:
-    """A log of vectors with a model's indices for its named actions."""
+def in_vectors(spaces: Spaces, data: Transitions) -> Transitions:
+    """A log of vectors with a model's coordinates, and its indices for the named actions."""
+    data = with_columns(spaces, data, "model")
     own, wanted = data.spaces.action_labels, spaces.action_labels
     if not own or own == wanted or spaces.bounds or data.spaces.has_images:
         return data
@@ -134,11 +134,10 @@ def _known_steps(data: Transitions, steps: Sequence[np.ndarray], **described: An
         is_known &= (states >= 0) & ((next_states >= 0) | data.terminated)
         next_states = np.maximum(next_states, 0)
     if not is_known.all():
-        message = (
+        warn(
             f"{np.sum(~is_known):,} of {len(data):,} steps have a state or an action that the "
             "model's own log lacked. They are left out."
         )
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
     kept = data[is_known]
     known = states[is_known], actions[is_known], kept.rewards, next_states[is_known]
     return Transitions(*known, kept.terminated, kept.truncated, discount=data.discount, **described)

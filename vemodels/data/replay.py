@@ -41,9 +41,6 @@ class Recorder:
         self._steps = self._checked_steps = self._frame_count = self._checked_frames = 0
         self._last: Observation = None
 
-    def __len__(self) -> int:
-        return self._steps
-
     def add(
         self,
         observation: Observation,

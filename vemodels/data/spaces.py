@@ -367,6 +367,11 @@ class Labels(NamedTuple):
     states: tuple[str, ...]
     actions: tuple[str, ...]
 
+    @classmethod
+    def indices(cls, spaces: Spaces) -> Self:
+        """Each index as its own name."""
+        return cls(*(tuple(map(str, range(n))) for n in (spaces.observations, spaces.actions)))
+
 
 def check_room(spaces: Spaces, steps: int) -> None:
     """Refuse a log that would not fit in memory, before it is collected."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
@@ -24,7 +23,7 @@ from vemodels.data.spaces import (
     leaves_of,
     nest,
 )
-from vemodels.errors import InputError, VemodelsWarning, check_count, check_discount, check_type
+from vemodels.errors import InputError, check_count, check_discount, check_type
 from vemodels.tabular.mdp import EmpiricalMDP
 
 MAX_PAIRS = 20_000_000
@@ -73,6 +72,16 @@ class Doubts(NamedTuple):
             )
         if self.confounders:
             raise InputError(" ".join(self.in_words()))
+
+
+def check_log(data: object) -> None:
+    check_type("data", data, Transitions, "Transitions, from collect or read_log")
+
+
+def check_vectors(data: Transitions) -> None:
+    check_log(data)
+    if data.num_states is not None:
+        raise InputError("These states are indices, so they need a LowRankModel.")
 
 
 def check_table_size(num_states: int, num_actions: int) -> None:
@@ -264,9 +273,8 @@ class Transitions:
 
     def _with_states(self, change: Any) -> Transitions:
         """The same steps, with `change` applied to their states [T, D]."""
-        states, actions, rewards, next_states, *ends = self._columns
-        columns = change(states), actions, rewards, change(next_states)
-        return Transitions(*columns, *ends, **self._description)
+        seen = change(self.states), change(self.next_states)
+        return self._with_steps(seen, self._outcomes, self.spaces.flattened(), None)
 
     def join(self, *later: Transitions) -> Transitions:
         """These steps and then those of `later`, from the same task. No episode spans two logs."""
@@ -342,11 +350,6 @@ class Transitions:
         return self.actions, self.rewards, self.terminated, self.truncated
 
     @property
-    def _columns(self) -> tuple[np.ndarray, ...]:
-        steps = self.states, self.actions, self.rewards, self.next_states
-        return *steps, self.terminated, self.truncated
-
-    @property
     def _description(self) -> dict[str, Any]:
         names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
         of_a_log = "columns", "episode_length", "is_offline", "spaces"
@@ -381,17 +384,6 @@ def assemble(
     data.num_actions, data.labels, data.is_offline = spaces.actions, None, False
     data.coordinate_names = data.propensities = None
     return data
-
-
-def flatten_with_note(data: Transitions) -> Transitions:
-    """The log for a model that predicts observations. Images are flattened, with a warning."""
-    if data.spaces.has_images:
-        message = (
-            "These observations are images, and this model predicts each of their numbers. "
-            "--model latent (LatentModel) is the model for images."
-        )
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
-    return data.flattened()
 
 
 def logged_spaces(spaces: Spaces) -> Spaces:

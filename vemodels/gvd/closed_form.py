@@ -11,9 +11,7 @@ The functions are pure and differentiable, check nothing, and compute in their i
 Batch them with `jax.lax.map`: under `vmap`, batched linear solves can deadlock on the CPU.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +40,7 @@ class Process(NamedTuple):
     """The discount factor γ, a scalar."""
 
     @classmethod
-    def of(cls, pomdp: POMDP, dtype: jax.typing.DTypeLike = float) -> Process:
+    def of(cls, pomdp: POMDP, dtype: jax.typing.DTypeLike = float) -> Self:
         """Convert a POMDP. The default dtype is float64 in `jax.enable_x64()`, else float32."""
         fields = pomdp.transitions, pomdp.emissions, pomdp.expected_rewards, pomdp.start
         return cls(*(jnp.asarray(field, dtype) for field in (*fields, pomdp.discount)))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling
 from vemodels._support.seeds import stream
-from vemodels.errors import InputError, check_type, unknown
+from vemodels.errors import InputError, check_choice, check_type
 from vemodels.gvd import closed_form
 from vemodels.gvd.closed_form import DEFAULT_NORM, Cumulant
 from vemodels.gvd.settings import DISCOUNT_RANGE, Norm, Weighting
@@ -17,7 +17,7 @@ from vemodels.tabular import bellman
 from vemodels.tabular.bellman import TabularModel
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp
-from vemodels.tabular.pomdp import augment as augment  # `vemodels.gvd` offers these two.
+from vemodels.tabular.pomdp import augment as augment  # `vemodels.gvd` exports these two.
 from vemodels.tabular.pomdp import show_rewards as show_rewards
 
 MAX_PAIRS = 2_500
@@ -172,8 +172,7 @@ class ClosedLoop:
         if not isinstance(cumulants, str):
             features = arrays.finite("cumulants", cumulants, (len(self.policy), None))
             return _feature_cumulant(self._chain, features)
-        if cumulants not in ("reward", "one-hot"):
-            raise unknown("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
+        check_choice("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
         return (_reward_cumulant if cumulants == "reward" else _feature_cumulant)(self._chain)
 
     def _discounts(self, discounts: ArrayLike | None) -> np.ndarray:
@@ -231,11 +230,7 @@ def random_policy(pomdp: POMDP, *, seed: int = 0) -> np.ndarray:
 
 def check_pairs(pomdp: POMDP, memory_states: int, limit: int = MAX_PAIRS) -> None:
     """Refuse a task and a memory size that the dense closed form cannot hold."""
-    if not isinstance(pomdp, POMDP):
-        raise InputError(
-            f"Expected a POMDP, not a {type(pomdp).__name__}. Pass env.pomdp, or "
-            "POMDP.from_mdp(env.mdp) for a fully observed task."
-        )
+    check_pomdp(pomdp)
     pairs = max(pomdp.num_states, pomdp.num_observations) * memory_states
     if pairs > limit:
         raise InputError(
@@ -374,8 +369,7 @@ def _under_policy(
     steps = np.einsum("az,azt->zt", actions * model.continuation, model.expect(identity))
     if not isinstance(cumulants, str):
         return steps, arrays.finite("cumulants", cumulants, (len(steps), None))
-    if cumulants not in ("one-hot", "reward"):
-        raise unknown("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
+    check_choice("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
     return steps, identity if cumulants == "one-hot" else (actions * model.rewards).sum(0)[:, None]
 
 

@@ -19,7 +19,7 @@ from scipy.special import softmax
 from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import stream
-from vemodels.errors import check_count, check_type, unknown
+from vemodels.errors import check_choice, check_count, check_type
 from vemodels.gvd import closed_form
 from vemodels.gvd.closed_form import Process
 from vemodels.gvd.closed_loop import check_pairs, start_value
@@ -100,8 +100,7 @@ def learn_memory(
         True
     """
     check_type("settings", settings, MemorySettings, "MemorySettings")
-    if objective not in get_args(Objective):
-        raise unknown("objective", objective, get_args(Objective))
+    check_choice("objective", objective, get_args(Objective))
     check_count("states", states)
     states = 1 if objective == "none" else states
     check_pairs(pomdp, states, MAX_LEARNING_PAIRS)

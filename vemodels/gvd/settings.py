@@ -7,10 +7,10 @@ from typing import Any, Literal, Self, get_args
 from vemodels.errors import (
     InputError,
     check_chance,
+    check_choice,
     check_count,
     check_not_negative,
     check_positive,
-    unknown,
 )
 
 Weighting = Literal["occupancy", "uniform", "sum"]
@@ -44,8 +44,7 @@ class Norm:
         object.__setattr__(self, "lambdas", _unit_pair("lambdas", self.lambdas))
         if self.lambdas[0] == self.lambdas[1]:
             raise InputError(f"lambdas must differ, or every discrepancy is 0: {self.lambdas}.")
-        if self.weighting not in get_args(Weighting):
-            raise unknown("weighting", self.weighting, get_args(Weighting))
+        check_choice("weighting", self.weighting, get_args(Weighting))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +103,7 @@ class MemorySettings:
             check_chance(name, getattr(self, name))
         if self.adam_beta2 == 1:
             raise InputError("adam_beta2 must be below 1, such as 0.999.")
-        if self.first_policy not in get_args(FirstPolicy):
-            raise unknown("first_policy", self.first_policy, get_args(FirstPolicy))
+        check_choice("first_policy", self.first_policy, get_args(FirstPolicy))
         low, high = _unit_pair("discount_range", self.discount_range)
         if not low <= high < 1:
             raise InputError(

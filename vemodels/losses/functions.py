@@ -1,7 +1,6 @@
-"""The losses as pure functions of arrays, for a training loop of your own.
+"""The pure functions that `vemodels.losses` exports. None stops a gradient.
 
-Each reduces the last axis and keeps any others, so it takes one transition or a batch. None stops a
-gradient. Axes: D state coordinates, S states, N value functions.
+Axes: D state coordinates, S states, N value functions.
 """
 
 from math import log, pi

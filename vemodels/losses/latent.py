@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from vemodels.errors import InputError, check_count, check_positive
+from vemodels.errors import check_count, check_positive
 from vemodels.losses.functions import difference
 
 MAX_POLICIES = 256
@@ -107,8 +107,7 @@ class MuZeroLoss:
     policies: int = 0
 
     def __post_init__(self) -> None:
-        if check_count("policies", self.policies, least=0) > MAX_POLICIES:
-            raise InputError(f"policies must be at most {MAX_POLICIES}, not {self.policies:,}.")
+        check_count("policies", self.policies, least=0, most=MAX_POLICIES)
 
     def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
         return muzero_error(predicted, target)
@@ -136,22 +135,13 @@ class SelfPredictiveLoss:
 
 
 @jax.tree_util.register_static
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ReconstructionLoss:
     """What `MLELoss` means for a latent model. It decodes the observation from the latent state,
-    and values do not train its encoder or its dynamics.
-
-    Attributes:
-        weight: the weight of the errors in the observation and in the next latent state.
-    """
-
-    weight: float = 10.0
-
-    def __post_init__(self) -> None:
-        check_positive("weight", self.weight)
+    and values do not train its encoder or its dynamics."""
 
     def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
-        return reconstruction_error(predicted, target, self.weight)
+        return reconstruction_error(predicted, target, VECTOR_WEIGHT)
 
 
 def no_loss() -> None:

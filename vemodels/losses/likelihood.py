@@ -7,14 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from vemodels.errors import InputError, check_not_negative
+from vemodels.errors import check_chance
 from vemodels.losses.functions import gaussian_nll, squared_error
-from vemodels.losses.protocols import (
-    BatchObjective,
-    IndexBatch,
-    Objective,
-    TabularLoss,
-)
+from vemodels.losses.protocols import BatchObjective, IndexBatch, Objective, TabularLoss
 from vemodels.models.low_rank.factors import Factors
 from vemodels.tabular.mdp import EmpiricalMDP
 
@@ -71,8 +66,7 @@ class GaussianLoss:
     beta: float = 0.0
 
     def __post_init__(self) -> None:
-        if check_not_negative("beta", self.beta) > 1:
-            raise InputError(f"beta must be in [0, 1], not {self.beta!r}.")
+        check_chance("beta", self.beta)
 
     def distribution_error(
         self, means: jax.Array, log_variances: jax.Array, observed: jax.Array

@@ -7,7 +7,6 @@ Axes: K networks, G discounts, N = K · G values, U updates, B transitions, D st
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,8 +19,8 @@ import optax
 
 from vemodels._support import compiling, footprint, seeds
 from vemodels.data.coverage import Coverage
-from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, VemodelsWarning, check_count, check_type
+from vemodels.data.transitions import Transitions, check_log
+from vemodels.errors import InputError, check_count, warn
 from vemodels.nets import BoundedValue, Scale, input_norms, mlp
 from vemodels.returns import td_error, td_target
 from vemodels.training import Adam, Log, annealed, train
@@ -47,7 +46,7 @@ class LogValues:
     @classmethod
     def fit(cls, data: Transitions, updates: int, seed: int) -> LogValues:
         """Learn the value functions. They take states in the same units as `data`."""
-        check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
+        check_log(data)
         if not data.spaces.vectors:
             raise InputError("These states are indices. Learned values need vectors.")
         per_row = _COUNT * (data.spaces.observations + 2 * _WIDTH)
@@ -69,8 +68,7 @@ class LogValues:
             values = cls(jax.device_get(adam.params), scales, np.float32(1))
             stds = np.asarray(_values(values, sample.states)).std(0)
         if not np.ptp(data.rewards) and not (data.rewards[0] and data.terminated.any()):
-            message = "Every state of this log has the same value, so none shows what matters."
-            warnings.warn(message, VemodelsWarning, stacklevel=2)
+            warn("Every state of this log has the same value, so none shows what matters.")
             stds = 0 * stds
         return replace(values, stds=np.where(stds > 0, stds, np.inf))
 
@@ -83,10 +81,6 @@ class LogValues:
         """The value at the log's own discount, in the units of reward, [B, 1]."""
         with compiling.float32():
             return np.asarray(_mean_values(self, states), float)[:, -1:]
-
-    def slopes(self, states: jax.Array) -> jax.Array:
-        """∂v/∂s, [B, N, D]."""
-        return jax.vmap(jax.jacrev(lambda state: self(state[None])[0]))(states)
 
 
 class _ValueScales(NamedTuple):

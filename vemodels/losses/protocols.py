@@ -167,9 +167,7 @@ def traits_of(loss: Any) -> Traits:
     given = Traits._make(getattr(loss, name, None) for name in Traits._fields)
     hook = next((hook for hook in _HOOKS if hasattr(loss, hook)), "next_state_error")
     is_sequence = hook == "window_error"
-    steps = check_count("The steps of a loss on windows", given.steps) if is_sequence else 1
-    if steps > MAX_STEPS:
-        raise InputError(f"A window of {steps:,} steps is past the limit of {MAX_STEPS}.")
+    steps = check_count("A loss's steps", given.steps, most=MAX_STEPS) if is_sequence else 1
     stochastic = hook == "distribution_error" or bool(given.stochastic)
     real_units = is_sequence or (hook == "next_state_error" and bool(given.real_units))
     return given._replace(hook=hook, steps=steps, stochastic=stochastic, real_units=real_units)

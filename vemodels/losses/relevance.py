@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from vemodels._support import compiling
 from vemodels._support.seeds import stream
 from vemodels.data.transitions import Transitions
-from vemodels.errors import check_count, check_positive, unknown
+from vemodels.errors import check_choice, check_count, check_positive
 from vemodels.losses.functions import relevance_weights, value_gradient_error, weighted_error
 from vemodels.losses.log_values import UPDATES, LogValues
 from vemodels.losses.protocols import NeuralLoss, StateValue, ValueAwareLoss
@@ -51,7 +51,9 @@ def importances(data: Transitions, *, updates: int = UPDATES, seed: int = 0) -> 
 
 @jax.jit
 def _mean_squared_slopes(networks: LogValues, states: jax.Array) -> jax.Array:
-    return jnp.square(networks.slopes(states)).mean(0)
+    """The mean of (∂v/∂s)² over the states, [N, D]."""
+    slopes = jax.vmap(jax.jacrev(lambda state: networks(state[None])[0]))(states)
+    return jnp.square(slopes).mean(0)
 
 
 @jax.tree_util.register_static
@@ -73,8 +75,7 @@ class ValueGradientLoss:
     updates: int = UPDATES
 
     def __post_init__(self) -> None:
-        if self.critic not in ("log", "model"):
-            raise unknown("critic", self.critic, ["log", "model"])
+        check_choice("critic", self.critic, ["log", "model"])
         check_count("updates", self.updates)
 
     def for_data(self, data: Transitions, seed: int) -> NeuralLoss | ValueAwareLoss:

@@ -3,10 +3,8 @@
 P is the empirical transition kernel, P̃ is the model's, and T_π v = r_π + γ · c · P_π v.
 """
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +79,7 @@ class VELoss(TabularLoss):
         return (self.basis,), (self.stochastic, self.closed_form, self.real_units)
 
     @classmethod
-    def _unflatten(cls, switches: tuple[bool, ...], children: tuple[Any]) -> VELoss:
+    def _unflatten(cls, switches: tuple[bool, ...], children: tuple[Any]) -> Self:
         loss = object.__new__(cls)
         (loss.basis,), (loss.stochastic, loss.closed_form, loss.real_units) = children, switches
         return loss
@@ -222,8 +220,8 @@ class ProperVELoss(TabularLoss):
     def __post_init__(self) -> None:
         shape = np.shape(self.policies)
         check_count("policies", shape[0] if shape else self.policies)
-        if self.order is not None and check_count("order", self.order) > MAX_ORDER:
-            raise InputError(f"order must be at most {MAX_ORDER}. Leave it out for the limit.")
+        if self.order is not None:
+            check_count("order", self.order, most=MAX_ORDER)
         check_chance("greedy_share", self.greedy_share)
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:

@@ -14,13 +14,14 @@ import jax.numpy as jnp
 import optax
 from jax.tree_util import register_dataclass
 
+from vemodels._support.compiling import as_argument
 from vemodels.data.replay import Window
 from vemodels.interfaces import static
 from vemodels.losses.protocols import StateValue, traits_of
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.nets import mlp
 from vemodels.returns import td_target
-from vemodels.training import Log, as_argument
+from vemodels.training import Log
 
 _CRITIC_WIDTH = 64
 # Without decay the critic stays as sensitive to irrelevant coordinates as it was at the start.

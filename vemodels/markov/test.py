@@ -117,7 +117,7 @@ def markov_test(
     check_order(data)
     present = data.states
     if memory is not None:
-        from vemodels.memories.recall import contents  # Loads JAX.
+        from vemodels.memories.wrapper import contents  # Loads JAX.
 
         present = contents(data, memory, seed)[0]
     if labelled := _as_labels(data):

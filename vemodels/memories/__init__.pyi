@@ -1,4 +1,4 @@
 from .kinds import CandidateMemory, Frames, LastAction
-from .recall import Recall, remember
+from .wrapper import MemoryWrapper, remember
 
-__all__ = ["CandidateMemory", "Frames", "LastAction", "Recall", "remember"]
+__all__ = ["CandidateMemory", "Frames", "LastAction", "MemoryWrapper", "remember"]

@@ -1,10 +1,9 @@
 """What a candidate memory is, and the built-in ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import Any, Self
-from uuid import uuid4
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +71,7 @@ class CandidateMemory(ABC):
             ) from error
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Nothing(CandidateMemory):
     """Keeps nothing, so that a task with no memory is run just as one with a memory is."""
@@ -88,6 +88,7 @@ class Nothing(CandidateMemory):
         return kept
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class LastAction(CandidateMemory):
     """Keeps the previous action. At the start of an episode there is none."""
@@ -109,6 +110,7 @@ class LastAction(CandidateMemory):
         return f"after {labels.actions[kept[0] - 1]}" if kept[0] else "at first"
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Frames(CandidateMemory):
     """Keeps the last few observations, newest first.
@@ -124,8 +126,7 @@ class Frames(CandidateMemory):
     actions: bool = True
 
     def __post_init__(self) -> None:
-        if check_count("count", self.count, least=2) > MAX_FRAMES:
-            raise InputError(f"{self.count:,} frames is past the limit of {MAX_FRAMES}.")
+        check_count("count", self.count, least=2, most=MAX_FRAMES)
         if not isinstance(self.actions, bool):
             raise InputError(f"actions must be true or false, not {self.actions!r}.")
 
@@ -154,6 +155,7 @@ class Frames(CandidateMemory):
         return " ".join(f"after {step}" for step in steps) or "at first"
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Machine(CandidateMemory):
     """A `Memory` as a candidate. It keeps the machine's current state."""
@@ -178,18 +180,8 @@ class Machine(CandidateMemory):
         return f"with memory {kept[0]}"
 
 
-@dataclass(frozen=True)
-class Static:
-    """A memory as a static argument of `jit`. Ours are frozen, and share their compiled code. A
-    user's may have no hash, or have been changed since, so it is compiled anew."""
-
-    memory: CandidateMemory = field(compare=False)
-    key: Hashable
-
-    @classmethod
-    def of(cls, memory: CandidateMemory) -> Self:
-        is_ours = type(memory) in (Nothing, LastAction, Frames, Machine)
-        return cls(memory, memory if is_ours else uuid4())
+BUILT_IN = {"none": Nothing, "last-action": LastAction, "frames": Frames, "machine": Machine}
+"""Each under the name that a file stores."""
 
 
 def as_candidate(memory: Any, spaces: Spaces, labels: Labels | None = None) -> CandidateMemory:
@@ -209,15 +201,11 @@ def as_candidate(memory: Any, spaces: Spaces, labels: Labels | None = None) -> C
     return Machine(_aligned(memory, spaces, labels))
 
 
-def indices_as_labels(spaces: Spaces) -> Labels:
-    return Labels(*(tuple(map(str, range(size))) for size in (spaces.observations, spaces.actions)))
-
-
 def _aligned(memory: Memory, spaces: Spaces, labels: Labels | None) -> Memory:
     """Match the memory's labels to the task's by name. Without labels, an index is its own name. An
     observation or action that the memory has never seen leaves its state unchanged."""
     made_for = Spaces(memory.num_observations, memory.num_actions, vectors=False)
-    own, wanted = memory.labels or indices_as_labels(made_for), labels or indices_as_labels(spaces)
+    own, wanted = memory.labels or Labels.indices(made_for), labels or Labels.indices(spaces)
     places = ({name: index for index, name in enumerate(names)} for names in own)
     seen, acted = (
         np.array([place.get(name, -1) for name in names])

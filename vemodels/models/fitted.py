@@ -4,11 +4,10 @@ from copy import copy
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
 from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, check_type
+from vemodels.errors import InputError
 
 _Model = TypeVar("_Model")
 
@@ -49,18 +48,6 @@ def record_of(
 def blank_record(data: Transitions) -> FitRecord:
     """The record of a model whose parameters were given, so that it knows no loss."""
     return FitRecord(np.nan, 0, False, 0.0, settings={"transitions": len(data)})
-
-
-def check_params(params: Any, wanted: Any) -> None:
-    """Refuse parameters whose names or shapes are not the `wanted` ones. This holds the rank."""
-    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
-        raise InputError("params must have the names and shapes that this model's init gives.")
-
-
-def check_vectors(data: Transitions) -> None:
-    check_type("data", data, Transitions, "Transitions, as from collect() or read_log()")
-    if data.num_states is not None:
-        raise InputError("These states are indices, so they need a LowRankModel.")
 
 
 def with_fit(model: _Model, fit: object) -> _Model:

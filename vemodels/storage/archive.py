@@ -44,8 +44,8 @@ KINDS = {
     "restricted policy": "policies:RESTRICTED_FORMAT",
     "supported policy": "planners.improvement.policies",
     "belief policy": "policies:BELIEF_FORMAT",
-    "policy with a memory": "memories.recall:POLICY_FORMAT",
-    "model with a memory": "memories.recall:MODEL_FORMAT",
+    "policy with a memory": "memories.wrapper:POLICY_FORMAT",
+    "model with a memory": "memories.wrapper:MODEL_FORMAT",
     "recurrent policy": "planners.ppo.trainer",
 }
 # The kinds of users' own models begin with this prefix.
@@ -122,11 +122,6 @@ def kind_in(path: Path) -> str | None:
         return None
 
 
-def check_bytes(path: Path, size: int, limit: int) -> None:
-    if size > limit:
-        raise InputError(f"{path} holds more than {limit / 1e9:g} GB, which is the limit.")
-
-
 def array_sizes(path: Path) -> dict[str, int]:
     """The size of each array in bytes, found without reading any of them."""
     with _opened(path) as archive:
@@ -140,7 +135,8 @@ def read_arrays(
     """The arrays of these names, or all of them, if they take at most `limit` bytes. No pickles."""
     sizes = array_sizes(path)
     names = list(sizes) if names is None else names
-    check_bytes(path, sum(sizes[name] for name in names), limit)
+    if sum(sizes[name] for name in names) > limit:
+        raise InputError(f"{path} holds more than {limit / 1e9:g} GB, which is the limit.")
     with _opened(path) as archive:
         return {
             name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)

@@ -73,5 +73,5 @@ def _unpack(world: type[World], contents: Contents) -> World:
 
     own = rebuild(contents.header["fields"])
     spaces = Spaces(**contents.header["spaces"])
-    coverage = own["coverage"] and Coverage.unpack(own["coverage"], spaces)
+    coverage = Coverage.unpack(own["coverage"], spaces)
     return world(**own | {"spaces": spaces, "coverage": coverage})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from copy import copy
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,9 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from vemodels._support import arrays, footprint
-from vemodels.data.spaces import Spaces
+from vemodels.data.spaces import Labels, Spaces
 from vemodels.errors import InputError, check_discount
 from vemodels.tabular import bellman
-
-if TYPE_CHECKING:
-    from vemodels.data.spaces import Labels
 
 _QUICKLY_FACTORISED, _ALWAYS_FACTORISED = 300, 2_000
 _CHECKING_SWEEPS = 50

@@ -255,7 +255,7 @@ def show_rewards(pomdp: POMDP) -> POMDP:
 
 def check_pomdp(pomdp: object, memory: object = None) -> None:
     """Refuse arguments that are not a POMDP and an optional Memory."""
-    check_type("pomdp", pomdp, POMDP, "a POMDP, such as env.pomdp")
+    check_type("pomdp", pomdp, POMDP, "a POMDP, such as env.pomdp or POMDP.from_mdp(env.mdp)")
     check_type("memory", memory, Memory | None, "a Memory")
 
 

@@ -36,6 +36,7 @@ def test_a_tiny_log_keeps_some_rows(size):
 @pytest.mark.parametrize("states", [2, 50, None])
 def test_shuffled_rows_are_not_in_order(states):
     data = walk(1000, 20, states)
-    *columns, _ = (each[np.random.default_rng(1).permutation(1000)] for each in data._columns)
+    steps = data.states, data.actions, data.rewards, data.next_states, data.terminated
+    columns = [each[np.random.default_rng(1).permutation(1000)] for each in steps]
     assert episodes.is_in_order(data)
     assert not episodes.is_in_order(Transitions(*columns, **data._description))

@@ -41,8 +41,8 @@ class Impure(First):
 
 
 def planned(data, memory):
-    remembered, recall = remember(data, memory)
-    return recall.attach(value_iteration(remembered.empirical).agent)
+    remembered, wrapper = remember(data, memory)
+    return wrapper.attach(value_iteration(remembered.empirical).agent)
 
 
 def relabelled(data):
@@ -74,8 +74,8 @@ def test_a_remembered_log_forgets_between_episodes(memory, second, third):
 @pytest.mark.parametrize("name", ["compiled", "CartPole-v1", "Pendulum-v1"])
 def test_a_wrapped_task_shows_what_its_log_would(name, memory):
     env = CartPole() if name == "compiled" else gymnasium.make(name)
-    wrapped, recall = with_memory(env, memory)
-    seen, size = collect(wrapped, 60, starts="task"), recall.spaces.observations
+    wrapped, wrapper = with_memory(env, memory)
+    seen, size = collect(wrapped, 60, starts="task"), wrapper.spaces.observations
     again = remember(seen.with_states(seen.states[:, :size], seen.next_states[:, :size]), memory)[0]
     assert again.states.shape[1] > size
     assert again.states == pytest.approx(seen.states)
@@ -84,8 +84,8 @@ def test_a_wrapped_task_shows_what_its_log_would(name, memory):
 
 @pytest.mark.slow
 def test_a_plan_in_a_wrapped_task_acts_in_the_bare_one(tmp_path):
-    wrapped, recall = with_memory(ParityCheck(), Frames(3, actions=False))
-    policy = recall.attach(value_iteration(collect(wrapped, 400).empirical).agent)
+    wrapped, wrapper = with_memory(ParityCheck(), Frames(3, actions=False))
+    policy = wrapper.attach(value_iteration(collect(wrapped, 400).empirical).agent)
     vemodels.save(policy, tmp_path / "policy")
     assert evaluate(ParityCheck(), vemodels.load(tmp_path / "policy"), 30).mean_return == 1
 
@@ -154,8 +154,8 @@ def test_bad_input_is_refused(use, cause):
 
 def test_stored_files_open():
     assert vemodels.load(STORED / "memory-v2.npz").labels == LABELS
-    recall, model = vemodels.load(STORED / "model-frames-v1.npz")
-    assert recall.attach(value_iteration(model.mdp).agent).player()("a") == "go"
+    wrapper, model = vemodels.load(STORED / "model-frames-v1.npz")
+    assert wrapper.attach(value_iteration(model.mdp).agent).player()("a") == "go"
 
 
 @pytest.mark.parametrize("kind", [lambda plain: plain, dataclass])

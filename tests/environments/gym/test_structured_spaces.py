@@ -212,7 +212,7 @@ def test_a_recorder_that_grows_and_is_read_on_the_way_gives_the_same_log(space):
         views.append(recorder.data)
     for view in views:
         assert_same_steps(view, whole[: len(view)])
-    assert len(recorder) == 10
+    assert len(recorder.data) == 10
     assert np.shares_memory(recorder.data.rewards, views[-1].rewards)
 
 

@@ -90,8 +90,8 @@ def test_a_policy_with_a_memory_is_scored_on_the_histories():
     rewards = (actions != np.roll(actions, 1)) | is_first
     steps = zeros, actions, rewards, zeros, None, np.roll(is_first, -1)
     data = Transitions(*steps, num_states=1, num_actions=2, discount=0.5)
-    histories, recall = remember(data, LastAction())
-    found = evaluate_on_log(data, recall.attach(value_iteration(histories.empirical).agent))
+    histories, wrapper = remember(data, LastAction())
+    found = evaluate_on_log(data, wrapper.attach(value_iteration(histories.empirical).agent))
     assert found.held_out_value == pytest.approx(2)
 
 

@@ -180,8 +180,10 @@ def test_a_few_rows_give_a_value_and_no_interval():
 def test_shuffled_rows_support_no_change():
     data = collect(TabularEnv(task(0)), 500, starts="task")
     rows = np.random.default_rng(0).permutation(500)
+    steps = data.states, data.actions, data.rewards, data.next_states
+    columns = (each[rows] for each in (*steps, data.terminated, data.truncated))
     with pytest.warns(VemodelsWarning, match="not in order"):
-        found = improve(Transitions(*(each[rows] for each in data._columns), **data._description))
+        found = improve(Transitions(*columns, **data._description))
     assert found.candidates[0].changes
     assert found.candidates[0].gain_low == 0
     assert not found.supports_change

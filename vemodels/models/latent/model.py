@@ -18,7 +18,7 @@ from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces, check_bounded
-from vemodels.data.transitions import Transitions
+from vemodels.data.transitions import Transitions, check_vectors
 from vemodels.errors import (
     InputError,
     check_chance,
@@ -37,21 +37,12 @@ from vemodels.losses.latent import (
 )
 from vemodels.losses.likelihood import MLELoss
 from vemodels.losses.protocols import check_fits
-from vemodels.models.fitted import (
-    FitRecord,
-    blank_record,
-    check_params,
-    check_vectors,
-    fit_of,
-    header_of,
-    record_of,
-    with_fit,
-)
+from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, record_of, with_fit
 from vemodels.models.latent.training import Trainer, TrainingState
 from vemodels.models.latent.world import LatentUnits, LatentWorld, Networks
 from vemodels.nets import Scale
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import Adam, as_argument, is_finite
+from vemodels.training import Adam, check_params, is_finite
 
 _Loss = LatentLoss | MLELoss | None
 OFFLINE_UPDATES, _LONGEST_UNROLL = 10_000, 32
@@ -114,10 +105,9 @@ class LatentModel:
     _has_dynamics: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("rank", "unroll", "batch_size"):
+        for name in ("rank", "batch_size"):
             check_count(name, getattr(self, name))
-        if self.unroll > _LONGEST_UNROLL:
-            raise InputError(f"unroll must be at most {_LONGEST_UNROLL}, not {self.unroll:,}.")
+        check_count("unroll", self.unroll, most=_LONGEST_UNROLL)
         for name in ("width", "max_steps"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
@@ -185,7 +175,7 @@ class LatentModel:
         loss = self._checked_loss(loss)
         if data.spaces.has_images and loss == SelfPredictiveLoss():
             loss = SelfPredictiveLoss(weight=IMAGE_WEIGHT)
-        return Trainer(as_argument(loss), self.unroll, self.batch_size, float(self.trace))
+        return Trainer(compiling.as_argument(loss), self.unroll, self.batch_size, float(self.trace))
 
     def init_state(
         self,
@@ -338,8 +328,7 @@ def _unpack(contents: Contents) -> LatentModel:
     if jax.tree.map(np.shape, training["weights"]) != jax.tree.map(np.shape, world.params):
         raise ValueError("the weights do not fit together")
     adam = Adam(training["weights"], optax.ScaleByAdamState(**training["adam"]))
-    logged = contents.nested("logged")
-    coverage = Coverage.unpack(logged, world.spaces) if logged else None
+    coverage = Coverage.unpack(contents.nested("logged"), world.spaces)
     fit = LatentFit(
         TrainingState(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
     )

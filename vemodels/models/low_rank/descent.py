@@ -2,7 +2,6 @@
 
 import inspect
 import time
-import warnings
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from jax.tree_util import Partial
 from vemodels._support import seeds
 from vemodels._support.progress import Progress
 from vemodels.data.transitions import Transitions
-from vemodels.errors import DivergedError, InputError, VemodelsWarning, check_count, check_positive
+from vemodels.errors import DivergedError, InputError, check_count, check_positive, warn
 from vemodels.losses.protocols import BatchObjective, IndexBatch, Objective
 from vemodels.models.fitted import FitRecord
 from vemodels.models.low_rank.factors import SUMMED_AXES, Factors, Logits
@@ -166,8 +165,7 @@ def descend(descent: Descent, schedule: Schedule, progress: Progress) -> FitReco
         if stalled and rate_cuts is not None:
             learning_rate *= _RATE_CUT
     if first and all(later == first for _, later in history) and step >= check_every:
-        message = "The loss never changed. Check that it depends on the model."
-        warnings.warn(message, VemodelsWarning, stacklevel=4)
+        warn("The loss never changed. Check that it depends on the model.")
     return FitRecord(loss, step, converged, time.perf_counter() - began, tuple(history))
 
 

@@ -14,8 +14,8 @@ from scipy import sparse
 from vemodels._support import arrays, compiling, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.spaces import Labels, Spaces
-from vemodels.data.transitions import Transitions
-from vemodels.errors import InputError, check_count, check_type
+from vemodels.data.transitions import Transitions, check_log
+from vemodels.errors import InputError, check_count
 from vemodels.losses.protocols import TabularLoss, UsersTabularLoss, check_fits
 from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, with_fit
 from vemodels.models.low_rank.descent import (
@@ -128,7 +128,7 @@ class LowRankModel:
         Args:
             start: a fitted model of the same rank and sizes, from whose factors training continues.
         """
-        check_type("data", data, Transitions, "Transitions, as from collect or read_log")
+        check_log(data)
         check_fits(loss, "tabular")
         name, empirical = type(loss).__name__, data.empirical
         settings = {"loss": name, "transitions": len(data)}
@@ -177,7 +177,7 @@ class LowRankModel:
 
     def _shape(self, data: Transitions) -> tuple[int, int, int]:
         """[A, k, S]."""
-        check_type("data", data, Transitions, "Transitions, as from collect or read_log")
+        check_log(data)
         if self.rank == "full":
             raise InputError("A full-rank model has no parameters; it is data.empirical.")
         actions, states = data.empirical.rewards.shape

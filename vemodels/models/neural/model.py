@@ -17,7 +17,7 @@ from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
-from vemodels.data.transitions import Transitions, flatten_with_note
+from vemodels.data.transitions import Transitions, check_vectors
 from vemodels.errors import (
     InputError,
     check_count,
@@ -25,6 +25,7 @@ from vemodels.errors import (
     check_not_negative,
     check_positive,
     check_type,
+    warn,
 )
 from vemodels.interfaces import Prediction, World
 from vemodels.losses.protocols import (
@@ -36,16 +37,7 @@ from vemodels.losses.protocols import (
     traits_of,
 )
 from vemodels.losses.windows import as_window_loss
-from vemodels.models.fitted import (
-    FitRecord,
-    blank_record,
-    check_params,
-    check_vectors,
-    fit_of,
-    header_of,
-    record_of,
-    with_fit,
-)
+from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, record_of, with_fit
 from vemodels.models.neural import rewards
 from vemodels.models.neural.rewards import RewardNetwork
 from vemodels.models.neural.training import CHUNK, EVALUATION_SHAPE, train_dynamics
@@ -58,7 +50,7 @@ from vemodels.models.neural.world import (
 )
 from vemodels.nets import blank_step
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import annealed, is_finite
+from vemodels.training import annealed, check_params, is_finite
 
 MAX_MEMBERS = 64
 _Loss = NeuralLoss | ValueAwareLoss | StochasticLoss | SequenceLoss
@@ -141,8 +133,7 @@ class NeuralModel:
             check_count("rank", self.rank)
         for name in ("width", "depth", "max_steps", "batch_size"):
             check_count(name, getattr(self, name))
-        if check_count("members", self.members) > MAX_MEMBERS:
-            raise InputError(f"{self.members:,} members is past the limit of {MAX_MEMBERS}.")
+        check_count("members", self.members, most=MAX_MEMBERS)
         check_count("kept_states", self.kept_states, least=0)
         check_positive("learning_rate", self.learning_rate)
         check_positive("reward_weight", self.reward_weight)
@@ -218,7 +209,12 @@ class NeuralModel:
         check_vectors(data)
         check_fits(loss, "neural")
         check_type("start", start, NeuralModel | None, "a fitted NeuralModel")
-        began, data = time.perf_counter(), flatten_with_note(data)
+        if data.spaces.has_images:
+            warn(
+                "These observations are images, and this model predicts each of their numbers. "
+                "--model latent (LatentModel) is the model for images."
+            )
+        began, data = time.perf_counter(), data.flattened()
         earlier = fit_of(start).world if start else None
         blank = self._blank(data, loss, earlier)
         coverage = Coverage.of(data, self.kept_states, seeds.stream(seed, "kept states"))
@@ -412,9 +408,9 @@ def _pack(model: NeuralModel) -> Contents:
 def _unpack(contents: Contents) -> NeuralModel:
     if contents.header["version"] == 1:
         contents = _from_version_1(contents)
-    header, logged = contents.header, contents.nested("logged")
+    header = contents.header
     world = replace(unpack_world(contents), discount=check_discount(header["discount"]))
-    coverage = Coverage.unpack(logged, world.spaces) if logged else None
+    coverage = Coverage.unpack(contents.nested("logged"), world.spaces)
     fit = NeuralFit(world, coverage, FitRecord(**header["record"]))
     model = with_fit(NeuralModel(**header["settings"]), fit)
     size, spaces = world.spaces.observations, world.spaces

@@ -18,20 +18,14 @@ from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.interfaces import Prediction, World, static
 from vemodels.models.neural.rewards import RewardNetwork, RewardScales, rescaled
-from vemodels.nets import (
-    Scale,
-    action_inputs,
-    blank_step,
-    mlp,
-    rescale_inputs,
-    rescale_outputs,
-)
+from vemodels.nets import Scale, action_inputs, blank_step, mlp, rescale_inputs, rescale_outputs
 from vemodels.storage.archive import Contents, Format
 from vemodels.training import over_stack
 
 _LOG_VARIANCES = -12, 6  # The soft bounds of the log-variances, in the units of the outputs.
 _UNTRAINED = 1e-3  # As a fraction of how far the most trained output's weights have moved.
 _FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
+_STORED_UNITS = "state_origin", "state_unit", "output_origin", "output_unit"
 
 
 class SlowFeatures(NamedTuple):
@@ -76,22 +70,12 @@ def _covariance(rows: np.ndarray) -> np.ndarray:
 class Units(NamedTuple):
     """The origin and unit of the states [D], and of the network's outputs [D] or [D + 1]."""
 
-    state_origin: jax.Array
-    state_unit: jax.Array
-    output_origin: jax.Array
-    output_unit: jax.Array
-
-    @property
-    def states(self) -> Scale:
-        return Scale(self.state_origin, self.state_unit)
-
-    @property
-    def outputs(self) -> Scale:
-        return Scale(self.output_origin, self.output_unit)
+    states: Scale
+    outputs: Scale
 
     def deviations(self, log_variances: jax.Array) -> jax.Array:
         """The next states' standard deviations [B, D], from the network's log-variances."""
-        return self.output_unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
+        return self.outputs.unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
 
 
 class Outputs(NamedTuple):
@@ -137,7 +121,7 @@ class FactoredNetwork:
     ) -> Outputs:
         layers = hk.transform(self._layers).apply
         outputs, log_variances = layers(params, None, units.states.standard(states), actions)
-        outputs = units.output_origin + units.output_unit * outputs
+        outputs = units.outputs.origin + units.outputs.unit * outputs
         next_states = outputs[:, : states.shape[-1]] + (states if self.predict_change else 0)
         return Outputs(next_states, outputs[:, -1] if self.joint_reward else None, log_variances)
 
@@ -175,9 +159,9 @@ class FactoredNetwork:
         w, b = np.array(params[name]["w"]), np.array(params[name]["b"])
         moved = np.abs(w - first[name]["w"]).max((0, 1))[:size]
         ignored = np.flatnonzero(moved < _UNTRAINED * moved.max())
-        still = 0 if self.predict_change else units.state_origin[ignored]
+        still = 0 if self.predict_change else units.states.origin[ignored]
         w[..., ignored] = 0
-        b[..., ignored] = (still - units.output_origin[ignored]) / units.output_unit[ignored]
+        b[..., ignored] = (still - units.outputs.origin[ignored]) / units.outputs.unit[ignored]
         layer: dict[str, Any] = {"w": w, "b": b}
         return {**params, name: layer}
 
@@ -232,7 +216,7 @@ class NeuralWorld(World):
             spaces=network.spaces,
             discount=data.discount,
             params={},
-            units=Units(*scales[0], *scales[1]),
+            units=Units(*scales),
             reward_params=None,
             scales=RewardScales.of(data),
             network=network,
@@ -255,7 +239,7 @@ class NeuralWorld(World):
         units = self.units
         if start.network.stochastic:
             # Its log-variances are softly bounded in these units, so no weights would keep them.
-            units = Units(*units.states, *start.units.outputs)
+            units = Units(units.states, start.units.outputs)
         params = start.network.rescaled(start.params, start.units, units)
         reward_params, scales = self.reward_params, self.scales
         if start.reward_params and start.scales and scales:
@@ -302,11 +286,9 @@ class NeuralWorld(World):
 
     def as_outputs(self, states: jax.Array, next_states: jax.Array) -> jax.Array:
         """The standardised outputs [B, D] that stand for these next states."""
-        size, change = (
-            states.shape[-1],
-            next_states - (states if self.network.predict_change else 0),
-        )
-        return (change - self.units.output_origin[:size]) / self.units.output_unit[:size]
+        size = states.shape[-1]
+        change = next_states - (states if self.network.predict_change else 0)
+        return (change - self.units.outputs.origin[:size]) / self.units.outputs.unit[:size]
 
     def _member(
         self, params: hk.Params, reward_params: Any, states: Any, actions: Any, noise: Any = None
@@ -328,7 +310,7 @@ def pack_world(world: NeuralWorld) -> Contents:
     network = asdict(world.network) | {"spaces": world.network.spaces._asdict()}
     stored = {
         "dynamics": world.params,
-        "units": world.units._asdict(),
+        "units": dict(zip(_STORED_UNITS, jax.tree.leaves(world.units), strict=True)),
         "outcomes": world.reward_params,
         "scales": world.scales and world.scales._asdict(),
         "frame": world.frame and world.frame._asdict(),
@@ -342,11 +324,12 @@ def unpack_world(contents: Contents) -> NeuralWorld:
     weights = jax.tree.leaves([contents.nested("dynamics"), contents.nested("outcomes")])
     if len({len(array) for array in weights}) != 1:
         raise ValueError("the weights have different numbers of members")
+    units = [contents.arrays[f"units.{name}"] for name in _STORED_UNITS]
     network, scales = contents.header["network"], contents.nested("scales")
     return NeuralWorld(
         spaces=(spaces := Spaces(**network["spaces"])),
         params=contents.nested("dynamics"),
-        units=Units(**contents.nested("units")),
+        units=Units(Scale(*units[:2]), Scale(*units[2:])),
         reward_params=contents.nested("outcomes") or None,
         scales=RewardScales(**scales) if scales else None,
         network=FactoredNetwork(**network | {"spaces": spaces}),

@@ -3,6 +3,7 @@
 Axes: T steps, N entries of an observation with what is kept.
 """
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -12,35 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels._support import arrays, compiling, seeds
-from vemodels._support.arrays import distinct
 from vemodels.data import matching
 from vemodels.data.episodes import check_order
-from vemodels.data.matching import with_actions_of
 from vemodels.data.spaces import Labels, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, check_type
 from vemodels.interfaces import Player, Policy, static
-from vemodels.memories.kinds import (
-    CandidateMemory,
-    Frames,
-    LastAction,
-    Machine,
-    Nothing,
-    Static,
-    as_candidate,
-    indices_as_labels,
-)
+from vemodels.memories.kinds import BUILT_IN, CandidateMemory, Machine, as_candidate
 from vemodels.policies import LabelledPlayer, TablePolicy, task_indices
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, Memory
 
-_STORED = {"none": Nothing, "last-action": LastAction, "frames": Frames, "machine": Machine}
-
 
 @dataclass(frozen=True, eq=False)
-class Recall:
+class MemoryWrapper:
     """A memory as it was used on one log or task. `remember` and `with_memory` make it.
 
     Attributes:
@@ -67,8 +55,8 @@ class Recall:
         if policy.spaces.vectors != self.spaces.vectors:
             raise InputError(f"The policy is for {policy.spaces}, not for {self.spaces}.")
         # A plan for a log may since have been told the task's own numbers for its actions.
-        spaces = with_actions_of(self.spaces, policy.spaces)
-        return PolicyWithMemory(spaces=spaces, inner=policy, recall=self)
+        spaces = matching.with_actions_of(self.spaces, policy.spaces)
+        return PolicyWithMemory(spaces=spaces, inner=policy, wrapper=self)
 
     def state(self, observation: jax.Array, kept: jax.Array) -> jax.Array:
         """The remembered state: a vector, or an index that is −1 for an unseen observation."""
@@ -82,7 +70,7 @@ class Recall:
         return jnp.where(alike.any(), alike.argmax(), -1)
 
     def check_storable(self) -> None:
-        if type(self.memory) not in _STORED.values():
+        if type(self.memory) not in BUILT_IN.values():
             raise InputError(
                 f"{type(self.memory).__name__} is your own code, which a file cannot hold. Use "
                 "frames, last-action or a Memory, or keep the policy in Python."
@@ -100,22 +88,23 @@ class PolicyWithMemory(Policy):
     """
 
     inner: Policy
-    recall: Recall = static()
+    wrapper: MemoryWrapper = static()
     observations: np.ndarray | None = None
     actions: np.ndarray | None = None
 
     def init(self) -> Any:
-        spaces = self.recall.spaces
+        spaces = self.wrapper.spaces
         blank = jnp.zeros(spaces.observations) if spaces.vectors else jnp.int32(0)
-        return jnp.bool_(False), self.recall.memory.first(spaces, blank), self.inner.init()
+        return jnp.bool_(False), self.wrapper.memory.first(spaces, blank), self.inner.init()
 
     def act(self, carry: Any, observation: jax.Array, key: jax.Array) -> tuple[Any, jax.Array]:
-        (has_begun, kept, inner), (memory, spaces) = carry, (self.recall.memory, self.recall.spaces)
+        has_begun, kept, inner = carry
+        memory, spaces = self.wrapper.memory, self.wrapper.spaces
         for_action, for_memory = jax.random.split(key)
         if self.observations is not None:
             observation = jnp.asarray(self.observations)[observation]
         kept = jnp.where(has_begun, kept, memory.first(spaces, observation))
-        state = self.recall.state(observation, kept)
+        state = self.wrapper.state(observation, kept)
         inner, action = self.inner.act(inner, state, for_action)
         if spaces.bounds:
             action = jnp.clip(action, *np.transpose(spaces.bounds))
@@ -129,7 +118,7 @@ class PolicyWithMemory(Policy):
         return (jnp.bool_(True), after, inner), action
 
     def player(self, seed: int = 0) -> Player:
-        labels, known = self.recall.labels, self.recall.known
+        labels, known = self.wrapper.labels, self.wrapper.known
         if known is None or self.actions is not None:
             return Player(self, seed)
         acted_on = set(known[:, 0].tolist())
@@ -137,82 +126,83 @@ class PolicyWithMemory(Policy):
 
     def suited_to(self, spaces: Spaces) -> Self:
         """Labels that are whole numbers are the task's indices, in whatever order they came."""
-        if self.recall.labels is None:
+        if self.wrapper.labels is None:
             return super().suited_to(spaces)
-        states, actions = task_indices(self.recall.labels, self.recall.spaces, spaces)
+        states, actions = task_indices(self.wrapper.labels, self.wrapper.spaces, spaces)
         own = np.full(spaces.observations, -1)
         own[states] = range(len(states))
         return replace(self, spaces=spaces, observations=own, actions=np.array(actions))
 
     def exact_value(self, task: MDP | POMDP) -> float | None:
         """The exact return, if the policy is a table and the memory is a `Memory`."""
-        machine, inner, own = self.recall.memory, self.inner, self.recall.spaces
+        machine, inner, own = self.wrapper.memory, self.inner, self.wrapper.spaces
         if not (isinstance(machine, Machine) and isinstance(inner, TablePolicy)):
             return None
         if inner.updates is not None:
             return None
         pairs = np.indices((own.observations, machine.memory.num_states)).reshape(2, -1)
-        states = np.asarray(jax.lax.map(lambda pair: self.recall.state(*pair), tuple(pairs)))
+        states = np.asarray(jax.lax.map(lambda pair: self.wrapper.state(*pair), tuple(pairs)))
         table = TablePolicy.of(
             inner.probabilities[states] * (states >= 0)[:, None],
             own.actions,
             memory=machine.memory,
-            labels=self.recall.labels,
+            labels=self.wrapper.labels,
         )
         return table.suited_to(self.spaces).exact_value(task)
 
 
 class ModelWithMemory(NamedTuple):
-    """What `fit --memory` saves. Plan in `model`, then `recall.attach` the policy."""
+    """What `fit --memory` saves. Plan in `model`, then `wrapper.attach` the policy."""
 
-    recall: Recall
+    wrapper: MemoryWrapper
     model: Any
 
 
-def _pack(recall: Recall, inner: Any) -> Contents:
+def _pack(wrapper: MemoryWrapper, inner: Any) -> Contents:
     """`inner` is the policy or model of the remembered states."""
-    recall.check_storable()
-    memory: Any = recall.memory
-    name = next(name for name, kind in _STORED.items() if type(memory) is kind)
+    wrapper.check_storable()
+    memory: Any = wrapper.memory
+    name = next(name for name, kind in BUILT_IN.items() if type(memory) is kind)
     held = archive.nest(inner, "inner")
     header = {
         "memory": name,
         "keys": {} if name == "machine" else asdict(memory),
-        "spaces": recall.spaces._asdict(),
-        "labels": recall.labels,
+        "spaces": wrapper.spaces._asdict(),
+        "labels": wrapper.labels,
     }
     updates = memory.memory.updates if name == "machine" else None
-    return Contents(header | held.header, {"updates": updates, "known": recall.known} | held.arrays)
+    stored = {"updates": updates, "known": wrapper.known}
+    return Contents(header | held.header, stored | held.arrays)
 
 
-def _unpack(contents: Contents) -> tuple[Recall, Any]:
+def _unpack(contents: Contents) -> tuple[MemoryWrapper, Any]:
     header, stored = contents
     spaces = Spaces(**header["spaces"])
     if header["memory"] == "machine":
         memory = as_candidate(Memory(stored["updates"]), spaces)
     else:
-        memory = _STORED[header["memory"]](**header["keys"])
+        memory = BUILT_IN[header["memory"]](**header["keys"])
     known = stored.get("known")
     if known is not None:
         known = arrays.indices("known", known, (None, 1 + len(memory.sizes(spaces))), 2**31 - 1)
-    recall = Recall(memory, spaces, header["labels"] and Labels(*header["labels"]), known)
-    return recall, archive.unnest(contents, "inner")
+    wrapper = MemoryWrapper(memory, spaces, header["labels"] and Labels(*header["labels"]), known)
+    return wrapper, archive.unnest(contents, "inner")
 
 
 def _unpack_policy(contents: Contents) -> Policy:
-    recall, inner = _unpack(contents)
+    wrapper, inner = _unpack(contents)
     if not isinstance(inner, Policy):
         raise InputError("It holds no policy")
-    return recall.attach(inner)
+    return wrapper.attach(inner)
 
 
-POLICY_FORMAT = Format(PolicyWithMemory, 1, lambda it: _pack(it.recall, it.inner), _unpack_policy)
+POLICY_FORMAT = Format(PolicyWithMemory, 1, lambda it: _pack(it.wrapper, it.inner), _unpack_policy)
 MODEL_FORMAT = Format(
     ModelWithMemory, 1, lambda both: _pack(*both), lambda stored: ModelWithMemory(*_unpack(stored))
 )
 
 
-def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transitions, Recall]:
+def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transitions, MemoryWrapper]:
     """A log whose states are its observations together with what a memory keeps.
 
     Args:
@@ -221,15 +211,15 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
         seed: the random seed, for a stochastic memory.
 
     Returns:
-        The new log, and the `Recall` whose `attach` makes a policy for that log act on the raw
-        observations. Discrete states are the histories that occur, the commonest first.
+        The new log, and the `MemoryWrapper` whose `attach` makes a policy for that log act on the
+        raw observations. Discrete states are the histories that occur, the commonest first.
 
     Examples:
         >>> from vemodels import Transitions
         >>> from vemodels.memories import LastAction, remember
         >>> steps = [0, 0], [1, 0], [0.0, 0.0], [0, 0]  # One observation, and the actions 1 and 0.
         >>> data = Transitions(*steps, num_states=1, num_actions=2, discount=0.9)
-        >>> remembered, recall = remember(data, LastAction())
+        >>> remembered, wrapper = remember(data, LastAction())
         >>> [remembered.labels.states[index] for index in remembered.states]
         ['0 at first', '0 after 1']
     """
@@ -239,31 +229,31 @@ def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transiti
     described: dict[str, Any] = {}
     if data.num_states:
         rows = np.concatenate([states, next_states])
-        found = distinct(rows)
+        found = arrays.distinct(rows)
         visits = np.bincount(found[: len(data)], minlength=found.max() + 1)
         commonest = np.argsort(-visits, kind="stable")
         histories = rows[np.unique(found, return_index=True)[1][commonest]]
         states, next_states = np.argsort(commonest)[found].reshape(2, -1)
-        raw = data.labels or indices_as_labels(data.spaces)
+        raw = data.labels or Labels.indices(data.spaces)
         names = (f"{raw.states[o]} {candidate.describe(m, raw)}" for o, *m in histories.tolist())
         described = {"num_states": len(histories), "labels": Labels(tuple(names), raw.actions)}
         known = histories[: np.count_nonzero(visits)]
     elif own := data.coordinate_names:
         kept = (f"kept {number}" for number in range(states.shape[1] - len(own)))
         described = {"coordinate_names": (*own, *kept)}
-    recall = Recall(candidate, data.spaces, data.labels if data.num_states else None, known)
-    return data.with_states(states, next_states, **described), recall
+    wrapper = MemoryWrapper(candidate, data.spaces, data.labels if data.num_states else None, known)
+    return data.with_states(states, next_states, **described), wrapper
 
 
-def remembered_as(recall: Recall, data: Transitions, seed: int) -> Transitions:
-    """Another log of the same task, with states like those that `recall` was first used for."""
-    memory, spaces = recall.memory, recall.spaces
+def remembered_as(wrapper: MemoryWrapper, data: Transitions, seed: int) -> Transitions:
+    """Another log of the same task, with states like those that `wrapper` was first used for."""
+    memory, spaces = wrapper.memory, wrapper.spaces
     if spaces.vectors and data.spaces.vectors:
-        data = matching.with_actions(spaces, matching.with_columns(spaces, data, "model"))
+        data = matching.in_vectors(spaces, data)
     else:
-        data = matching.in_table((spaces.actions, spaces.observations), recall.labels, data)
+        data = matching.in_table((spaces.actions, spaces.observations), wrapper.labels, data)
     spaces.check_same(data.spaces, "model")
-    if spaces.vectors or recall.known is not None:
+    if spaces.vectors or wrapper.known is not None:
         return remember(data, memory, seed=seed)[0]
     sizes = spaces.observations, *memory.sizes(spaces)
     states = (np.ravel_multi_index(tuple(each.T), sizes) for each in contents(data, memory, seed))
@@ -272,18 +262,18 @@ def remembered_as(recall: Recall, data: Transitions, seed: int) -> Transitions:
 
 def contents(data: Transitions, memory: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each observation, and each next one, with what the memory then keeps: two arrays [T, N]."""
-    memory = as_candidate(memory, data.spaces, data.labels)
+    given = compiling.as_argument(as_candidate(memory, data.spaces, data.labels))
     with compiling.float32():
         steps = data.follows, data.states, data.actions
-        before, after = _run(Static.of(memory), data.spaces, steps, seeds.key(seed, "memory"))
+        before, after = _run(given, data.spaces, steps, seeds.key(seed, "memory"))
     if not np.isfinite(after).all():
         raise InputError(f"{type(memory).__name__} kept a NaN or an infinity. Check its update.")
     return np.column_stack([data.states, before]), np.column_stack([data.next_states, after])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _run(static: Static, spaces: Spaces, steps: Any, key: jax.Array) -> Any:
-    memory = static.memory
+@partial(jax.jit, static_argnums=1)
+def _run(given: Callable[[], CandidateMemory], spaces: Spaces, steps: Any, key: jax.Array) -> Any:
+    memory = given()
     first = partial(memory.first, spaces)
 
     def step(kept: jax.Array, row: Any) -> tuple[jax.Array, Any]:
