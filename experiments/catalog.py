@@ -192,7 +192,7 @@ PLANNERS = {
     ),
     **{
         name: Entry(
-            f"vemodels.planners.lookahead.search:{name}_in_task",
+            f"vemodels.planners.lookahead.search:{name}_for_commands",
             ("neural", "latent"),
             settings=f"vemodels.planners.lookahead.search:{settings}Settings",
             defaults=defaults,
@@ -204,7 +204,7 @@ PLANNERS = {
             ("tree", "Tree", _tree_defaults),
         )
     },
-    "greedy": Entry("vemodels.planners.lookahead.search:greedy_in_task", ("latent", "none")),
+    "greedy": Entry("vemodels.planners.lookahead.search:greedy_for_commands", ("latent", "none")),
 }
 
 NO_MEMORY = "none"

@@ -16,7 +16,7 @@ from vemodels._support import registry
 from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, unknown
 from vemodels.experiments.catalog import BASES, LOSSES, MODEL_FLAGS, MODELS, PLANNERS, Entry
-from vemodels.losses.protocols import fits
+from vemodels.losses.protocols import suits
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
@@ -32,12 +32,13 @@ class Choice:
     """A model, loss, basis or planner with all its arguments. Equal choices do the same work.
 
     Attributes:
+        arguments: all its arguments as text, by which two choices are compared.
         found: the function with its arguments bound, or the object that the name stands for.
         columns: the value of each of its flags.
     """
 
     name: str
-    settled: str
+    arguments: str
     entry: Entry = field(compare=False)
     found: Any = field(compare=False)
     columns: Mapping[str, Any] = field(compare=False)
@@ -48,7 +49,7 @@ class Choice:
     @property
     def is_called(self) -> bool:
         """Whether `found` must be called, unlike a ready object such as a loss or an array."""
-        is_loss = any(fits(self.found, kind) for kind in ("tabular", "neural", "latent"))
+        is_loss = any(suits(self.found, kind) for kind in ("tabular", "neural", "latent"))
         return isinstance(self.found, type) or (callable(self.found) and not is_loss)
 
     def make(self, keywords: Keywords, *first: Any) -> Any:
@@ -129,16 +130,21 @@ def _with_choice(cell: _Cell, part: str, choice: Choice) -> _Cell:
     return replace(cell, **{part: choice.name}, **implied, **columns)
 
 
+def name_of(part: str | None) -> str:
+    """The name of a part, without the keys that follow it."""
+    return str(part).lower().partition(",")[0]
+
+
 def own_defaults(axes: Mapping[str, Any]) -> dict[str, None]:
     """In a grid with a model other than neural, each model chooses its own loss and rank."""
     check_axes(axes)
-    others = {str(name).lower() for name in axes.get("model", ()) if name} - {"neural"}
+    others = {name_of(model) for model in axes.get("model", ()) if model} - {"neural"}
     return dict.fromkeys(("loss", "rank") if others else ())
 
 
 def check_axes(axes: Mapping[str, Any]) -> None:
     """Refuse a loss or a planner that would be ignored because no model of the grid takes it."""
-    if {str(name).lower().partition(",")[0] for name in axes.get("model", ["neural"])} == {"none"}:
+    if set(map(name_of, axes.get("model", ["neural"]))) == {"none"}:
         for setting, only in ("planner", "greedy"), ("loss", "none"):
             if set(axes.get(setting, ())) - {only, None}:
                 raise InputError(
@@ -154,7 +160,7 @@ def kind_of(cell: Any) -> ModelKind:
 
 def values_learned_by(cell: Any) -> str:
     """Which planner's values the cell's planner learns: "dqn", or else "fvi"."""
-    return "dqn" if str(getattr(cell, "planner", None)).partition(",")[0] == "dqn" else "fvi"
+    return "dqn" if name_of(getattr(cell, "planner", None)) == "dqn" else "fvi"
 
 
 def has_dqn_flags(cell: Any) -> bool:
@@ -212,7 +218,7 @@ def _serving(entry: Entry, models: ModelKind | None) -> Entry:
 
 def _has_random_networks(cell: Any) -> bool:
     """As in the paper, DQN's network is then as wide as they are."""
-    return str(getattr(cell, "basis", None)).partition(",")[0] == "networks"
+    return name_of(getattr(cell, "basis", None)) == "networks"
 
 
 def _default(parameter: inspect.Parameter) -> Any:
@@ -252,8 +258,8 @@ def _as_entry(kind: str, found: Any, models: ModelKind | None) -> Entry:
         # What a function makes is checked when it is fitted.
         is_factory = callable(plain) and not isinstance(plain, type)
         other: ModelKind = "neural" if models == "tabular" else "tabular"
-        suits = fits(plain, models) or (is_factory and not fits(plain, other))
-        return Entry("", (models,) if suits else ())
+        is_suited = suits(plain, models) or (is_factory and not suits(plain, other))
+        return Entry("", (models,) if is_suited else ())
     if not callable(found):
         if kind == "planner":
             raise InputError(f"A planner must be a function, not a {type(found).__name__}.")

@@ -93,7 +93,7 @@ class Adam(NamedTuple):
         return jax.lax.scan(update, self, (rates, batches))[0]
 
 
-class Log(NamedTuple):
+class Batch(NamedTuple):
     """Transitions [..., B]. `discounts` is γ, or 0 where the episode terminated."""
 
     states: Any

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import vemodels
 from vemodels import planners
@@ -14,9 +14,6 @@ from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_chance
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.settings import Outcome, count, option
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +58,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     episodes: int = count("The number of episodes that score the final policy.", default=100)
     exploration: float = option(
         0.05,
-        "The probability, at each step, of starting to repeat a random action for a few steps.",
+        "The probability, at each step, of starting to repeat a random action for a few steps. A "
+        "latent or model-free learner takes half of it at first, and a tenth of it at the end.",
         check=check_chance,
     )
     curve_episodes: int = count(
@@ -95,7 +93,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
         task = stages.tasks.seen_by(cell)
         if task.spaces.vectors:
             cell = parts.resolve(cell, task, vectors=True, planner="search")
-            cell = cell.with_defaults(steps=5000 if cell.model == "neural" else 10_000)
+            is_neural = parts.name_of(cell.model) == "neural"
+            cell = cell.with_defaults(steps=5000 if is_neural else 10_000)
         elif task.spaces.bounds:
             raise InputError("A tabular model cannot take continuous actions. Give --model latent.")
         else:

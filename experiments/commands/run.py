@@ -272,13 +272,14 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     key = recipe.model, recipe.loss, recipe.loss.asks_for("basis") and fits.basis_key(cell)
 
     def fitted(restart: int) -> Any:
-        return fits.once((key, restart), lambda: fits.fit(cell, progress, restart))
+        return fits.once(("fit", key, restart), lambda: fits.fit(cell, progress, restart))
 
     def imagined(restart: int) -> float:
         agent, judge = plan(planner.found, fitted(restart)).agent, fits.full_rank(cell, progress)
         return imagined_return(agent, judge, fits.data, task.step_limit, seed=seed)
 
     def scored(model: Any) -> tuple[planners.Planned, Any]:
+        """The plan in `model` and its evaluation. With None, the plan is made in the true task."""
         planned = plan(planner.found, model, task=task)
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
@@ -292,11 +293,11 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
-    planned, played = fits.once((key, best, planner, episodes), lambda: scored(model))
+    planned, played = fits.once(("plan", key, best, planner, episodes), lambda: scored(model))
     of_the_task = stages.fits.memo_of(task)
     once = (fits if planner.asks_for("data") else of_the_task).once
-    truth = once((planner, seed, episodes), lambda: scored(None)[0])
-    uniform = of_the_task.once(seed, lambda: stages.tasks.score_random(task, seed=seed))
+    truth = once(("true plan", planner, seed, episodes), lambda: scored(None)[0])
+    uniform = of_the_task.once(("random", seed), lambda: stages.tasks.score_random(task, seed=seed))
     measures = {
         **planned.columns,
         "value": planned.value,

@@ -174,8 +174,7 @@ class VectorFits(Fits):
         seed = (
             int(stream(self.seed, f"restart {restart}").integers(2**31)) if restart else self.seed
         )
-        keywords = {"seed": lambda: seed, "progress": lambda: progress, "start": lambda: None}
-        return registry.call(recipe.blank_model().fit, keywords, self.data, loss)
+        return self._fitted(recipe.blank_model(), loss, seed, progress)
 
     def full_rank(self, cell: Any, progress: Progress) -> Any:
         """The log's model with no rank limit, which stands in for the task. All ranks share it."""
@@ -184,13 +183,17 @@ class VectorFits(Fits):
 
         own = ModelRecipe.of(cell, self.task).blank_model()
         blank = full_rank(self.data, own if isinstance(own, vemodels.NeuralModel) else None)
-        fit = partial(blank.fit, self.data, vemodels.MLELoss(), seed=self.seed, progress=progress)
-        return self.once(("full rank", *settings_of(blank).values()), fit)
+        fit = partial(self._fitted, blank, vemodels.MLELoss(), self.seed, progress)
+        return self.once(("full rank", type(blank), *settings_of(blank).values()), fit)
 
     def basis_key(self, cell: Any) -> Hashable:
         """A key for the cell's basis, and for what it may learn of the planner."""
         basis = ModelRecipe.of(cell, self.task).basis
         return basis, parts.values_learned_by(cell), getattr(cell, "hold", None)
+
+    def _fitted(self, blank: Any, loss: Any, seed: int, progress: Progress) -> Any:
+        keywords = {"seed": lambda: seed, "progress": lambda: progress, "start": lambda: None}
+        return registry.call(blank.fit, keywords, self.data, loss)
 
     def _basis(self, cell: Any, progress: Progress) -> Any:
         basis = ModelRecipe.of(cell, self.task).basis

@@ -21,7 +21,7 @@ from vemodels.nets import BoundedValue, Scale, input_norms, rescale_inputs
 from vemodels.planners.dqn.q_learning import QPolicy, check_discrete, first_params, q_values
 from vemodels.policies import restricted
 from vemodels.returns import td_target
-from vemodels.training import Adam, Log, annealed, train
+from vemodels.training import Adam, Batch, annealed, train
 
 _BATCH, _CHUNK = 128, 500
 _LEARNING_RATE, _TARGET_RATE = 1e-2, 0.05
@@ -60,7 +60,7 @@ def fitted_q(
     footprint.check_network(sizes[0] * sizes[1], _BATCH * sum(sizes))
 
     rng, scale = seeds.stream(seed, "fitted Q"), Scale.of(data.states)
-    log, coverage = Log.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
+    log, coverage = Batch.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
     barred = np.where(
         np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_UNLOGGED_LOGIT)
     )
@@ -91,16 +91,16 @@ def _init(key: jax.Array, state: jax.Array, width: int, actions: int) -> _State:
 
 @compiling.jit_for_long_runs
 def _train(
-    state: _State, head: BoundedValue, barred: Any, shrinkage: float, rates: Any, batches: Log
+    state: _State, head: BoundedValue, barred: Any, shrinkage: float, rates: Any, batches: Batch
 ) -> _State:
-    def loss(params: hk.Params, frozen: hk.Params, batch: Log) -> jax.Array:
+    def loss(params: hk.Params, frozen: hk.Params, batch: Batch) -> jax.Array:
         best = (q_values(frozen, batch.next_states) + barred).max(-1)
         shares = head.share(td_target(batch.rewards, batch.discounts, head(best)))
         taken = q_values(params, batch.states) * jax.nn.one_hot(batch.actions, len(barred))
         fit = optax.sigmoid_binary_cross_entropy(taken.sum(-1), shares)
         return fit.mean() + shrinkage * input_norms(params["hidden"]["w"]).sum()
 
-    def update(state: _State, given: tuple[jax.Array, Log]) -> tuple[_State, None]:
+    def update(state: _State, given: tuple[jax.Array, Batch]) -> tuple[_State, None]:
         (adam, frozen), (rate, batch) = state, given
         adam = adam.step(jax.grad(loss)(adam.params, frozen, batch), rate)
         return (adam, optax.incremental_update(adam.params, frozen, _TARGET_RATE)), None

@@ -168,7 +168,7 @@ def _with_its_own_value(
     return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), predicted)
 
 
-def _in_task(
+def _for_commands(
     planner: Callable[..., LookaheadPlan],
     model: Any,
     *,
@@ -189,9 +189,9 @@ def _in_task(
     return Planned(plan.agent, columns={"hold": plan.hold, "predicted_value": plan.mean_value})
 
 
-def greedy_in_task(model: Any) -> Planned:
+def greedy_for_commands(model: Any) -> Planned:
     return Planned(None if model is None else greedy(model).agent)
 
 
-fvi_in_task, search_in_task = partial(_in_task, fvi), partial(_in_task, search)
-tree_in_task = partial(_in_task, tree_search)
+fvi_for_commands, search_for_commands = partial(_for_commands, fvi), partial(_for_commands, search)
+tree_for_commands = partial(_for_commands, tree_search)

@@ -31,7 +31,8 @@ from vemodels.planners.planned import plan_with
 
 _LONGEST_HOLD, _NOISE_MEMORY = 32, 0.7
 _MOST_RANDOM_STEPS = 1000
-_EXPLORATION, _NOISE = (0.1, 0.5), (0.1, 0.3)  # At the end, and before they decay.
+# The share of `exploration` that is used, and the noise: at the end, and before they decay.
+_SHARE, _NOISE = (0.1, 0.5), (0.1, 0.3)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,7 +219,7 @@ class LatentLearner(Learner):
 
     def _exploration(self, due: int) -> tuple[float, float]:
         left = self._decays[due]
-        share, noise = (float(np.interp(left, (0, 1), each)) for each in (_EXPLORATION, _NOISE))
+        share, noise = (float(np.interp(left, (0, 1), each)) for each in (_SHARE, _NOISE))
         return self.setup.exploration * share, noise
 
 

@@ -9,7 +9,7 @@ import pytest
 from vemodels import MLELoss, Transitions, VELoss, Window
 from vemodels._support.compiling import as_argument
 from vemodels.errors import DivergedError
-from vemodels.training import Adam, Log, train
+from vemodels.training import Adam, Batch, train
 
 X = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
@@ -73,5 +73,5 @@ def test_a_loss_or_basis_that_changes_is_read_again_but_ours_compile_once():
 def test_transitions_are_the_windows_of_one_step():
     data = Transitions(X, [0, 1, 0, 1, 1], X[:, 0], -X, X[:, 1] > 0, num_actions=2, discount=0.9)
     rows = np.array([4, 0, 1])
-    ours = jax.jit(Log.as_window)(Log.of(data).take(rows))
+    ours = jax.jit(Batch.as_window)(Batch.of(data).take(rows))
     jax.tree.map(np.testing.assert_array_equal, ours, Window.starting_at(data, rows, 1))

@@ -23,7 +23,7 @@ from vemodels.data.transitions import Transitions, check_log
 from vemodels.errors import InputError, check_count, warn
 from vemodels.nets import BoundedValue, Scale, input_norms, mlp
 from vemodels.returns import td_error, td_target
-from vemodels.training import Adam, Log, annealed, train
+from vemodels.training import Adam, Batch, annealed, train
 
 _SHORTENINGS = np.array([20, 5, 1])  # They divide the horizon: γ = 0.99 also gives 0.8 and 0.95.
 UPDATES = 8000
@@ -51,7 +51,7 @@ class LogValues:
             raise InputError("These states are indices. Learned values need vectors.")
         per_row = _COUNT * (data.spaces.observations + 2 * _WIDTH)
         footprint.check_network(_WIDTH * per_row, _SAMPLE * per_row)
-        rng, log = seeds.stream(seed, "learned values"), Log.of(data)
+        rng, log = seeds.stream(seed, "learned values"), Batch.of(data)
         sample = log.draw(rng, _SAMPLE)
         scales, probabilities = _ValueScales.of(data, rng), _row_probabilities(data)
         rates = annealed(_RATE, check_count("updates", updates))
@@ -122,7 +122,7 @@ def _logits(params: hk.Params, scales: _ValueScales, states: jax.Array) -> jax.A
     return scales.typical + jnp.stack([_network.apply(own, None, inputs) for own in each])
 
 
-def _targets(params: hk.Params, scales: _ValueScales, batch: Log) -> jax.Array:
+def _targets(params: hk.Params, scales: _ValueScales, batch: Batch) -> jax.Array:
     """r + γ v(s′), as a share of the way between the bounds, [K, B, G]."""
     following = scales.head(_logits(params, scales, batch.next_states))
     discounts = ~batch.terminated[:, None] * scales.discounts
@@ -136,7 +136,7 @@ def _init(key: jax.Array, row: jax.Array) -> Adam:
 
 @compiling.jit_for_long_runs
 def _train(
-    adam: Adam, scales: _ValueScales, shrinkage: float, sample: Log, rates: Any, batches: Any
+    adam: Adam, scales: _ValueScales, shrinkage: float, sample: Batch, rates: Any, batches: Any
 ) -> Adam:
     # Each log loss is divided by the variance that there is to explain. One huge reward squeezes
     # the other values together, and the shrinkage would otherwise outweigh them.
@@ -145,7 +145,7 @@ def _train(
     # A long horizon's values begin nearly flat, and their noise would be blown up.
     stakes = jnp.maximum(stakes, stakes.max(1, keepdims=True) / 10)
 
-    def loss(params: hk.Params, weighted: tuple[Log, jax.Array]) -> jax.Array:
+    def loss(params: hk.Params, weighted: tuple[Batch, jax.Array]) -> jax.Array:
         batch, weights = weighted
         targets = jax.lax.stop_gradient(_targets(params, scales, batch))
         errors = optax.sigmoid_binary_cross_entropy(_logits(params, scales, batch.states), targets)

@@ -173,12 +173,12 @@ def traits_of(loss: Any) -> Traits:
     return given._replace(hook=hook, steps=steps, stochastic=stochastic, real_units=real_units)
 
 
-def fits(loss: object, kind: ModelKind) -> bool:
+def suits(loss: object, kind: ModelKind) -> bool:
     return any(hasattr(loss, method) for method in _METHODS[kind])
 
 
-def check_fits(loss: object, kind: ModelKind) -> None:
-    if isinstance(loss, type) or not fits(loss, kind):
+def check_suits(loss: object, kind: ModelKind) -> None:
+    if isinstance(loss, type) or not suits(loss, kind):
         raise InputError(
             f"{loss!r} is not a loss for a {kind} model. Give {_OURS[kind]}, or an object with the "
             f"method {' or '.join(_METHODS[kind])}."

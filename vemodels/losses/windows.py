@@ -21,7 +21,7 @@ from vemodels.losses.protocols import StateValue, traits_of
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.nets import mlp
 from vemodels.returns import td_target
-from vemodels.training import Log
+from vemodels.training import Batch
 
 _CRITIC_WIDTH = 64
 # Without decay the critic stays as sensitive to irrelevant coordinates as it was at the start.
@@ -58,7 +58,7 @@ class WindowLoss:
     steps: int = static()
     real_units: bool = static()
 
-    def init(self, key: jax.Array, world: NeuralWorld, sample: Log) -> Any:
+    def init(self, key: jax.Array, world: NeuralWorld, sample: Batch) -> Any:
         return None
 
     def measure(self, state: Any, world: NeuralWorld, window: Window, key: jax.Array) -> Measured:
@@ -100,7 +100,7 @@ class _NextStateError(WindowLoss):
 class _ValueError(_NextStateError):
     """Its state is a `Critic`. With continuous actions, that values the log's own policy."""
 
-    def init(self, key: jax.Array, world: NeuralWorld, sample: Log) -> "Critic":
+    def init(self, key: jax.Array, world: NeuralWorld, sample: Batch) -> "Critic":
         return Critic.of(key, sample, 1 if world.spaces.bounds else world.spaces.actions)
 
     def update(self, state: Any, world: NeuralWorld, window: Window, measured: Measured) -> Any:
@@ -108,7 +108,7 @@ class _ValueError(_NextStateError):
         states, rewards = world.units.states.standard(window.observations[0]), window.rewards[0]
         actions = jnp.zeros(len(states), int) if world.spaces.bounds else window.actions[0]
         discounts = world.discount * window.continuation[0]
-        return state.back_up(Log(states, actions, rewards, discounts, measured.next_states, None))
+        return state.back_up(Batch(states, actions, rewards, discounts, measured.next_states, None))
 
     def _error(self, state: Any, observed: Any, key: jax.Array, *compared: jax.Array) -> jax.Array:
         return self.loss().value_error(state.standardised_value(observed), *compared)
@@ -147,12 +147,12 @@ class Critic(NamedTuple):
     """The value of receiving a typical reward forever. It keeps the network's outputs near 1."""
 
     @classmethod
-    def of(cls, key: jax.Array, sample: Log, actions: int) -> "Critic":
+    def of(cls, key: jax.Array, sample: Batch, actions: int) -> "Critic":
         params = hk.transform(mlp).init(key, sample.states[0], [_CRITIC_WIDTH, actions])
         unit = jnp.sqrt(jnp.square(sample.rewards).mean()) / (1 - sample.discounts.max())
         return cls(params, params, _CRITIC_ADAM.init(params), jnp.where(unit > 0, unit, 1))
 
-    def back_up(self, batch: Log) -> "Critic":
+    def back_up(self, batch: Batch) -> "Critic":
         next_values = _q(self.target_params, batch.next_states)
         targets = td_target(batch.rewards / self.value_unit, batch.discounts, next_values.max(-1))
         taken = jax.nn.one_hot(batch.actions, next_values.shape[-1])

@@ -9,7 +9,7 @@ import pytest
 
 from vemodels import InputError, IteratedVELoss, NeuralModel, Transitions, ValueGradientLoss, VELoss
 from vemodels.losses.windows import Critic
-from vemodels.training import Log
+from vemodels.training import Batch
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1000, batch_size=32, learning_rate=2e-2)
 CENTRE, TURN = np.array([10, -20, 0]), np.array([[0.8, 0, 0], [0, 0, -1], [0, 1, 0]])
@@ -140,7 +140,7 @@ def test_the_critic_learns_known_values():
     # State 0 pays its action and moves to state 1, which pays 1 and ends. γ is a half.
     states, actions = np.array([[0.0], [0.0], [1.0], [1.0]]), np.array([0, 1, 0, 1])
     rewards, discounts = np.array([0.0, 1, 1, 1]), np.array([0.5, 0.5, 0, 0])
-    batch = Log(states, actions, rewards, discounts, np.ones((4, 1)), discounts == 0)
+    batch = Batch(states, actions, rewards, discounts, np.ones((4, 1)), discounts == 0)
 
     @jax.jit
     def learned_values(key):

@@ -6,8 +6,12 @@ import pytest
 from matplotlib.figure import Figure
 
 import vemodels
+from vemodels._support.progress import silent
+from vemodels.environments import CartPole, as_task, collect
 from vemodels.experiments import Results, parts, plot_curves, sweep
 from vemodels.experiments.commands.run import Run
+from vemodels.experiments.stages.fits import VectorFits
+from vemodels.experiments.sweeps.grid import expand, find_experiment
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +54,30 @@ class Leaning(vemodels.Policy):
 
     def act(self, carry, observation, key):
         return carry, 2 * (self.gain * (3 * observation[2] + observation[4]) > 0)
+
+
+@pytest.mark.parametrize("command", ["run", "learn"])
+def test_a_key_of_the_model_changes_no_other_default(command):
+    def grid(model):
+        cells = expand(find_experiment(command), {"env": "cart-pole", "model": model})
+        return [(cell.loss, cell.rank, cell.seed, getattr(cell, "steps", None)) for cell in cells]
+
+    assert grid("neural,depth=3") == grid("neural")
+
+
+def test_each_class_of_model_has_its_own_full_rank_fit():
+    class One(vemodels.NeuralModel):
+        def fit(self, data, loss, *, seed):
+            return self
+
+    class Two(One):
+        pass
+
+    task = as_task(CartPole())
+    fits = VectorFits(collect(task, 10), 0, task)
+    for kind in One, Two:
+        (cell,) = expand(Run, {"env": "cart-pole", "model": kind, "rank": 2, "seeds": 1})
+        assert type(fits.full_rank(cell, silent)) is kind
 
 
 def test_only_random_networks_set_the_width_of_dqn():

@@ -36,7 +36,7 @@ from vemodels.losses.latent import (
     SelfPredictiveLoss,
 )
 from vemodels.losses.likelihood import MLELoss
-from vemodels.losses.protocols import check_fits
+from vemodels.losses.protocols import check_suits
 from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, record_of, with_fit
 from vemodels.models.latent.training import Trainer, TrainingState
 from vemodels.models.latent.world import LatentUnits, LatentWorld, Networks
@@ -241,7 +241,7 @@ class LatentModel:
     def _checked_loss(self, loss: Any) -> LatentLoss:
         if loss is None or isinstance(loss, MLELoss):
             return SelfPredictiveLoss() if loss is None else ReconstructionLoss()
-        check_fits(loss, "latent")
+        check_suits(loss, "latent")
         return loss
 
     def _networks(self, data: Transitions, loss: _Loss) -> Networks:

@@ -16,7 +16,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels.data.spaces import Labels, Spaces
 from vemodels.data.transitions import Transitions, check_log
 from vemodels.errors import InputError, check_count
-from vemodels.losses.protocols import TabularLoss, UsersTabularLoss, check_fits
+from vemodels.losses.protocols import TabularLoss, UsersTabularLoss, check_suits
 from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, with_fit
 from vemodels.models.low_rank.descent import (
     Descent,
@@ -129,7 +129,7 @@ class LowRankModel:
             start: a fitted model of the same rank and sizes, from whose factors training continues.
         """
         check_log(data)
-        check_fits(loss, "tabular")
+        check_suits(loss, "tabular")
         name, empirical = type(loss).__name__, data.empirical
         settings = {"loss": name, "transitions": len(data)}
         loss = loss if isinstance(loss, TabularLoss) else UsersTabularLoss(loss)

@@ -33,7 +33,7 @@ from vemodels.losses.protocols import (
     SequenceLoss,
     StochasticLoss,
     ValueAwareLoss,
-    check_fits,
+    check_suits,
     traits_of,
 )
 from vemodels.losses.windows import as_window_loss
@@ -207,7 +207,7 @@ class NeuralModel:
                 the new data's scale. `learning_rate` then also caps that of the reward network.
         """
         check_vectors(data)
-        check_fits(loss, "neural")
+        check_suits(loss, "neural")
         check_type("start", start, NeuralModel | None, "a fitted NeuralModel")
         if data.spaces.has_images:
             warn(

@@ -28,7 +28,7 @@ from vemodels.nets import (
     rescale_inputs,
     rescale_outputs,
 )
-from vemodels.training import Adam, Log, over_stack, train
+from vemodels.training import Adam, Batch, over_stack, train
 
 MOST_UPDATES, RATE = 6000, 1e-2
 _WIDTH, _BATCH, _CHUNK = 32, 128, 500
@@ -136,7 +136,11 @@ class RewardNetwork:
         Args:
             kept: a mask [D] of the coordinates of s′ that the model predicts, or None for all.
         """
-        rng, log, members = seeds.stream(seed, "outcomes"), Log.of(data), len(params["layer0"]["b"])
+        rng, log, members = (
+            seeds.stream(seed, "outcomes"),
+            Batch.of(data),
+            len(params["layer0"]["b"]),
+        )
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
         if not all(map(len, kinds)):
             kinds = [np.arange(len(data))] * 2
@@ -160,13 +164,13 @@ class RewardNetwork:
 
     @partial(compiling.jit_for_long_runs, static_argnums=0)
     def _train(
-        self, adam: Adam, scales: RewardScales, shrinkage: float, rates: Any, batches: Log
+        self, adam: Adam, scales: RewardScales, shrinkage: float, rates: Any, batches: Batch
     ) -> Any:
         loss = partial(self._loss, scales, shrinkage)
         return over_stack(lambda adam, batches: adam.descend(loss, rates, batches), adam, batches)
 
     def _loss(
-        self, scales: RewardScales, shrinkage: float, params: hk.Params, batch: Log
+        self, scales: RewardScales, shrinkage: float, params: hk.Params, batch: Batch
     ) -> jax.Array:
         outputs = self._outputs(params, scales, batch.states, batch.actions, batch.next_states)
         ended = batch.terminated

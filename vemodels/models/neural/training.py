@@ -19,7 +19,7 @@ from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
 from vemodels.losses.windows import Measured, WindowLoss
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.training import Adam, Log, over_stack, train
+from vemodels.training import Adam, Batch, over_stack, train
 
 CHUNK = 500  # The updates in one call of compiled code.
 EVALUATION_SHAPE = 32, 512
@@ -48,7 +48,7 @@ class Trainer:
     reward_weight: float
 
     @jax.jit
-    def init(self, world: NeuralWorld, key: jax.Array, sample: Log) -> TrainingState:
+    def init(self, world: NeuralWorld, key: jax.Array, sample: Batch) -> TrainingState:
         """The state that begins from the weights of `world`."""
 
         def member(key: jax.Array, params: hk.Params, reward_params: hk.Params) -> TrainingState:
@@ -60,7 +60,7 @@ class Trainer:
 
     @compiling.jit_for_long_runs
     def update(
-        self, state: TrainingState, key: jax.Array, batches: Log | Window, rates: jax.Array
+        self, state: TrainingState, key: jax.Array, batches: Batch | Window, rates: jax.Array
     ) -> tuple[TrainingState, jax.Array]:
         """One Adam update for each of `rates` [U] and `batches` [M, U, ...], and their losses."""
 
@@ -71,13 +71,13 @@ class Trainer:
             loss_state = self.loss.update(state.loss_state, self.blank, window, measured)
             return state._replace(adam=state.adam.step(gradient, rate), loss_state=loss_state), loss
 
-        def member(state: TrainingState, keys: jax.Array, batches: Log | Window) -> Any:
+        def member(state: TrainingState, keys: jax.Array, batches: Batch | Window) -> Any:
             return jax.lax.scan(once, state, (rates, keys, batches))
 
         return over_stack(member, state, jax.random.split(key, batches.rewards.shape[:2]), batches)
 
     @jax.jit
-    def evaluate(self, state: TrainingState, key: jax.Array, batches: Log | Window) -> jax.Array:
+    def evaluate(self, state: TrainingState, key: jax.Array, batches: Batch | Window) -> jax.Array:
         """The mean loss and misfit of the members on `batches` [U, ...]."""
 
         def both(state: TrainingState, given: tuple[jax.Array, Any]) -> jax.Array:
@@ -102,8 +102,8 @@ class Trainer:
         return measured.error + self.reward_weight * reward_error, measured
 
 
-def _window(batch: Log | Window) -> Window:
-    return batch.as_window() if isinstance(batch, Log) else batch
+def _window(batch: Batch | Window) -> Window:
+    return batch.as_window() if isinstance(batch, Batch) else batch
 
 
 def train_dynamics(
@@ -126,7 +126,7 @@ def train_dynamics(
     blank = replace(world, params={}, reward_params=None)
     if not loss.real_units:
         blank, data = replace(blank, frame=None), world.in_frame(data)
-    trainer, log = Trainer(loss, blank, reward_weight), Log.of(data)
+    trainer, log = Trainer(loss, blank, reward_weight), Batch.of(data)
     # Single transitions are several times quicker to draw than windows.
     take: Any = partial(Window.starting_at, data, steps=loss.steps) if loss.steps > 1 else log.take
     rng, key = seeds.stream(seed, "minibatches"), seeds.key(seed, "minibatches")
