@@ -1,6 +1,7 @@
 """Tasks by name: built in, from a file, or the user's own."""
 
 import inspect
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from os import PathLike, fspath
@@ -85,11 +86,14 @@ def load(name: str, discount: float | None = None) -> Any:
     return as_task(build(name if isinstance(name, str) else fspath(name), discount), discount)
 
 
-def build(name: str, discount: float | None = None) -> Any:
-    """The object that `name` stands for, unconverted. Only a file's reader uses `discount`."""
+def build(name: str, discount: float | None = None, opened: ExitStack | None = None) -> Any:
+    """The object that `name` stands for, unconverted. Only a file's reader uses `discount`.
+
+    `opened` will close an environment that is made here, and never one that the user made.
+    """
     plain, keys = registry.without_keywords(name)
     if "distractors" in keys and not _has_its_own_distractors(plain):
-        return from_factory(partial(_distracted, plain, keys, discount))
+        return from_factory(partial(_distracted, plain, keys, discount), opened)
     path, keywords = registry.path_and_keywords(name)
     suffix = Path(path).suffix.lower()
     if name.lower().startswith("gym:"):
@@ -105,20 +109,21 @@ def build(name: str, discount: float | None = None) -> Any:
     else:
         others = f"give gym:ID, a .POMDP, .MDP or .map file, or {registry.HINT}"
         raise unknown("task", name, TASKS, also=others)
-    return from_factory(found) if callable(found) else found
+    return from_factory(found, opened) if callable(found) else found
 
 
-def open_named(name: str, discount: float | None = None) -> Task:
-    """The task that `name` stands for. Gymnasium can make a registered one any number of times."""
-    task = open_task(build(name, discount), discount)
+def open_named(name: str, discount: float | None = None, opened: ExitStack | None = None) -> Task:
+    """The task that `name` stands for. Gymnasium can make its own any number of times."""
+    task = open_task(build(name, discount, opened), discount)
     is_quiet = name.lower().startswith("gym:") and task.env.render_mode is None  # It has no window.
-    return replace(task, remake=partial(build, name)) if is_quiet else task
+    return replace(task, remake=partial(build, name)) if is_quiet and task.is_safe_to_copy else task
 
 
 def _has_its_own_distractors(name: str) -> bool:
     """Whether the task's own constructor has an argument called `distractors`."""
     if name.lower().startswith("gym:"):
-        maker: Any = type(_make(name[len("gym:") :]).unwrapped)
+        with _make(name[len("gym:") :]) as env:
+            maker: Any = type(env.unwrapped)
     elif registry.is_users(name):
         maker = registry.load(name)
     else:

@@ -13,7 +13,7 @@ from vemodels.data.spaces import check_room
 from vemodels.data.transitions import Transitions
 from vemodels.environments.actors import Hold, checked_policy, random_actions, run_on_host
 from vemodels.environments.samplers import sample_mdp, sample_pomdp
-from vemodels.environments.task import Task, open_task
+from vemodels.environments.task import Task, open_task, steps_a_task
 from vemodels.errors import InputError, check_count, check_type, unknown
 from vemodels.tabular.pomdp import Memory
 
@@ -21,6 +21,7 @@ MAX_STEPS = 100_000_000
 _STEPS_A_COPY = 10_000
 
 
+@steps_a_task
 def collect(
     env: Any,
     steps: int,

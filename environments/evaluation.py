@@ -1,6 +1,7 @@
 """Measuring a policy's return in a task."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -20,7 +21,7 @@ from vemodels._support.seeds import stream
 from vemodels.environments.actors import checked_policy, run_on_host
 from vemodels.environments.dynamics import Dynamics, draw_keys, run_policy, typed_keys
 from vemodels.environments.rollout import Actor, Copies, Step
-from vemodels.environments.task import Task, open_task
+from vemodels.environments.task import Task, open_task, steps_a_task
 from vemodels.errors import DivergedError, InputError, check_count, warn
 from vemodels.interfaces import Policy
 from vemodels.tabular.bellman import NO_ACTION
@@ -74,6 +75,7 @@ class Evaluation:
         )
 
 
+@steps_a_task
 def evaluate(
     env: Any,
     policy: Any,
@@ -113,23 +115,24 @@ def evaluate(
         policy = checked_policy(policy, task.spaces)
         table = task.pomdp or task.mdp
         exact = policy.exact_value(table) if table else None
-    if task.dynamics and not callable(policy):
-        played = _compiled_episodes(task.dynamics, policy, rng)
-    elif isinstance(task.env, VectorEnv):
-        raise InputError("evaluate needs a single environment, not a vector of them.")
-    elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
-        flat = not policy.seen_spaces.has_images
-        copies = task.copies(_HOST_COPIES, vectors=policy.spaces.vectors, flat=flat)
-        copies.reset(int(rng.integers(2**31)) for _ in range(copies.count))
-        rollout = copies.run(_batched_actor(policy, copies.count, rng))
-        played = _host_episodes(rollout, copies.count, episodes)
-    else:
-        played = _host_episodes(run_on_host(task, policy, rng, flatten=flatten)[1], 1, episodes)
     returns, cuts = np.zeros((2, episodes)), []
-    for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
-        cuts += [] if terminated else [len(rewards)]
-        returns[:, index] = rewards.sum(), rewards @ task.discount ** np.arange(len(rewards))
-        progress(index + 1, episodes)
+    with ExitStack() as opened:
+        if task.dynamics and not callable(policy):
+            played = _compiled_episodes(task.dynamics, policy, rng)
+        elif isinstance(task.env, VectorEnv):
+            raise InputError("evaluate needs a single environment, not a vector of them.")
+        elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
+            flat = not policy.seen_spaces.has_images
+            copies = task.copies(_HOST_COPIES, opened, vectors=policy.spaces.vectors, flat=flat)
+            copies.reset(int(rng.integers(2**31)) for _ in range(copies.count))
+            rollout = copies.run(_batched_actor(policy, copies.count, rng))
+            played = _host_episodes(rollout, copies.count, episodes)
+        else:
+            played = _host_episodes(run_on_host(task, policy, rng, flatten=flatten)[1], 1, episodes)
+        for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
+            cuts += [] if terminated else [len(rewards)]
+            returns[:, index] = rewards.sum(), rewards @ task.discount ** np.arange(len(rewards))
+            progress(index + 1, episodes)
     if not np.isfinite(returns).all():
         raise DivergedError("The task returned a NaN or infinite reward. Check its step.")
     value = float(returns[1].mean()) if exact is None else exact

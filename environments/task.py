@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from math import inf
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import gymnasium
 import numpy as np
@@ -16,7 +17,13 @@ from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import check_table_size
 from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
 from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.gym.spaces import from_factory, is_transparent, spaces_of, time_limit
+from vemodels.environments.gym.spaces import (
+    from_factory,
+    is_from,
+    is_transparent,
+    spaces_of,
+    time_limit,
+)
 from vemodels.environments.gym.tables import exact_form
 from vemodels.environments.rollout import Copies, Stepper, VectorCopies
 from vemodels.errors import InputError, check_discount
@@ -26,6 +33,7 @@ from vemodels.tabular.pomdp import POMDP
 if TYPE_CHECKING:  # Most tasks are spared loading JAX.
     from vemodels.environments.dynamics import Dynamics
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 USUAL_DISCOUNT = 0.99
 USUAL_STEP_LIMIT = 1000
 TABULAR_STEP_LIMIT = 200
@@ -46,7 +54,7 @@ class Task:
         dynamics: pure JAX functions, for compiled loops.
         coordinates: where each state lies, [S, D], for k-means features.
         build_pomdp: a function that builds the exact hidden process, which can be large.
-        remake: a function that makes another `env`, if the task was opened by name.
+        remake: a function that makes another `env`, if it is safe to copy and was opened by name.
         defaults: the settings that suit the task, by command and protocol.
         from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
     """
@@ -105,12 +113,18 @@ class Task:
             return self.dynamics.step_limit
         return time_limit(self.env) or (TABULAR_STEP_LIMIT if self.mdp else USUAL_STEP_LIMIT)
 
+    @property
+    def is_safe_to_copy(self) -> bool:
+        """Only our tasks and Gymnasium's are. Any other may drive a rig, or share its state."""
+        return self.env is None or is_from(self.env, "vemodels", "gymnasium")
+
     def defaults_for(self, command: str, protocol: str) -> Mapping[str, Any]:
         return self.defaults.get((command, protocol), {})
 
     def copies(
         self,
         count: int | None = None,
+        opened: ExitStack | None = None,
         *,
         vectors: bool = False,
         flat: bool = False,
@@ -121,13 +135,14 @@ class Task:
         Args:
             count: how many new instances to make. By default none is made, and the task's own
                 environment is stepped, which may be a vector of them.
+            opened: what will close the new instances.
             vectors, flat, limit: as for `Stepper`. The limit is `step_limit` by default.
         """
         if count and self.remake:
-            envs = [self.remake() for _ in range(count)]
+            envs = [from_factory(self.remake, opened) for _ in range(count)]
         else:
             own = _on_host(self)
-            envs = copies_of(own, count) if count else [own]
+            envs = copies_of(own, count, opened) if count else [own]
         limit = self.step_limit if limit is None else limit
         steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]
         return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
@@ -142,6 +157,18 @@ class _Discounted:
 
     def with_discount(self, discount: float) -> Self:
         return replace(self, discount=check_discount(discount))
+
+
+def steps_a_task(function: _Function) -> _Function:
+    """If the argument `env` is a factory, open one instance for the call and then close it."""
+
+    @wraps(function)
+    def call(env: Any, *others: Any, **keywords: Any) -> Any:
+        with ExitStack() as opened:
+            env = from_factory(env, opened) if callable(env) else env
+            return function(env, *others, **keywords)
+
+    return cast(_Function, call)
 
 
 def as_task(env: Any, discount: float | None = None) -> Any:

@@ -21,7 +21,7 @@ from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.experiments import options
 from vemodels.experiments.settings import Settings, option
-from vemodels.experiments.sweeps.cell import forget_shared
+from vemodels.experiments.sweeps.cell import forget_shared, opened
 
 if TYPE_CHECKING:
     from vemodels.experiments.results import Results
@@ -43,7 +43,7 @@ def execute(tool: Tool) -> int:
     flags = vars(tool)
     report = Report(flags.get("json", False))
     forget_shared()
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), opened:
         registry.run(flags.get("code"))
         tool.execute(report)
     return report.status

@@ -7,7 +7,7 @@ from typing import Any
 from vemodels._support.progress import silent
 from vemodels.errors import InputError
 from vemodels.experiments.commands.learn import Learn
-from vemodels.experiments.sweeps.cell import forget_shared
+from vemodels.experiments.sweeps.cell import forget_shared, opened
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners import Round
 
@@ -48,7 +48,8 @@ def learn(
         (1500, 1.0)
     """
     forget_shared()
-    cell, *others = expand(Learn, {"env": env, "steps": steps, "seed": seed, **settings})
-    if others:
-        raise InputError('learn takes one value for each setting. For a grid, use sweep("learn").')
-    return cell.learn(after_round, checkpoint, silent)
+    with opened:
+        cell, *others = expand(Learn, {"env": env, "steps": steps, "seed": seed, **settings})
+        if others:
+            raise InputError('learn takes one value of each setting. For more, use sweep("learn").')
+        return cell.learn(after_round, checkpoint, silent)

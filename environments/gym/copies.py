@@ -1,6 +1,7 @@
 """Copies of an environment that behave as it does."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -17,10 +18,15 @@ from vemodels.errors import InputError
 _STEPS_COMPARED = 30
 
 
-def copies_of(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
-    """Copy `env` by the first method whose copy behaves the same. This resets and steps `env`."""
+def copies_of(
+    env: gymnasium.Env, count: int, opened: ExitStack | None = None
+) -> list[gymnasium.Env]:
+    """Copy `env` by the first method whose copy behaves the same. This resets and steps `env`.
+
+    `opened` closes what a factory makes. A deep copy opens nothing, and may hold a handle of `env`.
+    """
     cause = "its copies step differently, as when it holds a closure"
-    for make in _ways_to_copy(env):
+    for make in _ways_to_copy(env, opened):
         try:
             spare, *copies = (_with_limits_of(env, make()) for _ in range(count + 1))
         except TypeError as error:
@@ -37,27 +43,29 @@ def copies_of(env: gymnasium.Env, count: int) -> list[gymnasium.Env]:
     )
 
 
-def with_time_limit(env: gymnasium.Env, steps: int) -> gymnasium.Env:
+def with_time_limit(
+    env: gymnasium.Env, steps: int, opened: ExitStack | None = None
+) -> gymnasium.Env:
     """The environment with its time limit raised or lowered. `env` keeps its own."""
     if steps == time_limit(env):
         return env
-    (env,) = copies_of(env, 1)
+    (env,) = copies_of(env, 1, opened)
     for layer in time_limits(env):
         layer._max_episode_steps = steps
     return env if time_limit(env) else TimeLimit(env, steps)
 
 
-def _ways_to_copy(env: gymnasium.Env) -> Iterator[Callable[[], gymnasium.Env]]:
+def _ways_to_copy(env: gymnasium.Env, opened: ExitStack | None) -> Iterator[Callable[[], Any]]:
     if isinstance(env.unwrapped, EzPickle):
         yield lambda: _copy_by_attributes(env)
     yield lambda: deepcopy(env)
     for layer in layers(env):
         if remake := vars(layer).get("_factory"):
-            yield partial(_remade, env, layer, remake)
+            yield partial(_remade, env, layer, partial(from_factory, remake, opened))
 
 
 def _remade(env: gymnasium.Env, layer: gymnasium.Env, remake: Callable[[], Any]) -> gymnasium.Env:
-    return deepcopy(env, {id(layer): from_factory(remake)})
+    return deepcopy(env, {id(layer): remake()})
 
 
 def _copy_by_attributes(env: gymnasium.Env) -> gymnasium.Env:

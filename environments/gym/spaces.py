@@ -1,6 +1,7 @@
 """What a Gymnasium environment declares: its spaces, its time limit and its wrappers."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from math import prod
 from textwrap import shorten
 from typing import Any
@@ -125,9 +126,20 @@ def is_transparent(env: gymnasium.Env) -> bool:
     return all(isinstance(layer, TRANSPARENT_WRAPPERS) for layer in layers(env)[:-1])
 
 
-def from_factory(factory: Callable[[], Any]) -> Any:
-    """Call the factory. An environment remembers its factory, in case it cannot be copied."""
+def is_from(env: Any, *packages: str) -> bool:
+    """Whether these packages define the environment and every wrapper around it."""
+    return all(type(layer).__module__.partition(".")[0] in packages for layer in layers(env))
+
+
+def from_factory(factory: Callable[[], Any], opened: ExitStack | None = None) -> Any:
+    """Call the factory. An environment remembers its factory, in case it cannot be copied.
+
+    Args:
+        opened: what will close the environment. Without it, the caller must.
+    """
     made = registry.call(factory, {})
+    if opened and isinstance(made, gymnasium.Env | VectorEnv):
+        opened.callback(made.close)
     if isinstance(made, gymnasium.Env):
         vars(made)["_factory"] = factory
     return made

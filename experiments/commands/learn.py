@@ -84,7 +84,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     seed: int = options.seed()
 
     def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {**parts.own_defaults(given), "seeds": 3}
+        seeds = 3 if stages.tasks.named(self.env, self.discount).is_safe_to_copy else 1
+        return {**parts.own_defaults(given), "seeds": seeds}
 
     def resolve(self) -> Self:
         from vemodels.environments.collection import MAX_STEPS

@@ -16,7 +16,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.settings import Experiment, Outcome, count, option
-from vemodels.experiments.sweeps.cell import shared
+from vemodels.experiments.sweeps.cell import opened, shared
 from vemodels.planners.ppo.settings import (
     PROJECTED,
     FeatureType,
@@ -231,7 +231,7 @@ def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | No
         limit = time_limit or TABULAR_STEP_LIMIT
         env = tabular_dynamics(task.source, step_limit=limit)
     else:
-        env = with_time_limit(task.env, time_limit) if time_limit else task.env
+        env = with_time_limit(task.env, time_limit, opened) if time_limit else task.env
         spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
     return hide_coordinates(env, hide) if hide else env
 

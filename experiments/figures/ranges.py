@@ -10,6 +10,7 @@ from math import inf
 from pathlib import Path
 from typing import Literal
 
+import gymnasium
 import numpy as np
 import pandas as pd
 
@@ -107,10 +108,16 @@ def _task(rows: pd.DataFrame) -> tuple[str, Task] | None:
         if file := _file(name):
             is_safe = file.stat().st_size <= _MOST_BYTES
         else:
-            is_safe = plain in catalog.TASKS or (plain.startswith("gym:") and plain.count(":") == 1)
+            is_safe = plain in catalog.TASKS or plain in _gymnasiums_own()
         if is_safe and not registry.is_users(name):
             return name, tasks.named(name, float(rows["discount"].iloc[0]))
     return None
+
+
+def _gymnasiums_own() -> list[str]:
+    homes = {name.lower(): str(spec.entry_point) for name, spec in gymnasium.registry.items()}
+    ours = "gymnasium.", "vemodels."
+    return [f"gym:{name}" for name, home in homes.items() if home.startswith(ours)]
 
 
 def _file(name: str) -> Path | None:

@@ -11,23 +11,30 @@ from gymnasium.wrappers import FlattenObservation
 from vemodels import environments
 from vemodels._support.seeds import stream
 from vemodels.environments import catalog
+from vemodels.environments.gym.spaces import is_from
 from vemodels.environments.task import Task, open_task
 from vemodels.errors import VemodelsWarning
 from vemodels.experiments.options import MemoryInTask
 from vemodels.experiments.settings import Experiment, Outcome
 from vemodels.experiments.stages import memories
-from vemodels.experiments.sweeps.cell import shared
+from vemodels.experiments.sweeps.cell import opened, shared
 
 _Cell = TypeVar("_Cell", bound=Experiment)
 
 
 def named(name: str, discount: float | None, hide: tuple[int, ...] | None = None) -> Task:
-    """The task that `name` stands for, less the coordinates that `--hide` takes away."""
-    opened = _opened(catalog.canonical(name))
-    if discount not in opened:
-        found = catalog.open_named(name, discount)
-        opened[discount] = opened[found.discount] = found
-    return _with_hidden(opened[discount], hide) if hide else opened[discount]
+    """The task that `name` stands for, less the coordinates that `--hide` takes away.
+
+    Two names may stand for one rig, so the last environment is closed before the next is opened.
+    """
+    known = _by_discount(catalog.canonical(name))
+    if discount not in known:
+        opened.close()
+        found = catalog.open_named(name, discount, opened)
+        known[discount] = known[found.discount] = found
+        if found.env is not None and not is_from(found.env, "vemodels"):  # Ours outlive `close`.
+            opened.callback(known.clear)
+    return _with_hidden(known[discount], hide) if hide else known[discount]
 
 
 def resolve(cell: _Cell) -> _Cell:
@@ -92,7 +99,7 @@ def score_random(task: Task, episodes: int = 100, **how: Any) -> environments.Ev
 
 
 @shared(8)
-def _opened(name: str) -> dict[float | None, Task]:
+def _by_discount(name: str) -> dict[float | None, Task]:
     return {}
 
 

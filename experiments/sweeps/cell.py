@@ -9,7 +9,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import lru_cache
 from io import BytesIO
 from math import isfinite
@@ -27,6 +27,8 @@ _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _CACHE_ERROR = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.+?)'")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _caches: list[Any] = []
+opened = ExitStack()
+"""It closes the Gymnasium environment that the cells of this process share."""
 
 
 class Finished(NamedTuple):
@@ -127,8 +129,13 @@ def shared(size: int) -> Callable[[_Function], _Function]:
     return decorate
 
 
+def close_task() -> None:
+    opened.close()
+
+
 def forget_shared() -> None:
     """Clear every cache, since the user's files may have changed."""
+    close_task()
     registry.forget_edited()
     for cached in _caches:
         cached.cache_clear()

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from vemodels.errors import InputError
 from vemodels.experiments.settings import Experiment
-from vemodels.experiments.sweeps.cell import Failed, Finished, run_cell, use_one_thread
+from vemodels.experiments.sweeps.cell import Failed, Finished, close_task, run_cell, use_one_thread
 from vemodels.experiments.sweeps.inputs import Input, inputs_of, package_versions, with_copies
 
 _CONNECT_SECONDS = 10
@@ -51,6 +51,9 @@ class Cluster:
         # If that worker dies, dask runs the cell on another. None can reach the checkpoint.
         executor = self._client.get_executor(workers=[lane], allow_other_workers=True, pure=False)
         return executor.submit(_run_remotely, _Parcel(cell, inputs_of(cell), self._versions), keep)
+
+    def release(self, lane: str) -> None:
+        self._client.run(close_task, workers=[lane], on_error="ignore")
 
     def close(self) -> None:
         self._client.close()

@@ -19,7 +19,7 @@ from vemodels.errors import InputError, check_count, check_path, check_type, unk
 from vemodels.experiments.commands import EXPERIMENTS
 from vemodels.experiments.results import Failure, Results, check_folder
 from vemodels.experiments.settings import Experiment, alternatives, check_grid_size, setting_types
-from vemodels.experiments.sweeps.cell import Failed, Finished, forget_shared
+from vemodels.experiments.sweeps.cell import Failed, Finished, forget_shared, opened
 from vemodels.experiments.sweeps.inputs import check_unchanged, inputs_of
 from vemodels.experiments.sweeps.pools import Pool, dispatch, open_pool
 from vemodels.experiments.sweeps.store import open_store
@@ -69,7 +69,7 @@ def sweep(
     """
     check_type("command", command, str, 'a name, such as "run"')
     folder = None if out is None else check_path(out, "out")
-    with closing(open_pool(workers, scheduler)) as pool:
+    with closing(open_pool(workers, scheduler)) as pool, opened:
         return run_grid(command, options, pool, folder, progress, keep=keep)
 
 

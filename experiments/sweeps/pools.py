@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from time import sleep
@@ -16,7 +17,13 @@ from typing import Protocol
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
 from vemodels.experiments.settings import Experiment
-from vemodels.experiments.sweeps.cell import Failed, Finished, run_cell, worker_variables
+from vemodels.experiments.sweeps.cell import (
+    Failed,
+    Finished,
+    close_task,
+    run_cell,
+    worker_variables,
+)
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.experiments.sweeps.store import CellStore
 
@@ -35,6 +42,9 @@ class Pool(Protocol):
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
     ) -> Future[Finished | Failed]: ...
+
+    def release(self, lane: str) -> None:
+        """Have a worker that has no more cells close its task."""
 
     def close(self) -> None:
         """Stop at once. Whatever has not been stored is run again next time."""
@@ -68,6 +78,9 @@ class _ThisProcess(Pool):
         future.set_result(run_cell(cell, checkpoint, self._progress, keep=keep))
         return future
 
+    def release(self, lane: str) -> None:
+        pass  # The command closes it, once the summary is made.
+
     def close(self) -> None:
         pass
 
@@ -97,6 +110,10 @@ class _LocalProcesses(Pool):
                 self._workers[lane] = executor, executor.submit(os.getpid)
             return executor.submit(run_cell, cell, checkpoint, keep=keep)
 
+    def release(self, lane: str) -> None:
+        with suppress(BrokenProcessPool):
+            self._workers[lane][0].submit(close_task).result()
+
     def close(self) -> None:
         for executor, started in self._workers.values():
             if started.exception() is None:
@@ -122,6 +139,8 @@ def dispatch(
 ) -> Iterator[tuple[Experiment, Finished | Failed]]:
     """Run the cells, and yield each as it finishes. Cells that share work go to the same worker."""
     waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
+    if not isinstance(pool, _ThisProcess):
+        close_task()  # Each worker opens its own.
     claimed: dict[str, deque[Experiment]] = {}
     running: dict[Future[Finished | Failed], tuple[str, Experiment]] = {}
     while waiting or running or any(claimed.values()):
@@ -140,6 +159,8 @@ def dispatch(
             sleep(_POLL_SECONDS)
         for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
             yield running.pop(future)[1], _outcome(future)
+    for lane in claimed:
+        pool.release(lane)
 
 
 def _groups(cells: list[Experiment], lanes: int) -> Iterator[deque[Experiment]]:

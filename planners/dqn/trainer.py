@@ -20,7 +20,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
 from vemodels.environments.dynamics import Dynamics
-from vemodels.environments.task import Task
+from vemodels.environments.task import Task, steps_a_task
 from vemodels.errors import DivergedError, InputError, check_discount, check_type
 from vemodels.interfaces import Prediction, World
 from vemodels.models.fitted import fit_of
@@ -84,6 +84,7 @@ class DQNResult:
         return self.agent.spaces
 
 
+@steps_a_task
 def double_dqn(
     env: Dynamics | gymnasium.Env | VectorEnv,
     model: Any = None,

@@ -17,7 +17,7 @@ from vemodels._support.progress import Progress, annotate, silent
 from vemodels._support.seeds import stream
 from vemodels.data.transitions import Transitions
 from vemodels.environments.rollout import Step
-from vemodels.environments.task import Task
+from vemodels.environments.task import Task, steps_a_task
 from vemodels.errors import (
     DivergedError,
     InputError,
@@ -61,6 +61,7 @@ class Round:
     agents: tuple[Any, ...] = ()
 
 
+@steps_a_task
 def learn_online(
     env: Any,
     model: Any,

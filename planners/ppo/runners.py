@@ -1,5 +1,6 @@
 """One update of PPO, in a task that is compiled with the learner or in one stepped on the host."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -153,12 +154,13 @@ class EpisodeLog(NamedTuple):
 class HostRunner:
     """Runs a Gymnasium environment. Each step of the agent is compiled, and so is learning."""
 
-    def __init__(self, task: Task, copies: int) -> None:
+    def __init__(self, task: Task, copies: int, opened: ExitStack) -> None:
         if task.step_limit > MAX_STEP_LIMIT:
             raise InputError(
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
-        self._task, self._copies = task, task.copies(copies, vectors=True, flat=True)
+        self._new_copies = partial(task.copies, opened=opened, vectors=True, flat=True)
+        self._task, self._copies = task, self._new_copies(copies)
         self.spaces, self._is_under_way = self._copies.spaces, False
 
     def begin(self, keys: np.ndarray) -> EpisodeLog:
@@ -199,7 +201,7 @@ class HostRunner:
         def actor(_: Copies) -> np.ndarray:
             return rng.normal(size=(2, size)) if self.spaces.bounds else rng.integers(size, size=2)
 
-        copies = self._task.copies(2, vectors=True, flat=True)
+        copies = self._new_copies(2)
         copies.reset([0, 1])
         seen = copies.unroll(actor, rng.integers(2**31, size=(_PROBED_STEPS, 2)))
         return _fingerprint(seen, self._task.step_limit)

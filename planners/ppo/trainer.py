@@ -1,6 +1,7 @@
 """Recurrent PPO from start to end, with its checkpoints, and the agent and curve that it gives."""
 
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import key, stream
 from vemodels.data.spaces import Spaces
 from vemodels.environments.dynamics import Dynamics, draw_keys
-from vemodels.environments.task import Task
+from vemodels.environments.task import Task, steps_a_task
 from vemodels.environments.wrappers.hidden_coordinates import with_state_shown
 from vemodels.errors import DivergedError, InputError, check_count, check_type
 from vemodels.interfaces import Policy, static
@@ -141,6 +142,7 @@ def _unpack(stored: Contents) -> RecurrentPolicy:
 FORMAT = Format(RecurrentPolicy, 1, _pack, _unpack)
 
 
+@steps_a_task
 def recurrent_ppo(
     env: Dynamics | gymnasium.Env,
     method: MethodName = "gvd",
@@ -182,11 +184,11 @@ def recurrent_ppo(
     stored = Checkpoint(None if checkpoint is None else Path(checkpoint), seed)
     task = stored.with_time_limit(with_state_shown(task) if parts.sees_state else task)
 
-    with compiling.float32():
+    with compiling.float32(), ExitStack() as opened:
         runner: CompiledRunner | HostRunner = (
             CompiledRunner(task.dynamics, settings.steps)
             if task.dynamics
-            else HostRunner(task, settings.copies)
+            else HostRunner(task, settings.copies, opened)
         )
         weights = settings.default_weights(parts, runner.spaces.observations)
         settings = replace(settings, **stored.loss_weights(weights))

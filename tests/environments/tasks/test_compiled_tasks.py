@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from functools import partial
 
 import gymnasium
@@ -156,7 +157,8 @@ def test_the_walker_shows_its_velocities_and_is_restored_by_its_history():
     assert time_limit(env) == 1000
     rng, task = np.random.default_rng(0), Task.of(env)
     played, restored = task.copies(2), task.copies(2)
-    log, seeds = HostRunner(task, 2).begin(np.array([[1], [2]])), rng.integers(99, size=(60, 2))
+    log = HostRunner(task, 2, ExitStack()).begin(np.array([[1], [2]]))
+    seeds = rng.integers(99, size=(60, 2))
     log.replay(played)
     log.extend(played.unroll(lambda _: rng.normal(size=(2, 6)).astype("f"), seeds), seeds)
     log.replay(restored)
