@@ -27,15 +27,20 @@ _PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
 
 
 def run_on_host(
-    task: Task, policy: Any, rng: np.random.Generator, hold: Hold = 1, flatten: bool = True
+    task: Task,
+    policy: Any,
+    rng: np.random.Generator,
+    hold: Hold = 1,
+    flatten: bool = True,
+    limit: int | None = None,
 ) -> tuple[Copies, Iterator[tuple[int, Step]]]:
     """The task's copies, and an endless stream of their steps. A policy of None acts at random."""
     if policy is None:
         copies = task.copies(limit=inf)
     elif callable(policy):
-        copies = task.copies()
+        copies = task.copies(limit=limit)
     else:
-        copies = task.copies(vectors=policy.spaces.vectors)
+        copies = task.copies(vectors=policy.spaces.vectors, limit=limit)
     copies.reset([int(rng.integers(2**31))])
     if policy is None:
         streams = [random_actions(copies.spaces, hold, rng) for _ in range(copies.count)]

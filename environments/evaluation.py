@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from math import ceil, log
@@ -27,6 +27,7 @@ from vemodels.interfaces import Policy
 from vemodels.tabular.bellman import NO_ACTION
 
 MAX_EPISODES = 1_000_000
+USUAL_CAP = 10_000
 _COPIES, _STRETCH = 100, 100
 # For a small policy a call costs more than its arithmetic, so ten copies cost little more than one.
 _HOST_COPIES = 10
@@ -47,12 +48,16 @@ class Evaluation:
             task with a known table, and otherwise it is the mean over the episodes.
         is_cut: whether a time limit left out over 1% of that mean's discounted steps.
         cut_after: the length of the longest episode that was truncated, or 0 if none was.
+        max_episode_steps: the cap on an episode's steps, or None if only the task's limit applied.
+        cut_share: the share of the episodes that this cap cut.
     """
 
     returns: np.ndarray
     discounted_value: float
     is_cut: bool = False
     cut_after: int = 0
+    max_episode_steps: int | None = None
+    cut_share: float = 0.0
 
     @property
     def mean_return(self) -> float:
@@ -84,10 +89,9 @@ def evaluate(
     seed: int = 0,
     progress: Progress = silent,
     flatten: bool = True,
+    max_episode_steps: int | None = None,
 ) -> Evaluation:
     """Run a policy for whole episodes.
-
-    A task with no time limit is truncated after 1,000 steps, or after 200 if it is tabular.
 
     Args:
         env: anything that `as_task` takes.
@@ -99,6 +103,8 @@ def evaluate(
         flatten: whether a `policy` that is a function gets each observation as an index or a flat
             vector (True), or as the task gives it (False). An image of more than 1,000 numbers
             is never flattened.
+        max_episode_steps: a cap on each episode's steps. By default it is 10,000 in a task with no
+            time limit, and a table with none is truncated after 200.
 
     Returns:
         Each episode's return, their mean with its interval, and the discounted value.
@@ -115,20 +121,27 @@ def evaluate(
         policy = checked_policy(policy, task.spaces)
         table = task.pomdp or task.mdp
         exact = policy.exact_value(table) if table else None
+    cap = None if task.time_limit else USUAL_CAP
+    if max_episode_steps is not None:
+        cap = check_count("max_episode_steps", max_episode_steps)
     returns, cuts = np.zeros((2, episodes)), []
     with ExitStack() as opened:
         if task.dynamics and not callable(policy):
-            played = _compiled_episodes(task.dynamics, policy, rng)
+            dynamics = task.dynamics
+            if cap and cap < dynamics.step_limit:
+                dynamics = replace(dynamics, step_limit=cap)
+            played = _compiled_episodes(dynamics, policy, rng)
         elif isinstance(task.env, VectorEnv):
             raise InputError("evaluate needs a single environment, not a vector of them.")
         elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
-            flat = not policy.seen_spaces.has_images
-            copies = task.copies(_HOST_COPIES, opened, vectors=policy.spaces.vectors, flat=flat)
+            vectors, flat = policy.spaces.vectors, not policy.seen_spaces.has_images
+            copies = task.copies(_HOST_COPIES, opened, vectors=vectors, flat=flat, limit=cap)
             copies.reset(int(rng.integers(2**31)) for _ in range(copies.count))
             rollout = copies.run(_batched_actor(policy, copies.count, rng))
             played = _host_episodes(rollout, copies.count, episodes)
         else:
-            played = _host_episodes(run_on_host(task, policy, rng, flatten=flatten)[1], 1, episodes)
+            _, rollout = run_on_host(task, policy, rng, flatten=flatten, limit=cap)
+            played = _host_episodes(rollout, 1, episodes)
         for index, (rewards, terminated) in zip(range(episodes), played, strict=False):
             cuts += [] if terminated else [len(rewards)]
             returns[:, index] = rewards.sum(), rewards @ task.discount ** np.arange(len(rewards))
@@ -137,7 +150,8 @@ def evaluate(
         raise DivergedError("The task returned a NaN or infinite reward. Check its step.")
     value = float(returns[1].mean()) if exact is None else exact
     is_cut = exact is None and _cuts_matter(cuts, episodes, task.discount)
-    return Evaluation(returns[0], value, is_cut, max(cuts, default=0))
+    cut_share = cuts.count(cap or 0) / episodes
+    return Evaluation(returns[0], value, is_cut, max(cuts, default=0), cap, cut_share)
 
 
 def sampled_value(task: Task, policy: ArrayLike, seed: int) -> float:

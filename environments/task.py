@@ -107,11 +107,20 @@ class Task:
         return self.dynamics.spaces if self.dynamics else spaces_of(self.env)
 
     @property
-    def step_limit(self) -> int:
-        """The longest that an episode can be. A task that sets no limit is given one."""
+    def time_limit(self) -> int | None:
+        """The task's time limit, if it has one. A table is given one, even under a wrapper."""
         if self.dynamics:
             return self.dynamics.step_limit
-        return time_limit(self.env) or (TABULAR_STEP_LIMIT if self.mdp else USUAL_STEP_LIMIT)
+        if (own := time_limit(self.env)) or self.mdp:
+            return own or TABULAR_STEP_LIMIT
+        core = self.env.unwrapped
+        is_toy_text = type(core).__module__.startswith("gymnasium.envs.toy_text.")
+        return USUAL_STEP_LIMIT if is_toy_text or isinstance(core, TabularEnv | POMDPEnv) else None
+
+    @property
+    def step_limit(self) -> int:
+        """The longest episode of a method that needs every episode to end, as PPO does."""
+        return self.time_limit or USUAL_STEP_LIMIT
 
     @property
     def is_safe_to_copy(self) -> bool:
@@ -136,14 +145,14 @@ class Task:
             count: how many new instances to make. By default none is made, and the task's own
                 environment is stepped, which may be a vector of them.
             opened: what will close the new instances.
-            vectors, flat, limit: as for `Stepper`. The limit is `step_limit` by default.
+            vectors, flat, limit: as for `Stepper`. The limit is `time_limit` by default.
         """
         if count and self.remake:
             envs = [from_factory(self.remake, opened) for _ in range(count)]
         else:
             own = _on_host(self)
             envs = copies_of(own, count, opened) if count else [own]
-        limit = self.step_limit if limit is None else limit
+        limit = limit or self.time_limit or inf
         steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]
         return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
 

@@ -79,6 +79,11 @@ episodes = partial(
     count,
     "The number of evaluation episodes, in a task with vector observations. The default is 100.",
 )
+max_episode_steps = partial(
+    count,
+    "A cap on the steps of each episode that scores a policy. The default is 10,000 in a task "
+    "with no time limit. The column cut_share gives the share of episodes that it cut.",
+)
 hold = partial(count, "The number of steps for which dqn, fvi or search repeats an action.")
 wariness = partial(
     option,

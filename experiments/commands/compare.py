@@ -67,6 +67,7 @@ class Compare(MemorySearch):
     )
     model_width: int | None = options.model_width()
     episodes: int | None = options.episodes()
+    max_episode_steps: int | None = options.max_episode_steps()
     horizon: int | None = count("How many steps ahead value_error is measured. The default is 5.")
     batch_size: int | None = options.batch_size()
     learning_rate: float | None = options.learning_rate()
@@ -121,7 +122,9 @@ class Compare(MemorySearch):
         pomdp = cell.pomdp()
         if cell.hide or cell.model:
             raise InputError("With --hide or --model the task is stepped. Leave out --no-stepped.")
-        cell = cell.without("random_hold", "model_width", "episodes", "horizon")
+        cell = cell.without(
+            "random_hold", "model_width", "episodes", "max_episode_steps", "horizon"
+        )
         if cell.memory and stages.memories.named(cell.memory) is None:
             cell = replace(cell, memory=None, objective="none")
         if cell.memory is not None:

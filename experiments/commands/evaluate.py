@@ -32,6 +32,7 @@ class Evaluate(options.LogFlags, Tool):
     )
     env: str = positional(f"The task, named as for `run`. {options.OR_A_LOG}")
     episodes: int = option(100, "The number of episodes to run in a task.")
+    max_episode_steps: int | None = options.max_episode_steps()
     discount: float | None = option(
         None, "The discount factor. The default is the task's own, or 0.99 for a log."
     )
@@ -58,6 +59,7 @@ class Evaluate(options.LogFlags, Tool):
         task = stages.tasks.named(self.env, self.discount, self.hide)
         with progress_bars("episodes") as (progress,):
             how = {"seed": self.first_seed, "progress": progress}
+            how["max_episode_steps"] = self.max_episode_steps
             played = stages.tasks.score(task, policy, self.episodes, flatten=self.flatten, **how)
             uniform = stages.tasks.score_random(task, self.episodes, **how)
         row = {
@@ -67,6 +69,7 @@ class Evaluate(options.LogFlags, Tool):
             "interval": None if isnan(played.interval) else played.interval,
             "discounted_value": played.discounted_value,
             "uniform_return": uniform.mean_return,
+            **stages.tasks.cap_columns(played),
         }
         report.rows([row])
         lines = [
@@ -74,6 +77,7 @@ class Evaluate(options.LogFlags, Tool):
                 "policy": name,
                 "mean return": Interval(each.mean_return, each.interval),
                 "discounted value": f"{each.discounted_value:.5g}",
+                **stages.tasks.cap_columns(each),
             }
             for name, each in ((self.policy, played), ("uniformly random", uniform))
         ]

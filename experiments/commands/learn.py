@@ -56,6 +56,7 @@ class Learn(options.LogFlags, options.MemoryInTask):
         default=10,
     )
     episodes: int = count("The number of episodes that score the final policy.", default=100)
+    max_episode_steps: int | None = options.max_episode_steps()
     exploration: float = option(
         0.05,
         "The probability, at each step, of starting to repeat a random action for a few steps. A "
@@ -118,22 +119,21 @@ class Learn(options.LogFlags, options.MemoryInTask):
             _keep_steps(error, checkpoint)
             raise
         seconds = time.process_time() - began
-        played = stages.tasks.score(
-            task, last.agent, self.episodes, seed=self.seed, progress=progress
-        )
+        cap = self.max_episode_steps
+        how: dict[str, Any] = {"seed": self.seed, "max_episode_steps": cap}
+        played = stages.tasks.score(task, last.agent, self.episodes, progress=progress, **how)
         measures = {
             "steps": last.steps,
             "value": played.mean_return,
-            "uniform_value": stages.tasks.score_random(
-                task, self.episodes, seed=self.seed
-            ).mean_return,
+            "uniform_value": stages.tasks.score_random(task, self.episodes, **how).mean_return,
             "discounted_value": played.discounted_value,
+            **stages.tasks.cap_columns(played),
             "cpu_seconds": round(seconds, 2),
         }
         # Earlier policies are scored only now, so that scoring never interrupts an episode.
         earlier = last.agents[:-1] if self.curve_episodes else ()
         returns = [
-            evaluate(task, agent, self.curve_episodes, seed=seed).mean_return
+            evaluate(task, agent, self.curve_episodes, seed=seed, max_episode_steps=cap).mean_return
             for seed, agent in enumerate(earlier, self.seed * self.rounds)
         ]
         steps = [*round_ends(last.steps, self.rounds)[: len(returns)], last.steps]

@@ -42,6 +42,7 @@ class Plan(Tool):
     )
     code: Path | None = options.code()
     hide: tuple[int, ...] | None = options.hide()
+    max_episode_steps: int | None = options.max_episode_steps()
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()
     dqn_steps: int | None = options.dqn_steps()
@@ -133,6 +134,7 @@ class Plan(Tool):
         usual = "greedy" if kind == "none" else usual
         planner = parts.choose("planner", self.with_defaults(planner=usual), kind, task)
         plan, rows, agents = partial(plan_with, planner.found, model), [], []
+        score = partial(stages.tasks.score, max_episode_steps=self.max_episode_steps)
         with progress_bars("steps") as (steps,):
             for seed in range(self.first_seed, self.first_seed + self.seeds):
                 planned = plan(task=task, data=None, discount=discount, seed=seed, progress=steps)
@@ -145,8 +147,8 @@ class Plan(Tool):
                 if planned.value is not None:
                     rows[-1]["value"] = planned.value
                 elif task and planned.agent:
-                    played = stages.tasks.score(task, planned.agent, seed=seed, progress=steps)
-                    rows[-1]["value"] = played.mean_return
+                    played = score(task, planned.agent, seed=seed, progress=steps)
+                    rows[-1] |= {"value": played.mean_return, **stages.tasks.cap_columns(played)}
                 agents.append(planned.acting_in(task.spaces if task else None))
         # Without the task, a higher predicted value proves nothing, so the first policy is kept.
         values = [row.get("value", 0) for row in rows]

@@ -45,7 +45,9 @@ class PPO(Experiment):
 
     protocol: Literal["fast", "paper"] = options.protocol()
     hide: tuple[int, ...] | None = options.hide()
-    time_limit: int | None = count("The time limit of an episode. It is 200 in a tabular task.")
+    time_limit: int | None = count(
+        "The time limit of an episode. A task with none gets 1,000 steps, or 200 if it is tabular."
+    )
     method: MethodName = option(
         "gvd",
         "The agent: memoryless, rnn, an RNN with the λ-discrepancy (ld), successor features (sf) "

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
 _FOR_VECTORS = {*MODEL_FLAGS.values(), "random_hold", "fitted_q", "episodes", "restarts"}
-_FOR_VECTORS -= _FOR_ANY_MODEL
+_FOR_VECTORS = _FOR_VECTORS - _FOR_ANY_MODEL | {"max_episode_steps"}
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 _HELD_OUT_STEPS = 5000
 _ERROR_ROWS = 4096
@@ -118,6 +118,7 @@ class Run(options.MemoryInTask):
     dqn_copies: int | None = count("The number of parallel environments for DQN.")
 
     episodes: int | None = options.episodes()
+    max_episode_steps: int | None = options.max_episode_steps()
     assess: bool | None = option(None, "Also measure the model's errors, as `assess` does.")
     horizon: int | None = count("How many steps ahead --assess measures. The default is 5.")
     discrepancies: bool = option(
@@ -263,7 +264,8 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.planners.improvement_basis import imagined_return
     from vemodels.planners.planned import plan_with
 
-    seed, episodes = cell.seed, cell.episodes or 100
+    seed, episodes, cap = cell.seed, cell.episodes or 100, cell.max_episode_steps
+    how: dict[str, Any] = {"seed": seed, "max_episode_steps": cap}
     fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     recipe = parts.ModelRecipe.of(cell, task)
     planner = parts.choose("planner", cell, parts.kind_of(cell), task)
@@ -283,28 +285,33 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
         planned = plan(planner.found, model, task=task)
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
-        played = stages.tasks.score(task, planned.agent, episodes, seed=seed, progress=progress)
+        played = stages.tasks.score(task, planned.agent, episodes, progress=progress, **how)
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
     def model_free() -> float:
         policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
-        return evaluate(task, policy, episodes, seed=seed, progress=progress).mean_return
+        return evaluate(task, policy, episodes, progress=progress, **how).mean_return
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
-    planned, played = fits.once(("plan", key, best, planner, episodes), lambda: scored(model))
+    planned, played = fits.once(("plan", key, best, planner, episodes, cap), lambda: scored(model))
     of_the_task = stages.fits.memo_of(task)
     once = (fits if planner.asks_for("data") else of_the_task).once
-    truth = once(("true plan", planner, seed, episodes), lambda: scored(None)[0])
-    uniform = of_the_task.once(("random", seed), lambda: stages.tasks.score_random(task, seed=seed))
+    truth = once(("true plan", planner, seed, episodes, cap), lambda: scored(None)[0])
+    uniform = of_the_task.once(
+        ("random", seed, cap), lambda: stages.tasks.score_random(task, **how)
+    )
     measures = {
         **planned.columns,
         "value": planned.value,
         "true_model_value": truth.value,
         "uniform_value": uniform.mean_return,
-        **({"fitted_q_value": fits.once(("Q", episodes), model_free)} if cell.fitted_q else {}),
+        **(
+            {"fitted_q_value": fits.once(("Q", episodes, cap), model_free)} if cell.fitted_q else {}
+        ),
         "discounted_value": played and played.discounted_value,
+        **stages.tasks.cap_columns(played),
         "train_loss": model.record.loss if hasattr(model, "record") else None,
         **_assessed(cell, model, fits),
     }

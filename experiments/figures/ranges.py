@@ -49,6 +49,8 @@ _MOST_BYTES = _MOST_PAIRS = 100_000
 
 def possible(rows: pd.DataFrame, score: Score, steps: int | None = None) -> Range:
     """The range of `score` for rows of one task. `steps` overrides the task's time limit."""
+    if _has(rows, "max_episode_steps"):
+        return UNBOUNDED
     low, high = _range(_task(rows), score, steps)
     if score.endswith("value"):
         exact = rows["start_value" if score == "start value" and "start_value" in rows else "value"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ from vemodels._support.seeds import stream
 from vemodels.environments import catalog
 from vemodels.environments.gym.spaces import is_from
 from vemodels.environments.task import Task, open_task
-from vemodels.errors import VemodelsWarning
+from vemodels.errors import warn
 from vemodels.experiments.options import MemoryInTask
 from vemodels.experiments.settings import Experiment, Outcome
 from vemodels.experiments.stages import memories
@@ -82,13 +81,24 @@ def held_out_seed(seed: int) -> int:
 def score(task: Task, policy: Any, episodes: int = 100, **how: Any) -> environments.Evaluation:
     """As `evaluate`, with a note if a time limit left out a part of the discounted return."""
     played = environments.evaluate(task, policy, episodes, **how)
-    if played.is_cut:
-        message = (
+    if played.cut_share:
+        warn(
+            f"Scoring cut episodes at its cap of {played.max_episode_steps:,} steps, so their "
+            "return stops there. cut_share gives their share, and --max-episode-steps sets the cap."
+        )
+    elif played.is_cut:
+        warn(
             f"A time limit cut episodes after {played.cut_after:,} steps, so their return and "
             "discounted value stop there too. A model's own values ignore this limit."
         )
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
     return played
+
+
+def cap_columns(played: environments.Evaluation | None) -> dict[str, Any]:
+    """The cap on the scored episodes and the share that it cut, if there was one."""
+    if played is None or played.max_episode_steps is None:
+        return {}
+    return {"max_episode_steps": played.max_episode_steps, "cut_share": played.cut_share}
 
 
 def score_random(task: Task, episodes: int = 100, **how: Any) -> environments.Evaluation:

@@ -82,6 +82,8 @@ class CellStore:
     def _identity(self, cell: Experiment) -> dict[str, Any]:
         digests = {setting: source.digest for setting, source in inputs_of(cell).items()}
         settings = dict(vars(cell))
+        if settings.get("max_episode_steps", 0) is None:  # Older cells have no such setting.
+            del settings["max_episode_steps"]
         # A setting keeps its first name here, so that stored cells and checkpoints are still found.
         for first, name in FIRST_NAMES.get(self._common["command"], {}).items():
             settings[first] = settings.pop(name)

@@ -159,7 +159,9 @@ class HostRunner:
             raise InputError(
                 f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
             )
-        self._new_copies = partial(task.copies, opened=opened, vectors=True, flat=True)
+        self._new_copies = partial(
+            task.copies, opened=opened, vectors=True, flat=True, limit=task.step_limit
+        )
         self._task, self._copies = task, self._new_copies(copies)
         self.spaces, self._is_under_way = self._copies.spaces, False
 

@@ -4,17 +4,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
 from vemodels import LowRankModel, MLELoss
-from vemodels.environments import collect, evaluate
+from vemodels.environments import CartPole, FourRooms, collect, evaluate
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import from_factory
+from vemodels.environments.task import Task
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
 from vemodels.planners import learn_online, value_iteration
+from vemodels.policies import UniformPolicy
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -123,3 +126,49 @@ def test_workers_close_their_tasks(is_closed):
     results = sweep("learn", env=names, steps=200, rounds=1, episodes=2, workers=2)
     assert [row["value"] for row in results.rows] == [4, 4]
     assert not list(Path().iterdir())
+
+
+class Marathon(Lamp):
+    """It has no time limit. Each step pays 1, and episodes terminate after each length in turn."""
+
+    def __init__(self, lengths=(1500,)):
+        self.lengths, self.resets = lengths, 0
+
+    def reset(self, **keywords):
+        self.length, self.resets = self.lengths[self.resets % len(self.lengths)], self.resets + 1
+        return super().reset(**keywords)
+
+    def step(self, action):
+        self.age += 1
+        return 0, 1.0, self.age == self.length, False, {}
+
+
+def test_learning_never_resets_a_task_with_no_time_limit():
+    for data in learn(Marathon, 1600, rounds=1).data, collect(Marathon, 1600, policy=lambda _: 0):
+        assert np.flatnonzero(data.terminated | data.truncated).tolist() == [1499]
+    wrapped = gymnasium.wrappers.FlattenObservation(FourRooms())
+    assert [Task.of(table).time_limit for table in (FourRooms(), wrapped)] == [200, 1000]
+
+
+def test_scoring_has_a_cap_and_counts_the_episodes_that_it_cut():
+    played = evaluate(Marathon((1500, 0)), lambda _: 0, 2)
+    assert (played.returns.tolist(), played.cut_share) == ([1500, 10_000], 0.5)
+    played = evaluate(Marathon((3, 5, 7, 9)), lambda _: 0, 4, max_episode_steps=7)
+    assert (played.returns.tolist(), played.cut_share) == ([3, 5, 7, 7], 0.25)
+    assert evaluate(Lamp, lambda _: 0, 2).cut_share == 0  # It truncates its own episodes.
+    compiled = evaluate(
+        CartPole(), UniformPolicy(spaces=Task.of(CartPole()).spaces), 2, max_episode_steps=3
+    )
+    assert (compiled.cut_after, compiled.cut_share) == (3, 1)
+
+
+def test_commands_state_the_cap_and_take_another(cli):
+    task = f"{__file__}:Marathon"
+    (row,) = cli("learn --steps 50 --rounds 1 --episodes 1 --save policy --json", task).rows
+    assert (row["value"], row["max_episode_steps"], row["cut_share"]) == (1500, 10_000, 0)
+    ended = cli("evaluate policy --max-episode-steps 6 --json", task)
+    (row,) = ended.rows
+    assert (row["mean_return"], row["uniform_return"], row["cut_share"]) == (6, 6, 1)
+    assert "cap of 6 steps" in ended.err
+    rows = sweep("learn", env=task, steps=50, rounds=2, max_episode_steps=[2, 3]).rows
+    assert [(row["value"], row["uniform_value"]) for row in rows] == [(2, 2), (3, 3)]
