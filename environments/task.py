@@ -18,6 +18,7 @@ from vemodels.data.transitions import check_table_size
 from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import (
+    check_no_running_statistics,
     from_factory,
     is_from,
     is_transparent,
@@ -147,10 +148,11 @@ class Task:
             opened: what will close the new instances.
             vectors, flat, limit: as for `Stepper`. The limit is `time_limit` by default.
         """
+        own = _on_host(self)
+        check_no_running_statistics(own)
         if count and self.remake:
             envs = [from_factory(self.remake, opened) for _ in range(count)]
         else:
-            own = _on_host(self)
             envs = copies_of(own, count, opened) if count else [own]
         limit = limit or self.time_limit or inf
         steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]

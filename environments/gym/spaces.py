@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 from vemodels._support import registry
@@ -118,7 +118,25 @@ def time_limits(env: Any) -> list[TimeLimit]:
 
 def layers(env: Any) -> list[Any]:
     """The wrappers from the outermost in, and then the environment itself."""
-    return [env, *(layers(env.env) if isinstance(env, gymnasium.Wrapper) else ())]
+    return [env, *(layers(env.env) if isinstance(env, gymnasium.Wrapper | VectorWrapper) else ())]
+
+
+def check_no_running_statistics(env: Any) -> None:
+    """They begin afresh in each instance, where a saved policy would see another task."""
+    switch = "update_running_mean"
+    for layer in layers(env):
+        if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+            name = "A wrapper in the vector environment"
+            runs = all(layer.call("has_wrapper_attr", switch)) and any(layer.get_attr(switch))
+        else:  # Other libraries have copied Gymnasium's class, but not always its switch.
+            name, held = type(layer).__name__, {type(x).__name__ for x in vars(layer).values()}
+            runs = getattr(layer, switch, "RunningMeanStd" in held)
+        if runs:
+            raise InputError(
+                f"{name} keeps running statistics, which a saved policy would lose. Remove it, "
+                "since vemodels scales observations and rewards itself. Or give it fixed "
+                f"statistics, and set its {switch} to False."
+            )
 
 
 def is_transparent(env: gymnasium.Env) -> bool:

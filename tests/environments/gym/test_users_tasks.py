@@ -7,8 +7,10 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, vector
 
-from vemodels import LowRankModel, MLELoss
+from vemodels import InputError, LowRankModel, MLELoss
 from vemodels.environments import CartPole, FourRooms, collect, evaluate
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import from_factory
@@ -16,7 +18,7 @@ from vemodels.environments.task import Task
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
-from vemodels.planners import learn_online, value_iteration
+from vemodels.planners import double_dqn, learn_online, recurrent_ppo, value_iteration
 from vemodels.policies import UniformPolicy
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -172,3 +174,37 @@ def test_commands_state_the_cap_and_take_another(cli):
     assert "cap of 6 steps" in ended.err
     rows = sweep("learn", env=task, steps=50, rounds=2, max_episode_steps=[2, 3]).rows
     assert [(row["value"], row["uniform_value"]) for row in rows] == [(2, 2), (3, 3)]
+
+
+def pole(wrapper=NormalizeObservation):
+    return TimeLimit(wrapper(gymnasium.make("CartPole-v1")), 9)
+
+
+@pytest.mark.parametrize("use", [lambda env: learn(env, 5), double_dqn, recurrent_ppo])
+def test_every_learner_refuses_running_statistics(use):
+    with pytest.raises(InputError, match="NormalizeObservation keeps running statistics"):
+        use(pole)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: pole(NormalizeReward),
+        lambda: SyncVectorEnv([pole]),
+        lambda: vector.ClipReward(vector.NormalizeReward(gymnasium.make_vec("CartPole-v1")), 0, 1),
+    ],
+)
+def test_running_statistics_are_found_in_any_layer(make):
+    with pytest.raises(InputError, match="running statistics"):
+        collect(make, 5)
+
+
+def test_frozen_statistics_are_the_same_in_every_instance():
+    def frozen():
+        (env := pole()).env.update_running_mean = False
+        env.env.obs_rms.mean += 5
+        return env
+
+    assert collect(frozen, 5).states == pytest.approx(
+        collect(pole(gymnasium.Wrapper), 5).states - 5
+    )
