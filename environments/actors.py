@@ -1,12 +1,14 @@
 """What chooses the actions of a rollout on the host: chance, a user's function or a `Policy`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import repeat
 from math import inf
 from typing import Any, Literal
 
 import numpy as np
 
+from vemodels.data.columns import origins_of
 from vemodels.data.spaces import (
     MAX_COORDINATES,
     Spaces,
@@ -40,6 +42,7 @@ def run_on_host(
     elif callable(policy):
         copies = task.copies(limit=limit)
     else:
+        task = replace(task, columns=policy.spaces.columns)
         copies = task.copies(vectors=policy.spaces.vectors, limit=limit)
     copies.reset([int(rng.integers(2**31))])
     if policy is None:
@@ -85,7 +88,7 @@ def checked_policy(policy: Any, spaces: Spaces) -> Any:
 
 def _function_actor(function: Callable[[Any], Any], spaces: Spaces, flatten: bool) -> Actor:
     check_type("flatten", flatten, bool, "true or false")
-    has_images = spaces.has_images
+    has_images, origins = spaces.has_images, origins_of(spaces.columns)
     is_flat = flatten and not (has_images and spaces.observations > MAX_COORDINATES)
 
     def ask(copies: Copies, copy: int, seen: Any) -> Any:
@@ -93,6 +96,8 @@ def _function_actor(function: Callable[[Any], Any], spaces: Spaces, flatten: boo
             seen = copies.shown(copy)
         elif has_images:
             seen = spaces.flatten(seen)
+        elif origins is not None:
+            seen = seen + origins
         action = function(seen)
         return as_chosen(spaces, action) if spaces.action_digits and np.ndim(action) else action
 

@@ -20,6 +20,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
+from vemodels.data.columns import Columns, origins_of
 from vemodels.data.spaces import check_flattenable
 from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
 from vemodels.errors import InputError, warn
@@ -69,6 +70,7 @@ class Stepper:
         vectors: give finite observations as one-hot vectors.
         flat: give small images as vectors too, and refuse large ones.
         limit: truncate an episode after this many steps.
+        columns: if they have origins, those are subtracted before rounding to float32.
 
     Attributes:
         observation: the current observation, as a policy sees it.
@@ -77,12 +79,21 @@ class Stepper:
     """
 
     def __init__(
-        self, env: Any, *, vectors: bool = False, flat: bool = False, limit: float = inf
+        self,
+        env: Any,
+        *,
+        vectors: bool = False,
+        flat: bool = False,
+        limit: float = inf,
+        columns: Columns = (),
     ) -> None:
         self.env, self.limit, self.spaces = env, limit, spaces_of(env, vectors=vectors)
         if flat:
             check_flattenable(self.spaces)
             self.spaces = self.spaces.flattened()
+        self.origins = origins_of(columns)
+        if self.origins is not None:
+            self.spaces = self.spaces._replace(columns=columns)
         self._observations, self._actions = single_spaces(env)
         self._has_images = self.spaces.has_images
         is_box = isinstance(self._observations, gymnasium.spaces.Box)
@@ -122,6 +133,8 @@ class Stepper:
         if self._flattens:
             observation = gymnasium.spaces.flatten(self._observations, observation)
         try:
+            if self.origins is not None and np.size(observation) == len(self.origins):
+                observation = np.ravel(observation) - self.origins
             seen = self.spaces.encode(observation)
             if self._has_images or not self.spaces.vectors or len(seen) == self.spaces.observations:
                 return seen
@@ -197,7 +210,7 @@ class VectorCopies(Copies):
         super().__init__([stepper])
         self._coder, self._env = stepper, stepper.env
         self.count = self._env.num_envs
-        self._is_plain = self.spaces.vectors and not self.spaces.layout
+        self._is_plain = self.spaces.vectors and not (self.spaces.layout or self.spaces.columns)
         # Gymnasium's own vectors share one `metadata`, which holds the mode of the last one made.
         stated = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", stated))

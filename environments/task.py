@@ -6,13 +6,18 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import flatten, flatten_space
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TransformObservation
 
+from vemodels.data.columns import Columns
+from vemodels.data.constants import constant_in
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import check_table_size
 from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
@@ -22,6 +27,8 @@ from vemodels.environments.gym.spaces import (
     from_factory,
     is_from,
     is_transparent,
+    layers,
+    single_spaces,
     spaces_of,
     time_limit,
 )
@@ -38,6 +45,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 USUAL_DISCOUNT = 0.99
 USUAL_STEP_LIMIT = 1000
 TABULAR_STEP_LIMIT = 200
+_PROBED_STEPS = 100
+_FAR = 1e6  # From here on, float32 rounds to the nearest sixteenth or worse.
 _OLD_GYM = (
     " Subclass gymnasium.Env, or wrap one for the old Gym in shimmy.GymV26CompatibilityV0(env=env),"
     " or in GymV21CompatibilityV0 if its step returns four values."
@@ -58,6 +67,7 @@ class Task:
         remake: a function that makes another `env`, if it is safe to copy and was opened by name.
         defaults: the settings that suit the task, by command and protocol.
         from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
+        columns: the origins of its observations, if a policy, a model or a journal has fixed them.
     """
 
     env: Any
@@ -70,6 +80,7 @@ class Task:
     remake: Callable[[], Any] | None = None
     defaults: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     from_gymnasium: bool = False
+    columns: Columns | None = None
 
     @staticmethod
     def of(env: Any, discount: float | None = None) -> Task:
@@ -104,8 +115,27 @@ class Task:
 
     @cached_property
     def spaces(self) -> Spaces:
-        """The task's observation and action spaces."""
-        return self.dynamics.spaces if self.dynamics else spaces_of(self.env)
+        """The task's observation and action spaces. Finding their origins may reset it."""
+        if self.dynamics:
+            return self.dynamics.spaces
+        spaces = spaces_of(self.env)
+        if self.columns is not None or not spaces.vectors or spaces.has_images:
+            return spaces._replace(columns=self.columns or ())
+        return spaces._replace(columns=self._far_columns())
+
+    def _far_columns(self) -> Columns:
+        """Origins for a first observation that float32 cannot resolve. They are rounded, so that
+        instances of the task agree."""
+        space = single_spaces(self.env)[0]
+        box: Any = flatten_space(space)
+        is_near = box.low.min() > -_FAR and box.high.max() < _FAR
+        if box.dtype.itemsize < 8 or is_near or self.is_well_scaled:
+            return ()
+        copies = replace(self, columns=()).copies()
+        copies.reset([0])
+        first: Any = flatten(space, copies.shown(0))
+        origins = [float(f"{x:.6g}") if _FAR <= abs(x) < inf else 0.0 for x in first.tolist()]
+        return tuple((f"state_{i}", x, ()) for i, x in enumerate(origins)) if any(origins) else ()
 
     @property
     def time_limit(self) -> int | None:
@@ -127,6 +157,36 @@ class Task:
     def is_safe_to_copy(self) -> bool:
         """Only our tasks and Gymnasium's are. Any other may drive a rig, or share its state."""
         return self.env is None or is_from(self.env, "vemodels", "gymnasium")
+
+    @property
+    def is_well_scaled(self) -> bool:
+        """Whether it is known to have no large constant: it is ours or Gymnasium's, unchanged."""
+        if self.dynamics:
+            step: Any = self.dynamics.step
+            return getattr(step, "func", step).__module__.startswith("vemodels.")
+        return self.is_safe_to_copy and not any(
+            isinstance(layer, gymnasium.RewardWrapper) or type(layer) is TransformObservation
+            for layer in layers(self.env)
+        )
+
+    def probe_constant(self) -> float:
+        """The large constant in the rewards of up to 100 random steps, or 0 if one terminates."""
+        if self.is_well_scaled:
+            return 0.0
+        copies, rng, rewards = self.copies(vectors=True), np.random.default_rng(0), []
+        size, count = copies.spaces.actions, copies.count
+
+        def actor(_: Copies) -> np.ndarray:
+            return (
+                rng.normal(size=(count, size)) if copies.spaces.bounds else rng.choice(size, count)
+            )
+
+        copies.reset([0])
+        for _, step in islice(copies.run(actor), _PROBED_STEPS):
+            rewards.append(step.reward)
+            if step.terminated or not constant_in(rewards):
+                return 0.0
+        return rewards[0]
 
     def defaults_for(self, command: str, protocol: str) -> Mapping[str, Any]:
         return self.defaults.get((command, protocol), {})
@@ -155,7 +215,10 @@ class Task:
         else:
             envs = copies_of(own, count, opened) if count else [own]
         limit = limit or self.time_limit or inf
-        steppers = [Stepper(env, vectors=vectors, flat=flat, limit=limit) for env in envs]
+        steppers = [
+            Stepper(env, vectors=vectors, flat=flat, limit=limit, columns=self.spaces.columns)
+            for env in envs
+        ]
         return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
 
 

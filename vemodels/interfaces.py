@@ -175,7 +175,7 @@ class Player:
         """The action for an observation. Both are in the task's own format."""
         spaces = self._spaces
         if spaces.columns:
-            cells = [[cell] for cell in self._cells(observation)]
+            cells = [[cell] for cell in self._cells(spaces.unrounded(observation))]
             observation = columns.to_vectors(cells, spaces.columns)
         elif hasattr(observation, "keys") and not spaces.layout:
             observation = columns.cells_of(observation, ())

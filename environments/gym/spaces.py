@@ -117,7 +117,9 @@ def time_limits(env: Any) -> list[TimeLimit]:
 
 
 def layers(env: Any) -> list[Any]:
-    """The wrappers from the outermost in, and then the environment itself."""
+    """The wrappers from the outermost in, and then the environment itself, or its first copy."""
+    if isinstance(env, SyncVectorEnv):
+        return [env, *layers(env.envs[0])]
     return [env, *(layers(env.env) if isinstance(env, gymnasium.Wrapper | VectorWrapper) else ())]
 
 
@@ -146,6 +148,8 @@ def is_transparent(env: gymnasium.Env) -> bool:
 
 def is_from(env: Any, *packages: str) -> bool:
     """Whether these packages define the environment and every wrapper around it."""
+    if isinstance(layers(env)[-1], AsyncVectorEnv):  # Its copies are out of sight.
+        return False
     return all(type(layer).__module__.partition(".")[0] in packages for layer in layers(env))
 
 

@@ -73,7 +73,7 @@ class _EnvWithMemory(gymnasium.Wrapper):
             env = gymnasium.wrappers.TimeLimit(env, task.step_limit)
         super().__init__(env)
         self._memory, self._spaces = compiling.as_argument(wrapper.memory), spaces
-        self._encode = Stepper(env, flat=True).encode
+        self._encode = Stepper(env, flat=True, columns=spaces.columns).encode
         if spaces.vectors:
             kept = wrapper.memory.first(spaces, jax.numpy.zeros(spaces.observations))
             self.observation_space = Box(-np.inf, np.inf, (spaces.observations + len(kept),))

@@ -260,6 +260,7 @@ def _tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int
 
 
 def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
+    from vemodels.data.constants import less_constant, note_constant
     from vemodels.environments import evaluate
     from vemodels.planners.improvement_basis import imagined_return
     from vemodels.planners.planned import plan_with
@@ -267,6 +268,7 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     seed, episodes, cap = cell.seed, cell.episodes or 100, cell.max_episode_steps
     how: dict[str, Any] = {"seed": seed, "max_episode_steps": cap}
     fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
+    note_constant(fits.constant)
     recipe = parts.ModelRecipe.of(cell, task)
     planner = parts.choose("planner", cell, parts.kind_of(cell), task)
     plan = partial(plan_with, data=fits.data, discount=task.discount, seed=seed, progress=progress)
@@ -282,7 +284,8 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
     def scored(model: Any) -> tuple[planners.Planned, Any]:
         """The plan in `model` and its evaluation. With None, the plan is made in the true task."""
-        planned = plan(planner.found, model, task=task)
+        data = less_constant(fits.data, -fits.constant) if model is None else fits.data
+        planned = plan(planner.found, model, task=task, data=data)
         if planned.agent is None or (model is None and planned.value is not None):
             return planned, None
         played = stages.tasks.score(task, planned.agent, episodes, progress=progress, **how)
@@ -322,10 +325,14 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
 @shared(1)
 def _vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
+    from vemodels.data.constants import idle_constant, less_constant
     from vemodels.environments import collect
 
     data = collect(task, transitions, seed=seed, starts=starts, hold=hold)
-    return stages.fits.VectorFits(data, seed, task)
+    constant = 0.0 if task.is_well_scaled else idle_constant(data)
+    fits = stages.fits.VectorFits(less_constant(data, constant), seed, task)
+    fits.constant = constant
+    return fits
 
 
 def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
@@ -336,10 +343,11 @@ def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
         return {}
     from vemodels.assessment.errors import learn_values
     from vemodels.assessment.held_out import as_seen_by, measure
+    from vemodels.data.constants import less_constant
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
     fresh = partial(collect, fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold)
-    seen = as_seen_by(model, fits.once("held out", fresh))
+    seen = as_seen_by(model, less_constant(fits.once("held out", fresh), fits.constant))
     learned = fits.once(
         ("values", seen.spaces),
         lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),

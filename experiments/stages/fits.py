@@ -51,6 +51,9 @@ def memo_of(task: Hashable) -> Memo:
 class Fits(Memo):
     """What cells build from one log. `task` is the real task, where their parts may see it."""
 
+    constant = 0.0
+    """What has been taken from every reward of `data`."""
+
     def __init__(self, data: Transitions, seed: int, task: Task | None = None) -> None:
         super().__init__()
         self.data, self.seed, self.task = data, seed, task

@@ -66,11 +66,16 @@ def as_batch(
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Teacher:
-    """What turns decisions into updates: the learner, and the model if it learns from one."""
+    """What turns decisions into updates: the learner, and the model if it learns from one.
+
+    Attributes:
+        constant: a reward whose value for ever is taken from every Q. That keeps the best policy.
+    """
 
     world: World | None
     discount: float
     learner: QLearner = static()
+    constant: float = static(default=0.0)
 
     @property
     def encoder(self) -> World | None:
@@ -79,6 +84,9 @@ class Teacher:
     def teach(self, state: QState, decisions: Decisions, bits: jax.Array) -> QState:
         noise, as_one_step = jax.random.key(bits[0, 0]), self.learner.settings.discount_decisions
         batch = as_batch(decisions, self.world, noise, self.discount, as_one_step)
+        if self.constant:
+            idle = self.constant * (1 - batch.discounts) / (1 - self.discount)
+            batch = batch._replace(rewards=batch.rewards - idle)
         return self.learner.learn(state, batch, bits)
 
 

@@ -5,7 +5,7 @@ visited states stay the true ones, and by our choice so do the termination flags
 the return; truncation bootstraps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -126,12 +126,14 @@ def double_dqn(
         size = task.spaces.observations
         if world:  # The network sees the model's states.
             size = jax.eval_shape(world.encode, np.zeros((1, size), np.float32)).shape[1]
-        teacher = Teacher(world, discount, QLearner(settings, size, task.spaces.actions, unlogged))
+        learner = QLearner(settings, size, task.spaces.actions, unlogged)
+        teacher = Teacher(world, discount, learner, 0.0 if world else task.probe_constant())
         if task.dynamics:
             runner: Runner = CompiledRunner(RealTask(task.dynamics), teacher, seed)
             spaces = (teacher.encoder or task.dynamics).spaces
         else:
-            copies = task.copies(flat=True, limit=inf)
+            seen = replace(task, columns=world.spaces.columns) if world else task
+            copies = seen.copies(flat=True, limit=inf)
             runner, spaces = HostRunner(copies, teacher, seed), copies.spaces
         params, returns, ends = _train(runner, teacher, seed, progress)
     agent = QPolicy(spaces=spaces, params=params, hold=settings.hold, encoder=teacher.encoder)

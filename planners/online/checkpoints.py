@@ -6,13 +6,14 @@ written as the step is taken, so none is lost even if the process is killed.
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import jax
 import numpy as np
 
+from vemodels.data.columns import Columns
 from vemodels.data.spaces import Spaces
 from vemodels.environments.rollout import Step
 from vemodels.errors import CheckpointError, InputError, check_version
@@ -88,6 +89,15 @@ class Journal:
             action, reward = columns[count : count + 2]
             yield copy, Step(before, action, reward, after, terminated, truncated)
         self._file.truncate(self._file.tell() - len(stored))
+
+
+def journal_columns(checkpoint: Path) -> Columns | None:
+    """The origins of its observations. `open_journal` refuses a journal that cannot be read."""
+    errors = AttributeError, LookupError, OSError, TypeError, ValueError
+    with suppress(*errors), checkpoint.with_suffix(".steps").open("rb") as file:
+        stored = json.loads(file.readline(1_000_000))["spaces"].get("columns", ())
+        return tuple((name, float(origin), ()) for name, origin, _ in stored)
+    return None
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import numpy as np
 
 from vemodels._support import registry
 from vemodels._support.seeds import stream
+from vemodels.data.constants import idle_constant, less_constant, note_constant
 from vemodels.data.replay import Recorder
 from vemodels.data.spaces import Spaces, check_bounded, check_room
 from vemodels.data.transitions import Transitions
@@ -49,6 +50,7 @@ class Setup:
     exploration: float
     log: Transitions | None
     seed: int
+    may_have_constant: bool
 
     @property
     def logged(self) -> int:
@@ -87,7 +89,9 @@ class Learner(ABC):
         """
         self._explorers = [Explorer(self.setup.spaces, rng) for _ in range(copies)]
         self._model, self.agent = model, agent
+        self._constant = 0.0
         if due in self.schedule:
+            self._constant = self._constant_at(due)
             self._follow(due)
 
     def act(self, copies: Copies) -> list[Any]:
@@ -100,6 +104,11 @@ class Learner(ABC):
 
     def update(self, due: int) -> None:
         """Learn from the steps so far, and act on that from now on. `due` is from `schedule`."""
+        if (constant := self._constant_at(due)) != self._constant:
+            self._constant = constant
+            self._forget()
+        if due == self.setup.steps:
+            note_constant(constant)
         self._improve(due, self._seeds[due])
         self._follow(due)
 
@@ -113,13 +122,27 @@ class Learner(ABC):
         return self._replay.data
 
     @property
+    def _training_data(self) -> Transitions:
+        return less_constant(self.data, self._constant)
+
+    @property
     def model(self) -> Any:
         """The fitted model, as of the last update."""
         return self._model
 
     @abstractmethod
     def _improve(self, due: int, seed: int) -> None:
-        """Train on `data`, and set `agent`."""
+        """Train on `_training_data`, and set `agent`."""
+
+    def _constant_at(self, due: int) -> float:
+        if not self.setup.may_have_constant:
+            return 0.0
+        data, known = self.data, self.setup.logged + due
+        return idle_constant(data if len(data) == known else data[:known])
+
+    def _forget(self) -> None:
+        """Begin again from the replay, since what was learned is in other units."""
+        self._model = self.agent = None
 
     def _exploration(self, due: int) -> tuple[float, float]:
         """The probability of a random action after an update, and the noise of a continuous one."""
@@ -133,7 +156,7 @@ class Learner(ABC):
             explorer.follow(self.agent, epsilon if has_signal else 1, noise)
 
     def _plan(self, seed: int) -> Any:
-        planner, data = self.setup.planner, self.data
+        planner, data = self.setup.planner, self._training_data
         planned = plan_with(
             planner, self.model, data=data, discount=data.discount, seed=seed, start=self.agent
         )
@@ -156,7 +179,7 @@ class RefitLearner(Learner):
         if isinstance(model, NeuralModel) and due == self.setup.steps:
             model = replace(model, max_steps=4 * model.max_steps)  # The last fit is kept.
         arguments = {"seed": lambda: seed, "start": lambda: self._model}
-        self._model = registry.call(model.fit, arguments, self.data, self.setup.loss)
+        self._model = registry.call(model.fit, arguments, self._training_data, self.setup.loss)
         self.agent = self._plan(seed)
 
 
@@ -191,14 +214,14 @@ class LatentLearner(Learner):
     def model(self) -> LatentModel:
         """The training state as a fitted model. It is built only when it is asked for."""
         if self._model is None and self._state:
-            data, seed, loss = self.data, self._seed, self._trainer.loss()
+            data, seed, loss = self._training_data, self._seed, self._trainer.loss()
             record = record_of(self._history, self._seconds, loss, transitions=len(data), seed=seed)
             self._model = self._unfitted.with_state(self._state, data, record, seed=seed)
         return self._model
 
     def _improve(self, due: int, seed: int) -> None:
         began = time.perf_counter()
-        data, unfitted, loss = self.data, self._unfitted, self.setup.loss
+        data, unfitted, loss = self._training_data, self._unfitted, self.setup.loss
         if self._state is None:
             self._trainer = unfitted.trainer(data, loss)
             self._state = unfitted.init_state(data, loss, seed=seed, start=self._model)
@@ -216,6 +239,10 @@ class LatentLearner(Learner):
         else:  # A planner that learns something of its own, as `fvi` does, is called every time.
             self.agent = self._plan(seed)
             self._acts_on_weights = _acts_on(self.agent, world)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._state, self._acts_on_weights = None, False
 
     def _exploration(self, due: int) -> tuple[float, float]:
         left = self._decays[due]

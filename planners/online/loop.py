@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from os import PathLike
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 
 from vemodels._support.progress import Progress, annotate, silent
 from vemodels._support.seeds import stream
+from vemodels.data.columns import origins_of
 from vemodels.data.transitions import Transitions
 from vemodels.environments.rollout import Step
 from vemodels.environments.task import Task, steps_a_task
@@ -29,6 +30,7 @@ from vemodels.errors import (
 from vemodels.planners.online.checkpoints import (
     Checkpoint,
     Journal,
+    journal_columns,
     load_checkpoint,
     open_journal,
     save_checkpoint,
@@ -121,6 +123,9 @@ def learn_online(
         raise InputError(
             f"model must be an object with a fit, such as LatentModel(), not {model!r}."
         )
+    path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
+    if path and (columns := journal_columns(path)) is not None:
+        task = replace(task, columns=columns)
     setup = Setup(
         spaces=task.spaces,
         discount=task.discount,
@@ -132,9 +137,9 @@ def learn_online(
         exploration=exploration,
         log=_in_task_numbering(data, task) if data else None,
         seed=seed,
+        may_have_constant=task.spaces.vectors and not task.is_well_scaled,
     )
     learner = learner_for(setup)
-    path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
     start = load_checkpoint(path) if path else Checkpoint()
     with open_journal(path, task.spaces) if path else nullcontext() as journal:
         real = _RealSteps(task, learner, journal)
@@ -281,9 +286,9 @@ def _in_task_numbering(log: Transitions, task: Task) -> Transitions:
         or own.actions > spaces.actions
     ):
         raise InputError(f"The log has {own}, but the task has {spaces}. Give a log of this task.")
-    if len(own.columns) == own.observations:  # The reader subtracts the origin of a large number.
-        origins = np.array([origin for _, origin, _ in own.columns])
-        states, next_states = states + origins, next_states + origins
+    for sign, origins in (1, origins_of(own.columns)), (-1, origins_of(spaces.columns)):
+        if origins is not None:
+            states, next_states = states + sign * origins, next_states + sign * origins
     return Transitions(
         *(states, actions, log.rewards, next_states, log.terminated, log.truncated),
         num_states=None if spaces.vectors else spaces.observations,

@@ -142,6 +142,7 @@ class Learner:
     scale_rewards: bool
     standardize: bool
     projects: bool
+    constant: float = 0.0  # Its value for ever is taken from every value, which keeps the policy.
 
     @classmethod
     def of(cls, method: Method, spaces: Spaces, settings: PPOSettings, shares_layer: bool) -> Self:
@@ -288,7 +289,10 @@ class Learner:
         self, state: LearnerState, seen: Experience, rates: Rates
     ) -> tuple[LearnerState, Array]:
         """The rewards to learn from: none in pre-training, and scaled afterwards."""
-        rewards = jnp.where(rates.rewarded, seen.rewards, 0.0)
+        rewards = seen.rewards
+        if self.constant:
+            rewards -= self.constant / jnp.where(seen.terminated, 1 - rates.discount, 1)
+        rewards = jnp.where(rates.rewarded, rewards, 0.0)
         if not self.scale_rewards:
             return state, rewards
 

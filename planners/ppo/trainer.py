@@ -193,6 +193,7 @@ def recurrent_ppo(
         weights = settings.default_weights(parts, runner.spaces.observations)
         settings = replace(settings, **stored.loss_weights(weights))
         learner = Learner.of(parts, runner.spaces, settings, stored.shares_layer)
+        learner = replace(learner, constant=task.probe_constant())
         init = Learner.init.eval_shape if stored.has_run else Learner.init
         fresh = Run(
             init(learner, key(seed, "network"), key(seed, "features")),

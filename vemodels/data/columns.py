@@ -37,6 +37,12 @@ Columns = tuple[tuple[str, float, tuple[str, ...]], ...]
 """The fields of each `StateColumn`, as a file gives them back."""
 
 
+def origins_of(columns: Columns) -> np.ndarray | None:
+    """What is subtracted from each coordinate of a state, [D], or None if nothing is."""
+    origins = [origin for _, origin, categories in columns for _ in categories or [0]]
+    return np.array(origins) if any(origins) else None
+
+
 def cells_of(row: Any, names: Sequence[str]) -> list[Any]:
     """The cells of a row in the order of `names`. A dict or a pandas row is read by name."""
     if not hasattr(row, "keys"):

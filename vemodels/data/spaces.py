@@ -233,6 +233,13 @@ class Spaces(_Fields):
             return np.array(observation, np.float32).ravel()
         return np.concatenate([leaf.flatten(self._read(leaf, observation)) for leaf in leaves])
 
+    def unrounded(self, observation: Any) -> Any:
+        """A task's compound observation as a flat float64 vector. Any other is left as it is."""
+        if not self.layout or _is_flat(observation, self.observations):
+            return observation
+        parts = ((leaf, np.asarray(leaf.of(observation), float)) for leaf in leaves_of(self.layout))
+        return np.hstack([leaf.flatten(x) if leaf.digits else x.ravel() for leaf, x in parts])
+
     def decode(self, action: Any) -> Any:
         """An action as the task takes it: its own number or numbers, or a vector within bounds."""
         if self.action_digits:

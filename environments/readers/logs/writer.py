@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from vemodels.data.columns import origins_of
 from vemodels.data.packing import pack_transitions
 from vemodels.data.spaces import MAX_COORDINATES
 from vemodels.data.transitions import Transitions
@@ -102,11 +103,14 @@ def _table(data: Transitions, is_for_spreadsheets: bool) -> pa.Table:
         return {role: pa.array(texts, pa.large_string()).take(cells)}
 
     states, actions = data.labels or ((), ())
+    before, after = data.states, data.next_states
+    if is_for_spreadsheets and (origins := origins_of(data.columns)) is not None:
+        before, after = before + origins, after + origins  # A CSV has no place for them.
     return pa.table(
-        columns("state", data.states, states)
+        columns("state", before, states)
         | columns("action", data.actions, actions)
         | {"reward": data.rewards}
-        | columns("next_state", data.next_states, states)
+        | columns("next_state", after, states)
         | {"terminated": data.terminated, "truncated": data.truncated}
         | ({} if data.propensities is None else {"propensity": data.propensities})
     )

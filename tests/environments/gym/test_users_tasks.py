@@ -1,24 +1,41 @@
 """Tasks as people write them: a rig, no time limit, running statistics and large constants."""
 
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, vector
 
-from vemodels import InputError, LowRankModel, MLELoss
-from vemodels.environments import CartPole, FourRooms, collect, evaluate
+import vemodels
+from vemodels import InputError, LowRankModel, MLELoss, VemodelsWarning
+from vemodels.environments import (
+    CartPole,
+    FourRooms,
+    catalog,
+    collect,
+    evaluate,
+    read_log,
+    write_log,
+)
 from vemodels.environments.gym.copies import copies_of
 from vemodels.environments.gym.spaces import from_factory
 from vemodels.environments.task import Task
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
-from vemodels.planners import double_dqn, learn_online, recurrent_ppo, value_iteration
+from vemodels.planners import (
+    DQNSettings,
+    PPOSettings,
+    double_dqn,
+    learn_online,
+    recurrent_ppo,
+    value_iteration,
+)
 from vemodels.policies import UniformPolicy
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -208,3 +225,143 @@ def test_frozen_statistics_are_the_same_in_every_instance():
     assert collect(frozen, 5).states == pytest.approx(
         collect(pole(gymnasium.Wrapper), 5).states - 5
     )
+
+
+class Salary(Lamp):
+    """The lamp is shown as a vector, and every step also pays 1,000."""
+
+    observation_space = Box(0, 1, (1,))
+
+    def __init__(self, last=lambda age, action: False):
+        self.is_last = last
+
+    def step(self, action):
+        seen, paid, _, truncated, info = super().step(action)
+        return seen, 1000 + paid, self.is_last(self.age, action), truncated, info
+
+    def light(self):
+        return np.array([super().light()], np.float32)
+
+
+class Watcher:
+    """A model that notes whether each fit saw the constant, and whether it had an earlier fit."""
+
+    def __init__(self):
+        self.fits = []
+
+    def fit(self, data, loss, *, start):
+        self.fits.append((data.rewards.min() >= 1000, start is not None))
+        return self
+
+    def learn(self, env):
+        def planner(_):
+            return lambda seen: 0
+
+        return learn_online(env, self, None, planner, 80, rounds=4)
+
+
+@pytest.mark.parametrize("last", [lambda age, _: False, lambda age, _: age == 3])
+def test_a_constant_is_left_out_of_fits_but_not_of_logs_if_lengths_are_fixed(last):
+    with pytest.warns(VemodelsWarning, match="large constant"):
+        data = (model := Watcher()).learn(Salary(last)).data
+    assert model.fits == [(False, False)] + [(False, True)] * 3
+    assert data.rewards.min() == 1000
+
+
+def test_learning_begins_again_when_the_constant_turns_out_to_matter():
+    model, steps = Watcher(), count(1)
+    model.learn(Salary(lambda age, _: next(steps) == 50))
+    assert model.fits == [(False, False), (False, True), (True, False), (True, True)]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The rewards share")
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda: learn(Salary, 600, model="none", max_steps=300, rounds=1),
+        lambda: double_dqn(Salary, settings=DQNSettings(steps=4096, width=16, learning_rate=0.01)),
+        lambda: recurrent_ppo(
+            Salary,
+            "memoryless",
+            settings=PPOSettings(
+                steps=2048, copies=4, hidden=16, rollout_steps=32, learning_rate=0.01
+            ),
+        ),
+    ],
+)
+def test_a_constant_does_not_stop_learning(train):
+    assert evaluate(Salary, train().agent, 25).mean_return > 4003.8
+
+
+def test_tasks_of_ours_and_of_gymnasium_are_never_probed():
+    for name in [*sorted(catalog.TASKS.keys() - {"walker"}), "gym:Pendulum-v1"]:
+        task = catalog.open_named(name)
+        assert task.is_well_scaled, name
+        assert Task.of(task.dynamics or task.env).is_well_scaled, name
+    richer = gymnasium.wrappers.TransformReward(task.env, lambda paid: paid + 1000)
+    assert 983 < Task.of(richer).probe_constant() < 1000
+    assert Task.of(Salary(lambda age, action: action)).probe_constant() == 0
+
+
+class Meter(Lamp):
+    """The lamp adds 1 to a reading that float32 cannot resolve."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, reading=3e8):
+        self.reading = reading
+
+    def light(self):
+        return np.array([7, self.reading + super().light()])
+
+
+class Panel(Meter):
+    observation_space = Dict(meter=Meter.observation_space, mode=Discrete(2))
+
+    def light(self):
+        return {"meter": super().light(), "mode": 1}
+
+
+@pytest.mark.parametrize("make", [Meter, Panel, lambda: SyncVectorEnv([Meter] * 2)])
+def test_a_log_resolves_a_large_reading_and_a_function_is_given_the_tasks_own(make, tmp_path):
+    data = collect(make, 40, policy=lambda seen: int(seen[1] - 3e8))
+    assert data.rewards.all()
+    assert data.states[:, :2].tolist() == [[7, action] for action in data.actions]
+    write_log(data, tmp_path / "log.csv")
+    again = read_log(tmp_path / "log.csv", states="vectors")
+    assert (again.states[:, 1] + np.float64(again.columns[1][1]) - 3e8 == data.actions).all()
+
+
+def test_a_log_and_a_journal_keep_their_meaning_when_the_reading_has_moved(tmp_path):
+    def run(reading, steps, **keywords):
+        model, task = Watcher(), Meter(reading)
+        last = learn_online(
+            task, model, None, lambda _: lambda seen: 0, steps, rounds=1, **keywords
+        )
+        return set(last.data.states[:, 1].tolist())
+
+    assert run(3e8 + 5000, 20, data=collect(Meter, 20)) == {-5000, -4999, 0, 1}
+    with pytest.raises(OSError, match="stop"):
+        learn_online(Meter, Watcher(), None, _stop, 20, rounds=1, checkpoint=tmp_path / "run")
+    with pytest.raises(OSError, match="stop") as stopped:
+        learn_online(
+            Meter(3e8 + 5000), Watcher(), None, _stop, 40, rounds=1, checkpoint=tmp_path / "run"
+        )
+    assert set(stopped.value.data.states[:, 1].tolist()) == {0, 1, 5000, 5001}
+
+
+def _stop(_):
+    raise OSError("stop")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["Panel", "Meter --memory last-action"])
+def test_a_large_reading_is_learned_and_the_saved_policy_takes_it(cli, task):
+    name, *flags = task.split()
+    line = "learn --model none --steps 600 --max-steps 300 --rounds 1 --save policy --json"
+    assert cli(line, f"{__file__}:{name}", *flags).rows[0]["value"] == 4
+    policy, env = vemodels.load("policy"), globals()[name]()
+    assert evaluate(env, policy, 10).mean_return == 4
+    for seed in range(6):
+        assert policy.player()(env.reset(seed=seed)[0]) == env.lit
