@@ -22,8 +22,6 @@ PAGES = [
     if "```python" in page.read_text() or COMMAND.search(page.read_text())
 ]
 SMALL = {"transitions": 2000, "max_steps": 25, "dqn_steps": 4096, "steps": 1000, "restarts": 1}
-# Code that takes minutes as it is written, and a smaller budget at which its checks still pass.
-SHORTER = {"LatentModel(8, width=64)": "LatentModel(8, width=64, max_steps=5000)"}
 # How each command begins, and a pattern that its output must hold.
 SAYS = {
     "assess model.npz": "can be trusted at least 3 steps ahead",
@@ -75,8 +73,6 @@ def check_python(code, names, capsys):
     """Each print is followed by `# → what it prints`, with any number rounded."""
     expected = re.findall(r"# → (.*)", code)
     assert expected or "assert" in code or code.count("\ndef ") == 1, "It checks nothing."
-    for written, shorter in SHORTER.items():
-        code = code.replace(written, shorter)
     exec(code, names)
     for printed, wanted in zip(capsys.readouterr().out.splitlines(), expected, strict=True):
         if number := re.fullmatch(r"-?\d+\.(\d+)", wanted):

@@ -91,6 +91,40 @@ def grids():
 
 
 @table
+def cart_pole_ranks():
+    yield "planner", "rank", "MLE", "VE", "VE − MLE"
+    for planner, planned in rows("cart-pole-ranks").groupby("planner"):
+        for rank, case in planned.groupby("rank"):
+            yield f"`{planner}`", rank, *mle_and_ve(case)
+
+
+@table
+def cart_pole_mle_settings():
+    yield "MLE's setting", "rank 1", "rank 2", "VE's lead at rank 1", "VE's lead at rank 2"
+    for model, case in rows("cart-pole-mle-settings").groupby("model"):
+        mle = {rank: by_seed(case, rank=rank) for rank in (1, 2)}
+        ve = {rank: by_seed("cart-pole-ranks", planner="dqn", loss="ve", rank=rank) for rank in mle}
+        yield f"`{model.partition(',')[2]}`", *mle.values(), *(ve[r] - mle[r] for r in mle)
+
+
+@table
+def lowest_ranks():
+    def lowest(case, loss, enough):
+        means = rows(case, loss=loss).groupby("rank", sort=False)["value"].mean().drop("full")
+        return min(means.index[means >= enough], default=f"above {means.index[-1]}")
+
+    found = "ranks tried", "MLE's lowest", "VE's lowest"
+    yield "task", *found, "random actions", "MLE at full rank", "VE − MLE at full rank"
+    for task in "cartpole", "acrobot", "pendulum", "mountain-car", "reactor", "reacher":
+        case = rows(f"lowest-rank-{task}")
+        random, (full, _, lead) = by_seed(case, "uniform_value"), mle_and_ve(case, rank="full")
+        enough = random.mean() + 0.9 * (full.mean() - random.mean())
+        tried = ", ".join(str(rank) for rank in case["rank"].unique() if rank != "full")
+        ranks = (lowest(case, loss, enough) for loss in ("mle", "ve"))
+        yield f"`{case['env'].iloc[0]}`", tried, *ranks, random, full, lead
+
+
+@table
 def cart_pole_published():
     yield "hold", "rank", "MLE", "VE", "VE − MLE", "true task"
     for hold, held in rows("cart-pole-published").groupby("hold"):
@@ -294,10 +328,13 @@ def compare_cart_pole():
 
 def in_sentences():
     yield mle_and_ve("cart-pole")[2]
+    yield from mle_and_ve("lowest-rank-cartpole", rank=2)[:2]
+    yield from mle_and_ve("lowest-rank-pendulum", rank=3)[:2]
+    yield by_seed("cart-pole-ranks", "true_model_value", planner="dqn")
     yield from (by_seed("losses-plain", loss=loss) for loss in ("mle", "value-relevance"))
     yield from (by_seed("losses-mixed", loss="value-relevance", unmix=x) for x in (False, True))
     yield by_seed("losses-neural", loss="value-relevance") - by_seed("losses-screen")
-    yield from (by_seed(case) for _, case in rows("losses-learned-values").groupby("loss"))
+    yield from (by_seed(case) for _, case in rows("losses-value-aware").groupby("loss"))
 
 
 def place_of(made):

@@ -145,7 +145,7 @@ def test_a_far_worse_plan_is_told_with_what_to_try(cli):
         ("solve gym:Blackjack-v1", "no exact table"),
         ("run gym:Blackjack-v1 --starts spread", "its own starts"),
         ("run gym:Acrobot-v1 --planner vi", "These do: dqn"),
-        ("run gym:Acrobot-v1 --basis kmeans", "These do: networks"),
+        ("run gym:Acrobot-v1 --basis kmeans", "These do: improvement, networks"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(cli, line, cause):

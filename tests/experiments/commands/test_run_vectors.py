@@ -10,6 +10,7 @@ from vemodels._support.progress import silent
 from vemodels.environments import CartPole, as_task, collect
 from vemodels.experiments import Results, parts, plot_curves, sweep
 from vemodels.experiments.commands.run import Run
+from vemodels.experiments.frame import summarise
 from vemodels.experiments.stages.fits import VectorFits
 from vemodels.experiments.sweeps.grid import expand, find_experiment
 
@@ -20,6 +21,7 @@ TINY = "--rank 8 --transitions 3000 --max-steps 500 --dqn-steps 5000 --seeds 1"
 
 def test_cart_pole_gives_rows_and_learning_curves(cli):
     mle, ve = cli(f"run cart-pole {TINY} --json --out out").rows
+    assert "DQN acts in the real task" in " ".join(summarise(Results.load("out")).remarks)
     assert (ve["basis"], ve["planner"], ve["starts"]) == ("improvement", "dqn", "spread")
     assert mle["true_model_value"] == ve["true_model_value"] > 10
     assert mle["value"] != ve["value"]
@@ -156,6 +158,6 @@ def no_plan(model):
 
 
 def test_a_basis_with_no_size_is_drawn():
-    results = Results.load(Path(__file__).parents[3] / "docs/results/losses-learned-values")
+    results = Results.load(Path(__file__).parents[3] / "tests/stored/learned-basis-v1")
     assert "basis_size" not in results.table
     assert "value-vs-rank" in results.figures()

@@ -136,11 +136,8 @@ class RewardNetwork:
         Args:
             kept: a mask [D] of the coordinates of s′ that the model predicts, or None for all.
         """
-        rng, log, members = (
-            seeds.stream(seed, "outcomes"),
-            Batch.of(data),
-            len(params["layer0"]["b"]),
-        )
+        rng, log = seeds.stream(seed, "outcomes"), Batch.of(data)
+        members = len(params["layer0"]["b"])
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
         if not all(map(len, kinds)):
             kinds = [np.arange(len(data))] * 2
