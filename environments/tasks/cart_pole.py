@@ -113,7 +113,7 @@ class CartPole(DynamicsEnv):
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TIME_STEP)}  # noqa: RUF012
     _command_defaults: ClassVar = {
         ("run", "fast"): {"planner": "dqn", "basis": "improvement", "max_steps": 10_000},
-        ("run", "grid"): {"rank": [1, 2, 4], "seeds": 5},
+        ("run", "grid"): {"rank": [1, 2, 4], "seeds": 7},
         # In one step of 0.01 s, an action hardly changes the value.
         ("planner", "fast"): {"hold": 5},
     }
