@@ -31,7 +31,6 @@ from vemodels.planners.worlds import check_size
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
 
-_MOST_CONSIDERED = 16
 _FORBIDDEN = -1e9  # The logit of a forbidden action, since mctx needs a finite one.
 _LEAST_LOGIT = -2  # A more confident prior would stop the search from finding the prior's errors.
 # This is gentler than mctx's default, so that the tree also grows below a poor first reward.
@@ -237,9 +236,9 @@ class TreePolicy(WorldPolicy):
             key,
             mctx.RootFnOutput(prior_logits=logits, value=value, embedding=node),
             partial(_expand, self.hold),
-            self.simulations,
+            max(self.simulations, self.spaces.actions),
             invalid_actions=logits <= _FORBIDDEN,
-            max_num_considered_actions=min(_MOST_CONSIDERED, self.spaces.actions),
+            max_num_considered_actions=self.spaces.actions,
             qtransform=_SCALED_VALUES,
             gumbel_scale=0.0,
         )

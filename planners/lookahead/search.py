@@ -55,7 +55,8 @@ class TreeSettings(FVISettings):
     """How large a tree is, and how a value is learned for a model without one (`FVISettings`).
 
     Attributes:
-        simulations: the number of nodes that are added to the tree for each decision.
+        simulations: the number of nodes that are added to the tree for each decision. It is raised
+            to the number of actions if that is larger, so that each is tried.
     """
 
     simulations: int = 16

@@ -52,7 +52,7 @@ class MemoryWrapper:
             policy: a policy for the remembered states, such as the `agent` of a planner's result.
         """
         check_type("policy", policy, Policy, "a Policy, such as a plan's agent")
-        if policy.spaces.vectors != self.spaces.vectors:
+        if policy.spaces.vectors != self.spaces.vectors and not self._is_one_hot(policy.spaces):
             raise InputError(f"The policy is for {policy.spaces}, not for {self.spaces}.")
         # A plan for a log may since have been told the task's own numbers for its actions.
         spaces = matching.with_actions_of(self.spaces, policy.spaces)
@@ -64,10 +64,21 @@ class MemoryWrapper:
         if self.spaces.vectors:
             return row
         if self.known is None:
-            sizes = self.spaces.observations, *self.memory.sizes(self.spaces)
-            return jnp.ravel_multi_index(tuple(row), sizes, mode="clip")
+            return jnp.ravel_multi_index(tuple(row), self._sizes, mode="clip")
         alike = jnp.cumprod(row == self.known, axis=1).sum(1)
         return jnp.where(alike.any(), alike.argmax(), -1)
+
+    def one_hot(self, observation: jax.Array, kept: jax.Array) -> jax.Array:
+        """A discrete task's remembered state as a network sees it: each entry in one-hot form."""
+        return jnp.hstack(list(map(jax.nn.one_hot, jnp.hstack([observation, kept]), self._sizes)))
+
+    def _is_one_hot(self, seen: Spaces) -> bool:
+        is_discrete_task = not self.spaces.vectors and self.known is None
+        return is_discrete_task and seen.observations == sum(self._sizes)
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return self.spaces.observations, *self.memory.sizes(self.spaces)
 
     def check_storable(self) -> None:
         if type(self.memory) not in BUILT_IN.values():
@@ -105,7 +116,9 @@ class PolicyWithMemory(Policy):
             observation = jnp.asarray(self.observations)[observation]
         kept = jnp.where(has_begun, kept, memory.first(spaces, observation))
         state = self.wrapper.state(observation, kept)
-        inner, action = self.inner.act(inner, state, for_action)
+        is_one_hot = self.inner.spaces.vectors and not spaces.vectors
+        seen = self.wrapper.one_hot(observation, kept) if is_one_hot else state
+        inner, action = self.inner.act(inner, seen, for_action)
         if spaces.bounds:
             action = jnp.clip(action, *np.transpose(spaces.bounds))
         elif not spaces.vectors:  # As a table does where it has no action.

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import vemodels
+from vemodels.environments import TMaze, with_memory
+from vemodels.environments.task import Task
 from vemodels.experiments import learn, sweep
 from vemodels.experiments.commands.learn import Learn
 from vemodels.experiments.sweeps.grid import expand
@@ -111,3 +113,25 @@ def test_several_models_make_an_axis_and_what_suits_none_of_them_is_refused(cli)
         "--model latnet": "Did you mean 'latent'",
     }.items():
         assert said in cli(f"learn gym:Pendulum-v1 {flags}").refusal
+
+
+@pytest.mark.slow
+def test_a_network_with_a_memory_of_discrete_observations_is_saved_as_it_was_scored(cli):
+    small = "--steps 300 --max-steps 100 --rounds 1 --episodes 2 --seeds 1"
+    cli(f"learn t-maze --memory frames,count=2 --model none {small} --save policy.npz")
+    policy, rng = vemodels.load("policy.npz"), np.random.default_rng(0)
+    remembering, _ = with_memory(TMaze(), policy.wrapper.memory)
+    remembering = gymnasium.wrappers.FlattenObservation(Task.of(remembering).env)
+    plain, whole, inner = TMaze(), policy.player(), policy.inner.player()
+    chosen = set()
+    for seed in rng.integers(1000, size=10).tolist():
+        whole.reset()
+        (seen, _), (state, _) = plain.reset(seed=seed), remembering.reset(seed=seed)
+        for _ in range(10):
+            action = whole(seen)
+            assert action == inner(state)
+            chosen.add(action)
+            (seen, _, ended, *_), (state, *_) = plain.step(action), remembering.step(action)
+            if ended:
+                break
+    assert len(chosen) > 1

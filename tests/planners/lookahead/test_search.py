@@ -83,3 +83,18 @@ def test_tree_search_finds_the_exact_best_action_where_one_step_does_not():
             assert agent.player()([0]) == values[2:4].argmax(), seed
             misled += rewards[2:4].argmax() != values[2:4].argmax()
     assert misled >= 3
+
+
+class Menu(World):
+    """One step, in which the action that the state names pays 1."""
+
+    def step(self, key, states, actions):
+        return Prediction(states, 1.0 * (actions == states[:, 0]), jnp.zeros(len(states)))
+
+    def value(self, states):
+        return jnp.zeros(len(states))
+
+
+def test_tree_search_tries_every_action():
+    player = tree_search(Menu(spaces=Spaces(1, 40, True), discount=0.9)).agent.player()
+    assert [player([best]) for best in range(40)] == list(range(40))
