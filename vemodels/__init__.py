@@ -8,7 +8,7 @@ Axes: A actions, S states, k the rank, N functions of the state, T transitions, 
 
 import lazy_loader
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 # JAX takes seconds to import, so the names in __init__.pyi load on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
