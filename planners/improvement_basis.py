@@ -3,10 +3,9 @@
 Axes: B states, D state coordinates, N functions.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
 from typing import Any, ClassVar, Literal
 
 import jax
@@ -18,18 +17,14 @@ from vemodels._support import compiling
 from vemodels._support.progress import Progress, silent
 from vemodels._support.seeds import key, stream
 from vemodels.data.transitions import Transitions, check_log
-from vemodels.errors import (
-    InputError,
-    check_choice,
-    check_count,
-    check_not_negative,
-)
+from vemodels.errors import InputError, check_choice, check_count, check_not_negative
 from vemodels.interfaces import Policy, World
 from vemodels.losses.likelihood import MLELoss
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.dqn.q_learning import DQNSettings, q_values
 from vemodels.planners.dqn.trainer import dqn
 from vemodels.planners.lookahead.fvi import FVISettings, fvi, hold_for
+from vemodels.planners.planned import plan_with
 from vemodels.planners.worlds import as_world
 from vemodels.policies import unrestricted
 
@@ -101,12 +96,14 @@ def neural_improvement_basis(
     if not data.spaces.vectors:
         raise InputError("These states are indices. Use improvement_basis(data.empirical).")
     check_settings(size, planner, state_weight)
-    path_of, usual_weight = _PLANNERS[planner]
+    improve, usual_weight = _PLANNERS[planner]
     data = data.flattened()
     world = as_world(model or full_rank(data).fit(data, MLELoss(), seed=seed), data)
     world, rng = world.covering(data, seed=seed), stream(seed, "basis")
-    path = []
-    for network in islice(path_of(world, hold or hold_for(world, data), rng), ROUNDS):
+    hold, first_seed = hold or hold_for(world, data), int(rng.integers(2**31))
+    agent, path = None, []
+    for number in range(ROUNDS):
+        agent, network = improve(world, hold, agent, first_seed + number)
         path.append(network)
         progress(len(path), ROUNDS)
 
@@ -163,22 +160,18 @@ def kept_rounds(size: int) -> list[int]:
     return np.maximum(geometric, np.arange(size)).tolist()
 
 
-def _fvi_path(world: Any, hold: int, rng: np.random.Generator) -> Iterator[Values]:
-    settings, agent = replace(_ONE_ROUND, hold=hold), None
-    for seed in count(int(rng.integers(2**31))):
-        agent = fvi(world, seed=seed, settings=settings, start=agent).agent
-        yield unrestricted(agent).world.learned
+def _fvi_round(world: World, hold: int, start: Any, seed: int) -> tuple[Any, Values]:
+    agent = fvi(world, seed=seed, settings=replace(_ONE_ROUND, hold=hold), start=start).agent
+    return agent, unrestricted(agent).world.learned
 
 
-def _dqn_path(world: Any, hold: int, rng: np.random.Generator) -> Iterator[Values]:
-    settings, agent = DQNSettings(hold=hold, steps=_DECISIONS * hold), None
-    improve = partial(dqn, world, task=None, discount=world.discount, settings=settings)
-    for seed in count(int(rng.integers(2**31))):
-        agent = improve(start=agent, seed=seed, progress=silent).agent
-        yield Partial(q_values, unrestricted(agent).params)
+def _dqn_round(world: World, hold: int, start: Any, seed: int) -> tuple[Any, Values]:
+    planner = partial(dqn, settings=DQNSettings(hold=hold, steps=_DECISIONS * hold))
+    planned = plan_with(planner, world, data=None, discount=world.discount, seed=seed, start=start)
+    return planned.agent, Partial(q_values, unrestricted(planned.agent).params)
 
 
-_PLANNERS = {"fvi": (_fvi_path, 0.003), "dqn": (_dqn_path, 0.02)}
+_PLANNERS = {"fvi": (_fvi_round, 0.003), "dqn": (_dqn_round, 0.02)}
 
 
 @compiling.jit

@@ -74,13 +74,7 @@ def with_logged_states(world: World, data: Transitions | None, seed: int) -> tup
     if isinstance(states, np.ndarray) and states.ndim == 2 and states.dtype.kind == "f":
         return world, coverage
     with compiling.float32():
-        return _flattened(world), coverage._replace(states=np.asarray(_ravel(states)))
-
-
-def with_vector_states(world: World) -> World:
-    """The model with vectors as its states and no `coverage`, for a planner that needs no log."""
-    world = replace(world, coverage=None)
-    return _flattened(world) if world.has("encode") else world
+        return flattened(world), coverage._replace(states=np.asarray(_ravel(states)))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -123,7 +117,7 @@ class _FlatWorld(WrappedWorld):
         return Prediction(_ravel(after), *rest)
 
 
-def _flattened(world: World) -> World:
+def flattened(world: World) -> World:
     return _FlatWorld(spaces=world.spaces, discount=world.discount, model=world)
 
 
@@ -192,5 +186,5 @@ FORMAT = Format(
     _FlatWorld,
     1,
     lambda world: archive.nest(world.model, "inner"),
-    lambda contents: _flattened(archive.unnest(contents, "inner")),
+    lambda contents: flattened(archive.unnest(contents, "inner")),
 )

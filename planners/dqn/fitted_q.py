@@ -1,7 +1,4 @@
-"""Q-learning on a log with no model: the baseline that shows whether a model helps.
-
-Axes: U updates, B transitions, A actions.
-"""
+"""Q-learning on a log with no model: the baseline that shows whether a model helps."""
 
 from typing import Any
 
@@ -24,7 +21,7 @@ from vemodels.training import Adam, Batch, annealed, train
 
 _BATCH, _CHUNK = 128, 500
 _LEARNING_RATE, _TARGET_RATE = 1e-2, 0.05
-_UNLOGGED_LOGIT = -1e9  # The log-odds of an action that the log lacks.
+_UNLOGGED_LOGIT = np.float32(-1e9)  # The log-odds of an action that the log lacks.
 _State = tuple[Adam, hk.Params]  # The online network and the target network.
 
 
@@ -60,9 +57,7 @@ def fitted_q(
 
     rng, scale = seeds.stream(seed, "fitted Q"), Scale.of(data.states)
     log, coverage = Batch.of(data._with_states(scale.standard)), Coverage.of(data, 0, rng)
-    barred = np.where(
-        np.isin(range(spaces.actions), coverage.actions), 0, np.float32(_UNLOGGED_LOGIT)
-    )
+    barred = np.where(np.isin(range(spaces.actions), coverage.actions), 0, _UNLOGGED_LOGIT)
     head = BoundedValue(*coverage.value_bounds(data.discount))
     shrinkage, rates = check_not_negative("shrinkage", shrinkage), annealed(_LEARNING_RATE, updates)
 

@@ -1,6 +1,6 @@
 """Double Q-learning: its settings, network, replay, updates and policy. It never steps a task.
 
-Axes: B transitions, D observation coordinates, A actions.
+Axes: T decisions, C copies of the task, H steps, D observation coordinates, A actions.
 """
 
 from dataclasses import dataclass
@@ -73,18 +73,13 @@ class DQNSettings:
         check_size("hold", self.hold)
         check_positive("dqn_learning_rate", self.learning_rate)
         check_chance("epsilon", self.epsilon)
+        steps = self.round_steps
         for name in ("update_every", "copies"):
-            if self.round_steps % getattr(self, name):
-                raise InputError(
-                    f"round_steps ({self.round_steps}) must be a multiple of {name} "
-                    f"({getattr(self, name)})."
-                )
+            if steps % (count := getattr(self, name)):
+                raise InputError(f"round_steps ({steps}) must be a multiple of {name} ({count}).")
         for name in ("target_every", "replay_size"):
-            if getattr(self, name) < self.round_steps:
-                raise InputError(
-                    f"{name} ({getattr(self, name)}) must be at least round_steps "
-                    f"({self.round_steps})."
-                )
+            if (count := getattr(self, name)) < steps:
+                raise InputError(f"{name} ({count}) must be at least round_steps ({steps}).")
 
     @classmethod
     def paper(cls) -> Self:
@@ -111,11 +106,23 @@ def check_discrete(spaces: Spaces) -> None:
         )
 
 
+class Decisions(NamedTuple):
+    """Decisions [T, C, ...]. `rewards` [T, C, H] has each step's reward, and 0 past `lengths`."""
+
+    observations: Any
+    actions: Any
+    next_observations: Any
+    rewards: Any
+    lengths: Any
+    terminated: Any
+    next_masks: Any = None
+
+
 class QState(NamedTuple):
     online: Adam
     target_params: hk.Params
     replay: Batch
-    rounds: jax.Array
+    rounds: Any
 
 
 _NETWORK = hk.transform(partial(mlp, name=("hidden", "output")))
@@ -131,37 +138,43 @@ def q_values(params: hk.Params, observations: jax.Array) -> jax.Array:
     return _NETWORK.apply(params, None, observations, params["output"]["w"].shape)
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
 class QLearner:
     """Double Q-learning (van Hasselt et al., 2016), as pure functions of a `QState`.
 
     Attributes:
         unlogged: actions of which the model knows nothing. They are never taken, and their values
             stay at `UNLOGGED_VALUE`.
+        world: the model whose predictions it learns from, in place of what really happened.
+        constant: a reward whose value for ever is taken from every Q. That keeps the best policy.
     """
 
-    settings: DQNSettings
-    observation_size: int
-    num_actions: int
-    unlogged: tuple[int, ...] = ()
+    settings: DQNSettings = static()
+    state_size: int = static()
+    num_actions: int = static()
+    discount: float
+    unlogged: tuple[int, ...] = static(default=())
+    world: World | None = None
+    constant: float = static(default=0.0)
+
+    @property
+    def encoder(self) -> World | None:
+        return self.world if self.world and self.world.has("encode") else None
 
     def init(self, key: jax.Array, params: hk.Params | None = None) -> QState:
-        params = params or first_params(
-            key, self.settings.width, self.observation_size, self.num_actions
-        )
+        settings = self.settings
+        params = params or first_params(key, settings.width, self.state_size, self.num_actions)
         biases = np.array(params["output"]["b"])
         biases[biases == UNLOGGED_VALUE] = 0  # A longer log may have tried the action since.
         biases[list(self.unlogged)] = UNLOGGED_VALUE
-        return self._start_from({**params, "output": {**params["output"], "b": biases}})
-
-    @partial(jax.jit, static_argnums=0)
-    def _start_from(self, params: hk.Params) -> QState:
-        settings = self.settings
+        params = {**params, "output": {**params["output"], "b": biases}}
         rounds = min(settings.replay_size // settings.round_steps, settings.rounds)
-        footprint.check_replay(size := rounds * settings.round_steps, self.observation_size)
-        vectors, numbers = jnp.zeros((size, self.observation_size)), jnp.zeros(size)
-        replay = Batch(vectors, numbers.astype(jnp.int32), numbers, numbers, vectors, None)
-        return QState(Adam.of(params), params, replay, jnp.int32(0))
+        footprint.check_replay(size := rounds * settings.round_steps, self.state_size)
+        vectors, numbers = np.zeros((size, self.state_size), np.float32), np.zeros(size, np.float32)
+        replay = Batch(vectors, numbers.astype(np.int32), numbers, numbers, vectors, None)
+        state = QState(jax.jit(Adam.of)(params), params, replay, np.int32(0))
+        return jax.tree.map(jnp.array, state)  # The runners overwrite it, so it shares nothing.
 
     def draw(self, random: np.random.Generator, *leading: int) -> np.ndarray:
         """Random bits that pick a round's minibatches, [*leading, updates, batch size]."""
@@ -175,20 +188,39 @@ class QLearner:
         known = np.delete(np.arange(self.num_actions), list(self.unlogged))
         return np.where(explores, known[random.integers(len(known), size=shape)], -1)
 
-    def learn(self, state: QState, new: Batch, bits: jax.Array) -> QState:
-        """Store one round's transitions, and make that round's updates. `bits` is a `draw`."""
-        settings = self.settings
-        size = len(state.replay.actions)
+    def as_batch(self, decisions: Decisions, key: jax.Array) -> Batch:
+        """One transition for each decision. A model replaces the states and the rewards."""
+        rows = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), decisions)
+        states, actions, after, rewards, lengths, terminated, next_masks = rows
+        steps = jnp.arange(rewards.shape[1])
+        if world := self.world:
+
+            def one(states: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+                after, rewards, _ = world.step(jax.random.fold_in(key, step), states, actions)
+                is_taken = step < lengths
+                return jnp.where(is_taken[:, None], after, states), jnp.where(is_taken, rewards, 0)
+
+            states = world.encode(states)
+            after, by_step = jax.lax.scan(one, states, steps)
+            rewards = by_step.T
+        if self.settings.discount_decisions:
+            paid, onward = rewards.mean(1), self.discount
+        else:
+            paid, onward = (rewards * self.discount**steps).sum(1), self.discount**lengths
+        discounts = jnp.where(terminated, 0.0, onward)
+        if self.constant:
+            paid -= self.constant * (1 - discounts) / (1 - self.discount)
+        return Batch(states, actions, paid, discounts, after, None, next_masks)
+
+    def learn(self, state: QState, decisions: Decisions, bits: jax.Array) -> QState:
+        """Store one round's decisions, and make that round's updates. `bits` is a `draw`."""
+        settings, size = self.settings, len(state.replay.actions)
         seen, replay = state.rounds * settings.round_steps, state.replay
+        new = self.as_batch(decisions, jax.random.key(bits[0, 0]))
         if new.next_masks is not None and replay.next_masks is None:
             replay = replay._replace(next_masks=jnp.ones((size, self.num_actions), bool))
-        replay = jax.tree.map(
-            lambda old, new: jax.lax.dynamic_update_slice_in_dim(
-                old, new.astype(old.dtype), seen % size, 0
-            ),
-            replay,
-            new,
-        )
+        store = partial(jax.lax.dynamic_update_slice_in_dim, start_index=seen % size, axis=0)
+        replay = jax.tree.map(lambda old, new: store(old, new.astype(old.dtype)), replay, new)
         seen += settings.round_steps
         rows = jax.lax.rem(bits, jnp.minimum(seen, size))
         batches = jax.tree.map(lambda column: column[rows], replay)

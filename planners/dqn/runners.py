@@ -25,74 +25,10 @@ from vemodels.data.masks import Mask, or_random, stacked
 from vemodels.environments.dynamics import Dynamics, Episodes, draw_keys, typed_keys, unroll
 from vemodels.environments.rollout import Copies, VectorCopies, columns_of
 from vemodels.errors import InputError
-from vemodels.interfaces import World, static
-from vemodels.planners.dqn.q_learning import QLearner, QState, q_in_numpy, q_values
-from vemodels.training import Batch
+from vemodels.interfaces import World
+from vemodels.planners.dqn.q_learning import Decisions, QLearner, QState, q_in_numpy, q_values
 
 _IMAGINED_STEPS = 100
-
-
-class Decisions(NamedTuple):
-    """Decisions [T, C, ...]. `rewards` [T, C, H] has each step's reward, and 0 past `lengths`."""
-
-    observations: Any
-    actions: Any
-    next_observations: Any
-    rewards: Any
-    lengths: Any
-    terminated: Any
-    ended: Any
-    next_masks: Any = None
-
-
-def as_batch(
-    decisions: Decisions, world: World | None, key: jax.Array, discount: float, as_one_step: bool
-) -> Batch:
-    """One transition for each decision. A model replaces the states, rewards and next states."""
-    states, actions, after, rewards, lengths, terminated, _, next_masks = jax.tree.map(
-        lambda column: jax.lax.collapse(column, 0, 2), decisions
-    )
-    steps = jnp.arange(rewards.shape[1])
-    if world is not None:
-
-        def one(states: jax.Array, given: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
-            step, is_taken = given
-            after, rewards, _ = world.step(jax.random.fold_in(key, step), states, actions)
-            return jnp.where(is_taken[:, None], after, states), jnp.where(is_taken, rewards, 0)
-
-        states = world.encode(states)
-        after, by_step = jax.lax.scan(one, states, (steps, steps[:, None] < lengths))
-        rewards = by_step.T
-    paid = rewards.mean(1) if as_one_step else (rewards * discount**steps).sum(1)
-    onward = discount if as_one_step else discount**lengths
-    return Batch(states, actions, paid, jnp.where(terminated, 0.0, onward), after, None, next_masks)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Teacher:
-    """What turns decisions into updates: the learner, and the model if it learns from one.
-
-    Attributes:
-        constant: a reward whose value for ever is taken from every Q. That keeps the best policy.
-    """
-
-    world: World | None
-    discount: float
-    learner: QLearner = static()
-    constant: float = static(default=0.0)
-
-    @property
-    def encoder(self) -> World | None:
-        return self.world if self.world and self.world.has("encode") else None
-
-    def teach(self, state: QState, decisions: Decisions, bits: jax.Array) -> QState:
-        noise, as_one_step = jax.random.key(bits[0, 0]), self.learner.settings.discount_decisions
-        batch = as_batch(decisions, self.world, noise, self.discount, as_one_step)
-        if self.constant:
-            idle = self.constant * (1 - batch.discounts) / (1 - self.discount)
-            batch = batch._replace(rewards=batch.rewards - idle)
-        return self.learner.learn(state, batch, bits)
 
 
 @jax.tree_util.register_static
@@ -127,29 +63,27 @@ class ImaginedTask(NamedTuple):
             observe=lambda state: state[0],
             num_actions=self.model.spaces.actions,
             step_limit=_IMAGINED_STEPS,
-            discount=0,  # The `Teacher` discounts.
+            discount=0,  # The learner discounts.
         )
 
 
 class CompiledRunner:
     """Acts in `Dynamics`, or in a model."""
 
-    def __init__(self, task: RealTask | ImaginedTask, teacher: Teacher, seed: int) -> None:
-        self._task, self._teacher = task, jax.device_put(teacher)
-        self._random = stream(seed, "planner")
-        settings = teacher.learner.settings
+    def __init__(self, task: RealTask | ImaginedTask, learner: QLearner, seed: int) -> None:
+        self._task, self.learner, self._on_device = task, learner, jax.device_put(learner)
+        self._random, settings = stream(seed, "planner"), learner.settings
         self._episodes = _begin(task, settings.hold, draw_keys(self._random, settings.copies))
         self.chunk = -(-32_768 // settings.round_steps)
 
     def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
-        learner, random = self._teacher.learner, self._random
-        copies = learner.settings.copies
+        learner, random, copies = self.learner, self._random, self.learner.settings.copies
         shape = learner.settings.round_steps // copies, copies
         # NumPy draws faster than XLA does. It draws a whole chunk, so that one shape is compiled.
         actions = learner.explore(random, self.chunk, *shape)
         draws = actions, draw_keys(random, self.chunk, 2, *shape), learner.draw(random, self.chunk)
         state, self._episodes, scores = _play(
-            self._task, self._teacher, state, self._episodes, draws, rounds
+            self._task, self._on_device, state, self._episodes, draws, rounds
         )
         return state, np.asarray(scores)[:rounds].reshape(-1, copies, 3)
 
@@ -163,13 +97,13 @@ def _begin(task: RealTask | ImaginedTask, hold: int, keys: jax.Array) -> Episode
 @partial(compiling.jit_for_long_runs, donate_argnames="state")
 def _play(
     task: RealTask | ImaginedTask,
-    teacher: Teacher,
+    learner: QLearner,
     state: QState,
     episodes: Episodes,
     draws: tuple[Any, Any, Any],
     rounds: int,
 ) -> tuple[QState, Episodes, jax.Array]:
-    dynamics, encoder = _held(task.dynamics, teacher.learner.settings.hold), teacher.encoder
+    dynamics, encoder = _held(task.dynamics, learner.settings.hold), learner.encoder
 
     def play_round(index: jax.Array, now: tuple[QState, Episodes, jax.Array]) -> Any:
         state, episodes, scores = now
@@ -182,9 +116,9 @@ def _play(
 
         (episodes, _), (seen, _) = unroll(dynamics, episodes, act, random_actions, keys)
         before, actions, (rewards, lengths, terminated), after, ended, _ = seen
-        made = Decisions(before, actions, after, rewards, lengths, terminated, ended)
+        made = Decisions(before, actions, after, rewards, lengths, terminated)
         scored = jnp.stack([rewards.sum(-1), ended, lengths], -1, dtype=scores.dtype)
-        return teacher.teach(state, made, bits), episodes, scores.at[index].set(scored)
+        return learner.learn(state, made, bits), episodes, scores.at[index].set(scored)
 
     scores = jnp.zeros((*draws[0].shape, 3))
     return jax.lax.fori_loop(0, rounds, play_round, (state, episodes, scores))
@@ -222,19 +156,19 @@ class HostRunner:
     the first decisions to finish, and the rest wait for the next round.
     """
 
-    def __init__(self, copies: Copies, teacher: Teacher, seed: int) -> None:
-        self._copies, self._teacher, self._hold = copies, teacher, teacher.learner.settings.hold
+    def __init__(self, copies: Copies, learner: QLearner, seed: int) -> None:
+        self._copies, self.learner, self._hold = copies, learner, learner.settings.hold
         self._for_updates, self._random = stream(seed, "planner"), stream(seed, "exploration")
         copies.reset([int(self._random.integers(2**31))])
         # Each copy's decision under way: where it began, its action and its rewards so far.
         self._held: list[Any] = [None] * copies.count
         self._made: list[Any] = []
-        self._is_logged = ~np.isin(range(teacher.learner.num_actions), teacher.learner.unlogged)
-        self.chunk = -(-1024 // teacher.learner.settings.round_steps)
+        self._is_logged = ~np.isin(range(learner.num_actions), learner.unlogged)
+        self.chunk = -(-1024 // learner.settings.round_steps)
 
     def advance(self, state: QState, rounds: int) -> tuple[QState, np.ndarray]:
-        learner, count, scores = self._teacher.learner, self._copies.count, list[Any]()
-        wanted, encoder = learner.settings.round_steps, self._teacher.encoder
+        learner, count, scores = self.learner, self._copies.count, list[Any]()
+        wanted, encoder = learner.settings.round_steps, learner.encoder
         play = self._step_all if isinstance(self._copies, VectorCopies) else self._decide
         for _ in range(rounds):
             values = partial(q_in_numpy, jax.tree.map(np.array, state.online.params), encoder)
@@ -245,7 +179,7 @@ class HostRunner:
             next_masks = stacked([self._usable(each[-1]) for each in made])
             columns = Decisions._make([*columns_of(each[:-1] for each in made), next_masks])
             decisions = jax.tree.map(lambda column: column[:, None], columns)
-            state = _teach(self._teacher, state, decisions, learner.draw(self._for_updates))
+            state = _learn(learner, state, decisions, learner.draw(self._for_updates))
         return state, np.array(scores, float).reshape(-1, count, 3)
 
     def _decide(self, values: Any, drawn: list[int]) -> Any:
@@ -257,7 +191,7 @@ class HostRunner:
             _, _, rewards[step], after, terminated, truncated, _, mask = stepper.step(action)
             if (ended := terminated or truncated) or (mask is not None and not mask[action]):
                 break
-        self._made.append((start, action, after, rewards, step + 1, terminated, ended, mask))
+        self._made.append((start, action, after, rewards, step + 1, terminated, mask))
         return sum(rewards), ended, step + 1
 
     def _step_all(self, values: Any, drawn: list[int]) -> Any:
@@ -274,8 +208,7 @@ class HostRunner:
                 if step.ended or len(paid) == self._hold or (mask is not None and not mask[action]):
                     held[copy], scores[copy] = None, (sum(paid), step.ended, len(paid))
                     rewards = paid + [0.0] * (self._hold - len(paid))
-                    outcome = rewards, len(paid), terminated, step.ended, mask
-                    self._made.append((start, action, after, *outcome))
+                    self._made.append((start, action, after, rewards, len(paid), terminated, mask))
         return scores
 
     def _allowed(self, drawn: int, values: Any, mask: Mask) -> int:
@@ -295,4 +228,4 @@ class HostRunner:
         return mask
 
 
-_teach = jax.jit(Teacher.teach, donate_argnames="state")
+_learn = jax.jit(QLearner.learn, donate_argnames="state")

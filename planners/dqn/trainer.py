@@ -35,15 +35,9 @@ from vemodels.planners.dqn.q_learning import (
     check_discrete,
     q_in_numpy,
 )
-from vemodels.planners.dqn.runners import (
-    CompiledRunner,
-    HostRunner,
-    ImaginedTask,
-    RealTask,
-    Teacher,
-)
+from vemodels.planners.dqn.runners import CompiledRunner, HostRunner, ImaginedTask, RealTask
 from vemodels.planners.planned import Planned
-from vemodels.planners.worlds import as_world, with_logged_states, with_vector_states
+from vemodels.planners.worlds import as_world, flattened, with_logged_states
 from vemodels.policies import restricted, unrestricted
 from vemodels.training import is_finite, train
 
@@ -108,9 +102,6 @@ def double_dqn(
         settings: the number of steps and the hyperparameters.
         discount: γ. By default it is the model's, or else the environment's.
         progress: a function that is called with the steps done and their total.
-
-    Returns:
-        The policy and its learning curve.
     """
     check_type("settings", settings, DQNSettings, "DQNSettings")
     task = Task.of(env)
@@ -121,25 +112,18 @@ def double_dqn(
             "environment, or choose another planner."
         )
     world, unlogged = (None, ()) if model is None else _world_of(model, task.spaces)
-    if world and world.recurrence:
-        raise InputError("double_dqn cannot carry a model's memory. Plan with fvi or search.")
     discount = check_discount((world or task).discount if discount is None else discount)
     with compiling.float32():
-        size = task.spaces.observations
+        size, constant = task.spaces.observations, 0.0 if world else task.probe_constant()
         if world:  # The network sees the model's states.
             size = jax.eval_shape(world.encode, np.zeros((1, size), np.float32)).shape[1]
-        learner = QLearner(settings, size, task.spaces.actions, unlogged)
-        teacher = Teacher(world, discount, learner, 0.0 if world else task.probe_constant())
+        learner = QLearner(settings, size, task.spaces.actions, discount, unlogged, world, constant)
         if task.dynamics:
-            runner: _Runner = CompiledRunner(RealTask(task.dynamics), teacher, seed)
-            spaces = (teacher.encoder or task.dynamics).spaces
-        else:
-            seen = replace(task, columns=world.spaces.columns) if world else task
-            copies = seen.copies(flat=True, limit=inf)
-            runner, spaces = HostRunner(copies, teacher, seed), copies.spaces
-        params, returns, ends = _train(runner, teacher, seed, progress)
-    agent = QPolicy(spaces=spaces, params=params, hold=settings.hold, encoder=teacher.encoder)
-    return DQNResult(returns, ends, agent)
+            runner = CompiledRunner(RealTask(task.dynamics), learner, seed)
+            return _train(runner, (learner.encoder or task.dynamics).spaces, seed, progress)
+        seen = replace(task, columns=world.spaces.columns) if world else task
+        copies = seen.copies(flat=True, limit=inf)
+        return _train(HostRunner(copies, learner, seed), copies.spaces, seed, progress)
 
 
 def dqn(
@@ -164,42 +148,41 @@ def dqn(
     check_discrete(world.spaces)
     size, unlogged = coverage.states.shape[1], _unlogged(coverage, world.spaces)
     imagined = ImaginedTask(world, np.resize(coverage.states, (_STARTS, size)))
-    teacher = Teacher(None, discount, QLearner(settings, size, world.spaces.actions, unlogged))
+    learner = QLearner(settings, size, world.spaces.actions, discount, unlogged)
     with compiling.float32():
-        runner = CompiledRunner(imagined, teacher, seed)
-        params, _, _ = _train(runner, teacher, seed, progress, start and unrestricted(start).params)
-    encoder = world if world.has("encode") else None
-    agent = QPolicy(spaces=world.spaces, params=params, hold=settings.hold, encoder=encoder)
+        runner = CompiledRunner(imagined, learner, seed)
+        agent = _train(runner, world.spaces, seed, progress, unrestricted(start)).agent
+    agent = replace(agent, encoder=world if world.has("encode") else None)
     return Planned(restricted(agent, coverage.support))
 
 
 def _train(
-    runner: _Runner, teacher: Teacher, seed: int, progress: Progress, start: Any = None
-) -> tuple[Any, np.ndarray, np.ndarray]:
-    """The last weights, each episode's return, and the steps taken when it ended."""
-    settings = teacher.learner.settings
+    runner: _Runner, spaces: Spaces, seed: int, progress: Progress, start: QPolicy | None = None
+) -> DQNResult:
+    learner, settings = runner.learner, runner.learner.settings
 
     def advance(state: QState, rounds: range) -> tuple[QState, np.ndarray]:
         state, scores = runner.advance(state, len(rounds))
         if not is_finite(state.online.params):
-            _check_values(state, settings, teacher.discount)
+            _check_values(state, learner)
         return state, scores
 
-    first = teacher.learner.init(seeds.key(seed, "q-network"), start)
     state, scores = train(
         advance,
-        jax.tree.map(jnp.array, first),  # The runners overwrite their state, so it shares nothing.
+        learner.init(seeds.key(seed, "q-network"), start.params if start else None),
         settings.rounds,
         chunk=runner.chunk,
         name="DQN",
         advice="The environment returned a NaN or infinite reward; check its step.",
         progress=lambda *rounds: progress(*(each * settings.round_steps for each in rounds)),
     )
-    _check_values(state, settings, teacher.discount)
-    return jax.tree.map(np.array, state.online.params), *_episodes(np.concatenate(scores))
+    _check_values(state, learner)
+    params = jax.tree.map(np.array, state.online.params)
+    agent = QPolicy(spaces=spaces, params=params, hold=settings.hold, encoder=learner.encoder)
+    return DQNResult(*_episodes(np.concatenate(scores)), agent)
 
 
-def _check_values(state: QState, settings: DQNSettings, discount: float) -> None:
+def _check_values(state: QState, learner: QLearner) -> None:
     """Keep a broken run from becoming a score, and say whether the data or DQN was at fault."""
     params, replay = jax.device_get((state.online.params, state.replay))
     if not is_finite(replay):
@@ -207,12 +190,12 @@ def _check_values(state: QState, settings: DQNSettings, discount: float) -> None
             "DQN was given a NaN or infinite reward or observation. Check the environment; "
             "with a model, refit it with a lower learning_rate."
         )
-    advice = f"Lower dqn_learning_rate from {settings.learning_rate:g}."
+    advice = f"Lower dqn_learning_rate from {learner.settings.learning_rate:g}."
     if not is_finite(params):
         raise DivergedError(f"DQN diverged: its weights are NaN or infinite. {advice}")
     # Adam and tanh can keep a diverged network finite, so compare with the largest true value.
-    bound = max(1.0, np.abs(replay.rewards).max()) / (1 - discount)
-    values = q_in_numpy(params, None, replay.states[: settings.round_steps])
+    bound = max(1.0, np.abs(replay.rewards).max()) / (1 - learner.discount)
+    values = q_in_numpy(params, None, replay.states[: learner.settings.round_steps])
     largest = np.abs(values[values != UNLOGGED_VALUE]).max()
     if not largest < 100 * bound:
         raise DivergedError(
@@ -253,17 +236,17 @@ class _MeanWorld(World):
 def _world_of(model: Any, spaces: Spaces) -> tuple[World, tuple[int, ...]]:
     """The model as a `World` whose states are vectors, and the actions that its log lacks."""
     if isinstance(model, NeuralModel):
-        fit = fit_of(model)
-        mean = fit.world.multiplied_out()
-        world: World = _MeanWorld(
-            spaces=mean.spaces, discount=model.discount, coverage=fit.coverage, model=mean
-        )
+        mean, coverage = fit_of(model).world.multiplied_out(), fit_of(model).coverage
+        world: World = _MeanWorld(spaces=mean.spaces, discount=model.discount, model=mean)
     else:
         world = as_world(model)
+        world, coverage = replace(world, coverage=None), world.coverage
     if world.spaces.has_images:
         raise InputError("DQN cannot give images to a model. Choose another planner.")
     world.spaces.check_same(spaces.flattened(), "model")
-    return with_vector_states(world), _unlogged(world.coverage, spaces)
+    if world.recurrence:
+        raise InputError("double_dqn cannot carry a model's memory. Plan with fvi or search.")
+    return flattened(world) if world.has("encode") else world, _unlogged(coverage, spaces)
 
 
 def _unlogged(coverage: Coverage | None, spaces: Spaces) -> tuple[int, ...]:

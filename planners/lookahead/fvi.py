@@ -26,7 +26,7 @@ from vemodels.errors import (
 )
 from vemodels.interfaces import Policy, World
 from vemodels.nets import BoundedValue, Scale, input_norms, rescale_value
-from vemodels.planners.lookahead.policies import LookaheadPolicy
+from vemodels.planners.lookahead.policies import LookaheadPolicy, WorldPolicy
 from vemodels.planners.lookahead.world import Lookahead, Value, value_network
 from vemodels.planners.worlds import SIZE_LIMITS, as_world, check_size, widened, with_logged_states
 from vemodels.policies import restricted, unrestricted
@@ -34,7 +34,6 @@ from vemodels.regression import LinearEffects
 from vemodels.returns import only_allowed
 from vemodels.training import Adam, annealed, train
 
-SAMPLES, ROUNDS = 32, 2  # The usual size of a search among continuous actions.
 _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25
 _CONTINUOUS_CANDIDATES = 8
@@ -143,9 +142,6 @@ def fvi(
         start: the `agent` of an earlier plan, whose value network and `hold` this plan starts from.
         progress: a function that is called with the backups done and their total.
 
-    Returns:
-        The policy as `agent`, and the learned `values`.
-
     Examples:
         >>> from vemodels.environments import CartPole, collect
         >>> from vemodels.planners import FVISettings, fvi
@@ -157,10 +153,22 @@ def fvi(
     """
     check_type("settings", settings, FVISettings, "FVISettings")
     world = as_world(model, data)
-    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
-    sizes = {"hold": hold, "depth": 1, "samples": SAMPLES, "rounds": ROUNDS}
-    agent = LookaheadPolicy(spaces=ahead.spaces, world=ahead, **sizes)
-    return LookaheadPlan(restricted(agent, ahead.support), predicted)
+    ahead, coverage, hold = learn_value(world, data, settings, seed, discount, start, progress)
+    return plan_of(LookaheadPolicy, ahead, coverage, hold=hold)
+
+
+def plan_of(
+    kind: type[WorldPolicy], world: World, coverage: Coverage | None, **sizes: int
+) -> LookaheadPlan:
+    """The plan whose policy looks ahead in `world`, and keeps to the support of its log."""
+    agent = kind(spaces=world.spaces, world=world, **sizes)
+    if coverage is None:
+        return LookaheadPlan(agent, None)
+    # Repeating the states gives every log one shape.
+    states = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), coverage.states)
+    with compiling.float32():
+        values = np.asarray(_values(world, states))
+    return LookaheadPlan(restricted(agent, coverage.support), float(values.mean()))
 
 
 def learn_value(
@@ -171,8 +179,8 @@ def learn_value(
     discount: float | None,
     start: Policy | None,
     progress: Progress,
-) -> tuple[Lookahead, int, float]:
-    """The model with its value, the steps for which actions are held, and the mean logged value."""
+) -> tuple[Lookahead, Coverage, int]:
+    """The model with its value, what its log covers, and the steps for which actions are held."""
     world, coverage = with_logged_states(world, data, seed)
     discount = check_discount(world.discount if discount is None else discount)
     origin, unit = Scale.of(coverage.states)
@@ -180,10 +188,9 @@ def learn_value(
         effect, is_random, rewards = _probe(world, coverage, unit, seed)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
         value = Value(params, origin, unit, widened(coverage, rewards).value_bounds(discount))
-        hold = settings.hold
-        if start is not None:
-            earlier_hold, value = _continuing_from(unrestricted(start), value, coverage.states)
-            hold = hold or earlier_hold
+        if (earlier := unrestricted(start)) is not None:
+            value = _continued(earlier, value, coverage.states)
+        hold = settings.hold or (earlier and earlier.hold)
         hold = hold or (hold_for(world, data, effect) if coverage.masks is None else 1)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
         _check_rollouts(coverage.actions, draws * world.members)
@@ -203,7 +210,7 @@ def learn_value(
         ahead = _fit_value(ahead, coverage, hold, settings, seed, progress)
         if is_random and not settings.draws:
             ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
-    return ahead, hold, mean_value(ahead, coverage.states)
+    return ahead, coverage, hold
 
 
 class _BackupDraws(NamedTuple):
@@ -349,24 +356,14 @@ def _check_rollouts(actions: np.ndarray, particles: int) -> None:
         )
 
 
-def mean_value(world: World, states: Any) -> float:
-    # Repeating the states gives every log one shape.
-    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), states)
-    with compiling.float32():
-        return float(np.mean(np.asarray(_values(world, repeated))))
-
-
-def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[int, Value]:
-    """The earlier plan's hold, and its value in the units and bounds of the new log."""
-    if isinstance(earlier := getattr(start, "world", None), Lookahead):
-        shapes = (jax.tree.map(np.shape, each.params) for each in (earlier.learned, fresh))
-        if next(shapes) == next(shapes):
-            old = earlier.learned
-            scales = Scale(*old[1:3]), Scale(*fresh[1:3])
-            heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
-            params = rescale_value(old.params, states, scales, heads)
-            return start.hold, fresh._replace(params=params)  # type: ignore[attr-defined]
-    raise InputError("start must be the agent of fvi or search, for the same task and width.")
+def _continued(start: Any, fresh: Value, states: np.ndarray) -> Value:
+    """The earlier plan's value, in the units and bounds of the new log."""
+    old = start.world.learned if isinstance(getattr(start, "world", None), Lookahead) else None
+    if not old or jax.tree.map(np.shape, old.params) != jax.tree.map(np.shape, fresh.params):
+        raise InputError("start must be the agent of fvi or search, for the same task and width.")
+    scales = Scale(*old[1:3]), Scale(*fresh[1:3])
+    heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
+    return fresh._replace(params=rescale_value(old.params, states, scales, heads))
 
 
 def _probe(
@@ -419,11 +416,7 @@ def _step_each(world: World, key: jax.Array, states: jax.Array, actions: jax.Arr
     return jax.vmap(lambda actions: world.step(key, states, actions))(actions)
 
 
-@partial(compiling.jit, static_argnames="width")
-def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
-    return value_network(width).init(key, state)
-
-
+_first_params = compiling.jit(value_network.init, static_argnums=2)
 _adam_of = compiling.jit(Adam.of)
 _roll_out = compiling.jit(lambda ahead, *given: ahead.roll_out(*given)[0])
 _values = compiling.jit(lambda world, states: world.value(states))

@@ -1,12 +1,5 @@
 """The policies that look ahead in a model at every step.
 
-| policy | tries | in |
-|---|---|---|
-| `LookaheadPolicy` | sequences of actions | a model with the value that `fvi` learned |
-| `GuidedPolicy` | variations of the prior | a model with its own value and prior |
-| `PriorPolicy` | nothing | the same |
-| `TreePolicy` | a tree | either |
-
 Axes: R rounds, T model steps, H held actions, C candidates, P particles, A actions or coordinates
 of an action.
 """
@@ -97,9 +90,8 @@ def cross_entropy(
 ) -> jax.Array:
     """Refine a plan `mean` [T, A], by fitting a Gaussian to the best candidates of each round.
 
-    Args:
-        returns: scores candidates [T, C, A], which lie within ±`limit`.
-        noise: standard normal, [R, T, C, A]. The first candidate of each round is the mean itself.
+    `returns` scores candidates [T, C, A], which lie within ±`limit`. `noise` is standard normal,
+    [R, T, C, A]. The first candidate of each round is the mean itself.
     """
     elites = max(1, int(elite_share * noise.shape[2]))
 
@@ -122,9 +114,9 @@ class LookaheadPolicy(WorldPolicy):
 
     world: Lookahead
     hold: int = static()
-    depth: int = static()
-    samples: int = static()
-    rounds: int = static()
+    depth: int = static(default=1)
+    samples: int = static(default=32)
+    rounds: int = static(default=2)
 
     def init(self) -> Any:
         shape = self.depth * self.hold, self.spaces.actions
@@ -137,7 +129,7 @@ class LookaheadPolicy(WorldPolicy):
 
         def returns(plans: jax.Array) -> jax.Array:
             stretches = plans.reshape(self.depth, self.hold, plans.shape[1], 1, *plans.shape[2:])
-            return self.world.returns(for_model, state, stretches)[:, 0]
+            return self.world.combined(self.world.roll_out(for_model, state, stretches)[0])[:, 0]
 
         if not self.spaces.bounds:
             plans = jnp.asarray(self.world.actions)[self._sequences(for_plans)]
@@ -192,22 +184,17 @@ class GuidedPolicy(WorldPolicy):
     def choose(self, carry: Any, state: Any, key: jax.Array, mask: Any) -> tuple[Any, jax.Array]:
         if self.spaces.bounds:
             return carry, self._continuous(state, key)
-        return carry, self._discrete(state, key, mask)
-
-    def _discrete(self, state: Any, key: jax.Array, mask: Any) -> jax.Array:
-        """Score each action by its mean return over all depths, so that no one error decides."""
-        world = self.world
-        logits, firsts = jax.lax.top_k(
-            only_allowed(world.prior(state)[0], mask), min(self.samples, self.spaces.actions)
-        )
+        world, count = self.world, min(self.samples, self.spaces.actions)
+        logits, firsts = jax.lax.top_k(only_allowed(world.prior(state)[0], mask), count)
+        # An action is scored by its mean return over all depths, so that no one error decides.
         estimates = [world.action_values(state)[0, firsts]] if world.has("action_values") else []
-        now, actions, earned = Rollout.of(state, len(firsts)), firsts, jnp.zeros(())
+        now, actions, earned = Rollout.of(state, count), firsts, jnp.zeros(())
         for step in range(self.depth):
             now, rewards = now.step(world, jax.random.fold_in(key, step), actions)
             earned += rewards
             estimates.append(earned + now.value(world))
             actions = world.prior(now.states).argmax(-1)
-        return firsts[jnp.where(logits > -np.inf, sum(estimates), -np.inf).argmax()]
+        return carry, firsts[jnp.where(logits > -np.inf, sum(estimates), -np.inf).argmax()]
 
     def _continuous(self, state: Any, key: jax.Array) -> jax.Array:
         world, (for_offsets, for_model) = self.world, jax.random.split(key)

@@ -14,25 +14,10 @@ from vemodels.data.transitions import Transitions
 from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Policy, World
-from vemodels.planners.lookahead.fvi import (
-    ROUNDS,
-    SAMPLES,
-    FVISettings,
-    LookaheadPlan,
-    fvi,
-    learn_value,
-    mean_value,
-)
-from vemodels.planners.lookahead.policies import (
-    GuidedPolicy,
-    LookaheadPolicy,
-    PriorPolicy,
-    TreePolicy,
-    WorldPolicy,
-)
+from vemodels.planners.lookahead import policies
+from vemodels.planners.lookahead.fvi import FVISettings, LookaheadPlan, fvi, learn_value, plan_of
 from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world
-from vemodels.policies import restricted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +32,8 @@ class SearchSettings(FVISettings):
     """
 
     depth: int = 3
-    samples: int = SAMPLES
-    rounds: int = ROUNDS
+    samples: int = 32
+    rounds: int = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,13 +81,12 @@ def search(
     world = as_world(model, data)
     sizes = {"depth": settings.depth, "samples": settings.samples, "rounds": settings.rounds}
     if world.has("value") and world.has("prior"):
-        return _with_its_own_value(GuidedPolicy, world, discount, **sizes)
-    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
-    masks = data.action_masks if data else world.coverage and world.coverage.masks
+        return _with_its_own_value(policies.GuidedPolicy, world, discount, **sizes)
+    ahead, coverage, hold = learn_value(world, data, settings, seed, discount, start, progress)
+    masks = data.action_masks if data else coverage.masks
     if masks is not None and not masks.all():  # Its value obeys them, but a sequence cannot.
         sizes["depth"] = 1
-    agent = LookaheadPolicy(spaces=ahead.spaces, world=ahead, hold=hold, **sizes)
-    return LookaheadPlan(restricted(agent, ahead.support), predicted)
+    return plan_of(policies.LookaheadPolicy, ahead, coverage, hold=hold, **sizes)
 
 
 def tree_search(
@@ -122,15 +106,14 @@ def tree_search(
     and the result are those of `fvi`. `settings` also sets the size of the tree.
     """
     check_type("settings", settings, TreeSettings, "TreeSettings")
-    world, simulations = as_world(model, data), settings.simulations
+    world, sizes = as_world(model, data), {"simulations": settings.simulations}
     check_tree_takes(world.spaces)
     if world.has("value"):
-        sizes = {"hold": settings.hold or 1, "particles": (settings.draws or 1) * world.members}
-        return _with_its_own_value(TreePolicy, world, discount, simulations=simulations, **sizes)
-    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
-    sizes = {"simulations": simulations, "hold": hold, "particles": ahead.draws * ahead.members}
-    agent = TreePolicy(spaces=ahead.spaces, world=ahead, **sizes)
-    return LookaheadPlan(restricted(agent, ahead.support), predicted)
+        sizes |= {"hold": settings.hold or 1, "particles": (settings.draws or 1) * world.members}
+        return _with_its_own_value(policies.TreePolicy, world, discount, **sizes)
+    ahead, coverage, hold = learn_value(world, data, settings, seed, discount, start, progress)
+    sizes |= {"hold": hold, "particles": ahead.draws * ahead.members}
+    return plan_of(policies.TreePolicy, ahead, coverage, **sizes)
 
 
 def greedy(model: Any) -> LookaheadPlan:
@@ -138,9 +121,6 @@ def greedy(model: Any) -> LookaheadPlan:
 
     Args:
         model: a fitted `LatentModel` or `ModelFree`, or a `World` with a `value` and a `prior`.
-
-    Returns:
-        The policy as `agent`, and the model's `values`.
     """
     world = as_world(model)
     if not (world.has("value") and world.has("prior")):
@@ -148,7 +128,7 @@ def greedy(model: Any) -> LookaheadPlan:
             "greedy needs a model with its own value and policy, such as a LatentModel. For this "
             "model, use fvi or search."
         )
-    return _with_its_own_value(PriorPolicy, world, None)
+    return _with_its_own_value(policies.PriorPolicy, world, None)
 
 
 def check_tree_takes(spaces: Spaces) -> None:
@@ -160,17 +140,14 @@ def check_tree_takes(spaces: Spaces) -> None:
 
 
 def _with_its_own_value(
-    kind: type[WorldPolicy], world: World, discount: float | None, **sizes: int
+    kind: type[policies.WorldPolicy], world: World, discount: float | None, **sizes: int
 ) -> LookaheadPlan:
     if discount is not None and check_discount(discount) != world.discount:
         raise InputError(
             f"This model learned its value for a discount of {world.discount:g}. To plan for "
             f"{discount:g}, refit it with that discount, or use the planner fvi."
         )
-    bare = replace(world, coverage=None)
-    predicted = mean_value(bare, world.coverage.states) if world.coverage else None
-    agent = kind(spaces=world.spaces, world=bare, **sizes)
-    return LookaheadPlan(restricted(agent, world.coverage and world.coverage.support), predicted)
+    return plan_of(kind, replace(world, coverage=None), world.coverage, **sizes)
 
 
 def _for_commands(

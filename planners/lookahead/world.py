@@ -25,11 +25,10 @@ _TIE_BREAK = 0.01
 _ARRAY_FIELDS = "actions", "wariness", "familiar", "caution"
 
 
-def value_network(width: int) -> hk.Transformed:
-    def logits(states: jax.Array) -> jax.Array:
-        return mlp(states, [width, width, 1], activation=jax.nn.silu)[..., 0]
-
-    return hk.without_apply_rng(hk.transform(logits))
+@hk.without_apply_rng
+@hk.transform
+def value_network(states: jax.Array, width: int) -> jax.Array:
+    return mlp(states, [width, width, 1], activation=jax.nn.silu)[..., 0]
 
 
 class Value(NamedTuple):
@@ -41,18 +40,11 @@ class Value(NamedTuple):
     bounds: Any
 
     def logits(self, states: jax.Array) -> jax.Array:
-        network = value_network(len(self.params["layer0"]["b"]))
-        return network.apply(self.params, (states - self.state_origin) / self.state_unit)
+        standard = (states - self.state_origin) / self.state_unit
+        return value_network.apply(self.params, standard, len(self.params["layer0"]["b"]))
 
     def __call__(self, states: jax.Array) -> jax.Array:
         return BoundedValue(*self.bounds)(self.logits(states))
-
-
-class _Rollouts(NamedTuple):
-    states: Any
-    earned: Any
-    alive: Any
-    weight: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,10 +86,6 @@ class Lookahead(WrappedWorld):
         logits = jnp.full(self.spaces.actions, -np.inf).at[self.actions].set(0)
         return jnp.tile(logits, (len(states), 1))
 
-    def returns(self, key: jax.Array, states: jax.Array, plans: jax.Array) -> jax.Array:
-        """As `roll_out`, with one return [C, N] for each plan."""
-        return self.combined(self.roll_out(key, states, plans)[0])
-
     def combined(self, drawn: Any) -> Any:
         """The mean of returns [..., K, M], less `wariness` standard deviations over the members."""
         by_member = drawn.mean(-2)
@@ -116,25 +104,23 @@ class Lookahead(WrappedWorld):
         """
         particles, candidates = self.draws * self.members, plans.shape[2]
 
-        def step(now: _Rollouts, given: tuple[Any, Any]) -> tuple[_Rollouts, None]:
-            each_candidate = jax.vmap(self.step, (None, 0, 0))
-            states, rewards, continuation = each_candidate(given[0], now.states, given[1])
-            earned = now.earned + now.weight * now.alive * rewards
-            alive, weight = now.alive * continuation, now.weight * self.discount
-            return _Rollouts(states, earned, alive, weight), None
+        def step(now: tuple[Any, ...], given: tuple[Any, Any]) -> tuple[tuple[Any, ...], None]:
+            (states, earned, alive, weight), (key, actions) = now, given
+            states, rewards, continuation = jax.vmap(self.step, (None, 0, 0))(key, states, actions)
+            earned += weight * alive * rewards
+            return (states, earned, alive * continuation, weight * self.discount), None
 
-        def stretch(now: _Rollouts, steps: tuple[Any, Any]) -> tuple[_Rollouts, jax.Array]:
-            now = jax.lax.scan(step, now, steps)[0]
-            return now, now.earned + now.weight * now.alive * self.value(now.states)
+        def stretch(now: tuple[Any, ...], steps: Any) -> tuple[tuple[Any, ...], jax.Array]:
+            states, earned, alive, weight = now = jax.lax.scan(step, now, steps)[0]
+            return now, earned + weight * alive * self.value(states)
 
         starts = jnp.tile(states.repeat(particles, 0), (candidates, 1, 1))
         ones = jnp.ones(starts.shape[:2])
+        first = starts, 0 * ones, ones, np.float32(1)
         steps = jax.random.split(key, plans.shape[:2]), plans.repeat(particles, 3)
-        last, returns = jax.lax.scan(
-            stretch, _Rollouts(starts, 0 * ones, ones, np.float32(1)), steps
-        )
+        (ends, _, alive, _), returns = jax.lax.scan(stretch, first, steps)
         drawn = returns.mean(0).reshape(candidates, -1, self.draws, self.members)
-        return drawn, last.states[:, ::particles], last.alive[:, ::particles]
+        return drawn, ends[:, ::particles], alive[:, ::particles]
 
     def _failure_probability(self, states: jax.Array) -> jax.Array:
         """The probability grows with the distance beyond the log's range, where dangers are unseen.

@@ -11,10 +11,9 @@ from vemodels import Prediction, Spaces, Transitions, World, load, register_form
 from vemodels.environments.dynamics import Dynamics
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners import DQNResult, DQNSettings, double_dqn
-from vemodels.planners.dqn.q_learning import QLearner, QPolicy
-from vemodels.planners.dqn.runners import Decisions, as_batch
+from vemodels.planners.dqn.q_learning import Decisions, QLearner, QPolicy
 from vemodels.planners.dqn.trainer import dqn
-from vemodels.training import Adam, Batch
+from vemodels.training import Adam
 
 QUICK = DQNSettings(
     width=8,
@@ -117,7 +116,7 @@ def test_it_learns_from_the_model_and_is_scored_on_the_truth():
 @pytest.mark.slow
 def test_the_online_network_picks_the_action_that_the_target_network_values():
     settings = replace(QUICK, steps=4096, round_steps=4096, target_every=8192, replay_size=4096)
-    learner = QLearner(settings, observation_size=1, num_actions=2)
+    learner = QLearner(settings, state_size=1, num_actions=2, discount=0.5)
     state = learner.init(jax.random.key(0))
 
     def constant(values):
@@ -126,9 +125,9 @@ def test_the_online_network_picks_the_action_that_the_target_network_values():
         return params
 
     state = state._replace(online=Adam.of(constant([0, 5])), target_params=constant([8, 2]))
-    zeros = np.zeros(4096, np.float32)
-    batch = Batch(zeros[:, None], zeros.astype(int), zeros, zeros + 0.5, zeros[:, None], None)
-    state = jax.jit(learner.learn)(state, batch, learner.draw(np.random.default_rng(0)))
+    zeros, actions = np.zeros((4096, 1, 1), np.float32), np.zeros((4096, 1), int)
+    decisions = Decisions(zeros, actions, zeros, zeros, actions + 1, actions > 0)
+    state = jax.jit(learner.learn)(state, decisions, learner.draw(np.random.default_rng(0)))
     # Plain Q-learning would reach 0.5 × 8.
     assert state.online.params["output"]["b"][0] == pytest.approx(0.5 * 2, abs=0.02)
 
@@ -227,8 +226,8 @@ def test_a_held_action_is_discounted_step_by_step_and_stops_with_its_episode(whe
 def test_by_default_a_decision_counts_as_one_step_with_its_mean_reward():
     paid = np.array([[[1.0, 2, 3], [3, 0, 0]]])
     seen, taken = np.zeros((1, 2, 1)), np.zeros((1, 2), int)
-    decisions = Decisions(seen, taken, seen, paid, np.array([[3, 1]]), taken > [1, -1], taken)
-    batch = as_batch(decisions, None, None, 0.5, DQNSettings().discount_decisions)
+    decisions = Decisions(seen, taken, seen, paid, np.array([[3, 1]]), taken > [1, -1])
+    batch = QLearner(DQNSettings(), 1, 1, discount=0.5).as_batch(decisions, None)
     np.testing.assert_allclose([batch.rewards, batch.discounts], [[2, 1], [0.5, 0]])
 
 

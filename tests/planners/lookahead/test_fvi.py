@@ -111,7 +111,7 @@ def test_a_plans_return_is_what_plain_loops_give():
             return after[:, None], *rest
 
     params, spaces = (
-        jax.jit(value_network(4).init)(jax.random.key(0), np.zeros(1)),
+        value_network.init(jax.random.key(0), np.zeros(1), 4),
         Spaces(1, 1, True),
     )
     value = Value(params, np.zeros(1), np.ones(1), np.array([-3.0, 5]))
@@ -127,7 +127,8 @@ def test_a_plans_return_is_what_plain_loops_give():
         draws=1,
     )
     starts, plans = random.normal(size=(2, 1)), random.normal(size=(2, 2, 3, 2))
-    found = jax.jit(ahead.returns)(jax.random.key(0), *map(np.float32, (starts, plans)))
+    drawn, _, _ = jax.jit(ahead.roll_out)(jax.random.key(0), *map(np.float32, (starts, plans)))
+    found = ahead.combined(drawn)
     value_of = jax.jit(value.__call__)
     for candidate, start in product(range(3), range(2)):
         returns = np.zeros(2)
