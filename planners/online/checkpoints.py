@@ -16,9 +16,7 @@ _KIND, _VERSION = "online learning checkpoint", 2
 class Checkpoint(NamedTuple):
     """The latest fit and its policy, the real steps behind them, and each round's last policy.
 
-    Attributes:
-        total: the steps that its run was to take, or 0 if the file is too old to say.
-        cpu_seconds: the time that its run has taken so far.
+    `total` is the steps that its run was to take, or 0 if the file is too old to say.
     """
 
     step: int = -1

@@ -1,11 +1,6 @@
-"""The online learners. Each is a state with `init`, `act`, `observe` and `update`.
-
-`LatentLearner` keeps a training state, and makes a few updates every few steps. `RefitLearner`
-takes any model that has a `fit`, and fits and plans again after each round.
-"""
+"""The online learners, and how they explore."""
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -22,7 +17,8 @@ from vemodels.data.replay import Recorder
 from vemodels.data.spaces import Spaces, check_bounded, check_room
 from vemodels.data.transitions import Transitions
 from vemodels.environments.rollout import Copies, Step
-from vemodels.errors import InputError
+from vemodels.environments.task import Task
+from vemodels.errors import InputError, check_chance, check_count
 from vemodels.interfaces import Context, Player, Policy
 from vemodels.models.fitted import record_of
 from vemodels.models.latent.model import OFFLINE_UPDATES, LatentModel, decay, usual_width
@@ -30,6 +26,7 @@ from vemodels.models.latent.training import CHUNK, TrainingState
 from vemodels.models.latent.world import LatentWorld
 from vemodels.models.neural.model import NeuralModel
 from vemodels.planners.lookahead.policies import WorldPolicy
+from vemodels.planners.online.checkpoints import Checkpoint
 from vemodels.planners.planned import plan_with
 
 _LONGEST_HOLD = 32
@@ -40,13 +37,25 @@ _SPARSE_SHARE, _ENOUGH_EVENTS = 5, 40
 _DITHERED_SHARE = 0.3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """What a learner is asked to do. `learn_online` explains the fields."""
+def round_ends(steps: int, rounds: int) -> list[int]:
+    """The last step of each round, when `steps` are split into equal rounds."""
+    return np.linspace(0, steps, min(rounds, steps) + 1).astype(int)[1:].tolist()
 
-    spaces: Spaces
-    discount: float
-    model: Any
+
+@dataclass(eq=False)
+class Learner:
+    """All that changes in online learning: the replay, the model, the policy and its carries.
+
+    It calls the model's `fit` and then the planner after each round, and first on any initial log.
+    Each is given its previous result as `start`, if it takes one. `learn_online` explains the rest.
+
+    Attributes:
+        schedule: the numbers of real steps after which `update` is due. Each round's end is one.
+        agent: the latest policy, with no exploration.
+    """
+
+    task: Task
+    unfitted: Any
     loss: Any
     planner: Callable[..., Any]
     steps: int
@@ -54,50 +63,28 @@ class Setup:
     exploration: float
     log: Transitions | None
     seed: int
-    may_have_constant: bool
 
-    @property
-    def logged(self) -> int:
-        return len(self.log) if self.log else 0
-
-
-def round_ends(steps: int, rounds: int) -> list[int]:
-    """The last step of each round, when `steps` are split into equal rounds."""
-    return np.linspace(0, steps, min(rounds, steps) + 1).astype(int)[1:].tolist()
-
-
-class Learner(ABC):
-    """All that changes in online learning: the replay, the model, the policy and its carries.
-
-    Attributes:
-        schedule: the numbers of real steps after which `update` is due. Each round's end is one.
-        agent: the latest policy, with no exploration.
-    """
-
-    def __init__(self, setup: Setup, schedule: list[int]) -> None:
-        self.setup, self.schedule = setup, schedule
-        seeds = stream(setup.seed, "rounds").integers(2**31, size=len(schedule))
-        self._seeds = dict(zip(schedule, seeds.tolist(), strict=True))
-        check_room(setup.spaces, setup.steps + setup.logged)
-        self._replay = Recorder(setup.spaces, setup.discount, setup.steps + setup.logged)
+    def __post_init__(self) -> None:
+        check_chance("exploration", self.exploration)
+        self.ends = round_ends(check_count("steps", self.steps), check_count("rounds", self.rounds))
+        self.schedule, self._logged = [0] * bool(self.log) + self.ends, len(self.log or ())
+        self._may_have_constant = self.task.spaces.vectors and not self.task.is_well_scaled
+        check_room(self.task.spaces, self.steps + self._logged)
+        self._replay = Recorder(self.task.spaces, self.task.discount, self.steps + self._logged)
         self._waiting: list[tuple[int, Step]] = []
         self._explorers: list[Explorer] = []
-        if setup.log:
-            self._replay.extend(setup.log)
+        if self.log:
+            self._replay.extend(self.log)
 
-    def init(self, copies: int, rng: np.random.Generator, due: int, model: Any, agent: Any) -> None:
-        """Get ready to act in some copies of the task. To resume, first `observe` the old steps.
-
-        Args:
-            rng: the generator that exploration draws from.
-            due: when the last update was due, if there was one. It gave `model` and `agent`.
-        """
-        self._explorers = [Explorer(self.setup.spaces, rng) for _ in range(copies)]
-        self._model, self.agent = model, agent
-        self._constant = 0.0
-        if due in self.schedule:
-            self._constant = self._constant_at(due)
-            self._follow(due)
+    def init(self, copies: int, rng: np.random.Generator, start: Checkpoint) -> None:
+        """Get ready to explore in some copies. To resume, first `observe` the stored steps."""
+        seeds = stream(self.seed, "rounds").integers(2**31, size=len(self.schedule))
+        self._seeds = dict(zip(self.schedule, seeds.tolist(), strict=True))
+        self._explorers = [Explorer(self.task.spaces, rng) for _ in range(copies)]
+        self._model, self.agent, self._constant = start.model, start.agent, 0.0
+        if past := [due for due in self.schedule if due <= start.step]:
+            self._constant = self._constant_at(past[-1])
+            self._follow(past[-1])
 
     def act(self, copies: Copies) -> list[Any]:
         """Each copy's action, with exploration. Until the first update, they are all random."""
@@ -113,9 +100,9 @@ class Learner(ABC):
         if (constant := self._constant_at(due)) != self._constant:
             self._constant = constant
             self._forget()
-        if due == self.setup.steps:
+        if due == self.steps:
             note_constant(constant)
-        self._improve(due, self._seeds[due])
+        self._improve(less_constant(self.data, constant), due, self._seeds[due])
         self._follow(due)
 
     @property
@@ -128,22 +115,30 @@ class Learner(ABC):
         return self._replay.data
 
     @property
-    def _training_data(self) -> Transitions:
-        return less_constant(self.data, self._constant)
-
-    @property
     def model(self) -> Any:
         """The fitted model, as of the last update."""
         return self._model
 
-    @abstractmethod
-    def _improve(self, due: int, seed: int) -> None:
-        """Train on `_training_data`, and set `agent`."""
+    def _improve(self, data: Transitions, due: int, seed: int) -> None:
+        model = self.unfitted
+        if isinstance(model, NeuralModel) and due == self.steps:
+            model = replace(model, max_steps=4 * model.max_steps)  # The last fit is kept.
+        arguments = {"seed": lambda: seed, "start": lambda: self._model}
+        self._model = registry.call(model.fit, arguments, data, self.loss)
+        self._plan(data, seed)
+
+    def _plan(self, data: Transitions, seed: int) -> None:
+        planned = plan_with(
+            self.planner, self.model, data=data, discount=data.discount, seed=seed, start=self.agent
+        )
+        if planned.agent is None:
+            raise InputError("Online learning needs a policy, but the planner gave only a score.")
+        self.agent = planned.acting_in(self.task.spaces)
 
     def _constant_at(self, due: int) -> float:
-        if not self.setup.may_have_constant:
+        if not self._may_have_constant:
             return 0.0
-        data, known = self.data, self.setup.logged + due
+        data, known = self.data, self._logged + due
         return idle_constant(data if len(data) == known else data[:known])
 
     def _forget(self) -> None:
@@ -152,39 +147,12 @@ class Learner(ABC):
 
     def _exploration(self, due: int) -> tuple[float, ...]:
         """The arguments of `Explorer.follow` after an update."""
-        return self.setup.exploration, 0.0
+        return self.exploration, 0.0
 
     def _follow(self, due: int) -> None:
         exploration = self._exploration(due) if _has_signal(self.data) else (1, 0)
         for explorer in self._explorers:
             explorer.follow(self.agent, *exploration)
-
-    def _plan(self, seed: int) -> Any:
-        planner, data = self.setup.planner, self._training_data
-        planned = plan_with(
-            planner, self.model, data=data, discount=data.discount, seed=seed, start=self.agent
-        )
-        if planned.agent is None:
-            raise InputError("Online learning needs a policy, but the planner gave only a score.")
-        return planned.acting_in(self.setup.spaces)
-
-
-class RefitLearner(Learner):
-    """Calls the model's `fit` and then the planner after each round, and first on any initial log.
-
-    Each is given its previous result as `start`, if it takes one.
-    """
-
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, [0] * bool(setup.log) + round_ends(setup.steps, setup.rounds))
-
-    def _improve(self, due: int, seed: int) -> None:
-        model = self.setup.model
-        if isinstance(model, NeuralModel) and due == self.setup.steps:
-            model = replace(model, max_steps=4 * model.max_steps)  # The last fit is kept.
-        arguments = {"seed": lambda: seed, "start": lambda: self._model}
-        self._model = registry.call(model.fit, arguments, self._training_data, self.setup.loss)
-        self.agent = self._plan(seed)
 
 
 class LatentLearner(Learner):
@@ -194,57 +162,59 @@ class LatentLearner(Learner):
     steps, and exploration decays with the learning rate. It explores more while rewards are rare.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        model, spaces, steps, logged = setup.model, setup.spaces, setup.steps, setup.logged
-        usual, most_random = self._budget(spaces, steps)
-        total = model.max_steps or usual
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        spaces, steps, logged = self.task.spaces, self.steps, self._logged
+        # Short runs get more updates for each step, and so do actions with many coordinates.
+        breadth = spaces.actions**0.5 if spaces.bounds else 1
+        usual, most_random = int(100 * steps**0.5 * breadth), int(1000 * breadth)
+        if self.unfitted.memory:  # Its updates are slower.
+            usual, most_random = usual // 3, 2500
+            if self.log:
+                check_order(self.log)
+        total = self.unfitted.max_steps or usual
         first = max(min(steps // 10, most_random) - logged, 0 if logged else 1)
         between = int(np.clip(2 * CHUNK * steps / total, 1, max(steps // 20, 1)))
-        schedule = sorted({*range(first, steps, between), *round_ends(steps, setup.rounds)})
-        counts = np.maximum(np.diff(np.array(schedule) * total // steps, prepend=0), 1)
+        self.schedule = sorted({*range(first, steps, between), *self.ends})
+        counts = np.maximum(np.diff(np.array(self.schedule) * total // steps, prepend=0), 1)
         counts[0] += min(logged, OFFLINE_UPDATES)
-        super().__init__(setup, schedule)
-        self._counts = dict(zip(schedule, counts.tolist(), strict=True))
-        self._decays = {due: float(decay(due / (steps + between))) for due in schedule}
-        # It can try the actions that the log lacks, so it does not keep to the log's.
-        width = model.width or usual_width(spaces, steps + logged)
-        self._unfitted: LatentModel = replace(model, width=width, supported=False)
+        self._counts = dict(zip(self.schedule, counts.tolist(), strict=True))
+        self._decays = {due: float(decay(due / (steps + between))) for due in self.schedule}
         self._state: TrainingState | None = None
         self._history: list[tuple[int, float]] = []
-        self._seconds, self._acts_on_weights = 0.0, False
-        self._cuts_holds = bool(spaces.bounds)
+        self._seconds = 0.0
 
-    def init(self, copies: int, rng: np.random.Generator, due: int, model: Any, agent: Any) -> None:
-        if model and not self.setup.model.width:  # A shorter run may have had another default.
-            self._unfitted = replace(self._unfitted, width=model.width)
-        super().init(copies, rng, due, model, agent)
+    def init(self, copies: int, rng: np.random.Generator, start: Checkpoint) -> None:
+        if self.unfitted.memory and copies > 1:
+            raise InputError("A GRU learns in a single environment, not a vector of them.")
+        # A shorter run may have had another default width.
+        width = self.unfitted.width or (start.model and start.model.width)
+        width = width or usual_width(self.task.spaces, self.steps + self._logged)
+        # It can try the actions that the log lacks, so it does not keep to the log's.
+        self.unfitted = replace(self.unfitted, width=width, supported=False)
+        super().init(copies, rng, start)
 
     def observe(self, copy: int, step: Step) -> None:
         super().observe(copy, step)
-        if self._explorers and self._cuts_holds:
+        if self._explorers and (self.task.spaces.bounds or self.unfitted.memory):
             self._explorers[copy].notice(step.reward)
 
     @property
     def model(self) -> LatentModel:
         """The training state as a fitted model. It is built only when it is asked for."""
         if self._model is None and self._state:
-            data, seed, loss = self._training_data, self._seed, self._trainer.loss()
+            data = less_constant(self.data, self._constant)
+            seed, loss = self._seed, self._trainer.loss()
             record = record_of(self._history, self._seconds, loss, transitions=len(data), seed=seed)
-            self._model = self._unfitted.with_state(self._state, data, record, seed=seed)
+            self._model = self.unfitted.with_state(self._state, data, record, seed=seed)
         return self._model
 
-    def _budget(self, spaces: Spaces, steps: int) -> tuple[int, int]:
-        """The usual number of updates, and the most random steps before the first. Short runs get
-        more updates for each step, and so do actions with many coordinates."""
-        breadth = spaces.actions**0.5 if spaces.bounds else 1
-        return int(100 * steps**0.5 * breadth), int(1000 * breadth)
-
-    def _improve(self, due: int, seed: int) -> None:
-        began = time.perf_counter()
-        data, unfitted, loss = self._training_data, self._unfitted, self.setup.loss
+    def _improve(self, data: Transitions, due: int, seed: int) -> None:
+        began, unfitted = time.perf_counter(), self.unfitted
         if self._state is None:
-            self._trainer = unfitted.trainer(data, loss)
-            self._state = unfitted.init_state(data, loss, seed=seed, start=self._model)
+            self._trainer = unfitted.trainer(data, self.loss)
+            self._state = unfitted.init_state(data, self.loss, seed=seed, start=self._model)
+        acts_on_weights = _acts_on(self.agent, self._state.target)
         rate = unfitted.learning_rate * (self._decays[due] if unfitted.anneal else 1)
         # With nothing to tell states apart by, training would only make the encoder collapse.
         count, rate = (self._counts[due], rate) if _has_signal(data) else (1, 0)
@@ -254,58 +224,32 @@ class LatentLearner(Learner):
         self._history += [(done + updates, mean_loss) for updates, mean_loss in history]
         self._seconds += time.perf_counter() - began
         self._model, self._seed = None, seed
-
-        world = self._state.target
-        if self._acts_on_weights:
-            self.agent = replace(self.agent, world=world)
+        if acts_on_weights:
+            self.agent = replace(self.agent, world=self._state.target)
         else:  # A planner that learns something of its own, as `fvi` does, is called every time.
-            self.agent = self._plan(seed)
-            self._acts_on_weights = _acts_on(self.agent, world)
+            self._plan(data, seed)
 
     def _forget(self) -> None:
-        super()._forget()
-        self._state, self._acts_on_weights = None, False
+        self._model = self.agent = self._state = None
 
     def _exploration(self, due: int) -> tuple[float, ...]:
-        left = self._decays[due]
+        left, data = self._decays[due], self.data
         share, noise = (float(np.interp(left, (0, 1), each)) for each in (_SHARE, _NOISE))
-        data = self.data
         events = np.count_nonzero((data.rewards != np.median(data.rewards)) | data.terminated)
         share = max(share, left * _SPARSE_SHARE * min(1, _ENOUGH_EVENTS / events))
-        return self.setup.exploration * share, noise
+        # A memory must see varied histories, so it also takes single random actions, most at first.
+        dither = max(1 - due / self.steps / _DITHERED_SHARE, self.exploration)
+        return self.exploration * share, noise, dither if self.unfitted.memory else 0
 
 
-class RecurrentLearner(LatentLearner):
-    """Trains a model with a GRU, whose updates are slower, so it makes a third as many.
-
-    A memory must see varied histories, so it also takes single random actions. Their probability
-    falls from 1 to `exploration` early in the run.
-    """
-
-    def __init__(self, setup: Setup) -> None:
-        if setup.log:
-            check_order(setup.log)
-        super().__init__(setup)
-
-    def init(self, copies: int, rng: np.random.Generator, due: int, model: Any, agent: Any) -> None:
-        if copies > 1:
-            raise InputError("A GRU learns in a single environment, not a vector of them.")
-        self._cuts_holds = True
-        super().init(copies, rng, due, model, agent)
-
-    def _budget(self, spaces: Spaces, steps: int) -> tuple[int, int]:
-        return super()._budget(spaces, steps)[0] // 3, 2500
-
-    def _exploration(self, due: int) -> tuple[float, ...]:
-        dither = max(1 - due / self.setup.steps / _DITHERED_SHARE, self.setup.exploration)
-        return *super()._exploration(due), dither
-
-
-def learner_for(setup: Setup) -> Learner:
+def learner_for(model: Any) -> type[Learner]:
     """A subclass of `LatentModel` that has a `fit` of its own is refitted, so that it is called."""
-    if not isinstance(setup.model, LatentModel) or type(setup.model).fit is not LatentModel.fit:
-        return RefitLearner(setup)
-    return RecurrentLearner(setup) if setup.model.memory else LatentLearner(setup)
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise InputError(
+            f"model must be an object with a fit, such as LatentModel(), not {model!r}."
+        )
+    is_latent = isinstance(model, LatentModel) and type(model).fit is LatentModel.fit
+    return LatentLearner if is_latent else Learner
 
 
 def _has_signal(data: Transitions) -> bool:
@@ -341,9 +285,8 @@ class Explorer:
     ) -> None:
         """Go on with the episode under another policy, which takes over the carry.
 
-        Args:
-            noise: the standard deviation of the noise, as a share of half the actions' range.
-            dither: the further probability of a random action that is not repeated.
+        `noise` is a standard deviation, as a share of half the actions' range. `dither` is the
+        further probability of a random action that is not repeated.
         """
         self._epsilon, self._noise, self._dither = epsilon, noise, dither
         self._flattens = self._remembers = False
@@ -352,11 +295,11 @@ class Explorer:
             self._choose = lambda seen, context: choose(seen, context.mask)
             return
         seed = int(self._rng.integers(2**31))
-        if player := self._player:
-            player.switch_to(policy, seed)
+        if self._player:
+            self._player.switch_to(policy, seed)
         else:
-            player = self._player = Player(policy, seed)
-        self._choose, self._remembers = player.choose, bool(policy.recurrence)
+            self._player = Player(policy, seed)
+        self._choose, self._remembers = self._player.choose, bool(policy.recurrence)
         self._flattens = self._spaces.has_images and not policy.seen_spaces.has_images
 
     def notice(self, reward: float) -> None:
@@ -368,11 +311,9 @@ class Explorer:
     def act(self, observation: Any, begins: bool, mask: Mask = None, previous: Any = ()) -> Any:
         """`previous` holds the last reward and action, which a learned memory reads."""
         rng, bounds = self._rng, self._spaces.bounds
-        if begins:
-            self._steps_left = 0
-            if self._player:
-                self._player.reset()
-        if self._steps_left and mask is not None and not mask[self._held]:
+        if begins and self._player:
+            self._player.reset()
+        if begins or (self._steps_left and mask is not None and not mask[self._held]):
             self._steps_left = 0
         if not self._steps_left and (drawn := rng.random()) < self._epsilon + self._dither:
             longest = _LONGEST_HOLD if drawn < self._epsilon else 1

@@ -20,24 +20,11 @@ from vemodels.data.columns import origins_of
 from vemodels.data.transitions import Transitions
 from vemodels.environments.rollout import Step
 from vemodels.environments.task import Task, steps_a_task
-from vemodels.errors import (
-    DivergedError,
-    InputError,
-    check_chance,
-    check_count,
-    check_path,
-    check_type,
-)
-from vemodels.planners.online.checkpoints import (
-    Checkpoint,
-    journal_for,
-    load_checkpoint,
-    save_checkpoint,
-    stored_journal,
-)
-from vemodels.planners.online.learners import Learner, Setup, learner_for, round_ends
+from vemodels.errors import DivergedError, InputError, check_path, check_type
+from vemodels.planners.online import checkpoints
+from vemodels.planners.online.checkpoints import Checkpoint
+from vemodels.planners.online.learners import Learner, learner_for
 from vemodels.storage.journal import Journal
-from vemodels.training import is_finite
 
 _SECONDS_BETWEEN_SAVES = 30
 _RECENT_EPISODES = 10
@@ -122,123 +109,90 @@ def learn_online(
     """
     task = Task.of(env)
     check_type("data", data, Transitions | None, "Transitions, as from collect() or read_log()")
-    check_chance("exploration", exploration)
-    if isinstance(model, type) or not hasattr(model, "fit"):
-        raise InputError(
-            f"model must be an object with a fit, such as LatentModel(), not {model!r}."
-        )
+    kind = learner_for(model)
     path = None if checkpoint is None else check_path(checkpoint, "checkpoint")
-    if path and (journal := stored_journal(path)) is not None:
+    if path and (journal := checkpoints.stored_journal(path)) is not None:
         task = replace(task, columns=journal.spaces.columns)
-    setup = Setup(
-        spaces=task.spaces,
-        discount=task.discount,
-        model=model,
-        loss=loss,
-        planner=planner,
-        steps=check_count("steps", steps),
-        rounds=check_count("rounds", rounds),
-        exploration=exploration,
-        log=in_task_numbering(data, task) if data else None,
-        seed=seed,
-        may_have_constant=task.spaces.vectors and not task.is_well_scaled,
-    )
-    learner = learner_for(setup)
-    stored = load_checkpoint(path) if path else Checkpoint()
-    journal = journal_for(path, task.spaces, setup.log) if path else None
-    start = stored.for_rounds(round_ends(steps, rounds))
+    log = in_task_numbering(data, task) if data else None
+    learner = kind(task, model, loss, planner, steps, rounds, exploration, log, seed)
+    stored = checkpoints.load_checkpoint(path) if path else Checkpoint()
+    journal = checkpoints.journal_for(path, task.spaces, log) if path else None
+    start = stored.for_rounds(learner.ends)
     if journal is not None and journal.taken < start.step:  # The steps behind that fit are gone.
         start = Checkpoint()
     elif stored.step > steps:  # The longer run's fit stays.
         path = None
     with nullcontext() if journal is None else journal.open_to_append() as file:
-        real = _RealSteps(task, learner, journal, file)
-        while real.count < start.step:
-            learner.observe(*real.take())
-        done = max((due for due in learner.schedule if due <= start.step), default=-1)
-        learner.init(real.copies.count, real.rng, done, start.model, start.agent)
+        run = _Run(learner, start, journal, file)
         try:
-            return _learn(learner, real, start, path, after_round, progress)
+            return run.finish(path, after_round, progress)
         except BaseException as error:
-            error.data = learner.data if real.count or data else None  # type: ignore[attr-defined]
-            error.add_note(f"The {real.count:,} real steps so far are this error's `data`.")
+            error.data = learner.data if run.count or data else None  # type: ignore[attr-defined]
+            error.add_note(f"The {run.count:,} real steps so far are this error's `data`.")
             raise
 
 
-def _learn(
-    learner: Learner,
-    real: "_RealSteps",
-    start: Checkpoint,
-    path: Path | None,
-    after_round: Callable[[Round], object],
-    progress: Progress,
-) -> Round:
-    ends = round_ends(learner.setup.steps, learner.setup.rounds)
-    agents, saved_at = start.agents, time.monotonic()
-    began = time.process_time() - start.cpu_seconds
-
-    def this_round() -> Round:
-        past = real.count, tuple(real.returns), agents, time.process_time() - began
-        return Round(learner.data, learner.model, learner.agent, *past)
-
-    for due in learner.schedule:
-        if due <= start.step:
-            continue
-        while real.count < due:
-            learner.observe(*real.take())
-            real.report(progress, ends[-1])
-        learner.update(due)
-        if due in ends:
-            agents = (*agents, learner.agent)
-            with real.lent():
-                after_round(this_round())
-        if path and (due in ends or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES):
-            fit = learner.model, learner.agent, agents
-            save_checkpoint(path, Checkpoint(due, *fit, ends[-1], time.process_time() - began))
-            saved_at = time.monotonic()
-    return this_round()
-
-
-class _RealSteps:
-    """The steps that a learner takes in a task, which begin with those in the journal."""
+class _Run:
+    """A learner's `count` steps in its task, which begin with those in the journal."""
 
     def __init__(
-        self, task: Task, learner: Learner, journal: Journal | None, file: BinaryIO | None
+        self, learner: Learner, start: Checkpoint, journal: Journal | None, file: BinaryIO | None
     ) -> None:
-        self._learner, self._journal, self._file = learner, journal, file
+        self._learner, self._start, self._journal, self._file = learner, start, journal, file
         self._earned: dict[int, float] = defaultdict(float)
+        self._returns: list[float] = []
         self.count = 0
-        self.returns: list[float] = []
         self._stored = iter(()) if journal is None else journal.read(journal.logged)
         taken = 0 if journal is None else journal.taken
-        self.rng = stream(learner.setup.seed, f"online steps from {taken}")
-        self.copies = task.copies(vectors=task.spaces.vectors)
+        self._rng = stream(learner.seed, f"online steps from {taken}")
+        self._copies = learner.task.copies(vectors=learner.task.spaces.vectors)
         self._rollout = self._new_rollout()
+        self._step_until(start.step, silent)
+        learner.init(self._copies.count, self._rng, start)
 
-    def take(self) -> tuple[int, Step]:
-        """The next step, and the number of the copy that took it."""
-        if stored := next(self._stored, None):
-            copy, step = stored[0], Step(*stored[1])
-        else:
-            copy, step = next(self._rollout)
-            _check_finite(step, self.count + 1)
-            if self._journal is not None and self._file:
-                self._file.write(self._journal.record(copy, step))
-        self.count += 1
-        self._earned[copy] += step.reward
-        if step.ended:
-            self.returns.append(self._earned.pop(copy))
-        return copy, step
+    def finish(self, path: Path | None, after_round: Callable, progress: Progress) -> Round:
+        learner, agents, saved_at = self._learner, self._start.agents, time.monotonic()
+        began = time.process_time() - self._start.cpu_seconds
 
-    def report(self, progress: Progress, total: int) -> None:
-        if self.count % 10 == 0 or self.count == total:
-            if recent := self.returns[-_RECENT_EPISODES:]:
-                annotate(progress, f"recent return {sum(recent) / len(recent):.4g}")
-            progress(self.count, total)
+        def this_round() -> Round:
+            past = self.count, tuple(self._returns), agents, time.process_time() - began
+            return Round(learner.data, learner.model, learner.agent, *past)
 
-    def lent(self) -> AbstractContextManager[Any]:
+        for due in (due for due in learner.schedule if due > self._start.step):
+            self._step_until(due, progress)
+            learner.update(due)
+            if ends_round := due in learner.ends:
+                agents = (*agents, learner.agent)
+                with self._lent():
+                    after_round(this_round())
+            if path and (ends_round or time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES):
+                fit, seconds = (learner.model, learner.agent, agents), time.process_time() - began
+                checkpoints.save_checkpoint(path, Checkpoint(due, *fit, learner.steps, seconds))
+                saved_at = time.monotonic()
+        return this_round()
+
+    def _step_until(self, due: int, progress: Progress) -> None:
+        while self.count < due:
+            if stored := next(self._stored, None):
+                copy, step = stored[0], Step(*stored[1])
+            else:
+                copy, step = next(self._rollout)
+                _check_finite(step, self.count + 1)
+                if self._journal is not None and self._file:
+                    self._file.write(self._journal.record(copy, step))
+            self.count += 1
+            self._earned[copy] += step.reward
+            if step.ended:
+                self._returns.append(self._earned.pop(copy))
+            self._learner.observe(copy, step)
+            if self.count % 10 == 0 or self.count == self._learner.steps:
+                if recent := self._returns[-_RECENT_EPISODES:]:
+                    annotate(progress, f"recent return {sum(recent) / len(recent):.4g}")
+                progress(self.count, self._learner.steps)
+
+    def _lent(self) -> AbstractContextManager[Any]:
         """Let a user's code have the environment. If that resets it, a new episode begins."""
-        core = self.copies.steppers[0].env.unwrapped
+        core = self._copies.steppers[0].env.unwrapped
         reset = core.reset
 
         def noted_reset(*args: Any, **keywords: Any) -> Any:
@@ -250,8 +204,8 @@ class _RealSteps:
     def _new_rollout(self) -> Iterator[tuple[int, Step]]:
         """It resets the task only when its first step is taken."""
         self._earned.clear()
-        self.copies.reset([int(self.rng.integers(2**31))])
-        yield from self.copies.run(self._learner.act)
+        self._copies.reset([int(self._rng.integers(2**31))])
+        yield from self._copies.run(self._learner.act)
 
 
 def _check_finite(step: Step, number: int) -> None:
@@ -259,8 +213,6 @@ def _check_finite(step: Step, number: int) -> None:
         raise DivergedError(
             f"The task gave a reward of {step.reward} at step {number:,}. Check its step."
         )
-    if is_finite((step.observation, step.next_observation)):
-        return
     for when, observation in ("before", step.observation), ("at", step.next_observation):
         for path, array in jax.tree.leaves_with_path(observation):
             if not np.isfinite(array).all():
@@ -286,12 +238,8 @@ def in_task_numbering(log: Transitions, task: Task) -> Transitions:
         numbers = _indices_of(log.labels.states, spaces.observations, 0)
         states, next_states = numbers[states], numbers[next_states]
     is_alike = (own.vectors, bool(own.bounds)) == (spaces.vectors, bool(spaces.bounds))
-    if (
-        not is_alike
-        or (own.vectors and own.observations != spaces.observations)
-        or own.actions > spaces.actions
-        or (own.digits and own.observations != spaces.observations)
-    ):
+    has_other_size = (own.vectors or own.digits) and own.observations != spaces.observations
+    if not is_alike or has_other_size or own.actions > spaces.actions:
         raise InputError(
             f"The log has {own}, but the task has {spaces}. Give a log of this task, and use any "
             "memory that it was made with."
