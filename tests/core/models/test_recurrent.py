@@ -187,9 +187,9 @@ def test_it_takes_images_with_continuous_or_masked_actions(kind, loss):
     blank = kind(4, width=8, memory=GRU(size=4, window=2, auxiliary="gvd"))._blank(data, loss)
     world = replace(blank, params=type(blank).init.eval_shape(blank, jax.random.key(0)))
     drawn = Sequences(np.zeros((3, 4), "f"), Timeline(data).at(np.arange(9).reshape(3, 3)))
-    batch = training.WindowBatch(drawn, np.zeros((2, 3, 2), "f"))
+    noise = np.zeros((2, 3, 2), "f")
     error = kind()._checked_loss(loss)
-    found = jax.eval_shape(training._loss, world.params, world, error, 0.7, batch)
+    found = jax.eval_shape(training._loss, world.params, world, error, 0.7, drawn, noise)
     assert found.shape == ()
 
 

@@ -1,9 +1,7 @@
 """A model that predicts rewards and values from a small latent state, and never an observation.
 
-Axes: B rows, Z coordinates of a latent state, A actions.
+Axes: B rows, Z coordinates of a latent state.
 """
-
-from __future__ import annotations
 
 import time
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
@@ -113,8 +111,8 @@ class LatentModel:
     _has_dynamics: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("rank", "batch_size"):
-            check_count(name, getattr(self, name))
+        check_count("rank", self.rank)
+        check_count("batch_size", self.batch_size)
         check_count("unroll", self.unroll, most=_LONGEST_UNROLL)
         for name in ("width", "max_steps"):
             if getattr(self, name) is not None:
@@ -127,11 +125,8 @@ class LatentModel:
     def init(self, key: jax.Array, data: Transitions, loss: _Loss = None) -> hk.Params:
         """The parameters for a log's observations and actions. Call this outside `jax.jit`.
 
-        Args:
-            key: a JAX key.
-            data: the log.
-            loss: the loss, if it adds networks: a decoder, or the values of random policies. Give
-                the same one to `apply` and `with_params`.
+        Give `loss` if it adds networks: a decoder, or the values of random policies. Then give the
+        same one to `apply` and `with_params`.
         """
         with compiling.float32():
             return self._blank(data, loss).init(key)
@@ -156,7 +151,7 @@ class LatentModel:
         *,
         seed: int = 0,
         progress: Progress = silent,
-        start: LatentModel | None = None,
+        start: Self | None = None,
     ) -> Self:
         """Return a fitted copy of this model. One seed gives every loss the same minibatches.
 
@@ -200,12 +195,7 @@ class LatentModel:
         return Trainer(given, self.memory.window, sequences, trace, SequenceReplay())
 
     def init_state(
-        self,
-        data: Transitions,
-        loss: _Loss = None,
-        *,
-        seed: int = 0,
-        start: LatentModel | None = None,
+        self, data: Transitions, loss: _Loss = None, *, seed: int = 0, start: Self | None = None
     ) -> TrainingState:
         """The state that `fit` begins from: weights, their running average and Adam's moments."""
         check_type("start", start, LatentModel | None, "a fitted LatentModel")
@@ -213,9 +203,8 @@ class LatentModel:
             params = self.init(seeds.key(seed, "initialisation"), data, loss)
             return TrainingState.of(self.apply(params, data, loss))
         adam, target = start.state
-        sized = replace(self, width=self.width or target.networks.width)
-        wanted = replace(sized._networks(data, loss), is_centred=target.networks.is_centred)
-        if wanted != target.networks:
+        blank = replace(self, width=self.width or target.networks.width)._blank(data, loss)
+        if replace(blank.networks, is_centred=target.networks.is_centred) != target.networks:
             raise InputError("start must have this model's sizes, memory, loss, support and task.")
         return TrainingState(adam, replace(target, discount=data.discount))
 
@@ -270,7 +259,8 @@ class LatentModel:
         check_suits(loss, "latent")
         return loss
 
-    def _networks(self, data: Transitions, loss: _Loss) -> Networks:
+    def _blank(self, data: Transitions, loss: _Loss) -> LatentWorld:
+        """The world of a log, with no weights yet."""
         check_vectors(data)
         loss = self._checked_loss(loss)
         policies = loss.policies if isinstance(loss, MuZeroLoss) else 0
@@ -283,17 +273,12 @@ class LatentModel:
         footprint.check_network(width * units, drawn * (units + 2 * data.spaces.observations))
         switches = self._has_dynamics, isinstance(loss, ReconstructionLoss), self.supported
         settings = data.spaces, self.rank, width, *switches, policies
-        if not self.memory:
-            return Networks(*settings, is_centred=data.spaces.has_images)
-        # A policy is told the task's own rewards, which differ from these by their constant.
-        reads_rewards = self.memory.rewards and not data._constant
-        memory = replace(self.memory, rewards=reads_rewards)
-        return RecurrentNetworks(*settings, memory, is_centred=data.spaces.has_images)
-
-    def _blank(self, data: Transitions, loss: _Loss) -> LatentWorld:
-        """The world of a log, with no weights yet."""
-        networks, units = self._networks(data, loss), LatentUnits.of(data)
-        return _world_of(networks, data.discount, {}, units)
+        networks = Networks(*settings, is_centred=data.spaces.has_images)
+        if self.memory:
+            # A policy is told the task's own rewards, which differ from these by their constant.
+            memory = replace(self.memory, rewards=self.memory.rewards and not data._constant)
+            networks = RecurrentNetworks(*settings, memory, is_centred=data.spaces.has_images)
+        return _world_of(networks, data.discount, {}, LatentUnits.of(data))
 
 
 @dataclass(frozen=True, eq=False)
@@ -344,10 +329,8 @@ def _unpack_world(contents: Contents) -> LatentWorld:
     scales = tuple(Scale(*parts[f"part{index}"]) for index in range(len(parts)))
     settings: Any = _with_memory(header["networks"]) | {"spaces": spaces}
     networks = (RecurrentNetworks if "memory" in settings else Networks)(**settings)
-    units = LatentUnits(scales, stored["reward_unit"])
-    return _world_of(
-        networks, check_discount(header["discount"]), contents.nested("weights"), units
-    )
+    discount, units = check_discount(header["discount"]), LatentUnits(scales, stored["reward_unit"])
+    return _world_of(networks, discount, contents.nested("weights"), units)
 
 
 def _with_memory(settings: dict[str, Any]) -> dict[str, Any]:
@@ -370,9 +353,8 @@ def _unpack(contents: Contents) -> LatentModel:
         raise ValueError("the weights do not fit together")
     adam = Adam(training["weights"], optax.ScaleByAdamState(**training["adam"]))
     coverage = Coverage.unpack(contents.nested("logged"), world.spaces)
-    fit = LatentFit(
-        TrainingState(adam, world), replace(world, coverage=coverage), FitRecord(**header["record"])
-    )
+    state, record = TrainingState(adam, world), FitRecord(**header["record"])
+    fit = LatentFit(state, replace(world, coverage=coverage), record)
     kind = LatentModel if world.networks.has_dynamics else ModelFree
     return with_fit(kind(**_with_memory(header["settings"])), fit)
 

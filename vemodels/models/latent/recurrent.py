@@ -24,7 +24,7 @@ from vemodels.data.transitions import Transitions
 from vemodels.gvd.sampled import gvd_losses, sparse_projection
 from vemodels.interfaces import Context, static
 from vemodels.memories.kinds import GRU
-from vemodels.models.latent.world import LatentWorld, Networks, normalised
+from vemodels.models.latent.world import LatentWorld, Networks, normalised, relu_mlp
 from vemodels.nets import action_inputs, mlp, normalised_relu
 
 _KEEP_BIASES = -1, 3  # Those of the update gate, so that some units remember from the start.
@@ -59,19 +59,12 @@ class Timeline:
         observations, firsts = data.observed_next(rows), data.observed(rows[begins])
         for part, first in zip(*map(jax.tree.leaves, (observations, firsts)), strict=True):
             part[begins] = first
-        masks = None
-        if data.action_masks is not None and data.next_action_masks is not None:
-            masks = np.where(
-                begins[..., None], data.action_masks[rows], data.next_action_masks[rows]
-            )
-        return Moments(
-            observations,
-            data.actions[rows].astype(np.float32 if data.bounds else np.int32),
-            data.rewards[rows].astype(np.float32),
-            begins,
-            (~data.terminated[rows]).astype(np.float32),
-            masks,
-        )
+        masks, before, after = None, data.action_masks, data.next_action_masks
+        if before is not None and after is not None:
+            masks = np.where(begins[..., None], before[rows], after[rows])
+        actions = data.actions[rows].astype(np.float32 if data.bounds else np.int32)
+        rewards, continuation = np.array([data.rewards[rows], ~data.terminated[rows]], np.float32)
+        return Moments(observations, actions, rewards, begins, continuation, masks)
 
 
 class _Recalled(NamedTuple):
@@ -100,9 +93,7 @@ class RecurrentNetworks(Networks):
     ) -> tuple[jax.Array, jax.Array]:
         """The GRU's states [T, B, H] and the latent ones [T, B, Z], from observations [T · B, ...].
 
-        Args:
-            hidden: the GRU's state before the first, [B, H].
-            previous: the action and the reward that led to each, [T, B, A + 1].
+        It begins from `hidden` [B, H]. `previous` [T, B, A + 1] holds each last action and reward.
         """
         size, shape = self.memory.size, (*begins.shape, -1)
         inputs = [self.features(images, vector), _rows(gru.forget(previous, begins))]
@@ -119,11 +110,8 @@ class RecurrentNetworks(Networks):
     def successors(self, states: jax.Array) -> jax.Array:
         """Two heads' successor features, [2, F]."""
         sizes = [self.width, min(self.spaces.observations, _MOST_FEATURES)]
-        heads = (
-            mlp(states, sizes, f"successors{i}_", activation=normalised_relu, zero_last=True)
-            for i in range(2)
-        )
-        return jnp.stack(list(heads), -2)
+        heads = [relu_mlp(states, sizes, f"successors{i}_", zero_last=True) for i in range(2)]
+        return jnp.stack(heads, -2)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,9 +75,7 @@ class Trainer:
         """Make an update for each of the float32 learning `rates`, on windows that `rng` draws.
 
         It changes only `rng` and any `replay`, and the log may have grown since the last call.
-
-        Returns:
-            The next state, and the updates done and their mean loss after each chunk.
+        It returns the next state, and the updates done and their mean loss after each chunk.
         """
         if not (units := state.target.units).reward:
             state = state._replace(target=replace(state.target, units=units.with_rewards_of(data)))
@@ -90,9 +87,9 @@ class Trainer:
             draw = partial(self.replay.draw, state.target) if self.replay else Window.draw
             window = draw(data, rng, self.unroll, CHUNK, self.batch_size)
             noise = rng.standard_normal(noise_shape, "f") if data.bounds else None
-            batches, padded = WindowBatch(window, noise), np.resize(rates[steps], CHUNK)
+            batches = window, noise, np.resize(rates[steps], CHUNK)
             settings = self.loss, self.trace, paid_share, decay
-            state, loss = advance(state, *settings, batches, padded, len(steps))
+            state, loss = advance(state, *settings, batches, len(steps))
             return state, (steps.stop, float(loss))
 
         name, advice = "The latent model", f"Lower learning_rate from {rates[0]:g}."
@@ -102,13 +99,6 @@ class Trainer:
             )
 
 
-class WindowBatch(NamedTuple):
-    """Windows, with standard normal `noise` [K, B, A] that smooths continuous targets."""
-
-    window: Any  # A `Window`, or the `Sequences` that make one.
-    noise: Any
-
-
 @partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def advance(
     state: TrainingState,
@@ -116,36 +106,34 @@ def advance(
     trace: float,
     paid_share: jax.Array,
     decay: jax.Array,
-    batches: WindowBatch,
-    rates: jax.Array,
+    batches: tuple[Window | Sequences, Any, Any],
     count: int,
 ) -> tuple[TrainingState, jax.Array]:
-    """Make an update for each of the first `count` batches [U, ...], and give their mean loss."""
+    """Make an update for each of the first `count` batches [U, ...], and give their mean loss.
+
+    Each holds windows, standard normal noise [K, B, A] for continuous targets, and a learning rate.
+    """
     paces = jax.tree.map_with_path(partial(_pace, paid_share), state.adam.params)
 
     def update(index: jax.Array, now: Any) -> tuple[TrainingState, jax.Array]:
         (adam, target), total = now
-        batch = jax.tree.map(lambda column: column[index], batches)
-        value, gradient = jax.value_and_grad(_loss)(adam.params, target, loss(), trace, batch)
-        rate = rates[index]
+        *batch, rate = jax.tree.map(lambda column: column[index], batches)
+        value, gradient = jax.value_and_grad(_loss)(adam.params, target, loss(), trace, *batch)
         if target.recurrence:  # A gradient through many steps is noisy, and can explode.
             gradient = optax.clip_by_global_norm(1).update(gradient, optax.EmptyState())[0]
             rate /= 2
         adam = adam.step(gradient, rate, paces)
         if target.spaces.has_images:
-            adam = adam._replace(params=_decayed(adam.params, 1 - decay * rate))
+            # The layer that reads an image's features is wide enough to learn each episode's return
+            # from its background, and the policy would then fail on new ones. So its weights decay.
+            layer = adam.params["encoder0"]
+            layer = {**layer, "w": (1 - decay * rate) * layer["w"]}
+            adam = adam._replace(params={**adam.params, "encoder0": layer})
         averaged = optax.incremental_update(adam.params, target.params, _AVERAGING_RATE)
         return TrainingState(adam, replace(target, params=averaged)), total + value
 
     state, total = jax.lax.fori_loop(0, count, update, (state, np.float32(0)))
     return state, total / count
-
-
-def _decayed(params: hk.Params, kept: jax.Array) -> hk.Params:
-    """Weight decay on the layer that reads an image's features. It is wide enough to learn each
-    episode's return from its background, and the policy would then fail on new ones."""
-    layer = params["encoder0"]
-    return {**params, "encoder0": {**layer, "w": kept * layer["w"]}}
 
 
 def _pace(paid_share: jax.Array, path: Any, weights: jax.Array) -> Any:
@@ -162,14 +150,14 @@ def _pace(paid_share: jax.Array, path: Any, weights: jax.Array) -> Any:
 
 
 def _loss(
-    params: hk.Params, averaged: LatentWorld, loss: LatentLoss, trace: float, batch: WindowBatch
+    params: Any, averaged: LatentWorld, loss: LatentLoss, trace: float, window: Any, noise: Any
 ) -> jax.Array:
-    world, window, auxiliary = replace(averaged, params=params), batch.window, 0
+    world, for_targets, auxiliary = replace(averaged, params=params), window, 0
     if isinstance(window, Sequences):
-        batch = batch._replace(window=window.as_read_by(averaged)[0])
+        for_targets = window.as_read_by(averaged)[0]
         window, auxiliary = window.as_read_by(world)
     actions = action_inputs(world.spaces, window.actions)
-    target = _targets(averaged, world, batch, actions, trace)
+    target = _targets(averaged, world, for_targets, noise, trace)
     states, predicted = _unroll(world, window, actions, target)
     log_sizes = _over_steps(world.run, world.networks.error_sizes, stop_gradient(states), actions)
     errors = loss.unroll_error(*(_scaled(step, log_sizes) for step in (predicted, target)))
@@ -196,9 +184,8 @@ def _scaled(step: LatentStep, log_sizes: jax.Array) -> LatentStep:
     this one depends only on the state and the action, so the best prediction is still the mean.
     """
     scales = stop_gradient(jnp.exp(-jnp.maximum(log_sizes, 0) / 2))
-    return step._replace(
-        rewards=scales[..., 0] * step.rewards, values=scales[..., 1:] * step.values
-    )
+    rewards, values = scales[..., 0] * step.rewards, scales[..., 1:] * step.values
+    return step._replace(rewards=rewards, values=values)
 
 
 def _error_size_loss(log_sizes: jax.Array, predicted: LatentStep, target: LatentStep) -> jax.Array:
@@ -216,10 +203,8 @@ def _unroll(
     networks = world.networks
     if not networks.has_dynamics:  # Only its values can be wrong.
         states = _over_steps(world.encode, _at_steps(window.observations, slice(-1)))
-        certain = 30 * (2 * target.continuation - 1)
-        return states, target._replace(
-            continuation=certain, values=_values_of(world, states, actions)
-        )
+        certain, values = 30 * (2 * target.continuation - 1), _values_of(world, states, actions)
+        return states, target._replace(continuation=certain, values=values)
     states, next_states, rewards, log_odds = _run_dynamics(world, window, actions)
     decoded = _over_steps(world.run, networks.decode, states) if networks.has_decoder else None
     values = _values_of(world, stop_gradient(states) if networks.has_decoder else states, actions)
@@ -248,14 +233,14 @@ def _run_dynamics(world: LatentWorld, window: Window, actions: jax.Array) -> tup
 
 
 def _targets(
-    target: LatentWorld, online: LatentWorld, batch: WindowBatch, actions: jax.Array, trace: float
+    target: LatentWorld, online: LatentWorld, window: Window, noise: Any, trace: float
 ) -> LatentStep:
     """The targets, which come from real rewards and observations and never from predictions."""
-    window, networks = batch.window, target.networks
+    networks, actions = target.networks, action_inputs(target.spaces, window.actions)
     following = _at_steps(window.observations, slice(1, None))
     next_states = _over_steps(target.encode, following)
     if target.spaces.bounds:  # The lower of two critics at a smoothed action, as in TD3.
-        noise = jnp.clip(_TARGET_NOISE * batch.noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE)
+        noise = jnp.clip(_TARGET_NOISE * noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE)
         noise *= _over_steps(target.supported_range, next_states)[1]
         best = jnp.clip(_over_steps(target.best_action, next_states) + noise, -1, 1)
         values = _values_of(target, next_states, best).min(-1, keepdims=True).repeat(2, -1)
@@ -326,7 +311,7 @@ def _forbidden_loss(world: LatentWorld, window: Window) -> jax.Array:
     return (optax.huber_loss(jax.nn.relu(excess)) * ~masks).sum(-1) / (~masks).sum(-1).clip(1)
 
 
-def _at_steps(observations: Any, which: int | slice) -> Any:
+def _at_steps(observations: Any, which: slice) -> Any:
     return jax.tree.map(lambda part: part[which], observations)
 
 

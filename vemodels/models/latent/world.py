@@ -5,6 +5,7 @@ observation. The networks keep any other leading axes.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import haiku as hk
@@ -23,24 +24,23 @@ _CHANNELS = 16
 _LARGEST_MAP = 10  # Images are reduced until their longer side is about this long.
 _LEVEL_GAIN = 50.0  # The level learns this many times faster than a weight.
 _USUAL_LOG_ODDS = 5.0  # The initial log-odds of continuing, so a new model expects long episodes.
-
-_call = hk.transform(lambda method, *inputs: method(*inputs))
 _SAMPLE = 1024
 _LEAST_LOG_ODDS = np.log(0.03)  # An action this much rarer than the likeliest is not supported.
 _SUPPORTED_DEVIATIONS = 2.5
 _SEARCH_DEVIATION = 0.3  # As a share of half the supported range of an action.
 _TEMPERATURE = 0.1  # In typical rewards.
 
+_call = hk.transform(lambda method, *inputs: method(*inputs))
+relu_mlp = partial(mlp, activation=normalised_relu)
+_flat = partial(jax.lax.collapse, start_dimension=1)
+
 
 @dataclass(frozen=True)
 class Networks:
     """The settings that shape the networks, each of which is a method to give to `LatentWorld.run`.
 
-    Equal settings share compiled code.
-
     Attributes:
         has_dynamics: false for the model-free baseline.
-        has_decoder: whether the observation is reconstructed.
         has_support: whether the policy is kept to the actions that the log supports.
         policies: the number of random policies that have value heads of their own.
         is_centred: whether an image's features are `_centred`. In older files they are not.
@@ -55,28 +55,28 @@ class Networks:
     policies: int
     is_centred: bool = field(default=False, kw_only=True)
 
-    def init(self, key: jax.Array, images: list[jax.Array], vector: jax.Array | None) -> hk.Params:
-        def use_all() -> None:
-            states = self.encode(images, vector)
-            actions = jnp.zeros((len(states), self.spaces.actions))
-            for is_used, method, *inputs in (
-                (self.has_dynamics, self.dynamics, states, actions),
-                (True, self.error_sizes, states, actions),
-                (self.has_decoder, self.decode, states),
-                (self.has_support, self.behaviour, states),
-                (self.spaces.bounds, self.actor, states),
-                (self.spaces.bounds, self.critics, states, actions),
-                (not self.spaces.bounds, self.action_values, states),
-                (self.policies, self.random_policies, jnp.zeros(self.spaces.observations)),
-            ):
-                if is_used:
-                    method(*inputs)
-
-        return _call.init(key, use_all)
+    def use_all(self, images: list[jax.Array], vector: jax.Array | None) -> None:
+        """Call each network that the model has, so that haiku makes its weights."""
+        states = self.encode(images, vector)
+        actions = jnp.zeros((len(states), self.spaces.actions))
+        for is_used, method, *inputs in (
+            (self.has_dynamics, self.dynamics, states, actions),
+            (True, self.error_sizes, states, actions),
+            (self.has_decoder, self.decode, states),
+            (self.has_support, self.behaviour, states),
+            (self.spaces.bounds, self.actor, states),
+            (self.spaces.bounds, self.critics, states, actions),
+            (not self.spaces.bounds, self.action_values, states),
+            (self.policies, self.random_policies, jnp.zeros(self.spaces.observations)),
+        ):
+            if is_used:
+                method(*inputs)
 
     def encode(self, images: list[jax.Array], vector: jax.Array | None) -> jax.Array:
         """The latent states [B, Z] of standardised images [B, H, W, C] and a vector [B, V]."""
-        return normalised(_mlp(self.features(images, vector), [self.width, self.rank], "encoder"))
+        return normalised(
+            relu_mlp(self.features(images, vector), [self.width, self.rank], "encoder")
+        )
 
     def features(self, images: list[jax.Array], vector: jax.Array | None) -> jax.Array:
         maps = [_convolve(image, f"encoder_image{i}") for i, image in enumerate(images)]
@@ -113,11 +113,11 @@ class Networks:
     def behaviour(self, states: jax.Array) -> jax.Array:
         """The logging policy: logits [A], or a mean and a log standard deviation [2 A]."""
         size = self.spaces.actions * (2 if self.spaces.bounds else 1)
-        return _mlp(states, [self.width, size], "behaviour", zero_last=True)
+        return relu_mlp(states, [self.width, size], "behaviour", zero_last=True)
 
     def error_sizes(self, states: jax.Array, actions: jax.Array) -> jax.Array:
         """The logarithms [2] of the mean absolute errors of the reward and the value."""
-        return _mlp(jnp.concatenate([states, actions], -1), [64, 2], "errors", zero_last=True)
+        return relu_mlp(jnp.concatenate([states, actions], -1), [64, 2], "errors", zero_last=True)
 
     def decode(self, states: jax.Array) -> jax.Array:
         """The standardised observation, as one vector [D]."""
@@ -126,21 +126,17 @@ class Networks:
     def random_policies(self, observations: jax.Array) -> jax.Array:
         """The probabilities [N − 1, A] of fixed random policies, from a flat observation [D]."""
         shape = self.policies, self.spaces.actions
-        logits = _mlp(observations, [32, shape[0] * shape[1]], "random_policy")
+        logits = relu_mlp(observations, [32, shape[0] * shape[1]], "random_policy")
         return jax.nn.softmax(4 * logits.reshape(*observations.shape[:-1], *shape))
 
     def _head(self, inputs: jax.Array, size: int, name: str) -> jax.Array:
-        return _mlp(inputs, [self.width, self.width, size], name, zero_last=True)
+        return relu_mlp(inputs, [self.width, self.width, size], name, zero_last=True)
 
 
 def _level(heads: int) -> jax.Array:
     """The part of each head's value that all states share. It can be a hundred rewards, and a
     network that had to build it from its features would make the small differences noisy."""
     return _LEVEL_GAIN * hk.get_parameter("level", [heads], init=jnp.zeros)
-
-
-def _mlp(inputs: jax.Array, sizes: list[int], name: str, zero_last: bool = False) -> jax.Array:
-    return mlp(inputs, sizes, name, activation=normalised_relu, zero_last=zero_last)
 
 
 def normalised(states: jax.Array) -> jax.Array:
@@ -173,10 +169,6 @@ def _centred(features: jax.Array) -> jax.Array:
     return jnp.concatenate([_flat(features - means), _flat(means)], -1)
 
 
-def _flat(features: jax.Array) -> jax.Array:
-    return features.reshape(len(features), -1)
-
-
 def _padded(images: jax.Array, size: int, stride: int) -> jax.Array:
     """Pad with the fewest zeros that let patches of this size and stride cover every pixel."""
     extra = [max(size - side, (size - side) % stride) for side in images.shape[1:3]]
@@ -203,12 +195,11 @@ class LatentUnits(NamedTuple):
     def of(cls, data: Transitions) -> Self:
         rows = np.linspace(0, len(data) - 1, min(len(data), _SAMPLE)).astype(int)
         images, vector = data.spaces.split(data.observed(rows))
-        scales = [Scale.of(image[:64].reshape(-1, image.shape[-1])) for image in images]
-        # A channel that is nearly always 0 would otherwise be magnified without limit.
-        scales = [
-            scale._replace(unit=np.maximum(scale.unit, np.ptp(image.astype(np.float32)) / 4))
-            for scale, image in zip(scales, images, strict=True)
-        ]
+        scales = []
+        for image in images:
+            origin, unit = Scale.of(image[:64].reshape(-1, image.shape[-1]))
+            # A channel that is nearly always 0 would otherwise be magnified without limit.
+            scales.append(Scale(origin, np.maximum(unit, np.ptp(image.astype(np.float32)) / 4)))
         scales += [] if vector is None else [Scale.of(vector)]
         return cls(tuple(scales), np.float32(0)).with_rewards_of(data)
 
@@ -236,7 +227,7 @@ class LatentWorld(World):
     def init(self, key: jax.Array) -> hk.Params:
         """Fresh weights for its networks."""
         observations = jax.tree.map(lambda part: part[None], self.spaces.blank())
-        return self.networks.init(key, *self.standardised(observations))
+        return _call.init(key, self.networks.use_all, *self.standardised(observations))
 
     def encode(self, observations: Any) -> jax.Array:
         return self.run(self.networks.encode, *self.standardised(observations))
