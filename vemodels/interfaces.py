@@ -1,7 +1,5 @@
 """The interfaces that every algorithm is written against. Read this file first.
 
-    task ─collect─▶ Transitions ─fit(loss)─▶ model ─planner─▶ Policy ─evaluate(task)─▶ score
-
 A planner is given a `TabularModel` (`tabular/bellman.py`) or a `World`. `Transitions` is in
 `data/transitions.py`, and `Task` in `environments/task.py`.
 
@@ -347,8 +345,7 @@ class Policy(_Record, ABC):
     def player(self, seed: int = 0) -> Player:
         """A function from each observation in turn to an action, with `reset()` for a new episode.
 
-        Args:
-            seed: the seed of the policy's random choices.
+        `seed` decides the policy's random choices.
         """
         return Player(self, seed)
 

@@ -261,16 +261,11 @@ RESTRICTED_FORMAT = Format(RestrictedPolicy, 2, _pack_restricted, _unpack_restri
 class LabelledPlayer(Player):
     """A player that takes and returns the user's labels. It refuses a state that has no action.
 
-    Args:
-        has_action: takes an observation's index and the carry, and says if an action exists.
+    `has_action` takes an observation's index and the carry.
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        seed: int,
-        labels: Labels | None,
-        has_action: Callable[[int, Any], bool],
+        self, policy: Policy, seed: int, labels: Labels | None, has_action: Callable[..., bool]
     ) -> None:
         super().__init__(policy, seed)
         self._labels, self._has_action = labels, has_action

@@ -16,16 +16,16 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling, footprint
 from vemodels.data.spaces import Spaces
-from vemodels.errors import InputError, check_chance, check_count, check_positive
+from vemodels.errors import DivergedError, InputError, check_chance, check_count, check_positive
 from vemodels.interfaces import NO_CONTEXT, Context, Policy, Recurrence, World, static
 from vemodels.nets import mlp
 from vemodels.planners.worlds import check_size
 from vemodels.returns import double_q_target, only_allowed
 from vemodels.storage import archive
 from vemodels.storage.archive import Contents, Format
-from vemodels.training import Adam, Batch
+from vemodels.training import Adam, Batch, is_finite
 
-UNLOGGED_VALUE = -(2.0**100)
+_UNLOGGED_VALUE = -(2.0**100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +145,7 @@ class QLearner:
 
     Attributes:
         unlogged: actions of which the model knows nothing. They are never taken, and their values
-            stay at `UNLOGGED_VALUE`.
+            stay at `_UNLOGGED_VALUE`.
         world: the model whose predictions it learns from, in place of what really happened.
         constant: a reward whose value for ever is taken from every Q. That keeps the best policy.
     """
@@ -166,8 +166,8 @@ class QLearner:
         settings = self.settings
         params = params or first_params(key, settings.width, self.state_size, self.num_actions)
         biases = np.array(params["output"]["b"])
-        biases[biases == UNLOGGED_VALUE] = 0  # A longer log may have tried the action since.
-        biases[list(self.unlogged)] = UNLOGGED_VALUE
+        biases[biases == _UNLOGGED_VALUE] = 0  # A longer log may have tried the action since.
+        biases[list(self.unlogged)] = _UNLOGGED_VALUE
         params = {**params, "output": {**params["output"], "b": biases}}
         rounds = min(settings.replay_size // settings.round_steps, settings.rounds)
         footprint.check_replay(size := rounds * settings.round_steps, self.state_size)
@@ -234,6 +234,24 @@ class QLearner:
         due = seen % settings.target_every < settings.round_steps
         target_params = optax.tree.where(due, online.params, state.target_params)
         return QState(online, target_params, replay, state.rounds + 1)
+
+    def check(self, state: QState) -> None:
+        """Keep a broken run from becoming a score, and say whether the data or DQN was at fault."""
+        params, replay = jax.device_get((state.online.params, state.replay))
+        if not is_finite(replay):
+            raise DivergedError(
+                "DQN was given a NaN or infinite reward or observation. Check the environment; "
+                "with a model, refit it with a lower learning_rate."
+            )
+        advice = f"Lower dqn_learning_rate from {self.settings.learning_rate:g}."
+        if not is_finite(params):
+            raise DivergedError(f"DQN diverged: its weights are NaN or infinite. {advice}")
+        # Adam and tanh can keep a diverged network finite, so compare with the largest true value.
+        bound = max(1.0, np.abs(replay.rewards).max()) / (1 - self.discount)
+        values = q_in_numpy(params, None, replay.states[: self.settings.round_steps])
+        if not (largest := np.abs(values[values != _UNLOGGED_VALUE]).max()) < 100 * bound:
+            found = f"it has a value of {largest:.3g}, but the bound is {bound:.3g}"
+            raise DivergedError(f"DQN diverged: {found}. {advice}")
 
     def _loss(self, params: hk.Params, given: tuple[Batch, jax.Array]) -> jax.Array:
         batch, target_next = given

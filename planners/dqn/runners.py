@@ -67,10 +67,13 @@ class ImaginedTask(NamedTuple):
         )
 
 
+_Task = RealTask | ImaginedTask
+
+
 class CompiledRunner:
     """Acts in `Dynamics`, or in a model."""
 
-    def __init__(self, task: RealTask | ImaginedTask, learner: QLearner, seed: int) -> None:
+    def __init__(self, task: _Task, learner: QLearner, seed: int) -> None:
         self._task, self.learner, self._on_device = task, learner, jax.device_put(learner)
         self._random, settings = stream(seed, "planner"), learner.settings
         self._episodes = _begin(task, settings.hold, draw_keys(self._random, settings.copies))
@@ -89,19 +92,14 @@ class CompiledRunner:
 
 
 @partial(compiling.jit, static_argnames="hold")
-def _begin(task: RealTask | ImaginedTask, hold: int, keys: jax.Array) -> Episodes:
+def _begin(task: _Task, hold: int, keys: jax.Array) -> Episodes:
     states = jax.vmap(_held(task.dynamics, hold).reset)(typed_keys(keys))
     return Episodes(states, jnp.zeros(len(keys), jnp.int32))
 
 
 @partial(compiling.jit_for_long_runs, donate_argnames="state")
 def _play(
-    task: RealTask | ImaginedTask,
-    learner: QLearner,
-    state: QState,
-    episodes: Episodes,
-    draws: tuple[Any, Any, Any],
-    rounds: int,
+    task: _Task, learner: QLearner, state: QState, episodes: Episodes, draws: Any, rounds: int
 ) -> tuple[QState, Episodes, jax.Array]:
     dynamics, encoder = _held(task.dynamics, learner.settings.hold), learner.encoder
 

@@ -21,20 +21,12 @@ from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
 from vemodels.environments.dynamics import Dynamics
 from vemodels.environments.task import Task, steps_a_task
-from vemodels.errors import DivergedError, InputError, check_discount, check_type
+from vemodels.errors import InputError, check_discount, check_type
 from vemodels.interfaces import Prediction, World
 from vemodels.models.fitted import fit_of
 from vemodels.models.neural.model import NeuralModel
 from vemodels.models.neural.world import NeuralWorld
-from vemodels.planners.dqn.q_learning import (
-    UNLOGGED_VALUE,
-    DQNSettings,
-    QLearner,
-    QPolicy,
-    QState,
-    check_discrete,
-    q_in_numpy,
-)
+from vemodels.planners.dqn.q_learning import DQNSettings, QLearner, QPolicy, QState, check_discrete
 from vemodels.planners.dqn.runners import CompiledRunner, HostRunner, ImaginedTask, RealTask
 from vemodels.planners.planned import Planned
 from vemodels.planners.worlds import as_world, flattened, with_logged_states
@@ -164,7 +156,7 @@ def _train(
     def advance(state: QState, rounds: range) -> tuple[QState, np.ndarray]:
         state, scores = runner.advance(state, len(rounds))
         if not is_finite(state.online.params):
-            _check_values(state, learner)
+            learner.check(state)
         return state, scores
 
     state, scores = train(
@@ -176,31 +168,10 @@ def _train(
         advice="The environment returned a NaN or infinite reward; check its step.",
         progress=lambda *rounds: progress(*(each * settings.round_steps for each in rounds)),
     )
-    _check_values(state, learner)
+    learner.check(state)
     params = jax.tree.map(np.array, state.online.params)
     agent = QPolicy(spaces=spaces, params=params, hold=settings.hold, encoder=learner.encoder)
     return DQNResult(*_episodes(np.concatenate(scores)), agent)
-
-
-def _check_values(state: QState, learner: QLearner) -> None:
-    """Keep a broken run from becoming a score, and say whether the data or DQN was at fault."""
-    params, replay = jax.device_get((state.online.params, state.replay))
-    if not is_finite(replay):
-        raise DivergedError(
-            "DQN was given a NaN or infinite reward or observation. Check the environment; "
-            "with a model, refit it with a lower learning_rate."
-        )
-    advice = f"Lower dqn_learning_rate from {learner.settings.learning_rate:g}."
-    if not is_finite(params):
-        raise DivergedError(f"DQN diverged: its weights are NaN or infinite. {advice}")
-    # Adam and tanh can keep a diverged network finite, so compare with the largest true value.
-    bound = max(1.0, np.abs(replay.rewards).max()) / (1 - learner.discount)
-    values = q_in_numpy(params, None, replay.states[: learner.settings.round_steps])
-    largest = np.abs(values[values != UNLOGGED_VALUE]).max()
-    if not largest < 100 * bound:
-        raise DivergedError(
-            f"DQN diverged: it has a value of {largest:.3g}, but the bound is {bound:.3g}. {advice}"
-        )
 
 
 def _episodes(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

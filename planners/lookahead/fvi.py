@@ -193,7 +193,12 @@ def learn_value(
         hold = settings.hold or (earlier and earlier.hold)
         hold = hold or (hold_for(world, data, effect) if coverage.masks is None else 1)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
-        _check_rollouts(coverage.actions, draws * world.members)
+        candidates = _CONTINUOUS_CANDIDATES if world.spaces.bounds else len(coverage.actions)
+        if candidates * (particles := draws * world.members) > _MOST_ROLLOUTS:
+            raise InputError(
+                f"{candidates:,} actions times {particles:,} members and draws is past the limit "
+                f"of {_MOST_ROLLOUTS:,} rollouts from a state. Lower members or draws."
+            )
         support = coverage.support
         ahead = Lookahead(
             spaces=world.spaces,
@@ -207,15 +212,16 @@ def learn_value(
             draws=draws,
             support=support if support and not support.is_uniform else None,
         )
-        ahead = _fit_value(ahead, coverage, hold, settings, seed, progress)
+        ahead = _fit_value(ahead, coverage, replace(settings, hold=hold), seed, progress)
         if is_random and not settings.draws:
             ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
     return ahead, coverage, hold
 
 
 class _BackupDraws(NamedTuple):
-    """The random numbers of R backups. NumPy draws them, so no shape depends on the log."""
+    """The random numbers of R backups. They are drawn first, so no shape depends on the log."""
 
+    keys: Any  # [R]
     learning_rates: Any  # [R]
     logged: Any  # [R, N, D]
     candidates: Any  # [R, C, N, ...]
@@ -224,31 +230,24 @@ class _BackupDraws(NamedTuple):
 
 
 def _fit_value(
-    lookahead: Lookahead,
-    coverage: Coverage,
-    hold: int,
-    settings: FVISettings,
-    seed: int,
-    progress: Progress,
+    lookahead: Lookahead, coverage: Coverage, settings: FVISettings, seed: int, progress: Progress
 ) -> Lookahead:
-    """`lookahead` with its value after `settings.backups` backups."""
     rng, key, total = seeds.stream(seed, "planner"), seeds.key(seed, "planner"), settings.backups
-    states, masks, (low, high) = coverage.states, coverage.masks, lookahead.familiar
-    box = low - _MARGIN * (high - low) - 1e-3, high + _MARGIN * (high - low) + 1e-3
-    rates = annealed(settings.learning_rate, total)
+    states, masks, rates = coverage.states, coverage.masks, annealed(settings.learning_rate, total)
     # The network averages over many targets, so each needs only a quarter of a decision's draws.
     sampler = replace(lookahead, draws=min(lookahead.draws, 2 * -(-lookahead.draws // 8)))
 
     def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
         rows = rng.choice(len(states), (len(backups), _STATES))
         draws = _BackupDraws(
+            jax.random.split(jax.random.fold_in(key, backups.start), len(backups)),
             rates[backups],
             states[rows],
             _candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
             rng.random((len(backups), 3, _STATES), np.float32),
             None if masks is None else masks[rows][..., coverage.actions].swapaxes(1, 2),
         )
-        now = _back_up(sampler, hold, now, box, settings.shrinkage, key, backups.start, draws)
+        now = _back_up(sampler, settings.hold, settings.shrinkage, now, draws)
         return now, now[0].params
 
     _, weights = train(
@@ -266,14 +265,7 @@ def _fit_value(
 
 @partial(compiling.jit_for_long_runs, static_argnames="hold")
 def _back_up(
-    lookahead: Lookahead,
-    hold: int,
-    now: tuple[Adam, Any],
-    box: tuple[Any, Any],
-    shrinkage: float,
-    key: jax.Array,
-    done: int,
-    draws: _BackupDraws,
+    lookahead: Lookahead, hold: int, shrinkage: float, now: tuple[Adam, Any], draws: _BackupDraws
 ) -> tuple[Adam, Any]:
     value = lookahead.learned
 
@@ -287,13 +279,13 @@ def _back_up(
         errors = optax.sigmoid_binary_cross_entropy(logits, shares)
         return (weights * errors).mean() + penalty
 
-    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _BackupDraws]) -> tuple[Any, None]:
-        (adam, states), (key, drawn) = now, given
+    def backup(now: tuple[Adam, Any], drawn: _BackupDraws) -> tuple[Any, None]:
+        adam, states = now
         if drawn.allowed is not None:  # An imagined state has no mask, so it cannot be backed up.
             states = drawn.logged
         frozen = replace(lookahead, learned=value._replace(params=adam.params))
         plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
-        sampled, ends, alive = frozen.roll_out(key, states, plans)
+        sampled, ends, alive = frozen.roll_out(drawn.keys, states, plans)
         shares = BoundedValue(*value.bounds).share(best_return(frozen, sampled, drawn.allowed))
         batches = states.reshape(-1, _BATCH, states.shape[1]), shares.reshape(-1, _BATCH)
 
@@ -302,10 +294,9 @@ def _back_up(
             return adam.step(jax.grad(loss)(adam.params, *batch), drawn.learning_rates)
 
         adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
-        return (adam, _next_states(frozen.combined(sampled), ends, alive, box, drawn)), None
+        return (adam, _next_states(frozen, sampled, ends, alive, drawn)), None
 
-    keys = jax.random.split(jax.random.fold_in(key, done), len(draws.learning_rates))
-    return jax.lax.scan(backup, now, (keys, draws))[0]
+    return jax.lax.scan(backup, now, draws)[0]
 
 
 def best_return(lookahead: Lookahead, sampled: Any, allowed: Any = None) -> jax.Array:
@@ -326,13 +317,15 @@ def best_return(lookahead: Lookahead, sampled: Any, allowed: Any = None) -> jax.
 
 
 def _next_states(
-    returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _BackupDraws
+    lookahead: Lookahead, sampled: Any, ends: Any, alive: Any, drawn: _BackupDraws
 ) -> jax.Array:
     """The next backup's states. Half are logged, and half follow the best action in the model."""
     (explores, picks, survives), rows = drawn.uniforms, jnp.arange(_STATES)
+    returns, (low, high) = lookahead.combined(sampled), lookahead.familiar
     chosen = jnp.where(explores < _EXPLORE, (picks * len(returns)).astype(int), returns.argmax(0))
     ends, alive = ends[chosen, rows], alive[chosen, rows]
-    is_near = ((ends >= box[0]) & (ends <= box[1])).all(1)
+    margin = _MARGIN * (high - low)
+    is_near = ((ends >= low - margin - 1e-3) & (ends <= high + margin + 1e-3)).all(1)
     continues = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))
     return jnp.where(continues[:, None], ends, drawn.logged)
 
@@ -345,15 +338,6 @@ def _candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: in
     shares = rng.random((_CONTINUOUS_CANDIDATES, *shape, len(low)), np.float32)
     # The best action is often at a bound, so a third of the candidates lie on one.
     return low + (high - low) * np.clip(1.5 * shares - 0.25, 0, 1)
-
-
-def _check_rollouts(actions: np.ndarray, particles: int) -> None:
-    candidates = len(actions) if actions.ndim == 1 else _CONTINUOUS_CANDIDATES
-    if candidates * particles > _MOST_ROLLOUTS:
-        raise InputError(
-            f"{candidates:,} actions times {particles:,} members and draws is past the limit of "
-            f"{_MOST_ROLLOUTS:,} rollouts from a state. Lower members or draws."
-        )
 
 
 def _continued(start: Any, fresh: Value, states: np.ndarray) -> Value:

@@ -1,7 +1,4 @@
-"""The planners that search at each step, `search` and `tree_search`, and `greedy`, which does not.
-
-Each takes the model's own value if it has one, and otherwise learns one as `fvi` does.
-"""
+"""`search` and `tree_search`, which look ahead at each step, and `greedy`, which does not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

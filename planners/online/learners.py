@@ -98,8 +98,8 @@ class Learner:
     def update(self, due: int) -> None:
         """Learn from the steps so far, and act on that from now on. `due` is from `schedule`."""
         if (constant := self._constant_at(due)) != self._constant:
-            self._constant = constant
-            self._forget()
+            # What was learned is in other units, so it begins again from the replay.
+            self._constant, self._model, self.agent = constant, None, None
         if due == self.steps:
             note_constant(constant)
         self._improve(less_constant(self.data, constant), due, self._seeds[due])
@@ -140,10 +140,6 @@ class Learner:
             return 0.0
         data, known = self.data, self._logged + due
         return idle_constant(data if len(data) == known else data[:known])
-
-    def _forget(self) -> None:
-        """Begin again from the replay, since what was learned is in other units."""
-        self._model = self.agent = None
 
     def _exploration(self, due: int) -> tuple[float, ...]:
         """The arguments of `Explorer.follow` after an update."""
@@ -211,7 +207,7 @@ class LatentLearner(Learner):
 
     def _improve(self, data: Transitions, due: int, seed: int) -> None:
         began, unfitted = time.perf_counter(), self.unfitted
-        if self._state is None:
+        if self._state is None or self.agent is None:
             self._trainer = unfitted.trainer(data, self.loss)
             self._state = unfitted.init_state(data, self.loss, seed=seed, start=self._model)
         acts_on_weights = _acts_on(self.agent, self._state.target)
@@ -228,9 +224,6 @@ class LatentLearner(Learner):
             self.agent = replace(self.agent, world=self._state.target)
         else:  # A planner that learns something of its own, as `fvi` does, is called every time.
             self._plan(data, seed)
-
-    def _forget(self) -> None:
-        self._model = self.agent = self._state = None
 
     def _exploration(self, due: int) -> tuple[float, ...]:
         left, data = self._decays[due], self.data

@@ -37,7 +37,7 @@ class Round:
     Attributes:
         data: the initial log, if there was one, and every real step since.
         model: the model that was fitted to `data`.
-        agent: the policy that was planned in the model, with no exploration.
+        agent: the policy that was planned in it, with no exploration, for `evaluate` and `save`.
         steps: the number of real steps so far.
         returns: the undiscounted return of each finished episode, with its exploration.
         agents: the policy after each round so far.
@@ -73,7 +73,7 @@ def learn_online(
 
     It explores by εz-greedy ([Dabney et al., 2021](https://arxiv.org/abs/2006.01782)). A NaN from
     the task stops it at once. Any exception that stops it, including Ctrl-C, carries the steps so
-    far in its attribute `data`.
+    far in its attribute `data`. It returns the last `Round`.
 
     Args:
         env: a Gymnasium environment or `Dynamics`.
@@ -94,9 +94,6 @@ def learn_online(
         after_round: a function that is called with each `Round`, for example to evaluate or save
             its policy. If it resets the environment, the current episode ends there.
         progress: a function that is called with the real steps taken and their total.
-
-    Returns:
-        The last round, whose `agent` can be passed to `evaluate` and `save`.
 
     Examples:
         >>> from vemodels import LowRankModel, MLELoss
