@@ -1,7 +1,4 @@
-"""A planner's values in a full-rank model, as the basis on which a small model is fitted.
-
-Axes: B states, D state coordinates, N functions.
-"""
+"""A planner's values in a full-rank model, as the basis on which a small model is fitted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -48,7 +45,7 @@ class ImprovementBasis:
     real_units: ClassVar[bool] = True
 
     def __call__(self, key: jax.Array | None, states: jax.Array) -> jax.Array:
-        """The functions [B, N] of `states` [B, D]."""
+        """The N functions [B, N] of B `states` [B, D]."""
         values = [network(states) for network in self.networks]
         return jnp.column_stack([*values, states]) * self.weights
 

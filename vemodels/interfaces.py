@@ -262,10 +262,7 @@ class Player:
             seen = arrays.finite("observation", row, (spaces.observations,), np.float32)
         for array in jax.tree.leaves(seen) if spaces.layout else ():
             arrays.finite("observation", array, None, array.dtype)
-        action = self.choose(seen, self._context(mask, reward, spaces.action_labels))
-        if not spaces.action_labels:
-            return spaces.decode(action)
-        return columns.from_label(spaces.action_labels[action])
+        return self._answer(seen, mask, reward, spaces.action_labels)
 
     def choose(self, observation: Any, context: Context = NO_CONTEXT) -> np.ndarray:
         """The action for an observation as a policy sees it, unchecked. Actions count from 0."""
@@ -278,7 +275,7 @@ class Player:
         self._steps_taken, self._action = self._steps_taken + 1, self._spaces.as_action(action)
         return np.asarray(action)
 
-    def _context(self, mask: Any, reward: Any, labels: tuple[str, ...]) -> Context:
+    def _answer(self, seen: Any, mask: Any, reward: Any, labels: tuple[str, ...]) -> Any:
         if reward is not None:
             reward = arrays.finite("reward", reward, (), np.float32)
         elif self._reads_rewards and self._steps_taken:
@@ -287,7 +284,9 @@ class Player:
                 "This policy's memory reads rewards, and without them it may act worse. Call "
                 "player(observation, reward=reward), or learn it with gru,rewards=False."
             )
-        return Context(player_mask(mask, self._spaces, labels), reward, self._action)
+        context = Context(player_mask(mask, self._spaces, labels), reward, self._action)
+        action = self.choose(seen, context)
+        return columns.from_label(labels[action]) if labels else self._spaces.decode(action)
 
     def _cells(self, row: Any) -> list[Any]:
         """The cells of the log's state columns. The player supplies the step count itself."""

@@ -272,15 +272,13 @@ class LabelledPlayer(Player):
         self._find = columns.label_finder(labels.states if labels else ())
 
     def __call__(self, observation: Any, mask: Any = None, *, reward: float | None = None) -> Any:
-        spaces, labels = self._spaces, self._labels
-        index = self._index(observation) if labels else spaces.encode(observation)
+        index = self._index(observation) if self._labels else self._spaces.encode(observation)
         if index < 0 or not self._has_action(index, self._carry):
             raise InputError(
                 f"The policy has no action in the state {observation!r}: its data holds no step "
                 "from there."
             )
-        action = self.choose(index, self._context(mask, reward, labels.actions if labels else ()))
-        return columns.from_label(labels.actions[action]) if labels else spaces.decode(action)
+        return self._answer(index, mask, reward, self._labels.actions if self._labels else ())
 
     def _index(self, observation: Any) -> int:
         """The index of an observation, given as its label or as the row of cells that makes it."""

@@ -1,9 +1,4 @@
-"""Double DQN that acts in the true environment and learns from a model's predictions.
-
-With a model, the replay holds (s, a, r̃, s̃′) in place of (s, a, r, s′). As in the paper, the
-visited states stay the true ones, and by our choice so do the termination flags. Termination ends
-the return; truncation bootstraps.
-"""
+"""Double DQN, which acts in a task and may learn from a model, or else acts in the model alone."""
 
 from dataclasses import dataclass, replace
 from math import inf
@@ -82,7 +77,8 @@ def double_dqn(
 ) -> DQNResult:
     """Train double DQN in `env`, on the rewards and next states that `model` predicts if given.
 
-    After van Hasselt et al. (2016), https://arxiv.org/abs/1509.06461.
+    After van Hasselt et al. (2016), https://arxiv.org/abs/1509.06461. The visited states and the
+    terminations are always the true ones. Termination ends the return, and truncation bootstraps.
 
     Args:
         env: the task. `Dynamics`, or an unwrapped environment with `.dynamics`, runs wholly

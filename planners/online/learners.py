@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -51,6 +52,7 @@ class Learner:
 
     Attributes:
         schedule: the numbers of real steps after which `update` is due. Each round's end is one.
+        model: the latest fit.
         agent: the latest policy, with no exploration.
     """
 
@@ -81,7 +83,7 @@ class Learner:
         seeds = stream(self.seed, "rounds").integers(2**31, size=len(self.schedule))
         self._seeds = dict(zip(self.schedule, seeds.tolist(), strict=True))
         self._explorers = [Explorer(self.task.spaces, rng) for _ in range(copies)]
-        self._model, self.agent, self._constant = start.model, start.agent, 0.0
+        self.model, self.agent, self._constant = start.model, start.agent, 0.0
         if past := [due for due in self.schedule if due <= start.step]:
             self._constant = self._constant_at(past[-1])
             self._follow(past[-1])
@@ -99,7 +101,7 @@ class Learner:
         """Learn from the steps so far, and act on that from now on. `due` is from `schedule`."""
         if (constant := self._constant_at(due)) != self._constant:
             # What was learned is in other units, so it begins again from the replay.
-            self._constant, self._model, self.agent = constant, None, None
+            self._constant, self.model, self.agent = constant, None, None
         if due == self.steps:
             note_constant(constant)
         self._improve(less_constant(self.data, constant), due, self._seeds[due])
@@ -114,17 +116,12 @@ class Learner:
         self._waiting.clear()
         return self._replay.data
 
-    @property
-    def model(self) -> Any:
-        """The fitted model, as of the last update."""
-        return self._model
-
     def _improve(self, data: Transitions, due: int, seed: int) -> None:
         model = self.unfitted
         if isinstance(model, NeuralModel) and due == self.steps:
             model = replace(model, max_steps=4 * model.max_steps)  # The last fit is kept.
-        arguments = {"seed": lambda: seed, "start": lambda: self._model}
-        self._model = registry.call(model.fit, arguments, data, self.loss)
+        arguments = {"seed": lambda: seed, "start": lambda: self.model}
+        self.model = registry.call(model.fit, arguments, data, self.loss)
         self._plan(data, seed)
 
     def _plan(self, data: Transitions, seed: int) -> None:
@@ -195,22 +192,21 @@ class LatentLearner(Learner):
         if self._explorers and (self.task.spaces.bounds or self.unfitted.memory):
             self._explorers[copy].notice(step.reward)
 
-    @property
+    @cached_property
     def model(self) -> LatentModel:
         """The training state as a fitted model. It is built only when it is asked for."""
-        if self._model is None and self._state:
-            data = less_constant(self.data, self._constant)
-            seed, loss = self._seed, self._trainer.loss()
-            record = record_of(self._history, self._seconds, loss, transitions=len(data), seed=seed)
-            self._model = self.unfitted.with_state(self._state, data, record, seed=seed)
-        return self._model
+        data = less_constant(self.data, self._constant)
+        seed, loss = self._seed, self._trainer.loss()
+        record = record_of(self._history, self._seconds, loss, transitions=len(data), seed=seed)
+        return self.unfitted.with_state(self._state, data, record, seed=seed)
 
     def _improve(self, data: Transitions, due: int, seed: int) -> None:
         began, unfitted = time.perf_counter(), self.unfitted
         if self._state is None or self.agent is None:
             self._trainer = unfitted.trainer(data, self.loss)
-            self._state = unfitted.init_state(data, self.loss, seed=seed, start=self._model)
-        acts_on_weights = _acts_on(self.agent, self._state.target)
+            self._state = unfitted.init_state(data, self.loss, seed=seed, start=self.model)
+        own = self.agent.world if isinstance(self.agent, WorldPolicy) else None
+        acts_on_weights = isinstance(own, LatentWorld) and own.params is self._state.target.params
         rate = unfitted.learning_rate * (self._decays[due] if unfitted.anneal else 1)
         # With nothing to tell states apart by, training would only make the encoder collapse.
         count, rate = (self._counts[due], rate) if _has_signal(data) else (1, 0)
@@ -219,8 +215,9 @@ class LatentLearner(Learner):
         done = self._history[-1][0] if self._history else 0
         self._history += [(done + updates, mean_loss) for updates, mean_loss in history]
         self._seconds += time.perf_counter() - began
-        self._model, self._seed = None, seed
-        if acts_on_weights:
+        self._seed = seed
+        vars(self).pop("model", None)  # The cached one is now out of date.
+        if acts_on_weights:  # As with `greedy` and the searches, the policy holds nothing else.
             self.agent = replace(self.agent, world=self._state.target)
         else:  # A planner that learns something of its own, as `fvi` does, is called every time.
             self._plan(data, seed)
@@ -248,12 +245,6 @@ def learner_for(model: Any) -> type[Learner]:
 def _has_signal(data: Transitions) -> bool:
     """Until rewards differ or an episode terminates, every plan is as good as any other."""
     return bool(np.ptp(data.rewards) > 0 or data.terminated.any())
-
-
-def _acts_on(agent: Any, world: LatentWorld) -> bool:
-    """Whether a policy holds only the model's weights, as with `greedy` and the searches."""
-    own = agent.world if isinstance(agent, WorldPolicy) else None
-    return isinstance(own, LatentWorld) and own.params is world.params
 
 
 class Explorer:

@@ -74,9 +74,8 @@ class Networks:
 
     def encode(self, images: list[jax.Array], vector: jax.Array | None) -> jax.Array:
         """The latent states [B, Z] of standardised images [B, H, W, C] and a vector [B, V]."""
-        return normalised(
-            relu_mlp(self.features(images, vector), [self.width, self.rank], "encoder")
-        )
+        features = self.features(images, vector)
+        return normalised(relu_mlp(features, [self.width, self.rank], "encoder"))
 
     def features(self, images: list[jax.Array], vector: jax.Array | None) -> jax.Array:
         maps = [_convolve(image, f"encoder_image{i}") for i, image in enumerate(images)]
