@@ -150,10 +150,10 @@ class QLearner:
         constant: a reward whose value for ever is taken from every Q. That keeps the best policy.
     """
 
+    discount: float
     settings: DQNSettings = static()
     state_size: int = static()
     num_actions: int = static()
-    discount: float
     unlogged: tuple[int, ...] = static(default=())
     world: World | None = None
     constant: float = static(default=0.0)

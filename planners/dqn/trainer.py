@@ -105,7 +105,7 @@ def double_dqn(
         size, constant = task.spaces.observations, 0.0 if world else task.probe_constant()
         if world:  # The network sees the model's states.
             size = jax.eval_shape(world.encode, np.zeros((1, size), np.float32)).shape[1]
-        learner = QLearner(settings, size, task.spaces.actions, discount, unlogged, world, constant)
+        learner = QLearner(discount, settings, size, task.spaces.actions, unlogged, world, constant)
         if task.dynamics:
             runner = CompiledRunner(RealTask(task.dynamics), learner, seed)
             return _train(runner, (learner.encoder or task.dynamics).spaces, seed, progress)
@@ -126,7 +126,9 @@ def dqn(
 ) -> Planned:
     """The planner `dqn`. It acts and is scored in the task. With no task, or with a learned
     memory, it acts in the model."""
-    if task is not None and not (model and as_world(model).recurrence):
+    # A neural model has no memory, and one of format version 1 has no `World` to ask.
+    has_memory = not isinstance(model, NeuralModel | None) and as_world(model).recurrence
+    if task is not None and not has_memory:
         stepped = task.dynamics or task.env
         result = double_dqn(
             stepped, model, seed=seed, settings=settings, discount=discount, progress=progress
@@ -136,7 +138,7 @@ def dqn(
     check_discrete(world.spaces)
     size, unlogged = coverage.states.shape[1], _unlogged(coverage, world.spaces)
     imagined = ImaginedTask(world, np.resize(coverage.states, (_STARTS, size)))
-    learner = QLearner(settings, size, world.spaces.actions, discount, unlogged)
+    learner = QLearner(discount, settings, size, world.spaces.actions, unlogged)
     with compiling.float32():
         runner = CompiledRunner(imagined, learner, seed)
         agent = _train(runner, world.spaces, seed, progress, unrestricted(start)).agent

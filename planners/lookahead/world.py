@@ -25,7 +25,6 @@ _TIE_BREAK = 0.01
 _ARRAY_FIELDS = "actions", "wariness", "familiar", "caution"
 
 
-@hk.without_apply_rng
 @hk.transform
 def value_network(states: jax.Array, width: int) -> jax.Array:
     return mlp(states, [width, width, 1], activation=jax.nn.silu)[..., 0]
@@ -41,7 +40,7 @@ class Value(NamedTuple):
 
     def logits(self, states: jax.Array) -> jax.Array:
         standard = (states - self.state_origin) / self.state_unit
-        return value_network.apply(self.params, standard, len(self.params["layer0"]["b"]))
+        return value_network.apply(self.params, None, standard, len(self.params["layer0"]["b"]))
 
     def __call__(self, states: jax.Array) -> jax.Array:
         return BoundedValue(*self.bounds)(self.logits(states))

@@ -1,4 +1,6 @@
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -8,11 +10,14 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from vemodels import Prediction, Spaces, Transitions, World, load, register_format, save
+from vemodels.environments import CartPole
 from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.task import Task
 from vemodels.errors import DivergedError, InputError
 from vemodels.planners import DQNResult, DQNSettings, double_dqn
 from vemodels.planners.dqn.q_learning import Decisions, QLearner, QPolicy
 from vemodels.planners.dqn.trainer import dqn
+from vemodels.planners.planned import plan_with
 from vemodels.training import Adam
 
 QUICK = DQNSettings(
@@ -116,7 +121,7 @@ def test_it_learns_from_the_model_and_is_scored_on_the_truth():
 @pytest.mark.slow
 def test_the_online_network_picks_the_action_that_the_target_network_values():
     settings = replace(QUICK, steps=4096, round_steps=4096, target_every=8192, replay_size=4096)
-    learner = QLearner(settings, state_size=1, num_actions=2, discount=0.5)
+    learner = QLearner(0.5, settings, state_size=1, num_actions=2)
     state = learner.init(jax.random.key(0))
 
     def constant(values):
@@ -155,6 +160,13 @@ def test_a_nan_observation_on_the_host_never_becomes_a_score():
     env = gymnasium.wrappers.TransformObservation(Corridor(), lambda seen: seen * np.nan, None)
     with pytest.raises(DivergedError, match="NaN or infinite reward or observation"):
         double_dqn(env, settings=QUICK, discount=0.5)
+
+
+@pytest.mark.slow
+def test_a_neural_model_of_the_first_format_teaches_the_planner_in_its_task():
+    model = load(Path(__file__).parents[2] / "stored" / "neural-v1.npz")
+    planner, task = partial(dqn, settings=QUICK), Task.of(CartPole())
+    assert np.isfinite(plan_with(planner, model, task=task, data=None, discount=0.9, seed=0).value)
 
 
 def test_the_score_is_the_mean_of_the_last_100_episodes():
@@ -227,7 +239,7 @@ def test_by_default_a_decision_counts_as_one_step_with_its_mean_reward():
     paid = np.array([[[1.0, 2, 3], [3, 0, 0]]])
     seen, taken = np.zeros((1, 2, 1)), np.zeros((1, 2), int)
     decisions = Decisions(seen, taken, seen, paid, np.array([[3, 1]]), taken > [1, -1])
-    batch = QLearner(DQNSettings(), 1, 1, discount=0.5).as_batch(decisions, None)
+    batch = QLearner(0.5, DQNSettings(), 1, 1).as_batch(decisions, None)
     np.testing.assert_allclose([batch.rewards, batch.discounts], [[2, 1], [0.5, 0]])
 
 
