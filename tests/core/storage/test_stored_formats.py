@@ -85,7 +85,7 @@ def test_an_old_model_of_images_goes_on_uncentred_and_a_new_one_is_centred(tmp_p
     world, seen = old.world, old.world.standardised(images)
     plain, centred = (
         np.asarray(world.run(networks.features, *seen))[:, :-1].reshape(5, -1, 16)
-        for networks in (continued.world.networks, blank._networks(data, None))
+        for networks in (continued.world.networks, blank._blank(data, None).networks)
     )
     means = plain.mean(1, keepdims=True)
     np.testing.assert_allclose(centred, np.hstack([plain - means, means]), atol=1e-5)
