@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -185,11 +185,7 @@ class Results:
             figures = module.draw(replace(self, points=points or self.points))
             if rename:
                 style.rename(figures.values(), rename)
-            for figure in figures.values():
-                if not titles:
-                    style.remove_titles(figure)
-                style.complete(figure)
-        return figures
+            return {name: style.complete(figure, titles) for name, figure in figures.items()}
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Results:
@@ -226,6 +222,13 @@ class Results:
                 f"The results in {folder} are damaged or were edited ({error}). Run the command "
                 "that wrote them again: it rebuilds them from the stored cells."
             ) from error
+
+
+def subset(results: Results, kept: Collection[int], without: Collection[str]) -> Results:
+    """The rows at the positions `kept`, among which the settings `without` no longer count."""
+    rows, details = [results.rows[i] for i in kept], [results.details[i] for i in kept]
+    settings = {name: taken for name, taken in results.settings.items() if name not in without}
+    return replace(results, rows=rows, details=details, settings=settings)
 
 
 def learner_names(rows: list[dict[str, Any]]) -> list[str]:

@@ -26,9 +26,7 @@ def _errors(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
     steps, ends = rows["horizon"], (rows[f"{y}_low"], rows[f"{y}_high"])
     axes.plot(steps, rows[y], **look)
     axes.fill_between(steps, *ends, alpha=0.18, linewidth=0, color=look["color"], gid="model")
-    axes.plot(
-        steps, rows[f"trivial_{y}"], marker=".", label="trivial model", **style.REFERENCE_LINE
-    )
+    axes.plot(steps, rows[f"trivial_{y}"], marker=".", **style.TRIVIAL_MODEL)
     unit = "" if y == "reward_error" else " (standard deviations)"
     axes.set(xlabel="steps ahead", ylabel=y.replace("_", " ") + unit, ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

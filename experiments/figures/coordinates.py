@@ -1,8 +1,5 @@
 """The figure of which coordinates each neural model learned to predict."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -25,8 +22,8 @@ _FLOOR = 1e-4  # Of the logarithmic axes.
 
 def draw(results: Results) -> Figure:
     table, by = results.table, results.varying(beyond=("loss",)) or ["rank"]
-    slices = [each for each in groups(table, by) if _medians(results, each[1], "importances").size]
-    shown, is_cut = slices[:_MOST_COLUMNS], len(slices) > _MOST_COLUMNS
+    slices = [each for each in groups(table, by) if _by_seed(results, each[1], "importances").size]
+    shown = slices[:_MOST_COLUMNS]
     figure = Figure(figsize=(1.4 + 5.8 * len(shown), 5.4), layout="constrained")
     columns = figure.subplots(2, len(shown), squeeze=False, sharex="col", sharey="row").T
     for (above, below), (key, rows) in zip(columns, shown, strict=True):
@@ -34,45 +31,41 @@ def draw(results: Results) -> Figure:
         errors(below, results, rows)
         above.set(title=style.describe({"env": rows["env"].iloc[0]} | key), xlabel="")
     title = f"Which coordinates each model learns to predict: {about_seeds(table, 'medians')}"
-    title += f" (the first {len(shown)} of {len(slices)})" * is_cut
+    title += f" (the first {len(shown)} of {len(slices)})" * (len(shown) < len(slices))
     return style.finish(figure, title)
 
 
 def importances(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    found = _medians(results, rows, "importances")
+    found = _by_seed(results, rows, "importances")
     panels.require(found.size, "importances, which the loss value-relevance learns")
     label = "importance, as learned\nby value-relevance"
-    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], len(found), label)
-    axes.bar(places, found, 0.7 * widths, color="#666666")
-    _seeds(axes, results, rows, "importances", places, {"color": "black", "label": None})
+    places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], found.shape[1], label)
+    axes.bar(places, np.median(found, 0), 0.7 * widths, color="#666666")
+    _seeds(axes, places, found, {"color": "black", "label": None}, results.points)
     axes.set_ylim(0.7 * _FLOOR, 1.5)
 
 
 def errors(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    size, looks = _medians(results, rows, "errors").size, panels.loss_looks(results)
+    size, looks = _by_seed(results, rows, "errors").shape[-1], style.looks(results.table["loss"])
     panels.require(size, "errors of a neural model")
     label = "relative prediction error\n(1 = nothing was learned)"
     places, widths = _coordinate_axes(axes, results.rows[rows.index[0]], size, label)
     for number, (loss, look) in enumerate(looks.items()):
-        own = rows[rows["loss"] == loss]
-        if (found := _medians(results, own, "errors")).size:
-            beside = 0.6 * ((number + 0.5) / len(looks) - 0.5) * widths
-            axes.plot(places + beside, found, linestyle="", **look)
-            _seeds(axes, results, own, "errors", places + beside, look)
+        if (found := _by_seed(results, rows[rows["loss"] == loss], "errors")).size:
+            xs = places + 0.6 * ((number + 0.5) / len(looks) - 0.5) * widths
+            axes.plot(xs, np.median(found, 0), linestyle="", **look)
+            _seeds(axes, xs, found, look, results.points)
 
 
-def _seeds(
-    axes: Axes, results: Results, rows: pd.DataFrame, name: str, xs: Any, look: dict
-) -> None:
-    found = _by_seed(results, rows, name)
-    if panels.shows_seeds([found], results.points):
+def _seeds(axes: Axes, xs: np.ndarray, found: np.ndarray, look: dict, points: bool) -> None:
+    if panels.shows_seeds([found], points):
         panels.seed_points(axes, np.tile(xs, len(found)), found.ravel(), look)
 
 
 def _coordinate_axes(axes: Axes, row: dict, size: int, label: str) -> tuple[np.ndarray, ...]:
     """Label the axes, shade any distractors, and return each coordinate's place and width."""
     axes.set(yscale="log", xlabel="coordinate of the observation", ylabel=label)
-    panels.plain_log_labels(axes)
+    axes.yaxis.set_minor_formatter("")
     axes.yaxis.set_major_formatter(lambda y, _: "≤ " * bool(np.isclose(y, _FLOOR)) + f"{y:g}")
     if not (names := own_coordinates(row, size)):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -97,12 +90,7 @@ def _by_seed(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
     return np.maximum(found, _FLOOR)
 
 
-def _medians(results: Results, rows: pd.DataFrame, name: str) -> np.ndarray:
-    found = _by_seed(results, rows, name)
-    return np.median(found, 0) if found.size else found
-
-
-def own_coordinates(row: Mapping[str, Any], size: int) -> list[str] | None:
+def own_coordinates(row: dict, size: int) -> list[str] | None:
     """The names of the task's own coordinates, if the row shows which of `size` they are.
 
     The rest are distractors. The task is never opened, so no code of the user's is run.

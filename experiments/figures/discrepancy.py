@@ -1,7 +1,5 @@
 """The figures of `discrepancy`: how much history explains, where, and from how far back."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from vemodels.experiments.figures import panels, style
 from vemodels.experiments.results import Results
 from vemodels.experiments.summaries import discrepancy as summary
-from vemodels.experiments.summaries import findings
 from vemodels.experiments.summaries.findings import OUTCOMES
-from vemodels.experiments.summaries.statistics import groups
 from vemodels.markov.test import LITTLE, MarkovTest
 
 _MOST_PLACES = 8
@@ -27,37 +23,40 @@ _COLOURS = dict(zip(("gvd", "ld", "sr_gvd", "reward_gvd"), style.COLOURS, strict
 def draw(results: Results) -> dict[str, Figure]:
     figures = {}
     if (exact := summary.exact_rows(results)) and any(exact.details):
-        slices = groups(exact.table, exact.varying() or ["env"])
         title = "The observations that carry each nonzero discrepancy"
-        figures["discrepancy-by-observation"] = panels.arrange(exact, _shares, slices, title)
-    sampled = list(summary.tests_by_slice(results))[: style.MAX_PANELS]
-    for number, (key, tests, _) in enumerate(sampled):
-        title = style.describe(key or {"env": results.rows[0]["env"]})
-        figures["markov-test" + f"-{number + 1}" * bool(number)] = _draw_test(tests, title)
+        figure = panels.arrange(exact, exact.table, exact.varying() or ["env"], title, _shares)
+        figures["discrepancy-by-observation"] = figure
+    for number, (key, rows) in enumerate(summary.sampled_slices(results)[: style.MAX_PANELS]):
+        _, test = _smallest(results, rows)
+        name = style.describe(key or {"env": results.rows[0]["env"]})
+        title = f"{name}: {test.transitions:,} transitions"
+        draws = [_gains, _places, _depths] if _has_breakdown(test) else [_gains]
+        size = 4 if _has_breakdown(test) else 5.5, 3.2
+        figure = panels.arrange(results, rows, [], title, *draws, size=size)
+        figure.axes[0].set_title("What history explains beyond each memory")
+        figures["markov-test" + f"-{number + 1}" * bool(number)] = figure
     return figures
 
 
-def _draw_test(tests: dict[str, MarkovTest], title: str) -> Figure:
-    memory, test = _smallest(tests)
-    figure = Figure(figsize=(12 if _has_breakdown(test) else 5.5, 3.6), layout="constrained")
-    made = figure.subplots(1, 3 if _has_breakdown(test) else 1, squeeze=False)[0]
-    draw_gains(made[0], tests)
-    made[0].set_title("What history explains beyond each memory")
-    if _has_breakdown(test):
-        _draw_places(made[1], test, memory)
-        _draw_depths(made[2], test, memory)
-    return style.finish(figure, f"{title}: {test.transitions:,} transitions")
+def _tests(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
+    rows = panels.with_detail(results, rows, "places")
+    panels.require(len(rows), "test on samples. Run with --transitions N")
+    return summary.tests_of(results, rows)
 
 
-def _smallest(tests: dict[str, MarkovTest]) -> tuple[str, MarkovTest]:
-    return min(tests.items(), key=lambda each: each[1].size)
+def _smallest(results: Results, rows: pd.DataFrame) -> tuple[str, MarkovTest]:
+    return min(_tests(results, rows).items(), key=lambda each: each[1].size)
 
 
 def _has_breakdown(test: MarkovTest) -> bool:
-    return bool(test.by_depth and test.places and findings.where(test))
+    return bool(test.by_depth and test.places and test.has_failed)
 
 
-def draw_gains(axes: Axes, tests: Mapping[str, MarkovTest]) -> None:
+def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    draw_gains(axes, _tests(results, rows))
+
+
+def draw_gains(axes: Axes, tests: dict[str, MarkovTest]) -> None:
     """What history still explains under each memory. An outcome that never varies has no bars."""
     gains = {name: [getattr(test, name) for test in tests.values()] for name in OUTCOMES}
     shown = [
@@ -75,9 +74,8 @@ def draw_gains(axes: Axes, tests: Mapping[str, MarkovTest]) -> None:
         for name, test in tests.items()
     ]
     _label_rows(axes, names)
-    axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlabel("variance that history explains, 95% interval")
+    axes.set(xlim=(0, None), xlabel="variance that history explains, 95% interval")
 
 
 def _add_bars(axes: Axes, widths: Any, number: int, of: int, **look: Any) -> None:
@@ -92,7 +90,9 @@ def _label_rows(axes: Axes, names: list[str]) -> None:
     axes.grid(False, axis="y")
 
 
-def _draw_places(axes: Axes, test: MarkovTest, memory: str) -> None:
+def _places(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    memory, test = _smallest(results, rows)
+    panels.require(_has_breakdown(test), "test in which history matters")
     largest = sorted(test.places, key=lambda place: -max(test.places[place]))[:_MOST_PLACES]
     shares = np.maximum([test.places[place] for place in largest], 0)
     for number, (column, name) in enumerate(zip(shares.T, OUTCOMES.values(), strict=False)):
@@ -105,29 +105,14 @@ def _draw_places(axes: Axes, test: MarkovTest, memory: str) -> None:
     axes.set_title(f"Which {'coordinates' if is_vector else 'observations'} (memory: {memory})")
 
 
-def _draw_depths(axes: Axes, test: MarkovTest, memory: str) -> None:
+def _depths(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
+    memory, test = _smallest(results, rows)
+    panels.require(_has_breakdown(test), "test in which history matters")
     places = panels.positions(axes, [*test.by_depth, "all"], "steps of history")
     axes.plot(list(places.values()), [*test.by_depth.values(), 1], marker="o", color="#444444")
     axes.update_datalim([(0, 0)], updatex=False)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_ylabel("share of what history explains")
-    axes.set_title(f"How far back (memory: {memory})")
-
-
-def _sampled(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
-    rows = panels.with_detail(results, rows, "places")
-    panels.require(len(rows), "test on samples. Run with --transitions N")
-    return summary.tests_of(results, rows)
-
-
-def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    draw_gains(axes, _sampled(results, rows))
-
-
-def _breakdown(draw: Callable[..., None], axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    memory, test = _smallest(_sampled(results, rows))
-    panels.require(_has_breakdown(test), "test in which history matters")
-    draw(axes, test, memory)
+    axes.set(ylabel="share of what history explains", title=f"How far back (memory: {memory})")
 
 
 def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
@@ -151,7 +136,7 @@ def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 def panels_of(results: Results) -> dict[str, panels.Panel]:
     return {
         "gains": panels.Panel(_gains, ("memory",)),
-        "places": panels.Panel(partial(_breakdown, _draw_places), ("memory",)),
-        "depths": panels.Panel(partial(_breakdown, _draw_depths), ("memory",)),
+        "places": panels.Panel(_places, ("memory",)),
+        "depths": panels.Panel(_depths, ("memory",)),
         "discrepancy-by-observation": panels.Panel(_shares, ("memory", "transitions")),
     }

@@ -19,9 +19,6 @@ _MOST_EPISODES, _MOST_STEPS = 3, 50
 _LOGGED: dict[str, Any] = {"alpha": 0.4, "linewidth": 3}
 _PREDICTED: dict[str, Any] = {"linestyle": "--"}
 
-Rollouts = list[tuple[np.ndarray, np.ndarray]]
-"""Each episode as logged and as predicted, [T + 1, D + 1]. The last column is the reward."""
-
 
 def plot_rollouts(
     model: NeuralModel,
@@ -37,17 +34,13 @@ def plot_rollouts(
         model: a fitted neural model.
         data: the log. Use episodes that the model was not fitted to, for a fair picture.
         column: the number or name of the coordinate to plot, or "reward".
-        ax: the axes to draw on, as in `plot_values`.
+        ax: the axes to draw on, as in `plot_values`. They are returned.
         looks: line properties, as in `plot_values`.
-
-    Returns:
-        The axes.
     """
-
     check_type("model", model, NeuralModel, "a fitted NeuralModel")
     check_type("data", data, Transitions, "Transitions")
     model.spaces.check_same(data.spaces, "model")
-    names = _column_names(data)
+    names = [*name_coordinates(data), "reward"]
     if column not in [*names, *range(len(names) - 1)]:
         raise unknown("column", column, names, also="give a coordinate's number")
     number = names.index(column) if isinstance(column, str) else column
@@ -58,7 +51,7 @@ def plot_rollouts(
 
 
 def save_trajectories(model: NeuralModel, held_out: Transitions, beside: Path) -> list[Path]:
-    size, names = model.spaces.observations, _column_names(held_out)
+    size, names = model.spaces.observations, [*name_coordinates(held_out), "reward"]
     rollouts = _roll_out(model, held_out)
     shown = min(size, _MOST_COORDINATES)
     with style.plot_style():
@@ -71,12 +64,8 @@ def save_trajectories(model: NeuralModel, held_out: Transitions, beside: Path) -
         return style.save(style.complete(figure), beside.parent, f"{beside.stem}-trajectories")
 
 
-def _column_names(data: Transitions) -> list[str]:
-    return [*name_coordinates(data), "reward"]
-
-
-def _roll_out(model: NeuralModel, data: Transitions) -> Rollouts:
-    """The first steps of the longest episodes."""
+def _roll_out(model: NeuralModel, data: Transitions) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The longest episodes as logged and as predicted, [T + 1, D + 1], with the reward last."""
     firsts = first_steps(data)
     lengths, rollouts = np.diff(firsts, append=len(data)), []
     for number in np.argsort(-lengths, kind="stable")[:_MOST_EPISODES]:
@@ -89,7 +78,7 @@ def _roll_out(model: NeuralModel, data: Transitions) -> Rollouts:
     return rollouts
 
 
-def _draw_rollouts(axes: Axes, rollouts: Rollouts, column: int) -> None:
+def _draw_rollouts(axes: Axes, rollouts: list, column: int) -> None:
     for look, label, side in (_LOGGED, "logged", 0), (_PREDICTED, "predicted from the start", 1):
         for both, colour in zip(rollouts, style.COLOURS, strict=False):
             axes.plot(both[side][:, column], color=colour, gid=label, **look)

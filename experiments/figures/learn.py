@@ -8,40 +8,33 @@ from vemodels.experiments.figures import panels, style
 from vemodels.experiments.results import Results, learner_names
 from vemodels.experiments.summaries import suite
 from vemodels.experiments.summaries.learn import episodes_scored
-from vemodels.experiments.summaries.statistics import about_seeds, groups, iqm
+from vemodels.experiments.summaries.statistics import about_seeds, iqm
 
 
 def draw(results: Results) -> dict[str, Figure]:
     by = results.varying(beyond=("model", "loss")) or ["env"]
-    slices = list(groups(results.table, by))
-    title = f"Online learning: {about_seeds(results.table)}\n{_about_episodes(results)}"
-    columns, sharey = 4 if len(slices) > 9 else 3, "env" not in by
-    figure = panels.arrange(results, _curves, slices, title, columns=columns, sharey=sharey)
+    earlier = " or ".join(f"{count:,}" for count in results.settings.get("curve_episodes", [2]))
+    title = f"Online learning: {about_seeds(results.table)}\n"
+    title += f"Each seed's last point averages {episodes_scored(results)} episodes"
+    title += "." if earlier == "0" else f", and each earlier one {earlier}."
+    figure = panels.arrange(results, results.table, by, title, _curves, sharey=True)
     figures = {"learning-curves": figure}
     if compared := suite.compare(dict(suite.learners(results))):
         figures["suite"] = draw_suite(compared, results.points)
     return figures
 
 
-def _about_episodes(results: Results) -> str:
-    earlier = " or ".join(f"{count:,}" for count in results.settings.get("curve_episodes", [2]))
-    text = f"Each seed's last point averages {episodes_scored(results)} episodes"
-    return text + ("." if earlier == "0" else f", and each earlier one {earlier}.")
-
-
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
-    names = learner_names(results.rows)
-    for name, look in style.looks(list(dict.fromkeys(names))).items():
-        if seeds := [results.details[index] for index in rows.index if names[index] == name]:
-            returns = [curve["returns"] for curve in seeds]
-            panels.against_steps(axes, seeds[0]["steps"], returns, results.points, **look)
+    for own, look in panels.split(rows, learner_names(results.rows)):
+        seeds = [results.details[index] for index in own.index]
+        panels.curve(axes, seeds, "returns", results.points, **look)
     panels.label_steps(axes, "real steps")
     panels.level(axes, rows, "uniform_value", **style.RANDOM_POLICY)
     axes.set_ylabel("episode return")
 
 
 def draw_suite(comparisons: suite.Comparisons, points: bool = False) -> Figure:
-    looks = style.looks(list({name: None for runs in comparisons.values() for name in runs}))
+    looks = style.looks(name for runs in comparisons.values() for name in runs)
     figure, made = style.panels(len(comparisons), columns=2, sharey=True)
     for axes, (tasks, runs) in zip(made, comparisons.items(), strict=True):
         for name, own in runs.items():

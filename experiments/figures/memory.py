@@ -6,7 +6,6 @@ From a log, they show what history still explains beyond each machine.
 import re
 from functools import partial
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ from vemodels.experiments.summaries.statistics import about_seeds, groups
 
 _LABELS = {"normalized": "normalised return", "value": "return"}
 _NO_MEMORY = {"color": "#555555", "linestyle": ":", "label": "no memory"}
-_Rule = dict[str, Any]
 
 # A machine's lengths are in inches, and y runs down the page.
 _LINE, _CHARACTER, _LANE, _MARGIN = 0.22, 0.075, 0.2, 0.12
@@ -34,16 +32,15 @@ _PREFERRED = "gvd", "ld", "return", "random"
 def draw(results: Results) -> dict[str, Figure]:
     table = results.table
     if is_of_log(results):
-        slices = list(groups(table, results.varying(beyond=("memory_states",)) or ["env"]))
+        by = results.varying(beyond=("memory_states",)) or ["env"]
         title = "What history explains beyond each memory, on held-out episodes"
-        return {"gain-vs-memory": panels.arrange(results, _gains, slices, title)}
+        return {"gain-vs-memory": panels.arrange(results, table, by, title, _gains)}
     by = results.varying(beyond=("objective", "memory_states"))
-    slices = list(groups(table, by if "env" in by else ["env", *by]))
+    by = by if "env" in by else ["env", *by]
     # Where every policy earns the same there is no scale to normalise by.
     y = "normalized" if table["normalized"].notna().all() else "value"
-    panel, columns = partial(_values, x="memory_states", y=y), 4 if len(slices) % 4 == 0 else 3
     title = f"Return by memory: {about_seeds(table)}"
-    figure = panels.arrange(results, panel, slices, title, columns=columns)
+    figure = panels.arrange(results, table, by, title, partial(_values, x="memory_states", y=y))
     return {"return-vs-memory": figure} | _machines(results)
 
 
@@ -56,18 +53,17 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str) ->
     memoryless = rows["objective"] == "none"
     sized = rows if memoryless.all() else rows[~memoryless]
     places = panels.positions(axes, sized[x].dropna(), x.replace("_", " "))
-    looks = style.looks([name for name in results.table["objective"].unique() if name != "none"])
+    looks = style.looks(name for name in results.table["objective"] if name != "none")
     if "random" in looks:
         looks["random"]["label"] = "random memory"
     series = [(rows[rows["objective"] == objective], look) for objective, look in looks.items()]
     panels.each_series(axes, series, x, y, places, results.points)
     panels.level(axes, rows[memoryless], y, results.points, **_NO_MEMORY)
     if y in _LABELS:
-        axes.axhline(best, **style.REFERENCE_LINE, label="optimal (lower bound)")
+        axes.axhline(best, **style.OPTIMAL)
         if most > best:
-            axes.axhspan(
-                best, most, color="#444444", alpha=0.1, lw=0, label="up to the upper bound"
-            )
+            label = "up to the upper bound"
+            axes.axhspan(best, most, color="#444444", alpha=0.1, lw=0, label=label)
         axes.axhline(random, **style.RANDOM_POLICY)
     axes.set_ylabel(_LABELS.get(y, y.replace("_", " ")))
 
@@ -113,7 +109,7 @@ def _best_machine(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     )
 
 
-def draw_machine(axes: Axes, rules: list[_Rule]) -> None:
+def draw_machine(axes: Axes, rules: list[dict]) -> None:
     """A box of rules for each memory state, joined by arrows. A rule with none keeps the state."""
     states = sorted({rule[end] for rule in rules for end in ("state", "next_state")})
     own = {state: [rule for rule in rules if rule["state"] == state] for state in states}
@@ -127,14 +123,21 @@ def draw_machine(axes: Axes, rules: list[_Rule]) -> None:
     axes.set(xlim=((drawn - width) / 2, (drawn + width) / 2), ylim=(height, 0))
     axes.set_axis_off()
     for lane, state in enumerate(states, 1):
-        _box(axes, state, own[state], tops[state], box)
+        top, colour = tops[state], style.COLOURS[state % len(style.COLOURS)]
+        _box(axes, state, own[state], top, box, colour)
+        # Lines run from the rules that lead here, along this state's lane, into its heading.
+        x, heading = box + _LANE * (lane + 0.5), top + _LINE / 2
         sources = [
             tops[other] + _LINE * (line + 1.6)
             for other in states
             for line, rule in enumerate(own[other])
             if other != state == rule["next_state"]
         ]
-        _arrows(axes, sources, tops[state] + _LINE / 2, box, box + _LANE * (lane + 0.5), state)
+        for y in sources:
+            axes.plot([box, x, x], [y, y, heading], "-o", color=colour, markevery=[0])
+        if sources:
+            arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0, "lw": 1.5}
+            axes.annotate("", (box, heading), (x, heading), arrowprops=arrow)
     note = "observation → action. An arrow changes the memory.\nRare cases are left out."
     axes.text(drawn / 2, height, note, ha="center", va="bottom", fontsize=8, color="#555555")
 
@@ -144,8 +147,7 @@ def _drawable(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["memory_states"] <= _MOST_STATES]
 
 
-def _box(axes: Axes, state: int, rules: list[_Rule], top: float, width: float) -> None:
-    colour = _colour(state)
+def _box(axes: Axes, state: int, rules: list[dict], top: float, width: float, colour: str) -> None:
     axes.add_patch(Rectangle((0, top), width, _LINE * (len(rules) + 1.2), fill=False, ec=colour))
     axes.add_patch(Rectangle((0, top), width, _LINE, color=colour))
     heading = f"memory {state}" + " (start)" * (state == 0)
@@ -154,22 +156,6 @@ def _box(axes: Axes, state: int, rules: list[_Rule], top: float, width: float) -
         axes.text(_MARGIN, top + _LINE * (line + 1.6), _sentence(rule), va="center_baseline")
 
 
-def _arrows(
-    axes: Axes, sources: list[float], target: float, edge: float, lane: float, state: int
-) -> None:
-    """Lines from rules at the heights `sources`, along one lane, into a state's heading."""
-    colour = _colour(state)
-    for source in sources:
-        axes.plot([edge, lane, lane], [source, source, target], "-o", color=colour, markevery=[0])
-    if sources:
-        arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0, "lw": 1.5}
-        axes.annotate("", (edge, target), (lane, target), arrowprops=arrow)
-
-
-def _sentence(rule: _Rule) -> str:
+def _sentence(rule: dict) -> str:
     chance = f" ({rule['chance']:.0%})" if rule["chance"] < 0.95 else ""
     return f"{rule['observation']} → {rule['action']}{chance}"
-
-
-def _colour(state: int) -> str:
-    return style.COLOURS[state % len(style.COLOURS)]

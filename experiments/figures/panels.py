@@ -1,6 +1,7 @@
 """The pieces of every command's panels: an axis for a setting, means over seeds, and references."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter
 from matplotlib.transforms import ScaledTranslation
-from numpy.typing import ArrayLike
 
 from vemodels.errors import InputError
 from vemodels.experiments.figures import style
 from vemodels.experiments.results import Results
-from vemodels.experiments.summaries.statistics import interval
+from vemodels.experiments.summaries.statistics import groups, interval
 
 _FEW_SEEDS = 3  # With no more than these, an interval says less than the seeds do.
 _LETTERS = 30  # About as many as fit along an axis.
+Draw = Callable[[Axes, Results, pd.DataFrame], None]
+Series = list[tuple[pd.DataFrame, dict[str, Any]]]  # The rows and the look of each.
 
 
 class Panel(NamedTuple):
@@ -42,24 +44,30 @@ def require(found: object, what: str) -> None:
 
 
 def arrange(
-    results: Results,
-    draw: Callable[[Axes, Results, pd.DataFrame], None],
-    slices: Iterable[tuple[Mapping[str, Any], pd.DataFrame]],
-    title: str,
-    *,
-    columns: int = 3,
-    sharey: bool = False,
+    results: Results, rows: pd.DataFrame, by: Sequence[str], title: str, *draws: Draw, **layout: Any
 ) -> Figure:
-    """A whole figure, with a panel of one kind for each of the slices that `groups` gives."""
-    figure, shown = style.grid(list(slices), columns=columns, sharey=sharey)
-    for axes, rows in shown:
-        draw(axes, results, rows)
+    """A figure with a panel for each of `draws` in each combination of the settings `by`.
+
+    `layout` is for `style.panels`. The panels of different tasks never share their y axis.
+    """
+    every = list(product(groups(rows, by), draws))
+    shown = every[: style.MAX_PANELS]
+    layout.setdefault("columns", 4 if len(shown) > 9 or len(shown) == 8 else 3)
+    if "env" in by:
+        layout["sharey"] = False
+    figure, made = style.panels(len(shown), **layout)
+    for axes, ((key, own), draw) in zip(made, shown, strict=True):
+        axes.set_title(style.describe(key))
+        draw(axes, results, own)
+    if more := len(every) - len(shown):
+        made[-1].set_title(f"{made[-1].get_title()}\n({more} more are not drawn)")
     return style.finish(figure, title)
 
 
-def loss_looks(results: Results) -> dict[Any, dict[str, Any]]:
-    """Each loss looks the same in every panel, whichever others it is drawn with."""
-    return style.looks(list(results.table["loss"].unique()))
+def split(rows: pd.DataFrame, names: Sequence[Any]) -> Series:
+    """`names` is for all the rows of the results, so a series looks the same in every panel."""
+    looks = style.looks(names)
+    return [(own, looks[name]) for name, own in rows.groupby(pd.Series(names), sort=False)]
 
 
 def with_detail(results: Results, rows: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -67,12 +75,7 @@ def with_detail(results: Results, rows: pd.DataFrame, name: str) -> pd.DataFrame
 
 
 def each_series(
-    axes: Axes,
-    series: Sequence[tuple[pd.DataFrame, Mapping[str, Any]]],
-    x: str,
-    y: str,
-    places: Mapping[Any, float],
-    points: bool = False,
+    axes: Axes, series: Series, x: str, y: str, places: Mapping[Any, float], points: bool = False
 ) -> None:
     """Plot `y` against `x` for each (rows, look). If `x` has one value, they stand side by side."""
     for number, (rows, look) in enumerate(series):
@@ -105,11 +108,11 @@ def level(axes: Axes, rows: pd.DataFrame, y: str, points: bool | None = None, **
         axes.set_xlim(*ends)
 
 
-def against_steps(axes: Axes, steps: ArrayLike, curves: Any, points: bool, **look: Any) -> None:
-    """Plot the mean of the seeds' curves, skipping the points at which no episode ended."""
-    samples = np.array(curves, float).T
+def curve(axes: Axes, seeds: Sequence[Mapping], y: str, points: bool, **look: Any) -> None:
+    """Plot the mean of the seeds' `y` against their `steps`, except where no episode ended."""
+    samples = np.array([each[y] for each in seeds], float).T
     known = ~np.isnan(samples).all(1)
-    steps, samples = np.asarray(steps)[known], samples[known]
+    steps, samples = np.asarray(seeds[0]["steps"])[known], samples[known]
     _band(axes, steps, samples, **look)
     if shows_seeds(samples, points):
         seed_lines(axes, steps, samples, look)
@@ -124,9 +127,8 @@ def seed_points(axes: Axes, xs: Any, ys: Any, look: Mapping[str, Any], aside: fl
     """`aside` is in inches. It keeps them clear of the mean, and of other series."""
     own = {"color": look["color"], "gid": look["label"], "label": style.SEED_POINTS}
     dots = axes.scatter(xs, ys, s=9, alpha=0.6, linewidths=0, zorder=2, **own)
-    dots.set_offset_transform(
-        axes.transData + ScaledTranslation(aside, 0, axes.figure.dpi_scale_trans)
-    )
+    shift = ScaledTranslation(aside, 0, axes.figure.dpi_scale_trans)
+    dots.set_offset_transform(axes.transData + shift)
 
 
 def seed_lines(axes: Axes, steps: np.ndarray, samples: np.ndarray, look: Mapping[str, Any]) -> None:
@@ -150,8 +152,7 @@ def about_episodes(steps: float, limit: int | None, counts: Sequence[int] = ()) 
 
 
 def label_steps(axes: Axes, label: str) -> None:
-    axes.set_xlabel(label)
-    axes.set_xlim(left=0)
+    axes.set(xlabel=label, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -177,12 +178,6 @@ def bounds(samples: Any) -> np.ndarray:
     return np.array([interval(sample) for sample in samples]).reshape(-1, 2).T
 
 
-def plain_log_labels(axes: Axes) -> None:
-    """Label a logarithmic axis with plain numbers, since `plot_style` turns math text off."""
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(NullFormatter())
-
-
 def positions(axes: Axes, values: Iterable[Any], label: str, along: str = "x") -> dict[Any, float]:
     """Label an axis, and give each value's place on it.
 
@@ -202,7 +197,8 @@ def positions(axes: Axes, values: Iterable[Any], label: str, along: str = "x") -
     spots = np.append(spots, last + step * np.arange(1, words + 1))
     places = [*numbers, *restore(spots[len(numbers) :])]
     margin = 0.06 * np.ptp(spots) if numbers else 0.4
-    axes.set(**{f"{along}scale": "log" if is_log else "linear"})
+    limits = restore([spots[0] - margin, spots[-1] + margin])
+    axes.set(**{f"{along}scale": "log" if is_log else "linear", f"{along}lim": limits})
     axis = axes.xaxis if along == "x" else axes.yaxis
     names = [style.label(value) for value in ordered]
     if numbers:
@@ -212,9 +208,12 @@ def positions(axes: Axes, values: Iterable[Any], label: str, along: str = "x") -
     axis.set_ticks(places, names)
     axis.set_ticks([], minor=True)
     axis.set_label_text(label + " (log scale)" * int(is_log))
-    axes.set(**{f"{along}lim": restore([spots[0] - margin, spots[-1] + margin])})
     if numbers and words:
-        _mark_break(axes, float(restore(last + step / 2)), along)
+        gap = float(restore(last + step / 2))
+        at = (gap, 0.0) if along == "x" else (0.0, gap)
+        frame = axes.get_xaxis_transform() if along == "x" else axes.get_yaxis_transform()
+        blank = {"color": "white", "pad": 0}
+        axes.annotate("//", at, xycoords=frame, ha="center", va="center", bbox=blank)
     return dict(zip(ordered, places, strict=True))
 
 
@@ -243,10 +242,3 @@ def _legible(names: list[str], shares: np.ndarray, along: str) -> list[str]:
         shown.append(name if share - half > end else "")
         end = share + half if shown[-1] else end
     return shown
-
-
-def _mark_break(axes: Axes, place: float, along: str) -> None:
-    at = (place, 0.0) if along == "x" else (0.0, place)
-    frame = axes.get_xaxis_transform() if along == "x" else axes.get_yaxis_transform()
-    gap = {"color": "white", "pad": 0}
-    axes.annotate("//", at, xycoords=frame, ha="center", va="center", bbox=gap)

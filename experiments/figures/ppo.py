@@ -1,6 +1,5 @@
 """PPO's return against its steps: a panel for each task, and a curve for each method."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator
 
-from vemodels.errors import InputError, unknown
+from vemodels.errors import InputError, check_choice
 from vemodels.experiments.figures import panels, style
-from vemodels.experiments.results import Results
+from vemodels.experiments.results import Results, subset
 from vemodels.experiments.summaries.ppo import SWEPT, best_settings
-from vemodels.experiments.summaries.statistics import about_seeds, groups
+from vemodels.experiments.summaries.statistics import about_seeds
 
 # Each curve's figure, and the label of its axis.
 _CURVES = {
@@ -39,12 +38,7 @@ def draw(results: Results) -> dict[str, Figure]:
     drawn = (y for y in _CURVES if any(y in details for details in results.details))
     figures = {_CURVES[y][0]: _figure(results, y, "PPO") for y in drawn}
     if best := [index for _, rows in best_settings(results) for index in rows.index]:
-        winners = replace(
-            results,
-            rows=[results.rows[index] for index in best],
-            details=[results.details[index] for index in best],
-            settings={name: taken for name, taken in results.settings.items() if name not in SWEPT},
-        )
+        winners = subset(results, best, without=SWEPT)
         figures["best-curves"] = _figure(winners, "discounted_value", "PPO at the best settings")
     return figures
 
@@ -52,20 +46,19 @@ def draw(results: Results) -> dict[str, Figure]:
 def _figure(results: Results, y: str, title: str) -> Figure:
     table = panels.with_detail(results, results.table, y)
     by = results.varying(beyond=(_series(table),))
-    slices = list(groups(table, by if "env" in by else ["env", *by]))
-    title, columns = f"{title}: {about_seeds(table)}", 4 if len(slices) > 9 else 3
+    by = by if "env" in by else ["env", *by]
+    title += f": {about_seeds(table)}"
     if y in _SCORES:
         curves = [results.details[index] for index in table.index]
         apart = np.median([each["steps"][-1] / len(each["steps"]) for each in curves])
         counts = [count for each in curves for count in each.get("episodes", ())]
         limit = max(results.settings.get("time_limit", [0]))
         title += "\n" + panels.about_episodes(apart, limit, counts)
-    return panels.arrange(results, partial(_curves, y=y), slices, title, columns=columns)
+    return panels.arrange(results, table, by, title, partial(_curves, y=y))
 
 
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
-    if y not in _CURVES:
-        raise unknown("curve", y, _CURVES)
+    check_choice("curve", y, _CURVES)
     rows = panels.with_detail(results, rows, y)
     panels.require(len(rows), f"curve of {y}")
     series = _series(rows)
@@ -75,12 +68,16 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
         )
     for value, look in _looks(results.table, series).items():
         if seeds := [results.details[index] for index in rows.index[rows[series] == value]]:
-            found = [curves[y] for curves in seeds]
-            panels.against_steps(axes, seeds[0]["steps"], found, results.points, **look)
+            panels.curve(axes, seeds, y, results.points, **look)
     panels.label_steps(axes, "environment steps")
     axes.set_ylabel(_CURVES[y][1])
-    if y not in _SCORES:
-        _logarithmic(axes)
+    losses = np.concatenate([[], *(np.asarray(line.get_ydata()) for line in axes.lines)])
+    if y not in _SCORES and (losses := losses[losses > 0]).size:
+        # The curves set the limits, since an interval can reach 0.
+        axes.set(yscale="log", ylim=(losses.min() / 2, losses.max() * 2))
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")  # `plot_style` turns math text off.
+        axes.yaxis.set_minor_formatter("")
 
 
 def _series(rows: pd.DataFrame) -> str:
@@ -88,25 +85,14 @@ def _series(rows: pd.DataFrame) -> str:
     return "pretrain_steps" if rows["pretrain_steps"].nunique() > 1 else "method"
 
 
-def _logarithmic(axes: Axes) -> None:
-    """The curves set the limits, since an interval can reach 0."""
-    losses = np.concatenate([[], *(np.asarray(line.get_ydata()) for line in axes.lines)])
-    if (losses := losses[losses > 0]).size:
-        axes.set(yscale="log", ylim=(losses.min() / 2, losses.max() * 2))
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        panels.plain_log_labels(axes)
-
-
 def _looks(table: pd.DataFrame, series: str) -> dict[Any, dict[str, Any]]:
     if series == "method":
         return _LOOKS
-    return {
-        steps: {
-            "color": look["color"],
-            "label": f"pre-trained for {EngFormatter(sep='')(steps)}" if steps else "from scratch",
-        }
-        for steps, look in style.looks(style.in_order(table[series])).items()
-    }
+    looks = style.looks(style.in_order(table[series]))
+    for steps, look in looks.items():
+        label = f"pre-trained for {EngFormatter(sep='')(steps)}" if steps else "from scratch"
+        look.update(label=label, marker=None)
+    return looks
 
 
 def panels_of(results: Results) -> dict[str, panels.Panel]:

@@ -21,7 +21,7 @@ from vemodels.environments import catalog
 from vemodels.environments.task import Task
 from vemodels.errors import InputError
 from vemodels.experiments.figures import coordinates, panels, style
-from vemodels.experiments.figures.panels import Panel
+from vemodels.experiments.figures.panels import Panel, arrange
 from vemodels.experiments.results import Results
 from vemodels.experiments.stages import tasks
 from vemodels.experiments.summaries.run import (
@@ -43,6 +43,8 @@ _REFERENCES = {
 }
 _BASELINE = {"color": style.COLOURS[1], "linestyle": "--", "label": "reconstruction (MLE)"}
 _USUAL = "ve", "mle"
+_GRID = "rank", "basis_size"
+_OF_VECTORS = "model", "model_width"  # Rows from before version 0.3 name no model.
 _NARROW = 0.09  # A cell with less of the grid's width has its number turned upright.
 _MOST_PAIRS = 100_000
 _SIZE_LABELS = {
@@ -54,17 +56,11 @@ _SIZE_LABELS = {
 
 
 def draw(results: Results) -> dict[str, Figure]:
-    table = results.table
-    varying = results.varying(beyond=("loss",))
-    figures = {"value-vs-rank": _against(results, "rank")}
-    if "basis_size" in varying:
-        figures["value-vs-basis-size"] = _against(results, "basis_size")
-    if "transitions" in varying:
-        figures["value-vs-transitions"] = _against(results, "transitions")
-    if {"rank", "basis_size"} <= set(varying):
-        others = [name for name in varying if name not in ("rank", "basis_size")]
-        grids = list(groups(table, others))[: style.MAX_PANELS // 2]
-        figures["median-slices"] = _median_slices(results, grids)
+    table, by = results.table, results.varying(beyond=("loss",))
+    settings = ["rank", *(name for name in ("basis_size", "transitions") if name in by)]
+    figures = {f"value-vs-{x.replace('_', '-')}": _against(results, x) for x in settings}
+    if set(_GRID) <= set(by):
+        figures["median-slices"] = _median_slices(results)
     figures |= _differences(results)
     if any("returns" in details for details in results.details):
         figures["learning-curves"] = _learning_curves(results)
@@ -74,16 +70,18 @@ def draw(results: Results) -> dict[str, Figure]:
         figures["other-goals"] = _goals_figure(results)
     if errors_of(table):
         figures["error-vs-return"] = _against_errors(results)
-    if len(_policy_counts(table).dropna().unique()) > 1:
-        figures["rank-and-policies"] = _against_policies(results)
+    if _policy_counts(table).nunique() > 1:
+        title = f"The rank is the latent size: {about_seeds(table)}"
+        figure = arrange(results, table, by, title, _against_policies, columns=4, sharey=True)
+        figures["rank-and-policies"] = figure
     return figures
 
 
-def panels_of(results: Results) -> dict[str, panels.Panel]:
+def panels_of(results: Results) -> dict[str, Panel]:
     return {
         "values": Panel(_values, ("loss",), {"x": "rank", "y": "value"}),
         "curves": Panel(_curves, ("loss",)),
-        "ve-minus-mle": Panel(_ve_minus_mle, ("loss", "rank", "basis_size")),
+        "ve-minus-mle": Panel(_ve_minus_mle, ("loss", *_GRID)),
         "paired-differences": Panel(_paired, ("model", "loss"), {"x": "rank"}),
         "other-goals": Panel(_other_goals, ("loss", "rank")),
         "importances": Panel(coordinates.importances, ("loss",)),
@@ -92,9 +90,8 @@ def panels_of(results: Results) -> dict[str, panels.Panel]:
 
 
 def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "value") -> None:
-    places = panels.positions(axes, rows[x].dropna(), _setting_label(rows, x))
-    looks = panels.loss_looks(results)
-    series = [(own, looks[key["loss"]]) for key, own in groups(rows, ["loss"])]
+    places = _positions(axes, rows, x)
+    series = panels.split(rows, results.table["loss"])
     panels.each_series(axes, series, x, y, places, results.points)
     if y == "value":
         rows = _with_random_policy(rows)
@@ -108,12 +105,13 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "
 
 
 def _against(results: Results, x: str) -> Figure:
-    by = [name for name in results.varying(beyond=("loss",)) if name != x]
-    slices, title = groups(results.table, by), _title_of(results.table)
-    return panels.arrange(results, partial(_values, x=x), slices, title, sharey="env" not in by)
+    table, by = results.table, [name for name in results.varying(beyond=("loss",)) if name != x]
+    return arrange(results, table, by, _title_of(table), partial(_values, x=x), sharey=True)
 
 
-def _median_slices(results: Results, grids: list[tuple[dict, pd.DataFrame]]) -> Figure:
+def _median_slices(results: Results) -> Figure:
+    by = [name for name in results.varying(beyond=("loss",)) if name not in _GRID]
+    grids = list(groups(results.table, by))[: style.MAX_PANELS // 2]
     figure, made = style.panels(2 * len(grids), columns=2)
     for (key, rows), left, right in zip(grids, made[::2], made[1::2], strict=True):
         right.sharey(left)
@@ -122,30 +120,28 @@ def _median_slices(results: Results, grids: list[tuple[dict, pd.DataFrame]]) -> 
             median = taken[(len(taken) - 1) // 2]
             _values(axes, results, rows[rows[fixed] == median], x)
             axes.set_title(style.describe(key | {fixed: median}))
-    return style.finish(figure, _title_of(pd.concat(rows for _, rows in grids)))
+    return style.finish(figure, _title_of(results.table))
 
 
 def _learning_curves(results: Results) -> Figure:
     table = panels.with_detail(results, results.table, "returns")
     by = results.varying(beyond=("loss",)) or ["rank"]
     apart = table["dqn_steps"].median() / len(results.details[table.index[0]]["returns"])
-    episodes = panels.about_episodes(apart, step_limit(table))
-    slices, title = list(groups(table, by)), f"Double DQN: {about_seeds(table)}\n{episodes}"
-    columns = 4 if len(slices) > 9 else 3
-    return panels.arrange(results, _curves, slices, title, columns=columns, sharey="env" not in by)
+    title = f"Double DQN: {about_seeds(table)}\n{panels.about_episodes(apart, step_limit(table))}"
+    return arrange(results, table, by, title, _curves, sharey=True)
 
 
 def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = panels.with_detail(results, rows, "returns")
     panels.require(len(rows), "learning curves, which only the planner dqn gives")
 
-    def draw(own: pd.DataFrame, name: str, look: dict, points: bool = False) -> None:
-        if found := [results.details[index][name] for index in own.index]:
-            steps = np.linspace(0, rows["dqn_steps"].iloc[0], len(found[0]) + 1)[1:]
-            panels.against_steps(axes, steps, found, points, **look)
+    def draw(own: pd.DataFrame, y: str, look: dict, points: bool = False) -> None:
+        seeds = [results.details[index] for index in own.index]
+        steps = np.linspace(0, rows["dqn_steps"].iloc[0], len(seeds[0][y]) + 1)[1:]
+        panels.curve(axes, [each | {"steps": steps} for each in seeds], y, points, **look)
 
-    for loss, look in panels.loss_looks(results).items():
-        draw(rows[rows["loss"] == loss], "returns", look | {"marker": None}, results.points)
+    for own, look in panels.split(rows, results.table["loss"]):
+        draw(own, "returns", look | {"marker": None}, results.points)
     draw(rows.drop_duplicates("seed"), "true_returns", style.TRUE_MODEL)
     panels.label_steps(axes, "environment steps")
     panels.level(axes, rows, "uniform_value", **style.RANDOM_POLICY)
@@ -153,18 +149,16 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 
 def _against_errors(results: Results) -> Figure:
-    errors, looks = errors_of(results.table)[:2], panels.loss_looks(results)
+    errors = errors_of(results.table)[:2]
     tasks = list(groups(results.table, ["env"]))[: style.MAX_PANELS // 2]
     figure, made = style.panels(len(errors) * len(tasks), columns=len(tasks))
     for axes, (error, (key, rows)) in zip(made, product(errors, tasks), strict=True):
-        for loss, own in rows.groupby("loss", sort=False):
-            axes.scatter(own[error], own["value"], s=16, alpha=0.7, lw=0, **looks[loss])
+        for own, look in panels.split(rows, results.table["loss"]):
+            axes.scatter(own[error], own["value"], s=16, alpha=0.7, lw=0, **look)
         title = f"{style.describe(key)}\nrank correlation {correlation(rows, error):.2f}"
         axes.set(xlabel=error.replace("_", " "), ylabel="return", title=title)
-    return style.finish(
-        figure,
-        "Each point is a model. A correlation of 1 means that lower error always earns more.",
-    )
+    title = "Each point is a model. A correlation of 1 means that lower error always earns more."
+    return style.finish(figure, title)
 
 
 def _policy_counts(rows: pd.DataFrame) -> pd.Series:
@@ -174,60 +168,50 @@ def _policy_counts(rows: pd.DataFrame) -> pd.Series:
     return pd.Series(found, rows.index, "Int64")
 
 
-def _against_policies(results: Results) -> Figure:
+def _against_policies(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     """The paper's plot of rank against basis size, for a latent model. Its basis is the number of
     random policies whose values it must predict."""
-    table = results.table.assign(policies=_policy_counts(results.table))
-    slices = list(groups(table, results.varying(beyond=("loss",))))
-    figure, shown = style.grid(slices, columns=4, sharey=True)
-    for axes, rows in shown:
-        places = panels.positions(axes, rows["policies"].dropna(), "random policies")
-        series = [(rows.dropna(subset="policies"), style.looks(["muzero"])["muzero"])]
-        panels.each_series(axes, series, "policies", "value", places, results.points)
-        panels.level(axes, rows[rows["loss"] == "mle"], "value", results.points, **_BASELINE)
-        panels.level(axes, rows, "uniform_value", **style.RANDOM_POLICY)
-        axes.set_ylabel("episode return")
-    return style.finish(figure, f"The rank is the latent size: {about_seeds(table)}")
+    own = rows.assign(policies=_policy_counts(rows)).dropna(subset="policies")
+    places = panels.positions(axes, own["policies"], "random policies")
+    series = [(own, style.looks(["muzero"])["muzero"])]
+    panels.each_series(axes, series, "policies", "value", places, results.points)
+    panels.level(axes, rows[rows["loss"] == "mle"], "value", results.points, **_BASELINE)
+    panels.level(axes, rows, "uniform_value", **style.RANDOM_POLICY)
+    axes.set_ylabel("episode return")
 
 
 def _goals_figure(results: Results) -> Figure:
-    """How well each tabular model serves other goals."""
     table = results.table.dropna(subset="other_goals_value")
-    slices = groups(table, results.varying(beyond=("loss", "rank")))
-    losses = table["loss"].unique()
-    figure, shown = style.grid(
-        [({"loss": loss} | key, (rows, loss)) for key, rows in slices for loss in losses]
-    )
-    for axes, (rows, loss) in shown:
-        _other_goals(axes, results, rows, loss)
     title = "Planning for other goals in the same model. Each label is a model's rank."
-    return style.finish(figure, "\n".join([title, about_seeds(table), *about_true_mdp(table)]))
+    title = "\n".join([title, about_seeds(table), *about_true_mdp(table)])
+    draws = (partial(_other_goals, only=loss) for loss in table["loss"].unique())
+    return arrange(results, table, results.varying(beyond=("loss", "rank")), title, *draws)
 
 
 def _other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | None = None) -> None:
     """Return on the task that a model was fitted under, against return on other goals."""
     panels.require("other_goals_value" in rows, "other goals. Run with --other-goals N")
     best = rows["other_goals_optimal"].mean()
-    for loss, look in panels.loss_looks(results).items():
-        own = rows[rows["loss"] == loss]
+    extent = [rows["true_model_value"].max(), best]
+    if only:
+        axes.set_title(f"{style.label(only)}, {axes.get_title()}".removesuffix(", "))
+    for own, look in panels.split(rows, results.table["loss"]):
         by_rank = {at["rank"]: alike for at, alike in groups(own, ["rank"])}
         ranks = style.in_order(by_rank)
         (x, x_margins), (y, y_margins) = (
             panels.bounds([by_rank[rank][column] for rank in ranks])
             for column in ("value", "other_goals_value")
         )
-        if only not in (None, loss):
+        if only not in (None, own["loss"].iloc[0]):
             axes.plot(x, y, color="#CCCCCC", lw=0.8, zorder=1, label="the other panels' losses")
-        elif ranks:
+        else:
             bars = {"color": look["color"], "elinewidth": 0.6, "fmt": "none", "gid": look["label"]}
             axes.errorbar(x, y, y_margins, x_margins, **bars)
             if panels.shows_seeds(by_rank.values(), results.points):
                 panels.seed_points(axes, own["value"], own["other_goals_value"], look)
             look["label"] = None if only else look["label"]  # Its panel's title names it.
             axes.plot(x, y, **look)
-            _label_ranks(
-                axes, ranks, np.column_stack([x, y]), [rows["true_model_value"].max(), best]
-            )
+            _label_ranks(axes, ranks, np.column_stack([x, y]), extent)
     axes.axvline(rows["true_model_value"].mean(), **style.TRUE_MODEL)
     axes.axhline(best, **style.REFERENCE_LINE, gid=style.TRUE_MODEL["label"])
     if (floor := _with_random_policy(rows)["uniform_value"]).notna().any():
@@ -256,11 +240,9 @@ def _label_ranks(axes: Axes, ranks: list, points: np.ndarray, extent: list[float
         room = np.linalg.norm(spots[:, None] - taken, axis=-1).min(1).clip(max=0.06)
         best = np.argmax(room * (spots[:, 0] < 0.98))
         taken.append(spots[best])
-        side = sides[best]
-        ha, va = "left" if side[0] > 0 else "right", "bottom" if side[1] > 0 else "top"
-        axes.annotate(
-            text, points[middle], 3 * side, textcoords="offset points", ha=ha, va=va, size=8
-        )
+        shift = 3 * sides[best]
+        ha, va = "left" if shift[0] > 0 else "right", "bottom" if shift[1] > 0 else "top"
+        axes.annotate(text, points[middle], shift, textcoords="offset points", ha=ha, va=va, size=8)
 
 
 def _differences(results: Results) -> dict[str, Figure]:
@@ -270,47 +252,41 @@ def _differences(results: Results) -> dict[str, Figure]:
         compared = by_learner(results)
         baseline, rivals = baseline_and_rivals(compared)
         pairs = [(rival, baseline) for rival in rivals]
-    varying = compared.varying(beyond=("loss",))
+    table, varying = results.table, compared.varying(beyond=("loss",))
     if pairs and results.baseline:
-        slices = groups(results.table, [name for name in varying if name != "rank"])
-        title = _title_of(results.table, "paired differences, with 95% intervals")
-        figures["paired-differences"] = panels.arrange(results, _paired, slices, title)
-    if pairs and {"rank", "basis_size"} <= set(varying):
-        slices = groups(compared.table, [x for x in varying if x not in ("rank", "basis_size")])
-        grids = [(key, rows, pair) for key, rows in slices for pair in pairs]
-        name = "ve-minus-mle" if pairs == [_USUAL] else "difference-grids"
-        figures[name] = _grids(grids[: style.MAX_PANELS // 2])
+        by = [name for name in varying if name != "rank"]
+        title = _title_of(table, "paired differences, with 95% intervals")
+        figures["paired-differences"] = arrange(results, table, by, title, _paired)
+    if pairs and set(_GRID) <= set(varying):
+        by = [name for name in varying if name not in _GRID]
+        title = _title_of(compared.table, "paired differences")
+        draws = (partial(_grid, pair=pair) for pair in pairs)
+        figure = arrange(compared, compared.table, by, title, *draws, columns=2, size=(5.4, 3.7))
+        note = "In brackets: the 95% interval includes 0, or neither beats random."
+        figure.supxlabel(note, fontsize=8)
+        figures["ve-minus-mle" if pairs == [_USUAL] else "difference-grids"] = figure
     return figures
 
 
 def _paired(axes: Axes, results: Results, rows: pd.DataFrame, x: str = "rank") -> None:
     results = by_learner(results)
-    rows, (baseline, rivals) = results.table.loc[rows.index], baseline_and_rivals(results)
+    rows, (baseline, _) = results.table.loc[rows.index], baseline_and_rivals(results)
     alike = [rows[name] for name in ("seed", *results.varying(beyond=("loss",)))]
     theirs = rows["value"].where(rows["loss"] == baseline).groupby(alike, sort=False, dropna=False)
     gaps = rows.assign(value=rows["value"] - theirs.transform("mean"))[rows["loss"] != baseline]
-    places = panels.positions(axes, rows[x].dropna(), _setting_label(rows, x))
-    looks = panels.loss_looks(results)
-    series = [
-        (gaps[gaps["loss"] == rival], looks[rival] | {"label": _pair_name(rival, baseline)})
-        for rival in rivals
-    ]
+    places = _positions(axes, rows, x)
+    series = panels.split(gaps, results.table["loss"])
+    for _, look in series:
+        look["label"] += f" − {style.label(baseline)}"
     panels.each_series(axes, series, x, "value", places, results.points)
     axes.axhline(0, **style.REFERENCE_LINE)
     axes.set_ylabel(f"difference in {_label_of(rows)}")
 
 
-def _pair_name(*pair: str) -> str:
-    return " − ".join(map(style.label, pair))
-
-
-def _grid(axes: Axes, rows: pd.DataFrame, pair: tuple[str, str]) -> None:
+def _grid(axes: Axes, results: Results, rows: pd.DataFrame, pair: tuple[str, str]) -> None:
     panels.require("basis_size" in rows, "basis sizes")
     rows = _with_random_policy(rows).dropna(axis=1, how="all")
-    xs, ys = (
-        panels.positions(axes, rows[name].dropna(), _setting_label(rows, name), along)
-        for name, along in (("rank", "x"), ("basis_size", "y"))
-    )
+    xs, ys = _positions(axes, rows, "rank"), _positions(axes, rows, "basis_size", "y")
     means, is_clear = np.full((len(ys), len(xs)), np.nan), {}
     for at, own in groups(rows.dropna(subset=["basis_size", "rank"]), ["basis_size", "rank"]):
         place = list(ys).index(at["basis_size"]), list(xs).index(at["rank"])
@@ -331,26 +307,13 @@ def _grid(axes: Axes, rows: pd.DataFrame, pair: tuple[str, str]) -> None:
         }
         text = text if clear else f"({text})"
         axes.text(x_middles[x], y_middles[y], text, ha="center", va="center", size=8, **look)
-    axes.figure.colorbar(image, label=_pair_name(*pair))
+    axes.figure.colorbar(image, label=" − ".join(map(style.label, pair)))
     axes.grid(False)
 
 
 def _ve_minus_mle(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     panels.require(set(_USUAL) <= set(rows["loss"]), "pairs of ve and mle")
-    _grid(axes, rows, _USUAL)
-
-
-def _grids(grids: list[tuple[dict, pd.DataFrame, tuple[str, str]]]) -> Figure:
-    columns = min(len(grids), 2)
-    lines = -(-len(grids) // columns)
-    figure = Figure(figsize=(5.4 * columns, 3.7 * lines + 0.4), layout="constrained")
-    for number, (key, rows, pair) in enumerate(grids, 1):
-        _grid(figure.add_subplot(lines, columns, number, title=style.describe(key)), rows, pair)
-    figure.suptitle(_title_of(pd.concat(rows for _, rows, _ in grids), "paired differences"))
-    figure.supxlabel(
-        "In brackets: the 95% interval includes 0, or neither beats random.", fontsize=8
-    )
-    return figure
+    _grid(axes, results, rows, _USUAL)
 
 
 def _title_of(table: pd.DataFrame, what: str = "95% intervals") -> str:
@@ -362,17 +325,18 @@ def _title_of(table: pd.DataFrame, what: str = "95% intervals") -> str:
     return "\n".join(lines).strip()
 
 
-def _setting_label(rows: pd.DataFrame, name: str) -> str:
+def _positions(axes: Axes, rows: pd.DataFrame, name: str, along: str = "x") -> dict[Any, float]:
+    label = "model rank" if name == "rank" else name.replace("_", " ")
     if name == "basis_size":
-        return _SIZE_LABELS.get(rows["basis"].iloc[0], "basis size")
-    return "model rank" if name == "rank" else name.replace("_", " ")
+        label = _SIZE_LABELS.get(rows["basis"].iloc[0], label)
+    return panels.positions(axes, rows[name].dropna(), label, along)
 
 
 def _label_of(rows: pd.DataFrame, column: str = "value") -> str:
     """What a column of `run` measures, which depends on the task."""
     if column not in ("value", "start_value", "discounted_value"):
         return column.replace("_", " ")
-    if _has_vectors(rows):
+    if _has(rows, *_OF_VECTORS):
         return "episode return" if column == "value" else "discounted return"
     if _has(rows, "true_model_value"):
         return "mean value" if column == "value" else "value from the start"
@@ -385,7 +349,7 @@ def step_limit(rows: pd.DataFrame) -> int | None:
 
 def _with_random_policy(rows: pd.DataFrame) -> pd.DataFrame:
     """Add the value of random actions to rows of version 0.1, which did not store it."""
-    if "uniform_value" in rows or _has_vectors(rows):
+    if "uniform_value" in rows or _has(rows, *_OF_VECTORS):
         return rows
     mdp = task.mdp if (task := _task(rows)) else None
     if not mdp or mdp.rewards.size > _MOST_PAIRS:
@@ -393,13 +357,8 @@ def _with_random_policy(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(uniform_value=mdp.evaluate(bellman.uniform_policy(mdp.allowed)).mean())
 
 
-def _has_vectors(rows: pd.DataFrame) -> bool:
-    """Rows from before version 0.3 name no model."""
-    return _has(rows, "model") or _has(rows, "model_width")
-
-
-def _has(rows: pd.DataFrame, column: str) -> bool:
-    return column in rows and rows[column].notna().any()
+def _has(rows: pd.DataFrame, *columns: str) -> bool:
+    return rows.filter(columns).notna().any(axis=None)
 
 
 def _task(rows: pd.DataFrame) -> Task | None:

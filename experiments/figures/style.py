@@ -4,13 +4,13 @@ Figures are made without pyplot, so they need no display.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from math import ceil
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -30,7 +30,6 @@ DPI = 150
 # The labels of single seeds. Matplotlib keeps them out of a legend.
 SEED_POINTS, SEED_LINES = "_seed points", "_seed lines"
 _SELF_NAMED = "env", "loss", "agent"
-_Rows = TypeVar("_Rows")
 
 # Okabe and Ito's colour-blind safe palette. Markers differ too, for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -40,7 +39,9 @@ _USUAL_LOOK |= {"gaussian": 3, "value-relevance": 6, "linear-screen": 5, "gvd": 
 _ACRONYM = re.compile(r"^(mle|gvd|ld|lstd|vi|fvi|dqn)$|(?:^|(?<=-))ve(?=,|$)")
 
 REFERENCE_LINE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
-TRUE_MODEL: dict[str, Any] = REFERENCE_LINE | {"label": "true model"}
+TRUE_MODEL = REFERENCE_LINE | {"label": "true model"}
+TRIVIAL_MODEL = REFERENCE_LINE | {"label": "trivial model"}
+OPTIMAL = REFERENCE_LINE | {"label": "optimal (lower bound)"}
 # Wide and pale, since with much data it lies right under the true model's.
 EMPIRICAL_MODEL: dict[str, Any] = {
     "color": "#C4C4C4",
@@ -49,12 +50,7 @@ EMPIRICAL_MODEL: dict[str, Any] = {
     "zorder": 1.9,
     "label": "empirical model",
 }
-RANDOM_POLICY: dict[str, Any] = {
-    "color": "#777777",
-    "linestyle": "-.",
-    "linewidth": 1,
-    "label": "random policy",
-}
+RANDOM_POLICY = REFERENCE_LINE | {"color": "#777777", "linestyle": "-.", "label": "random policy"}
 _ROOM = 0.96  # A PDF's text can be a little wider than a PNG's.
 _LEGEND_HEIGHT, _HANDLE_WIDTH = 0.3, 0.5  # In inches. Every figure has room for one line.
 _BETWEEN_NAMES = ", ", ": ", " − ", "\n"
@@ -107,8 +103,9 @@ def describe(settings: Mapping[str, Any]) -> str:
     )
 
 
-def looks(names: Sequence[Any]) -> dict[Any, dict[str, Any]]:
+def looks(series: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     """A colour, marker and label for each series. Our methods and their baselines keep theirs."""
+    names = list(dict.fromkeys(series))
     owners = {_USUAL_LOOK[name]: name for name in reversed(names) if name in _USUAL_LOOK}
     free = (number for number in range(2 * len(names) + 2) if number not in owners)
     numbers = {name: _USUAL_LOOK[name] if name in owners.values() else next(free) for name in names}
@@ -122,30 +119,18 @@ def looks(names: Sequence[Any]) -> dict[Any, dict[str, Any]]:
     }
 
 
-def panels(count: int, *, columns: int = 3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, columns: int = 3, *, sharey: bool = False, size: tuple[float, float] | None = None
+) -> tuple[Figure, list[Axes]]:
+    """An empty figure and its axes. `size` is that of each panel, in inches."""
     columns = min(2 if count == 4 and columns == 3 else columns, count)
-    rows = -(-count // columns)
-    size = (4.8, 3.5) if count == 1 else (2.9 * columns + 0.4, 2.3 * rows + 1.3)
-    figure = Figure(figsize=size, layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
-    for spare in axes[count:]:
+    rows = ceil(count / columns)
+    usual = (4.8, 3.5) if count == 1 else (2.9 * columns + 0.4, 2.3 * rows + 1.3)
+    whole = (size[0] * columns, size[1] * rows + 0.4) if size else usual
+    figure = Figure(figsize=whole, layout="constrained")
+    for spare in figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat[count:]:
         spare.remove()
-    return figure, axes[:count]
-
-
-def grid(
-    slices: Sequence[tuple[Mapping[str, Any], _Rows]], *, columns: int = 3, sharey: bool = False
-) -> tuple[Figure, list[tuple[Axes, _Rows]]]:
-    """A titled panel for each slice, such as `groups` gives, up to `MAX_PANELS`."""
-    shown = slices[:MAX_PANELS]
-    figure, made = panels(len(shown), columns=columns, sharey=sharey)
-    for axes, (key, _) in zip(made, shown, strict=True):
-        axes.set_title(describe(key))
-    if len(shown) < len(slices):
-        made[-1].set_title(
-            f"{made[-1].get_title()}\n({len(slices) - len(shown)} more are not drawn)"
-        )
-    return figure, [(axes, rows) for axes, (_, rows) in zip(made, shown, strict=True)]
+    return figure, figure.axes
 
 
 def wrapped(text: str, letters: int) -> str:
@@ -213,16 +198,12 @@ def rename(figures: Collection[Figure], names: Mapping[str, str]) -> None:
         raise unknown("series", missing[0], series, also="give a panel's title or an axis label")
 
 
-def remove_titles(figure: Figure) -> None:
-    """Remove the titles, except those that tell several panels apart."""
-    if figure.get_suptitle():
-        figure.suptitle("").set_in_layout(False)
-    if len(titled := [axes for axes in figure.axes if axes.get_title()]) == 1:
-        titled[0].set_title("")
-
-
-def complete(figure: Figure) -> Figure:
+def complete(figure: Figure, titles: bool = True) -> Figure:
     """Add the legend, and wrap what is too long. The figure grows to make room."""
+    if not titles and figure.get_suptitle():
+        figure.suptitle("").set_in_layout(False)
+    if not titles and len(titled := [axes for axes in figure.axes if axes.get_title()]) == 1:
+        titled[0].set_title("")  # Several titles stay, since they tell the panels apart.
     FigureCanvasAgg(figure)  # Text is measured as in the PNG file.
     figure.set_dpi(DPI)
     _add_legend(figure)
@@ -269,12 +250,10 @@ def _wrap(text: Text, room: float) -> float:
 
 
 def _entries(figure: Figure) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
     shown = [axes.get_legend_handles_labels() for axes in figure.axes]
     # The fullest panel sets the order, so that a curve which others lack still precedes the levels.
-    for handles, labels in sorted(shown, key=lambda panel: -len(panel[1])):
-        entries |= dict(zip(labels, handles, strict=True))
-    return entries
+    shown.sort(key=lambda panel: -len(panel[1]))
+    return {label: handle for panel in shown for handle, label in zip(*panel, strict=True)}
 
 
 def _add_legend(figure: Figure) -> None:

@@ -1,7 +1,7 @@
 """What `discrepancy` tells a person."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.options import LogFlags
-from vemodels.experiments.results import Results, Summary
+from vemodels.experiments.results import Results, Summary, subset
 from vemodels.experiments.summaries import findings
 from vemodels.experiments.summaries.statistics import groups, interval
 from vemodels.markov.test import MarkovTest
@@ -26,11 +26,12 @@ _OBSERVATIONS_NAMED = 4
 def summarise(results: Results) -> Summary:
     exact = _closed_form(closed) if (closed := exact_rows(results)) else None
     lines, remarks, commands = [], [], []
-    for key, tests, about in tests_by_slice(results):
+    for key, rows in sampled_slices(results):
+        tests = tests_of(results, rows)
         if key:
             remarks.append(", ".join(map(str, key.values())) + ":")
         lines += [key | findings.line_of(*each) for each in tests.items()]
-        remarks += [*about, *_remarks(tests)]
+        remarks += [*results.details[rows.index[0]]["log"], *_remarks(tests)]
         if tests[min(tests, key=lambda memory: tests[memory].size)].verdict == "history matters":
             commands += [_next_command(row) for row in results.rows if key.items() <= row.items()]
     commands += [_next_command(row) for row in results.rows if any(map(row.get, LABELS))]
@@ -60,25 +61,16 @@ def _next_command(row: Mapping[str, Any]) -> str:
 def exact_rows(results: Results) -> Results | None:
     """The rows with a closed form, which is the same whatever was sampled beside it."""
     sampling = "memory", "transitions"
-    settings = {name: taken for name, taken in results.settings.items() if name not in sampling}
-    kept = {
-        repr([row[name] for name in settings]): (row, details)
-        for row, details in zip(results.rows, results.details, strict=True)
-        if row.get("gvd") is not None
-    }
-    if not kept:
-        return None
-    rows, details = map(list, zip(*kept.values(), strict=True))
-    return Results(results.command, rows, details, settings, results.packages)
+    settings = [name for name in results.settings if name not in sampling]
+    rows = [(index, row) for index, row in enumerate(results.rows) if row.get("gvd") is not None]
+    kept = {repr([row[name] for name in settings]): index for index, row in rows}
+    return subset(results, kept.values(), without=sampling) if kept else None
 
 
-def tests_by_slice(
-    results: Results,
-) -> Iterator[tuple[dict[str, Any], dict[str, MarkovTest], list[str]]]:
-    """For each task or log: its settings, each memory's test, and how it was read."""
+def sampled_slices(results: Results) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+    """The settings and the rows of each task or log that was tested on samples."""
     table = results.table[["places" in details for details in results.details]]
-    for key, rows in groups(table, results.varying(beyond=("memory",))) if len(table) else ():
-        yield key, tests_of(results, rows), results.details[rows.index[0]]["log"]
+    return list(groups(table, results.varying(beyond=("memory",)))) if len(table) else []
 
 
 def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
