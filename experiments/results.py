@@ -36,11 +36,11 @@ FIRST_NAMES = {"ppo": {"max_steps": "time_limit"}}
 
 
 class Failure(NamedTuple):
-    """A cell that gave no row: the settings that distinguish it, and why it failed."""
+    """A cell that gave no row, by the settings that distinguish it. Bad input has no `trace`."""
 
     cell: dict[str, Any]
     cause: str
-    trace: str
+    trace: str = ""
 
 
 class Summary(NamedTuple):
@@ -126,7 +126,7 @@ class Results:
         """Write results.csv, settings.json, details.json if there are any, and the figures."""
         folder = check_path(folder, "folder")
         check_folder(folder, self.command)
-        earlier = _earlier(folder).get("figures", [])
+        earlier = _header(folder / "settings.json").get("figures", [])
         folder.mkdir(parents=True, exist_ok=True)
         header = {"format_version": FORMAT_VERSION, "command": self.command}
         # A CSV file cannot tell the label "007" from the number 7.
@@ -208,8 +208,7 @@ class Results:
             details: list[dict[str, Any]] = [{} for _ in rows]
             if (folder / "details.json").exists():
                 details = _read_json(folder / "details.json")["details"]
-            lost = stored.get("rows", len(details)) - len(rows)
-            if lost:
+            if lost := stored.get("rows", len(details)) - len(rows):
                 change = f"lost {lost:,}" if lost > 0 else f"gained {-lost:,}"
                 raise ValueError(f"results.csv has {change} rows, and now has {len(rows):,}")
             if not rows or len(details) != len(rows):
@@ -267,7 +266,7 @@ def check_folder(folder: Path, command: str) -> None:
         raise InputError(f"{nearest} is a file. Give a folder for the results.")
     if not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write in {nearest}. Choose another folder.")
-    earlier = _earlier(folder)
+    earlier = _header(folder / "settings.json")
     if (owner := earlier.get("command", command)) != command:
         raise InputError(f"{folder} holds the results of `{owner}`. Choose another folder.")
     for name in "settings.json", "details.json":
@@ -278,14 +277,10 @@ def check_folder(folder: Path, command: str) -> None:
 
 
 def check_figures(folder: Path, command: str) -> None:
-    listed = _earlier(folder).get("figures", ())  # Those of version 0.3 carry no mark.
+    listed = _header(folder / "settings.json").get("figures", ())  # Version 0.3 left no mark.
     for pattern, suffix in product(FIGURES.get(command, "").split(), (".png", ".pdf")):
         for path in folder.glob(pattern + suffix):
             check_replaceable(path, lambda path: path.name in listed or is_our_figure(path))
-
-
-def _earlier(folder: Path) -> dict[str, Any]:
-    return _header(folder / "settings.json")
 
 
 def _header(path: Path) -> dict[str, Any]:
@@ -302,34 +297,23 @@ def _read_json(path: Path) -> dict[str, Any]:
     return stored
 
 
-def _read_rows(
-    path: Path, settings: dict[str, list[Any]], text_columns: list[str]
-) -> list[dict[str, Any]]:
+def _read_rows(path: Path, settings: dict[str, list], text_columns: list[str]) -> list[dict]:
     # Looking a setting's text up among its known values restores its type: 10 or "full".
     known = {name: {str(protect(v)): v for v in values} for name, values in settings.items()}
 
     def value(name: str, text: str) -> Any:
         if name in text_columns:
             return unprotect(text) or None
-        return known.get(name, {}).get(text, _typed(text))
+        if text in known.get(name, ()):
+            return known[name][text]
+        for number in int, float:
+            with suppress(ValueError):
+                return number(text)
+        return {"": None, "true": True, "false": False}.get(text.lower(), unprotect(text))
 
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.DictReader(file, strict=True)
-        rows = [
-            {name: value(name, text) for name, text in row.items()}
-            for row in reader
-            if any(row.values())
-        ]
+        lines = [line for line in csv.DictReader(file, strict=True) if any(line.values())]
+    rows = [{name: value(name, text) for name, text in line.items()} for line in lines]
     if rows and (missing := [name for name in settings if name not in rows[0]]):
         raise ValueError(f"the first line of {path.name} has no column {missing[0]}")
     return rows
-
-
-def _typed(text: str) -> Any:
-    constants = {"": None, "true": True, "false": False}
-    if text.lower() in constants:
-        return constants[text.lower()]
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    return unprotect(text)

@@ -83,7 +83,7 @@ def panels_of(results: Results) -> dict[str, panels.Panel]:
 
 def _machines(results: Results) -> dict[str, Figure]:
     figures: dict[str, Figure] = {}
-    for key, rows in list(groups(_drawable(results, results.table), ["env"]))[: style.MAX_PANELS]:
+    for key, rows in groups(_drawable(results, results.table), ["env"])[: style.MAX_PANELS]:
         figure = Figure(layout="constrained")
         axes = figure.add_subplot()
         _best_machine(axes, results, rows)

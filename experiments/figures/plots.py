@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.container import BarContainer, ErrorbarContainer
 from matplotlib.lines import Line2D
 
-from vemodels.errors import InputError, check_type, unknown
+from vemodels.errors import InputError, check_choice, check_type, unknown
 from vemodels.experiments.commands import FIGURES
 from vemodels.experiments.results import Results
 
@@ -98,18 +98,17 @@ def plot_panel(
     if results.command not in FIGURES:
         raise InputError(f"`{results.command}` has no figure.")
     known = import_module(f"vemodels.experiments.figures.{results.command}").panels_of(results)
-    if not isinstance(name, str) or name not in known:
-        raise unknown(f"name of a panel of `{results.command}`:", name, known)
+    check_choice(f"name of a panel of `{results.command}`:", name, list(known))
     panel = known[name]
     given = {axis: column for axis, column in {"x": x, "y": y}.items() if column is not None}
     for axis, column in given.items():
         if axis not in panel.options:
             raise InputError(f"The panel {name} of `{results.command}` has no choice of {axis}.")
-        if name != "curves" and column not in results.table:
-            raise unknown("column", column, results.table)
+        if name != "curves":
+            check_choice("column", column, results.table)
     options = {**panel.options, **given}
-    if name in ("values", "paired-differences") and options["x"] not in results.settings:
-        raise unknown("setting", options["x"], results.settings)
+    if name in ("values", "paired-differences"):
+        check_choice("setting", options["x"], results.settings)
     rows = _filtered(results, where, (*panel.spans, options.get("x", "seed")))
     results = replace(results, points=points)
     return restyled(ax, lambda axes: panel.draw(axes, results, rows, **options), looks)
@@ -117,17 +116,16 @@ def plot_panel(
 
 def _filtered(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]) -> pd.DataFrame:
     """Filter the rows. A row is kept if the filter's setting does not apply to it."""
-    kept = list(range(len(results.rows)))
+    kept = dict(enumerate(results.rows))
     for name, wanted in where.items():
-        if name not in results.settings:
-            raise unknown("setting", name, results.settings)
+        check_choice("setting", name, results.settings)
         wanted = list(wanted) if isinstance(wanted, list | range) else [wanted]
         if missing := [value for value in wanted if value not in results.settings[name]]:
             raise unknown(name, missing[0], map(str, results.settings[name]))
-        kept = [index for index in kept if _matches(results.rows[index], name, wanted)]
+        kept = {index: row for index, row in kept.items() if _matches(row, name, wanted)}
     if not kept:
         raise InputError(f"No row has {', '.join(f'{k}={v!r}' for k, v in where.items())}.")
-    rows = [results.rows[index] for index in kept]
+    rows = list(kept.values())
     taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in results.settings}
     if left := replace(results, rows=rows, settings=taken).varying(beyond=spans):
         choices = [value for value in taken[left[0]] if value is not None]
@@ -135,7 +133,7 @@ def _filtered(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]
             f"These rows differ in {' and '.join(left)}, which one panel cannot show. Choose, as "
             f"in {left[0]}={choices[0]!r}, from {', '.join(map(str, choices))}."
         )
-    return results.table.loc[kept]
+    return results.table.loc[list(kept)]
 
 
 def _matches(row: Mapping[str, Any], name: str, wanted: list[Any]) -> bool:
@@ -157,8 +155,7 @@ def restyled(ax: Axes | None, draw: Callable[[Axes], None], looks: Looks | None)
     labels = [str(each.get_label() or "_") for each in drawn]
     series = {label: each for label, each in zip(labels, drawn, strict=True) if label[0] != "_"}
     for label, look in (looks or {}).items():
-        if label not in series:
-            raise unknown("series", label, series)
+        check_choice("series", label, series)
         beside = [each for each in ax.get_children() if each.get_gid() == label]
         _restyle(series[label], [each for each in beside if id(each) not in earlier], look)
     return ax
@@ -168,15 +165,13 @@ def _restyle(series: Any, beside: list[Any], look: Mapping[str, Any]) -> None:
     """`beside` holds the series' band or error bars, which have no label of their own."""
     own = {name: value for name, value in look.items() if name != "label"}
     shared = {name: own[name] for name in ("color", "visible") if name in own}
-    marked: list[Any]
+    marked = [series]
     if isinstance(series, ErrorbarContainer):
         marked, beside = [series.lines[0]], series.get_children()
     elif isinstance(series, BarContainer):
         marked = series.patches
     elif isinstance(series, Line2D) and not len(series.get_path()):  # Only a legend entry.
         marked, beside = [series, *beside], []
-    else:
-        marked = [series]
     for artist in beside:
         artist.set(**shared)
     for artist in marked:

@@ -111,7 +111,7 @@ def _against(results: Results, x: str) -> Figure:
 
 def _median_slices(results: Results) -> Figure:
     by = [name for name in results.varying(beyond=("loss",)) if name not in _GRID]
-    grids = list(groups(results.table, by))[: style.MAX_PANELS // 2]
+    grids = groups(results.table, by)[: style.MAX_PANELS // 2]
     figure, made = style.panels(2 * len(grids), columns=2)
     for (key, rows), left, right in zip(grids, made[::2], made[1::2], strict=True):
         right.sharey(left)
@@ -150,7 +150,7 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 def _against_errors(results: Results) -> Figure:
     errors = errors_of(results.table)[:2]
-    tasks = list(groups(results.table, ["env"]))[: style.MAX_PANELS // 2]
+    tasks = groups(results.table, ["env"])[: style.MAX_PANELS // 2]
     figure, made = style.panels(len(errors) * len(tasks), columns=len(tasks))
     for axes, (error, (key, rows)) in zip(made, product(errors, tasks), strict=True):
         for own, look in panels.split(rows, results.table["loss"]):

@@ -1,7 +1,5 @@
 """What `assess` tells a person."""
 
-from typing import Any
-
 import pandas as pd
 
 from vemodels.assessment.findings import ERRORS, in_words
@@ -14,13 +12,9 @@ _UNITS = (
 
 
 def summarise(results: Results) -> Summary:
-    lines = [{"horizon": row["horizon"]} | _errors(row) for row in results.rows]
+    lines = [{"horizon": row["horizon"]} for row in results.rows]
+    for line, row in zip(lines, results.rows, strict=True):
+        for name in (name for name in ERRORS if row[name] is not None):
+            line[name] = f"{row[name]:.3g} ({row[f'{name}_low']:.3g} to {row[f'{name}_high']:.3g})"
+            line[f"trivial {name.removesuffix('_error')}"] = f"{row[f'trivial_{name}']:.3g}"
     return Summary(pd.DataFrame(lines), (_UNITS, *in_words(results.rows)))
-
-
-def _errors(row: dict[str, Any]) -> dict[str, str]:
-    shown = {}
-    for name in (name for name in ERRORS if row[name] is not None):
-        shown[name] = f"{row[name]:.3g} ({row[f'{name}_low']:.3g} to {row[f'{name}_high']:.3g})"
-        shown[f"trivial {name.removesuffix('_error')}"] = f"{row[f'trivial_{name}']:.3g}"
-    return shown

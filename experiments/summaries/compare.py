@@ -94,14 +94,8 @@ def _of_stepped(results: Results) -> Summary:
     ]
     tasks = [name for name in ("env", "hide") if len(results.settings.get(name, ())) > 1]
     for task, table in groups(results.table, tasks):
-        combinations = list(groups(table, ["memory", *settings]))
-        pairs = pd.DataFrame(
-            rows.mean(numeric_only=True).to_dict()
-            | {"memory": key["memory"], "is_full_table": _is_full_table(rows.iloc[0])}
-            | {"rank": _rank_as_number(rows.iloc[0])}
-            | {"model": style.describe({name: key[name] for name in settings})}
-            for key, rows in combinations
-        )
+        combinations = groups(table, ["memory", *settings])
+        pairs = pd.DataFrame(_pair(key, rows) for key, rows in combinations)
         pairs["advice"] = stepped_advice(pairs)
         lines += [
             task | key | {name: interval(rows[name]) for name in _SHOWN} | {"advice": advised}
@@ -113,6 +107,17 @@ def _of_stepped(results: Results) -> Summary:
             f"return is {best['value']:.4g}, with the memory {best['memory']} and {best['model']}."
         )
     return Summary(pd.DataFrame(lines), tuple(remarks))
+
+
+def _pair(key: dict[str, Any], rows: pd.DataFrame) -> dict[str, Any]:
+    """The means of one memory and one model, as `stepped_advice` takes them."""
+    rank, model = rows.iloc[0].get("rank"), rows.iloc[0].get("model")
+    return rows.mean(numeric_only=True).to_dict() | {
+        "memory": key["memory"],
+        "model": style.describe({name: key[name] for name in key if name != "memory"}),
+        "rank": float("inf" if rank in (None, "full") else rank),
+        "is_full_table": rank == "full" and not isinstance(model, str),
+    }
 
 
 def model_settings(results: Results) -> list[str]:
@@ -147,11 +152,3 @@ def stepped_advice(pairs: pd.DataFrame) -> list[str]:
         else:
             found.append(NEITHER)
     return found
-
-
-def _rank_as_number(row: pd.Series) -> float:
-    return float("inf" if row.get("rank") in (None, "full") else row["rank"])
-
-
-def _is_full_table(row: pd.Series) -> bool:
-    return row.get("rank") == "full" and not isinstance(row.get("model"), str)

@@ -15,9 +15,7 @@ from vemodels.experiments.summaries import findings
 from vemodels.experiments.summaries.statistics import groups, interval
 from vemodels.markov.test import MarkovTest
 
-_GAINS = (
-    "A gain is the share of variance that history explains on held-out episodes (95% interval)."
-)
+_GAIN = "A gain is the share of variance that history explains on held-out episodes (95% interval)."
 _NEXT = "To learn a memory together with a model and a policy, run:"
 LABELS = {"ld": "LD", "sr_gvd": "SR-GVD", "gvd": "GVD", "reward_gvd": "reward GVD"}
 _OBSERVATIONS_NAMED = 4
@@ -32,13 +30,13 @@ def summarise(results: Results) -> Summary:
             remarks.append(", ".join(map(str, key.values())) + ":")
         lines += [key | findings.line_of(*each) for each in tests.items()]
         remarks += [*results.details[rows.index[0]]["log"], *_remarks(tests)]
-        if tests[min(tests, key=lambda memory: tests[memory].size)].verdict == "history matters":
+        if min(tests.values(), key=lambda test: test.size).verdict == "history matters":
             commands += [_next_command(row) for row in results.rows if key.items() <= row.items()]
     commands += [_next_command(row) for row in results.rows if any(map(row.get, LABELS))]
     advice = [_NEXT, *dict.fromkeys(commands)] if commands else []
     if exact and not lines:
         return exact._replace(remarks=(*exact.remarks, *advice))
-    remarks.append(_GAINS)
+    remarks.append(_GAIN)
     if (seeds := len(results.settings["seed"])) > 1:
         remarks.append(f"Each line shows the median of {seeds} seeds.")
     if exact:
@@ -70,7 +68,7 @@ def exact_rows(results: Results) -> Results | None:
 def sampled_slices(results: Results) -> list[tuple[dict[str, Any], pd.DataFrame]]:
     """The settings and the rows of each task or log that was tested on samples."""
     table = results.table[["places" in details for details in results.details]]
-    return list(groups(table, results.varying(beyond=("memory",)))) if len(table) else []
+    return groups(table, results.varying(beyond=("memory",))) if len(table) else []
 
 
 def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
@@ -86,9 +84,8 @@ def tests_of(results: Results, rows: pd.DataFrame) -> dict[str, MarkovTest]:
 def _remarks(tests: dict[str, MarkovTest]) -> list[str]:
     by_size = sorted(tests, key=lambda memory: (tests[memory].size, memory != NO_MEMORY))
     first = by_size[0]
-    remarks = [
-        f"With {'no memory' if first == NO_MEMORY else first}: {findings.in_words(tests[first])}"
-    ]
+    name = "no memory" if first == NO_MEMORY else first
+    remarks = [f"With {name}: {findings.in_words(tests[first])}"]
     remarks += [f"  {line}" for line in findings.where(tests[first])]
     clean, nearly = (
         next((memory for memory in by_size if tests[memory].verdict == verdict), None)
@@ -116,16 +113,13 @@ def shares(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
     if not details:
         return pd.DataFrame()
     squares = {name: np.sum([d["squares"][name] for d in details], 0) for name in LABELS}
-    return pd.DataFrame(
-        {name: terms / terms.sum() for name, terms in squares.items() if terms.any()},
-        index=details[0]["observations"],
-    )
+    found = {name: terms / terms.sum() for name, terms in squares.items() if terms.any()}
+    return pd.DataFrame(found, index=details[0]["observations"])
 
 
 def _closed_form(results: Results) -> Summary:
-    by = results.varying() or ["env"]
     lines, remarks = [], []
-    for key, rows in groups(results.table, by):
+    for key, rows in groups(results.table, results.varying() or ["env"]):
         lines.append(key | {name: interval(rows[name]) for name in LABELS})
         where = ", ".join(map(str, key.values()))
         if not rows[list(LABELS)].any(axis=None):

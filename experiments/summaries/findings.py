@@ -15,13 +15,11 @@ _PLACES_NAMED = 4
 
 
 def columns_of(test: MarkovTest) -> dict[str, Any]:
-    found: dict[str, Any] = {"transitions": test.transitions, "episodes": test.episodes}
-    found["p_value"] = test.p_value
+    found = {name: getattr(test, name) for name in ("transitions", "episodes", "p_value")}
     for name in OUTCOMES:
         names = name, f"{name}_low", f"{name}_high"
         found |= dict(zip(names, getattr(test, name) or [None] * 3, strict=True))
-    more = "reach", "compared", "size", "verdict"
-    return found | {name: getattr(test, name) for name in more}
+    return found | {name: getattr(test, name) for name in ("reach", "compared", "size", "verdict")}
 
 
 def details_of(test: MarkovTest, name: Callable[[str], str] = str) -> dict[str, Any]:
@@ -32,18 +30,12 @@ def details_of(test: MarkovTest, name: Callable[[str], str] = str) -> dict[str, 
 
 def restored(row: Mapping[str, Any], details: Mapping[str, Any]) -> MarkovTest:
     """Rebuild a test from the results of `columns_of` and `details_of`."""
-    gains: dict[str, Any] = {
-        name: None
-        if row[name] is None
-        else Gain(row[name], row[f"{name}_low"], row[f"{name}_high"])
-        for name in OUTCOMES
-    }
-    return MarkovTest(
-        **gains,
-        **{name: row[name] for name in ("p_value", "transitions", "episodes", "compared", "size")},
-        places={place: tuple(shares) for place, *shares in details["places"]},
-        by_depth=dict(details["by_depth"]),
-    )
+    found = {name: row[name] for name in ("p_value", "transitions", "episodes", "compared", "size")}
+    for name in OUTCOMES:
+        gain = Gain(row[name], row[f"{name}_low"], row[f"{name}_high"])
+        found[name] = None if gain.share is None else gain
+    places = {place: tuple(shares) for place, *shares in details["places"]}
+    return MarkovTest(**found, places=places, by_depth=dict(details["by_depth"]))
 
 
 def line_of(memory: str, test: MarkovTest) -> dict[str, Any]:

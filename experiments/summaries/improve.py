@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pandas as pd
@@ -43,9 +43,7 @@ def checked(found: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def without_repeats(is_json: bool) -> AbstractContextManager[Any]:
     """A summary tells of each failed check, so only JSON needs a note of them."""
-    return (
-        nullcontext() if is_json else warnings.catch_warnings(action="ignore", category=FailedCheck)
-    )
+    return warnings.catch_warnings(action=None if is_json else "ignore", category=FailedCheck)
 
 
 def summarise(results: Results) -> Summary:

@@ -17,23 +17,20 @@ from vemodels.markov.test import MarkovTest
 _TIGHT = 0.01
 _NEGLIGIBLE = 0.02
 _NEARLY_AS_GOOD = 0.01  # Of the variance.
-_TRY_POLISH = "No memory is near optimal. Try --polish, which also trains the memory on the return."
-_TRY_MORE = (
-    "No memory is near optimal, even polished. Try more --memory-states, or more --restarts."
-)
+_POLISH = "No memory is near optimal. Try --polish, which also trains the memory on the return."
+_MORE = "No memory is near optimal, even polished. Try more --memory-states, or more --restarts."
 
 
 def summarise(results: Results) -> Summary:
     if is_of_log(results):
         return _of_log(results)
     table = results.table
-    others = results.varying(beyond=("objective", "memory_states"))
     objectives = list(table["objective"].unique())
     pairs = [("gvd", "ld"), ("gvd", "return")]
     if results.baseline:
         pairs = [(each, results.baseline) for each in objectives if each != results.baseline]
     lines = []
-    for key, rows in groups(table, others):
+    for key, rows in groups(table, results.varying(beyond=("objective", "memory_states"))):
         memoryless = rows["objective"] == "none"
         sized = rows if memoryless.all() else rows[~memoryless]
         for size, alike in groups(sized, ["memory_states"]):
@@ -52,7 +49,7 @@ def _suggestions(results: Results) -> list[str]:
     for _, rows in groups(table[table["objective"] != "none"], ["env"]):
         best = max(alike["value"].mean() for _, alike in groups(rows, settings))
         if rows["optimal_value"].mean() - best > negligible(rows):
-            found.append(_TRY_MORE if "polish" in rows and rows["polish"].any() else _TRY_POLISH)
+            found.append(_MORE if "polish" in rows and rows["polish"].any() else _POLISH)
     return sorted(set(found))
 
 
@@ -116,9 +113,7 @@ def _of_log(results: Results) -> Summary:
 def best_row(results: Results, rows: pd.DataFrame) -> int:
     """The row of the smallest memory that does about as well as any. Each seed holds out different
     episodes, so each row is measured against its own memoryless test."""
-    left = sum(
-        rows[name].clip(0) - rows[f"memoryless_{name}"].clip(0) for name in findings.OUTCOMES
-    )
+    left = sum(rows[x].clip(0) - rows[f"memoryless_{x}"].clip(0) for x in findings.OUTCOMES)
     ranked = rows.assign(left=left).query(f"left <= left.min() + {_NEARLY_AS_GOOD}")
     return ranked.sort_values(["memory_states", "left"]).index[0]
 

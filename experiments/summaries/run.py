@@ -47,37 +47,32 @@ def summarise(results: Results) -> Summary:
     # Models with different default ranks must still share a line.
     by = results.varying(beyond=("loss",)) or ["env" if table["rank"].nunique() > 1 else "rank"]
     baseline, rivals = baseline_and_rivals(results)
-    lines = []
-    for line, rows in groups(table, by):
+    lines, slices = zip(*groups(table, by), strict=True)
+    for line, rows in zip(lines, slices, strict=True):
         line |= {loss: interval(rows["value"][rows["loss"] == loss]) for loss in losses}
-        line |= {
-            f"{loss} − {baseline}": paired_difference(rows, "loss", loss, baseline)
-            for loss in rivals
-        }
-        line |= {
-            # Each loss repeats these, but only seeds are independent.
-            name: interval(rows.groupby("seed")[column].mean())
-            for column, name in _REFERENCES.items()
-            if column in rows and table[column].notna().any()
-        }
-        lines.append(line)
+        for loss in rivals:
+            line[f"{loss} − {baseline}"] = paired_difference(rows, "loss", loss, baseline)
+        for column, name in _REFERENCES.items():
+            if column in rows and table[column].notna().any():
+                # Each loss repeats these, but only seeds are independent.
+                line[name] = interval(rows.groupby("seed")[column].mean())
 
     seeds = table["seed"].nunique()
-    remarks = [
-        f"These are the policies' values in the real task, {over_seeds(table)}."
-        + " Run several seeds for intervals." * (seeds == 1)
-    ]
-    slices = [rows for _, rows in groups(table, by)]
+    meaning = f"These are the policies' values in the real task, {over_seeds(table)}."
+    remarks = [meaning if seeds > 1 else f"{meaning} Run several seeds for intervals."]
     has_gru = any(str(row.get("memory")).startswith("gru") for row in results.rows)
     if "dqn_steps" in table and table["dqn_steps"].notna().any() and not has_gru:
         remarks.append("DQN acts in the real task, and learns from the model's predictions.")
-    remarks += about_true_mdp(table) + _about_failed_planner(slices)
+    remarks += about_true_mdp(table)
+    if failed := sum(map(_fails_in_true_task, slices)):
+        where = "" if failed == len(slices) else f" in {failed} of {len(slices)} rows"
+        remarks.append(
+            f"The planner gains little over random actions even in the true task{where}, so the "
+            f"comparison {'there ' * bool(where)}means nothing. Give it more steps, or try another."
+        )
     for loss in rivals if seeds > 1 else ():
-        signs = [
-            paired_difference(rows, "loss", loss, baseline).sign
-            for rows in slices
-            if either_beats_random(rows, loss, baseline)
-        ]
+        judged = [rows for rows in slices if either_beats_random(rows, loss, baseline)]
+        signs = [paired_difference(rows, "loss", loss, baseline).sign for rows in judged]
         remark = (
             f"{loss} − {baseline}, paired by seed, is clearly above 0 in {signs.count(1)} of "
             f"{len(slices)} rows, and clearly below 0 in {signs.count(-1)}."
@@ -100,23 +95,11 @@ def summarise(results: Results) -> Summary:
 
 def about_true_mdp(rows: pd.DataFrame) -> list[str]:
     """A sentence for a summary or a figure, if a loss had more than the data."""
-    if "basis_source" not in rows:
+    sources = rows[rows["loss"] != "mle"].get("basis_source", pd.Series()).dropna()
+    if "true" not in set(sources):
         return []
-    is_true = rows["basis_source"][rows["loss"] != "mle"].dropna() == "true"
-    if not is_true.any():
-        return []
-    subject = "The basis" if is_true.all() else "With basis source true, the basis"
+    subject = "The basis" if sources.nunique() == 1 else "With basis source true, the basis"
     return [f"{subject} comes from the true MDP, which MLE never sees."]
-
-
-def _about_failed_planner(slices: list[pd.DataFrame]) -> list[str]:
-    if not (failed := sum(map(_fails_in_true_task, slices))):
-        return []
-    where = "" if failed == len(slices) else f" in {failed} of {len(slices)} rows"
-    return [
-        f"The planner gains little over random actions even in the true task{where}, so the "
-        f"comparison {'there ' * bool(where)}means nothing. Give it more steps, or try another."
-    ]
 
 
 def _fails_in_true_task(rows: pd.DataFrame) -> bool:
@@ -149,12 +132,8 @@ def what_to_try(tried_improvement: bool) -> str:
 def _advice(table: pd.DataFrame, by: list[str]) -> list[str]:
     if "empirical_value" not in table:
         return []
-    low_rank = table[table["rank"] != "full"]
-    poor = [
-        rows
-        for _, rows in groups(low_rank, by)
-        if is_far_worse(rows["value"].mean(), rows["empirical_value"].mean())
-    ]
+    slices = (rows for _, rows in groups(table[table["rank"] != "full"], by))
+    poor = [x for x in slices if is_far_worse(x["value"].mean(), x["empirical_value"].mean())]
     if not poor:
         return []
     worse = pd.concat(poor)

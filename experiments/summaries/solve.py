@@ -4,15 +4,11 @@ from vemodels.experiments.results import Results, Summary
 
 
 def summarise(results: Results) -> Summary:
-    remarks = [_bounds(row) for row in results.rows if row.get("belief")]
+    remarks = []
+    for row in (row for row in results.rows if row.get("belief")):
+        lower, upper = row["belief_lower"], row["belief_upper"]
+        share = (upper - lower) / (max(abs(lower), abs(upper)) or 1)
+        bounds = f"between {lower:.6g} and {upper:.6g}, a gap of {share:.2%}"
+        found = bounds if share > 1e-6 else f"{lower:.6g}"
+        remarks.append(f"From observations alone, the best return on {row['env']} is {found}.")
     return Summary(results.table.drop(columns="belief", errors="ignore"), tuple(remarks))
-
-
-def _bounds(row: dict) -> str:
-    lower, upper = row["belief_lower"], row["belief_upper"]
-    share = (upper - lower) / (max(abs(lower), abs(upper)) or 1)
-    found = f"between {lower:.6g} and {upper:.6g}, a gap of {share:.2%}"
-    return (
-        f"From observations alone, the best return on {row['env']} is "
-        f"{found if share > 1e-6 else format(lower, '.6g')}."
-    )

@@ -1,6 +1,6 @@
 """Means over seeds, with Student's 95% intervals, and the interquartile mean over tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,13 +51,10 @@ def over_seeds(rows: pd.DataFrame) -> str:
     return f"{source} {about_seeds(rows, 'means with 95% intervals')}"
 
 
-def groups(table: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+def groups(table: pd.DataFrame, by: Sequence[str]) -> list[tuple[dict[str, Any], pd.DataFrame]]:
     """Each combination of the columns `by`, in order of appearance, and its rows."""
-    if not by:
-        yield {}, table
-        return
-    for values, rows in table.groupby(list(by), sort=False, dropna=False):
-        yield dict(zip(by, values, strict=True)), rows
+    found = table.groupby(list(by), sort=False, dropna=False) if by else [((), table)]
+    return [(dict(zip(by, values, strict=True)), rows) for values, rows in found]
 
 
 def paired_difference(rows: pd.DataFrame, column: str, first: Any, second: Any) -> Interval:

@@ -19,7 +19,8 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 from vemodels._support import registry
 from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import CheckpointError, DivergedError, InputError, VemodelsWarning, plain
+from vemodels.errors import CheckpointError, DivergedError, InputError, VemodelsWarning, plain, warn
+from vemodels.experiments.results import Failure
 from vemodels.experiments.settings import Experiment, Outcome
 
 MAX_COMPILED_BYTES = 300_000_000
@@ -41,20 +42,12 @@ class Finished(NamedTuple):
     """The saved "policy", "model" and "log"."""
 
 
-class Failed(NamedTuple):
-    """Why a cell has no row. `trace` is empty if the cause is bad input."""
-
-    cause: str
-    trace: str = ""
+Ended = Finished | Failure
 
 
 def run_cell(
-    cell: Experiment,
-    checkpoint: Path | None = None,
-    progress: Progress = silent,
-    *,
-    keep: bool = False,
-) -> Finished | Failed:
+    cell: Experiment, checkpoint: Path | None, keep: bool, progress: Progress = silent
+) -> Ended:
     began = time.perf_counter()
     notes: list[str] = []
     try:
@@ -69,18 +62,15 @@ def run_cell(
             if isinstance(value, float) and not isfinite(value):
                 raise DivergedError(f"{name} came out as {value}. Lower the learning rate.")
         return Finished(measures, _as_json(outcome.details), list(dict.fromkeys(notes)), files)
-    except InputError as error:
-        return Failed(_with_notes(error))
     except Exception as error:
+        # JAX's note is about a traceback, which the message does not show.
+        added = (x for x in getattr(error, "__notes__", ()) if "JAX_TRACEBACK_FILTERING" not in x)
+        cause = " ".join([str(error), *added])
+        if isinstance(error, InputError):
+            return Failure({}, cause)
         if ran_out(error):
-            return Failed(OUT_OF_MEMORY)
-        return Failed(f"{type(error).__name__}: {_with_notes(error)}", traceback.format_exc())
-
-
-def _with_notes(error: Exception) -> str:
-    """JAX's note is about a traceback, which the message does not show."""
-    notes = getattr(error, "__notes__", ())
-    return " ".join([str(error), *(x for x in notes if "JAX_TRACEBACK_FILTERING" not in x)])
+            return Failure({}, OUT_OF_MEMORY)
+        return Failure({}, f"{type(error).__name__}: {cause}", traceback.format_exc())
 
 
 def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> Outcome:
@@ -90,8 +80,7 @@ def _measure(cell: Experiment, checkpoint: Path | None, progress: Progress) -> O
         if checkpoint is None:
             raise
         aside = checkpoint.replace(checkpoint.with_suffix(".damaged"))
-        message = f"A checkpoint was damaged. It is set aside as {aside}, and its cell ran again."
-        warnings.warn(message, VemodelsWarning, stacklevel=1)
+        warn(f"A checkpoint was damaged. It is set aside as {aside}, and its cell ran again.")
         return cell.measure(progress, checkpoint)
 
 
@@ -107,7 +96,7 @@ def _files(outcome: Outcome) -> dict[str, bytes]:
                 save_to(thing, file := BytesIO())
                 files[name] = file.getvalue()
         except InputError as error:
-            warnings.warn(f"A {name} was not kept: {error}", VemodelsWarning, stacklevel=1)
+            warn(f"A {name} was not kept: {error}")
     if outcome.log is not None:
         write_archive(outcome.log, file := BytesIO())
         files["log"] = file.getvalue()
@@ -178,20 +167,16 @@ def keep_compiled_code(cache: Path | None = None) -> None:
         # Machines that share a home folder may not share a processor.
         folder = home / f"compiled-{platform.node()}"
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        _drop_oldest(home)
+        # The limit covers every host, since a container may have a new name at each start. On a
+        # GPU, JAX keeps what XLA has tuned in a folder within each.
+        files = {path: path.stat() for path in home.glob("compiled-*/**/*") if path.is_file()}
+        total = 0
+        for path in sorted(files, key=lambda path: -files[path].st_mtime):
+            total += files[path].st_size
+            if total > MAX_COMPILED_BYTES:
+                path.unlink()
         os.environ[_FOLDER] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-def _drop_oldest(home: Path) -> None:
-    """The limit covers every host, since a container may have a new name at each start."""
-    # On a GPU, JAX keeps what XLA has tuned in a folder within each.
-    files = [(path.stat(), path) for path in home.glob("compiled-*/**/*") if path.is_file()]
-    total = 0
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += status.st_size
-        if total > MAX_COMPILED_BYTES:
-            path.unlink()
 
 
 def _handled_cache_error(warning: Warning | str) -> bool:

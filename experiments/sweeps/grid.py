@@ -15,11 +15,11 @@ from typing import Any, TypeVar, get_origin
 from vemodels._support import registry
 from vemodels._support.progress import Progress, silent
 from vemodels._support.registry import Given
-from vemodels.errors import InputError, check_count, check_path, check_type, unknown
+from vemodels.errors import InputError, check_choice, check_count, check_path, check_type
 from vemodels.experiments.commands import EXPERIMENTS
-from vemodels.experiments.results import Failure, Results, check_folder, find_baseline
+from vemodels.experiments.results import Results, check_folder, find_baseline
 from vemodels.experiments.settings import Experiment, alternatives, check_grid_size, setting_types
-from vemodels.experiments.sweeps.cell import Failed, Finished, forget_shared, opened
+from vemodels.experiments.sweeps.cell import Finished, forget_shared, opened
 from vemodels.experiments.sweeps.inputs import check_unchanged, inputs_of
 from vemodels.experiments.sweeps.pools import Pool, dispatch, open_pool
 from vemodels.experiments.sweeps.store import open_store
@@ -97,19 +97,20 @@ def run_grid(
         cells = expand(find_experiment(command), options)
         for cell in cells:
             inputs_of(cell)  # Read the user's files now, before anyone can edit them.
+    settings = {cell: asdict(cell) | dict.fromkeys(cell.unused()) for cell in cells}
+    taken = _values_taken(list(settings.values()))
     if baseline is not None:
-        baseline = find_baseline(command, list(map(_settings_of, cells)), baseline)
+        baseline = find_baseline(command, list(settings.values()), baseline)
 
     if out:
         check_folder(out, command)
     versions = pool.versions
     with open_store(out, command, versions, keep) if out else nullcontext() as store:
-        stored = {cell: store.get(cell) for cell in cells} if store else {}
-        outcomes: dict[Experiment, Finished | Failed] = {c: o for c, o in stored.items() if o}
-        reused = len(outcomes)
+        finished = {cell: found for cell in cells if store and (found := store.get(cell))}
+        failed, reused = {}, len(finished)
         progress(reused, len(cells))
-        missing = [cell for cell in cells if cell not in outcomes]
-        notes = store.version_notes(missing) if store else []
+        missing = [cell for cell in cells if cell not in finished]
+        notes = store.version_notes() if store and missing else []
         if store and missing and missing[0].keeps_steps:
             from vemodels.experiments.sweeps.runs import reuse_steps  # It loads JAX.
 
@@ -117,29 +118,35 @@ def run_grid(
             keep = True  # A later --save or --keep then takes no step.
         for cell, outcome in dispatch(missing, pool, store, keep):
             check_unchanged(cell)
-            if isinstance(outcome, Finished) and store:
-                outcome = store.put(cell, outcome)
-            elif isinstance(outcome, Failed) and stop_on_bad_input and not outcome.trace:
-                which = ", ".join(f"{k}={v}" for k, v in _distinguishing(cell, cells).items())
-                raise InputError(outcome.cause + f" This is the cell {which}." * bool(which))
-            outcomes[cell] = outcome
-            progress(len(outcomes), len(cells))
+            if isinstance(outcome, Finished):
+                finished[cell] = store.put(cell, outcome) if store else outcome
+            else:
+                own = {name: settings[cell][name] for name in taken if len(taken[name]) > 1}
+                failed[cell] = outcome._replace(cell=own)
+                if stop_on_bad_input and not outcome.trace:
+                    which = ", ".join(f"{name}={value}" for name, value in own.items())
+                    raise InputError(outcome.cause + f" This is the cell {which}." * bool(which))
+            progress(len(finished) + len(failed), len(cells))
 
-        results = _gather(command, {cell: outcomes[cell] for cell in cells}, versions, reused)
-        unused = (f for f in fields(cells[0]) if f.name not in results.settings)
+        finished = {cell: finished[cell] for cell in cells if cell in finished}
+        rows = [_row(cell, settings[cell], taken, each.measures) for cell, each in finished.items()]
+        details = [each.details for each in finished.values()]
+        warned = dict.fromkeys(note for each in finished.values() for note in each.notes)
+        unused = (f for f in fields(cells[0]) if f.name not in taken)
         if idle := [f.name for f in unused if _is_given(options.get(f.name), f.default)]:
             notes.append(f"These settings had no effect on any cell: {', '.join(idle)}.")
-        results = replace(results, notes=(*results.notes, *notes), baseline=baseline)
-        if out and results.rows:
+        failures = tuple(failed[cell] for cell in cells if cell in failed)
+        results = Results(command, rows, details, taken, versions, (*warned, *notes), failures)
+        results = replace(results, reused=reused, baseline=baseline)
+        if out and rows:
             results.save(out)
-    if best_policy and results.rows:
-        _save_best_policy(outcomes.values(), out, best_policy)
+    if best_policy and rows:
+        _save_best_policy(finished.values(), out, best_policy)
     return results
 
 
 def find_experiment(command: str) -> type[Experiment]:
-    if command not in EXPERIMENTS:
-        raise unknown("command", command, EXPERIMENTS)
+    check_choice("command", command, EXPERIMENTS)
     return registry.load(f"vemodels.experiments.commands.{EXPERIMENTS[command][0]}")
 
 
@@ -164,22 +171,15 @@ def read_config(path: Path) -> tuple[str, dict[str, Any]]:
 def expand(experiment: type[_Cell], options: Mapping[str, Any]) -> list[_Cell]:
     """Every distinct cell, resolved, with seeds varying fastest. An option's list is an axis."""
     kinds = setting_types(experiment)
-    names = list(kinds)
-    keys = [*names, "seeds", "first_seed"] if "seed" in kinds else names
+    keys = [*kinds, "seeds", "first_seed"] if "seed" in kinds else list(kinds)
     for key in options:
         if key in _ONLY_FLAGS:
             raise InputError(f"{key} is not a setting of the grid. Pass --{key} to the command.")
-        if key not in keys:
-            raise unknown("key", key, keys)
+        check_choice("key", key, keys)
     if "env" not in options:
         raise InputError('Name the task, such as env = "four-rooms".')
 
-    given = {
-        name: _objects_as_names(_axis(name, options[name], kind), kind)
-        for name, kind in kinds.items()
-        if name in options
-    }
-
+    given = {name: _axis(name, options[name], kinds[name]) for name in kinds if name in options}
     cells: dict[_Cell, None] = {}
     for env in given["env"]:
         # Defaults depend on the task, so check its settings before anything loads it.
@@ -193,7 +193,7 @@ def expand(experiment: type[_Cell], options: Mapping[str, Any]) -> list[_Cell]:
         check_grid_size(len(cells) + prod(map(len, axes.values())))
         seeded: list[dict[str, Any]] = [{"seed": seed} for seed in axes.pop("seed", ())] or [{}]
         resolved = set()
-        order = [name for name in names if name in axes]
+        order = [name for name in kinds if name in axes]
         for values in product(*(axes[name] for name in order)):
             # No default depends on the seed, so one cell is resolved for all of them.
             cell = experiment(**dict(zip(order, values, strict=True))).resolve()
@@ -203,7 +203,15 @@ def expand(experiment: type[_Cell], options: Mapping[str, Any]) -> list[_Cell]:
     return list(cells)
 
 
-def _objects_as_names(values: Sequence[Any], kind: Any) -> Sequence[Any]:
+def _axis(name: str, given: Any, kind: Any) -> Sequence[Any]:
+    """A setting's values. A Python object, where a name is expected, is given one."""
+    values = given if isinstance(given, list | tuple | range) else [given]
+    if not values:
+        raise InputError(f"{name} is an empty list. Give it a value, or leave it out.")
+    # A setting that is itself a list needs a list of lists to be an axis.
+    takes_list = any(get_origin(member) is tuple for member in alternatives(kind))
+    if takes_list and not isinstance(values[0], list | tuple):
+        values = [given]
     if str not in alternatives(kind):
         return values
     names: list[Any] = []
@@ -211,16 +219,6 @@ def _objects_as_names(values: Sequence[Any], kind: Any) -> Sequence[Any]:
         is_object = not isinstance(value, str | PathLike | Number | dict | list | None)
         names.append(Given.of(value, list(map(str, names))) if is_object else value)
     return names
-
-
-def _axis(name: str, value: Any, kind: Any) -> Sequence[Any]:
-    if not isinstance(value, list | tuple | range):
-        return [value]
-    if not value:
-        raise InputError(f"{name} is an empty list. Give it a value, or leave it out.")
-    # A setting that is itself a list needs a list of lists to be an axis.
-    takes_list = any(get_origin(member) is tuple for member in alternatives(kind))
-    return [value] if takes_list and not isinstance(value[0], list | tuple) else value
 
 
 def _seeds(options: Mapping[str, Any], listed: Sequence[int] | None, default: int) -> Sequence[int]:
@@ -236,9 +234,8 @@ def _seeds(options: Mapping[str, Any], listed: Sequence[int] | None, default: in
     return range(first, first + count)
 
 
-def _save_best_policy(outcomes: Iterable[Finished | Failed], out: Path | None, path: Path) -> None:
-    finished = (outcome for outcome in outcomes if isinstance(outcome, Finished))
-    best = max(finished, key=lambda outcome: outcome.measures["value"])
+def _save_best_policy(outcomes: Iterable[Finished], out: Path | None, path: Path) -> None:
+    best = max(outcomes, key=lambda outcome: outcome.measures["value"])
     stored = best.measures.get("policy_file")
     content = (out / stored).read_bytes() if out and stored else best.files.get("policy")
     if content is None:
@@ -252,40 +249,15 @@ def _is_given(value: Any, default: Any) -> bool:
     return value is not None and (value == default) is not True
 
 
-def _distinguishing(cell: Experiment, cells: list[Experiment]) -> dict[str, Any]:
-    own = vars(cell).items()
-    return {name: value for name, value in own if any(vars(c)[name] != value for c in cells)}
+def _values_taken(cells: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """A setting that applies to no cell, such as the DQN's in a tabular task, is left out."""
+    values = {name: list(dict.fromkeys(cell[name] for cell in cells)) for name in cells[0]}
+    return {name: taken for name, taken in values.items() if taken not in ([None], [()])}
 
 
-def _settings_of(cell: Experiment) -> dict[str, Any]:
-    return asdict(cell) | dict.fromkeys(cell.unused())
-
-
-def _gather(
-    command: str,
-    outcomes: dict[Experiment, Finished | Failed],
-    versions: dict[str, str],
-    reused: int,
-) -> Results:
-    settings = {cell: _settings_of(cell) for cell in outcomes}
-    values = {
-        name: list(dict.fromkeys(each[name] for each in settings.values()))
-        for name in next(iter(settings.values()))
-    }
-    # A setting that applies to no cell, such as the DQN's in a tabular task, is no column.
-    values = {name: taken for name, taken in values.items() if taken not in ([None], [()])}
-    rows, details, notes, failures = [], [], [], []
-    for cell, outcome in outcomes.items():
-        if isinstance(outcome, Failed):
-            which = {name: settings[cell][name] for name in values if len(values[name]) > 1}
-            failures.append(Failure(which, *outcome))
-            continue
-        axes = [name for name, f in cell.__dataclass_fields__.items() if f.metadata.get("axis")]
-        own = {name: settings[cell][name] for name in values}
-        leading = {name: own[name] for name in [*axes, "seed"] if name in own}
-        # Measures come before the other settings, and replace a setting of the same name.
-        rows.append(leading | outcome.measures | own | outcome.measures)
-        details.append(outcome.details)
-        notes += outcome.notes
-    distinct = tuple(dict.fromkeys(notes))
-    return Results(command, rows, details, values, versions, distinct, tuple(failures), reused)
+def _row(cell: Experiment, settings: dict, columns: Iterable[str], measures: dict) -> dict:
+    own = {name: settings[name] for name in columns}
+    axes = [each.name for each in fields(cell) if each.metadata.get("axis")]
+    leading = {name: own[name] for name in [*axes, "seed"] if name in own}
+    # Measures come before the other settings, and replace a setting of the same name.
+    return leading | measures | own | measures

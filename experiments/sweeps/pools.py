@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from itertools import pairwise
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import sleep
@@ -21,10 +21,10 @@ from threadpoolctl import threadpool_limits
 
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
+from vemodels.experiments.results import Failure
 from vemodels.experiments.settings import Experiment
 from vemodels.experiments.sweeps.cell import (
-    Failed,
-    Finished,
+    Ended,
     close_task,
     run_cell,
     use_one_thread,
@@ -59,9 +59,9 @@ class Pool:
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
-        future: Future[Finished | Failed] = Future()
-        future.set_result(run_cell(cell, checkpoint, self._progress, keep=keep))
+    ) -> Future[Ended]:
+        future: Future[Ended] = Future()
+        future.set_result(run_cell(cell, checkpoint, keep, self._progress))
         return future
 
     def release(self, lane: str) -> None:
@@ -73,9 +73,7 @@ class Pool:
 
 def open_pool(workers: int = 1, scheduler: str | None = None, progress: Progress = silent) -> Pool:
     if check_count("workers", workers) > MAX_WORKERS:
-        raise InputError(
-            f"{workers:,} workers is past the limit of {MAX_WORKERS}. Use a scheduler."
-        )
+        raise InputError(f"{workers} workers is past the limit of {MAX_WORKERS}. Use a scheduler.")
     if scheduler is None:
         return Pool(progress) if workers == 1 else _LocalProcesses(workers)
     if workers != 1:
@@ -95,7 +93,7 @@ class _LocalProcesses(Pool):
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
+    ) -> Future[Ended]:
         try:
             return self._workers[lane][0].submit(_run_in_worker, cell, checkpoint, keep)
         except (KeyError, BrokenProcessPool):
@@ -138,9 +136,9 @@ def _start_worker() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def _run_in_worker(cell: Experiment, checkpoint: Path | None, keep: bool) -> Finished | Failed:
+def _run_in_worker(cell: Experiment, checkpoint: Path | None, keep: bool) -> Ended:
     try:
-        return run_cell(cell, checkpoint, keep=keep)
+        return run_cell(cell, checkpoint, keep)
     except _Stopped:  # The executor would catch it, and wait for more work.
         _end()
 
@@ -198,7 +196,7 @@ class _Cluster(Pool):
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
+    ) -> Future[Ended]:
         # If that worker dies, dask runs the cell on another. None can reach the checkpoint.
         executor = self._client.get_executor(workers=[lane], allow_other_workers=True, pure=False)
         # Dask would search plain arguments for task keys, and rebuild the records.
@@ -213,15 +211,13 @@ class _Cluster(Pool):
 
 def _run_remotely(
     cell: Experiment, inputs: dict[str, Input], wanted: dict[str, str], keep: bool
-) -> Finished | Failed:
+) -> Ended:
     folder, versions = _prepare_worker()
     for name, version in versions.items():
         if version != wanted.get(name, version):
-            return Failed(
-                f"A worker has {name} {version}, but this run uses {wanted[name]}. "
-                "Install the same version on every machine."
-            )
-    return run_cell(with_copies(cell, inputs, Path(folder.name)), keep=keep)
+            cause = f"A worker has {name} {version}, but this run uses {wanted[name]}."
+            return Failure({}, f"{cause} Install the same version on every machine.")
+    return run_cell(with_copies(cell, inputs, Path(folder.name)), None, keep)
 
 
 def _worker_versions() -> dict[str, str]:
@@ -237,13 +233,13 @@ def _prepare_worker() -> tuple[TemporaryDirectory[str], dict[str, str]]:
 
 def dispatch(
     cells: list[Experiment], pool: Pool, store: CellStore | None, keep: bool
-) -> Iterator[tuple[Experiment, Finished | Failed]]:
+) -> Iterator[tuple[Experiment, Ended]]:
     """Run the cells, and yield each as it finishes. Cells that share work go to the same worker."""
     waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
     if type(pool) is not Pool:
         close_task()  # Each worker opens its own.
     claimed: dict[str, deque[Experiment]] = {}
-    running: dict[Future[Finished | Failed], tuple[str, Experiment, Path | None]] = {}
+    running: dict[Future[Ended], tuple[str, Experiment, Path | None]] = {}
     while waiting or running or any(claimed.values()):
         lanes = pool.lanes()
         for gone in [lane for lane in claimed if lane not in lanes]:
@@ -271,17 +267,15 @@ def _groups(cells: list[Experiment], lanes: int) -> Iterator[deque[Experiment]]:
     for cell in cells:
         groups.setdefault(cell.shared_work(), []).append(cell)
     # Repeating a group's shared work is better than leaving a worker idle throughout.
-    pieces = max(lanes // len(groups), 1)
     for group in groups.values():
-        for first, last in pairwise(len(group) * piece // pieces for piece in range(pieces + 1)):
-            if first < last:
-                yield deque(group[first:last])
+        size = ceil(len(group) / max(lanes // len(groups), 1))
+        yield from (deque(group[first : first + size]) for first in range(0, len(group), size))
 
 
-def _outcome(future: Future[Finished | Failed]) -> Finished | Failed:
+def _outcome(future: Future[Ended]) -> Ended:
     try:
         return future.result()
     except BrokenProcessPool:
-        return Failed("The worker process died, perhaps for lack of memory.")
+        return Failure({}, "The worker process died, perhaps for lack of memory.")
     except Exception as error:
-        return Failed(f"The worker failed: {type(error).__name__}: {error}")
+        return Failure({}, f"The worker failed: {type(error).__name__}: {error}")

@@ -35,8 +35,12 @@ def reuse_steps(
 def _take_over(store: CellStore, cell: Any) -> int:
     """Give the cell's run the most steps that its family has stored, and count those it needs."""
     own = store.checkpoint(cell).with_suffix(".steps")
-    if _taken(own) < cell.steps and (totals := _extending(own, store.journals(cell))):
-        longest = max(totals, key=lambda path: (_taken(path), totals[path]))
+    count, totals = _taken(own), store.journals(cell)
+    if count >= cell.steps:
+        return cell.steps
+    start = own.read_bytes() if count else b""
+    if longer := [p for p in totals if _taken(p) > count and p.read_bytes().startswith(start)]:
+        longest = max(longer, key=lambda path: (_taken(path), totals[path]))
         # The fit of a longer run has seen steps that this one must not.
         if totals[longest] <= cell.steps and longest.with_suffix(".npz").exists():
             copy_file(longest.with_suffix(".npz"), own.with_suffix(".npz"))
@@ -67,16 +71,6 @@ def _warn_of_other_steps(folder: Path, used: set[Path], given: set[Path]) -> Non
             f"Earlier steps exist in {folder.parent}, which this run cannot continue from. They "
             "are kept. To begin with them, add:\n" + "\n".join(lines)
         )
-
-
-def _extending(own: Path, family: dict[Path, int]) -> dict[Path, int]:
-    """The journals that hold every step of `own`, and more."""
-    count = _taken(own)
-    return {
-        path: steps
-        for path, steps in family.items()
-        if _taken(path) > count and (not count or path.read_bytes().startswith(own.read_bytes()))
-    }
 
 
 def _taken(path: Path) -> int:

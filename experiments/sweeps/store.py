@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,49 +25,41 @@ _OLD_SETTINGS = (
 )
 
 
+@dataclass(frozen=True)
 class CellStore:
-    def __init__(
-        self, folder: Path, command: str, versions: dict[str, str], keeps: bool = False
-    ) -> None:
-        self.folder, self._keeps = folder, keeps
-        self._common: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "command": command,
-            "packages": versions,
-        }
+    folder: Path
+    command: str
+    versions: dict[str, str]
+    keeps: bool = False
 
     def get(self, cell: Experiment) -> Finished | None:
         """The stored outcome, or None if it is absent, damaged, or lacks a file for `--keep`."""
-        try:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             stored = json.loads(self._path(cell).read_bytes())
-            outcome = Finished(**stored["outcome"])
-            if not self._keeps:
-                return outcome
-            paths = {name: self._kept_path(cell, name) for name in stored["kept"]}
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            return None
-        is_whole = all((self.folder.parent / path).is_file() for path in paths.values())
-        return _with_paths(outcome, paths) if is_whole else None
+            outcome, kept = Finished(**stored["outcome"]), stored["kept"] if self.keeps else ()
+            paths = {f"{name}_file": self._kept_path(cell, name) for name in kept}
+            if all((self.folder.parent / path).is_file() for path in paths.values()):
+                return outcome._replace(measures=outcome.measures | paths)
+        return None
 
     def put(self, cell: Experiment, outcome: Finished) -> Finished:
-        """Store it, and return it as `get` would."""
-        paths = {name: self._kept_path(cell, name) for name in outcome.files}
-        for name, path in paths.items():
-            (self.folder.parent / path).parent.mkdir(exist_ok=True)
-            with replacing(self.folder.parent / path) as file:
-                file.write(outcome.files[name])
-        cell_file, stored = self._path(cell), outcome._asdict()
-        del stored["files"]
-        kept = {"kept": list(paths)} if self._keeps or paths else {}
-        write_text(cell_file, json.dumps(self._identity(cell) | kept | {"outcome": stored}))
+        """Store it, and return it as a later run will find it."""
+        stored = outcome._asdict()
+        for name, content in stored.pop("files").items():
+            path = self.folder.parent / self._kept_path(cell, name)
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as file:
+                file.write(content)
+        kept = {"kept": list(outcome.files)} if self.keeps or outcome.files else {}
+        write_text(self._path(cell), json.dumps(self._identity(cell) | kept | {"outcome": stored}))
         if not cell.keeps_steps:
             self.checkpoint(cell).unlink(missing_ok=True)
-        return _with_paths(Finished(**stored), paths if self._keeps else {})
+        return self.get(cell) or outcome
 
-    def version_notes(self, missing: list[Experiment]) -> list[str]:
-        """If any cell is missing, a note on the stored cells that other package versions made."""
-        ours, counts = self._common["packages"], Counter[str]()
-        for path in self.folder.glob("*.json") if missing else ():
+    def version_notes(self) -> list[str]:
+        """A note on the stored cells that other package versions made."""
+        ours, counts = self.versions, Counter[str]()
+        for path in self.folder.glob("*.json"):
             with suppress(ValueError, KeyError, TypeError, AttributeError):
                 theirs = json.loads(path.read_bytes())["packages"].items()
                 counts[", ".join(f"{name} {v}" for name, v in theirs if v != ours.get(name))] += 1
@@ -87,16 +80,12 @@ class CellStore:
         """The journals of the runs that differ from the cell's only in steps, with their totals."""
         family = self.folder.glob(f"{self._family(cell)}-*.steps")
         totals = {path: path.stem.partition("-")[2] for path in family}
-        if (path := self._old_journal(cell)).exists():
+        # Version 0.3 named the journal of an unfinished cell after the settings that it had.
+        old = self._identity(cell) | {"packages": self.versions | {"vemodels": "0.3.0"}}
+        old["settings"] = {name: vars(cell)[name] for name in _OLD_SETTINGS.split()}
+        if (path := self.folder / f"{_digest(old)}.steps").exists():
             totals[path] = str(vars(cell)["steps"])
         return {path: int(total) for path, total in totals.items() if total.isdecimal()}
-
-    def _old_journal(self, cell: Experiment) -> Path:
-        """Version 0.3 named the journal of an unfinished cell after the settings that it had."""
-        identity = self._identity(cell)
-        identity["packages"] = identity["packages"] | {"vemodels": "0.3.0"}
-        identity["settings"] = {name: vars(cell)[name] for name in _OLD_SETTINGS.split()}
-        return self.folder / f"{_digest(identity)}.steps"
 
     def _family(self, cell: Experiment) -> str:
         identity, free = self._identity(cell), ("steps", *cell.only_scoring)
@@ -112,9 +101,10 @@ class CellStore:
         if settings.get("max_episode_steps", 0) is None:  # Older cells have no such setting.
             del settings["max_episode_steps"]
         # A setting keeps its first name here, so that stored cells and checkpoints are still found.
-        for first, name in FIRST_NAMES.get(self._common["command"], {}).items():
+        for first, name in FIRST_NAMES.get(self.command, {}).items():
             settings[first] = settings.pop(name)
-        return self._common | {"settings": settings, "inputs": digests}
+        common = {"format_version": FORMAT_VERSION, "command": self.command}
+        return common | {"packages": self.versions, "settings": settings, "inputs": digests}
 
     def _path(self, cell: Experiment) -> Path:
         return self.folder / f"{_digest(self._identity(cell))}.json"
@@ -122,11 +112,6 @@ class CellStore:
 
 def _digest(identity: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _with_paths(outcome: Finished, paths: dict[str, str]) -> Finished:
-    columns = {f"{name}_file": path for name, path in paths.items()}
-    return outcome._replace(measures=outcome.measures | columns)
 
 
 @contextmanager
