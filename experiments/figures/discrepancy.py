@@ -59,9 +59,8 @@ def _gains(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 def draw_gains(axes: Axes, tests: dict[str, MarkovTest]) -> None:
     """What history still explains under each memory. An outcome that never varies has no bars."""
     gains = {name: [getattr(test, name) for test in tests.values()] for name in OUTCOMES}
-    shown = [
-        name for name in gains if name == "history_gain" or any(g and any(g) for g in gains[name])
-    ]
+    varies = {name: any(gain and any(gain) for gain in gains[name]) for name in gains}
+    shown = [name for name in gains if name == "history_gain" or varies[name]]
     for number, name in enumerate(shown):
         share, low, high = np.array(gains[name]).T
         look = {"color": style.COLOURS[list(OUTCOMES).index(name)], "label": OUTCOMES[name]}
@@ -69,13 +68,9 @@ def draw_gains(axes: Axes, tests: dict[str, MarkovTest]) -> None:
         errors = {"xerr": margins, "error_kw": {"linewidth": 0.8, "capsize": 2}}
         _add_bars(axes, share, number, len(shown), **look, **errors)
     axes.axvline(LITTLE, **style.REFERENCE_LINE, label=f"negligible below {LITTLE:.0%}")
-    names = [
-        name + ("" if test.p_value is None else f"\np = {test.p_value:.2g}")
-        for name, test in tests.items()
-    ]
-    _label_rows(axes, names)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlim=(0, None), xlabel="variance that history explains, 95% interval")
+    p_values = {name: test.p_value for name, test in tests.items()}
+    names = [name if p is None else f"{name}\np = {p:.2g}" for name, p in p_values.items()]
+    _label_rows(axes, names, "variance that history explains, 95% interval")
 
 
 def _add_bars(axes: Axes, widths: Any, number: int, of: int, **look: Any) -> None:
@@ -83,10 +78,11 @@ def _add_bars(axes: Axes, widths: Any, number: int, of: int, **look: Any) -> Non
     axes.barh(np.arange(len(widths)) - 0.4 + (number + 0.5) * 0.8 / of, widths, 0.8 / of, **look)
 
 
-def _label_rows(axes: Axes, names: list[str]) -> None:
+def _label_rows(axes: Axes, names: list[str], share: str, decimals: int | None = 0) -> None:
     """Label the bars from the top down. Room for at least three keeps a lone bar thin."""
     axes.set_yticks(range(len(names)), [style.wrapped(name, _LETTERS) for name in names])
-    axes.set_ylim(max(len(names), 3) - 0.5, -0.5)
+    axes.set(xlim=(0, None), ylim=(max(len(names), 3) - 0.5, -0.5), xlabel=share)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals))
     axes.grid(False, axis="y")
 
 
@@ -98,10 +94,9 @@ def _places(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     for number, (column, name) in enumerate(zip(shares.T, OUTCOMES.values(), strict=False)):
         label = name if column.any() else None
         _add_bars(axes, column, number, shares.shape[1], color=style.COLOURS[number], label=label)
-    _label_rows(axes, largest)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
     is_vector = test.p_value is None
-    axes.set_xlabel(f"share of {'its change' if is_vector else 'the outcome'}'s variance")
+    share = f"share of {'its change' if is_vector else 'the outcome'}'s variance"
+    _label_rows(axes, largest, share, decimals=None)
     axes.set_title(f"Which {'coordinates' if is_vector else 'observations'} (memory: {memory})")
 
 
@@ -118,8 +113,7 @@ def _depths(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     rows = panels.with_detail(results, rows, "squares")
     panels.require(len(rows), "closed form, which needs a task with a table")
-    table = summary.shares(results, rows)
-    if table.empty:
+    if (table := summary.shares(results, rows)).empty:
         axes.text(0.5, 0.5, "Every discrepancy is 0.", ha="center", transform=axes.transAxes)
         axes.set_axis_off()
         return
@@ -128,9 +122,7 @@ def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
     for number, name in enumerate(table):
         look = {"color": _COLOURS[name], "label": summary.LABELS[name]}
         _add_bars(axes, table[name], number, table.shape[1], **look)
-    _label_rows(axes, list(map(str, table.index)))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlabel("share of the squared discrepancy")
+    _label_rows(axes, list(map(str, table.index)), "share of the squared discrepancy")
 
 
 def panels_of(results: Results) -> dict[str, panels.Panel]:

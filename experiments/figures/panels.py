@@ -81,7 +81,7 @@ def each_series(
     for number, (rows, look) in enumerate(series):
         side = (number + 0.5) / len(series) - 0.5
         at = {p + 0.6 * side * (len(places) == 1): rows[rows[x] == v] for v, p in places.items()}
-        if found := {p: _by_seed(own[y], own["seed"]) for p, own in at.items() if len(own)}:
+        if found := {p: _by_seed(own, y) for p, own in at.items() if len(own)}:
             xs, samples = list(found), list(found.values())
             _band(axes, xs, samples, **look)
             if shows_seeds(samples, points):
@@ -90,18 +90,16 @@ def each_series(
                 seed_points(axes, xs, np.concatenate(samples), look, aside)
 
 
-def _by_seed(values: pd.Series, seeds: pd.Series) -> np.ndarray:
+def _by_seed(rows: pd.DataFrame, y: str) -> np.ndarray:
     """Average within each seed, since only seeds are independent."""
-    known = values.notna().to_numpy()
-    seed = np.unique(seeds.to_numpy()[known], return_inverse=True)[1]
-    return np.bincount(seed, values.to_numpy(float)[known]) / np.bincount(seed)
+    return rows[y].astype(float).groupby(rows["seed"]).mean().dropna().to_numpy()
 
 
 def level(axes: Axes, rows: pd.DataFrame, y: str, points: bool | None = None, **look: Any) -> None:
     """The mean of `y` as a horizontal line, if the rows have it. A mere reference, which is given
     no `points`, never shows its seeds."""
     if y in rows and rows[y].notna().any():
-        ends, samples = np.array(axes.get_xlim()), np.tile(_by_seed(rows[y], rows["seed"]), (2, 1))
+        ends, samples = np.array(axes.get_xlim()), np.tile(_by_seed(rows, y), (2, 1))
         _band(axes, ends, samples, **look)
         if points is not None and shows_seeds(samples, points):
             seed_lines(axes, ends, samples, look)

@@ -57,8 +57,11 @@ _SIZE_LABELS = {
 
 def draw(results: Results) -> dict[str, Figure]:
     table, by = results.table, results.varying(beyond=("loss",))
-    settings = ["rank", *(name for name in ("basis_size", "transitions") if name in by)]
-    figures = {f"value-vs-{x.replace('_', '-')}": _against(results, x) for x in settings}
+    figures = {}
+    for x in "rank", *(name for name in ("basis_size", "transitions") if name in by):
+        others, values = [name for name in by if name != x], partial(_values, x=x)
+        figure = arrange(results, table, others, _title_of(table), values, sharey=True)
+        figures[f"value-vs-{x.replace('_', '-')}"] = figure
     if set(_GRID) <= set(by):
         figures["median-slices"] = _median_slices(results)
     figures |= _differences(results)
@@ -102,11 +105,6 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "
             else:
                 panels.level(axes, rows, column, **look)
     axes.set_ylabel(_label_of(rows, y))
-
-
-def _against(results: Results, x: str) -> Figure:
-    table, by = results.table, [name for name in results.varying(beyond=("loss",)) if name != x]
-    return arrange(results, table, by, _title_of(table), partial(_values, x=x), sharey=True)
 
 
 def _median_slices(results: Results) -> Figure:
@@ -198,10 +196,8 @@ def _other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | N
     for own, look in panels.split(rows, results.table["loss"]):
         by_rank = {at["rank"]: alike for at, alike in groups(own, ["rank"])}
         ranks = style.in_order(by_rank)
-        (x, x_margins), (y, y_margins) = (
-            panels.bounds([by_rank[rank][column] for rank in ranks])
-            for column in ("value", "other_goals_value")
-        )
+        x, x_margins = panels.bounds(by_rank[rank]["value"] for rank in ranks)
+        y, y_margins = panels.bounds(by_rank[rank]["other_goals_value"] for rank in ranks)
         if only not in (None, own["loss"].iloc[0]):
             axes.plot(x, y, color="#CCCCCC", lw=0.8, zorder=1, label="the other panels' losses")
         else:
@@ -301,12 +297,10 @@ def _grid(axes: Axes, results: Results, rows: pd.DataFrame, pair: tuple[str, str
     widths = np.diff(axes.xaxis.get_transform().transform(x_edges))
     for (y, x), clear in is_clear.items():
         text = f"{means[y, x]:+.{max(0, 1 - int(np.log10(reach) // 1))}f}".replace("-", "−")
-        look: dict[str, Any] = {
-            "color": "white" if abs(means[y, x]) > 0.6 * reach else "black",
-            "rotation": 90 if widths[x] < _NARROW * widths.sum() else 0,
-        }
         text = text if clear else f"({text})"
-        axes.text(x_middles[x], y_middles[y], text, ha="center", va="center", size=8, **look)
+        number = axes.text(x_middles[x], y_middles[y], text, ha="center", va="center", size=8)
+        number.set_color("white" if abs(means[y, x]) > 0.6 * reach else "black")
+        number.set_rotation(90 if widths[x] < _NARROW * widths.sum() else 0)
     axes.figure.colorbar(image, label=" − ".join(map(style.label, pair)))
     axes.grid(False)
 
@@ -365,14 +359,10 @@ def _task(rows: pd.DataFrame) -> Task | None:
     if "discount" not in rows or len(rows[["env", "discount"]].drop_duplicates()) != 1:
         return None
     name = str(rows["env"].iloc[0])
+    homes = {f"gym:{x.id}".lower(): str(x.entry_point) for x in gymnasium.registry.values()}
     with suppress(InputError, OSError), warnings.catch_warnings(action="ignore"):
         plain = registry.without_keywords(name)[0].lower()
-        if plain in [*catalog.TASKS, *_gymnasiums_own()] and not registry.is_users(name):
+        is_in_gymnasium = homes.get(plain, "").startswith(("gymnasium.", "vemodels."))
+        if (plain in catalog.TASKS or is_in_gymnasium) and not registry.is_users(name):
             return tasks.named(name, float(rows["discount"].iloc[0]))
     return None
-
-
-def _gymnasiums_own() -> list[str]:
-    homes = {name.lower(): str(spec.entry_point) for name, spec in gymnasium.registry.items()}
-    ours = "gymnasium.", "vemodels."
-    return [f"gym:{name}" for name, home in homes.items() if home.startswith(ours)]

@@ -86,7 +86,6 @@ def plot_style() -> AbstractContextManager[Any]:
 
 
 def label(name: object) -> str:
-    """Format a setting's value for a figure."""
     if isinstance(name, float):
         return f"{name:g}"
     if isinstance(name, Integral) and int(name) >= 1000:

@@ -33,10 +33,6 @@ _NEGLIGIBLE = 0.1  # Of the way from the random policy's return to the best one.
 _SLIGHT_ERROR = 0.05
 
 
-def summarise(results: Results) -> Summary:
-    return _of_stepped(results) if is_stepped(results) else _of_exact(results)
-
-
 def is_stepped(results: Results) -> bool:
     kinds = {bool(row.get("stepped")) for row in results.rows}
     if len(kinds) > 1:
@@ -44,7 +40,9 @@ def is_stepped(results: Results) -> bool:
     return kinds.pop()
 
 
-def _of_exact(results: Results) -> Summary:
+def summarise(results: Results) -> Summary:
+    if is_stepped(results):
+        return _of_stepped(results)
     table = results.table
     by, measures = results.varying() or ["rank"], [name for name in _MEASURES if name in table]
     lines: list[dict[str, Any]] = [

@@ -1,5 +1,6 @@
 """Running one cell, and the process that runs it: its threads, caches and compiled code."""
 
+import glob
 import json
 import os
 import platform
@@ -130,25 +131,25 @@ def forget_shared() -> None:
         cached.cache_clear()
 
 
-def worker_variables() -> dict[str, str]:
-    """The environment of a worker: one thread, since thread counts change rounding, and no
-    preallocation, since each process would otherwise claim 75% of a GPU's memory."""
-    threads = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    claim = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    return threads | {claim: os.environ.get(claim, "false")}
-
-
 def use_one_thread() -> None:
-    """Call before NumPy and JAX load."""
-    os.environ.update(worker_variables())
+    """Call before NumPy and JAX load. Thread counts change rounding."""
+    os.environ.update(PJRT_NPROC="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    # Each process would otherwise claim 75% of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def route_warnings(how: Literal["always", "default"], to: Callable[[str], object]) -> None:
     """Pass the text of each warning to `to`. Call this inside `warnings.catch_warnings`."""
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if not _handled_cache_error(message):
+        if not (found := _CACHE_ERROR.match(str(message))):
             to(plain(message))
+        elif found[1] == "reading" and (folder := os.environ.get(_FOLDER)):
+            # JAX never overwrites an entry, so a truncated one would be compiled on every run. The
+            # warning names only the function, so that function's other entries go too.
+            with suppress(OSError):
+                for path in Path(folder).glob(f"{glob.escape(found[2])}-*-cache"):
+                    path.unlink()
 
     warnings.simplefilter(how, VemodelsWarning)
     warnings.filterwarnings("always", "Error reading persistent compilation cache")
@@ -177,18 +178,3 @@ def keep_compiled_code(cache: Path | None = None) -> None:
                 path.unlink()
         os.environ[_FOLDER] = str(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-def _handled_cache_error(warning: Warning | str) -> bool:
-    """Whether JAX warned about its cache. If it could not read an entry, that entry is deleted.
-
-    JAX never overwrites an entry, so a truncated one would be compiled again on every run. The
-    warning names only the function, so that function's other entries go too.
-    """
-    found = _CACHE_ERROR.match(str(warning))
-    if found and found[1] == "reading" and (folder := os.environ.get(_FOLDER)):
-        with suppress(OSError):
-            for path in Path(folder).iterdir():
-                if path.name.startswith(f"{found[2]}-") and path.name.endswith("-cache"):
-                    path.unlink()
-    return bool(found)

@@ -23,15 +23,12 @@ def package_versions() -> dict[str, str]:
     """The version of everything that a cell's numbers depend on, and JAX's backend."""
     names = _PACKAGES.split() + ["mujoco"] * bool(find_spec("mujoco"))
     others = {name: metadata.version(name) for name in names}
-    return {"vemodels": vemodels.__version__, **others, "backend": _backend()}
+    backend = "cpu"  # Where there can be no other, a command is spared loading JAX.
+    if "jax" in sys.modules or find_spec("jax_plugins") or find_spec("libtpu"):
+        import jax
 
-
-def _backend() -> str:
-    if "jax" not in sys.modules and not (find_spec("jax_plugins") or find_spec("libtpu")):
-        return "cpu"  # There can be no other, and a command that needs no JAX is spared loading it.
-    import jax
-
-    return jax.default_backend()
+        backend = jax.default_backend()
+    return {"vemodels": vemodels.__version__, **others, "backend": backend}
 
 
 @dataclass(frozen=True)
@@ -90,8 +87,7 @@ def _input(value: str) -> Input | None:
         return Input({}, Path(), None, value.token)
     if in_gymnasium := re.match(r"(?i:gym):([\w.]+):", value):
         return _module(in_gymnasium[1])
-    parts = registry.split(value)
-    if parts is None:
+    if (parts := registry.split(value)) is None:
         file, keywords = registry.path_and_keywords(value)
         path = Path(file).absolute()
         if not path.suffix and path.name == file:  # A bare word is never a file.
@@ -104,20 +100,16 @@ def _input(value: str) -> Input | None:
     home, name = parts
     if home.endswith(".py"):
         path = Path(home).resolve()
-        files = registry.with_imports(path, path.parent)
-        return Input(files, path.parent, f"{path.name}:{name}")
+        return Input(registry.with_imports(path, path.parent), path.parent, f"{path.name}:{name}")
     registry.load(value)
     return _module(home, name)
 
 
 def _module(home: str, name: str | None = None) -> Input | None:
-    origin = getattr(registry.import_users(home), "__file__", None)
-    if origin is None:
+    if (origin := getattr(registry.import_users(home), "__file__", None)) is None:
         return None
     path, here = Path(origin).resolve(), Path.cwd()
     if not path.is_relative_to(here / home.partition(".")[0]) and path.parent != here:
         return Input({path: path.read_bytes()}, path.parent, None)
-    travels = name and path.parent == here
-    return Input(
-        registry.with_imports(path, here), here, f"{path.name}:{name}" if travels else None
-    )
+    reference = f"{path.name}:{name}" if name and path.parent == here else None
+    return Input(registry.with_imports(path, here), here, reference)

@@ -23,20 +23,13 @@ from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
 from vemodels.experiments.results import Failure
 from vemodels.experiments.settings import Experiment
-from vemodels.experiments.sweeps.cell import (
-    Ended,
-    close_task,
-    run_cell,
-    use_one_thread,
-    worker_variables,
-)
+from vemodels.experiments.sweeps.cell import Ended, close_task, run_cell, use_one_thread
 from vemodels.experiments.sweeps.inputs import Input, inputs_of, package_versions, with_copies
 from vemodels.experiments.sweeps.store import CellStore
 
 MAX_WORKERS = 256
 _POLL_SECONDS = 1.0  # How soon a worker that joins a cluster gets work.
 _CLOSING_SECONDS = 10.0  # How long a worker that is stopped may take to close its task.
-_CONNECT_SECONDS = 10
 
 
 class Pool:
@@ -50,7 +43,6 @@ class Pool:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """The package versions of the workers."""
         return package_versions()
 
     def lanes(self) -> list[str]:
@@ -102,7 +94,8 @@ class _LocalProcesses(Pool):
             # Spawned, since a fork of a process that has started JAX can deadlock.
             executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
             # A worker imports the user's script, and so NumPy, before any code of ours runs.
-            with patch.dict(os.environ, worker_variables()):
+            with patch.dict(os.environ):
+                use_one_thread()
                 self._workers[lane] = executor, executor.submit(os.getpid)
             return executor.submit(_run_in_worker, cell, checkpoint, keep)
 
@@ -172,11 +165,10 @@ class _Cluster(Pool):
         try:
             from distributed import Client
         except ImportError as error:
-            raise InputError(
-                'A scheduler needs the dask extra. In a clone, run: pip install ".[dask]"'
-            ) from error
+            message = 'A scheduler needs the dask extra. In a clone, run: pip install ".[dask]"'
+            raise InputError(message) from error
         try:
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"No dask scheduler answers at {address}. Start one with `dask scheduler`, and "
