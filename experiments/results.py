@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -228,6 +228,10 @@ def subset(results: Results, kept: Collection[int], without: Collection[str]) ->
     rows, details = [results.rows[i] for i in kept], [results.details[i] for i in kept]
     settings = {name: taken for name, taken in results.settings.items() if name not in without}
     return replace(results, rows=rows, details=details, settings=settings)
+
+
+def values_taken(rows: Collection[Mapping[str, Any]], names: Iterable[str]) -> dict[str, list]:
+    return {name: list(dict.fromkeys(row[name] for row in rows)) for name in names}
 
 
 def learner_names(rows: list[dict[str, Any]]) -> list[str]:

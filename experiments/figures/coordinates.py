@@ -20,8 +20,8 @@ _MOST_COLUMNS = 3
 _FLOOR = 1e-4  # Of the logarithmic axes.
 
 
-def draw(results: Results) -> Figure:
-    table, by = results.table, results.varying(beyond=("loss",)) or ["rank"]
+def draw(results: Results, by: list[str]) -> Figure:
+    table = results.table
     slices = [each for each in groups(table, by) if _by_seed(results, each[1], "importances").size]
     shown = slices[:_MOST_COLUMNS]
     figure = Figure(figsize=(1.4 + 5.8 * len(shown), 5.4), layout="constrained")

@@ -117,8 +117,7 @@ def _shares(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
         axes.text(0.5, 0.5, "Every discrepancy is 0.", ha="center", transform=axes.transAxes)
         axes.set_axis_off()
         return
-    largest = np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:_MOST_OBSERVATIONS]
-    table = table.iloc[largest]
+    table = table.iloc[np.argsort(-table.to_numpy().max(1), kind="stable")[:_MOST_OBSERVATIONS]]
     for number, name in enumerate(table):
         look = {"color": _COLOURS[name], "label": summary.LABELS[name]}
         _add_bars(axes, table[name], number, table.shape[1], **look)

@@ -84,8 +84,7 @@ def panels_of(results: Results) -> dict[str, panels.Panel]:
 def _machines(results: Results) -> dict[str, Figure]:
     figures: dict[str, Figure] = {}
     for key, rows in groups(_drawable(results, results.table), ["env"])[: style.MAX_PANELS]:
-        figure = Figure(layout="constrained")
-        axes = figure.add_subplot()
+        figure, (axes,) = style.panels(1)
         _best_machine(axes, results, rows)
         figure.set_size_inches(np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim()) + _TITLE)
         name = "machine-" + re.sub(r"[^\w-]+", "-", PurePath(key["env"]).name)

@@ -220,12 +220,9 @@ def cells(axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     scale = axis.get_transform()
     spots = np.asarray(scale.transform(axis.get_ticklocs()), float)
     first, last = np.diff(spots)[[0, -1]] if len(spots) > 1 else (1, 1)
-    edges = _halfway(np.array([spots[0] - first, *spots, spots[-1] + last]))
-    return scale.inverted().transform(edges), scale.inverted().transform(_halfway(edges))
-
-
-def _halfway(spots: np.ndarray) -> np.ndarray:
-    return (spots[1:] + spots[:-1]) / 2
+    around = np.array([spots[0] - first, *spots, spots[-1] + last])
+    edges, restore = (around[1:] + around[:-1]) / 2, scale.inverted().transform
+    return restore(edges), restore((edges[1:] + edges[:-1]) / 2)
 
 
 def _closest(spots: np.ndarray) -> float:

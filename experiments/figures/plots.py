@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from vemodels.errors import InputError, check_choice, check_type, unknown
 from vemodels.experiments.commands import FIGURES
-from vemodels.experiments.results import Results
+from vemodels.experiments.results import Results, values_taken
 
 Looks = Mapping[str, Mapping[str, Any]]
 
@@ -125,9 +125,8 @@ def _filtered(results: Results, where: Mapping[str, Any], spans: tuple[str, ...]
         kept = {index: row for index, row in kept.items() if _matches(row, name, wanted)}
     if not kept:
         raise InputError(f"No row has {', '.join(f'{k}={v!r}' for k, v in where.items())}.")
-    rows = list(kept.values())
-    taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in results.settings}
-    if left := replace(results, rows=rows, settings=taken).varying(beyond=spans):
+    taken = values_taken(kept.values(), results.settings)
+    if left := replace(results, rows=[*kept.values()], settings=taken).varying(beyond=spans):
         choices = [value for value in taken[left[0]] if value is not None]
         raise InputError(
             f"These rows differ in {' and '.join(left)}, which one panel cannot show. Choose, as "

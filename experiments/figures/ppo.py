@@ -63,9 +63,7 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame, y: str) -> None:
     panels.require(len(rows), f"curve of {y}")
     series = _series(rows)
     if series != "method" and rows["method"].nunique() > 1:
-        raise InputError(
-            "These rows differ in both method and pretrain_steps. Choose one of either."
-        )
+        raise InputError("These rows differ in method and pretrain_steps. Choose one of either.")
     for value, look in _looks(results.table, series).items():
         if seeds := [results.details[index] for index in rows.index[rows[series] == value]]:
             panels.curve(axes, seeds, y, results.points, **look)

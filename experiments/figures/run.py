@@ -24,14 +24,7 @@ from vemodels.experiments.figures import coordinates, panels, style
 from vemodels.experiments.figures.panels import Panel, arrange
 from vemodels.experiments.results import Results
 from vemodels.experiments.stages import tasks
-from vemodels.experiments.summaries.run import (
-    about_true_mdp,
-    baseline_and_rivals,
-    by_learner,
-    correlation,
-    either_beats_random,
-    errors_of,
-)
+from vemodels.experiments.summaries import run as summary
 from vemodels.experiments.summaries.statistics import about_seeds, groups, paired_difference
 from vemodels.tabular import bellman
 
@@ -63,15 +56,15 @@ def draw(results: Results) -> dict[str, Figure]:
         figure = arrange(results, table, others, _title_of(table), values, sharey=True)
         figures[f"value-vs-{x.replace('_', '-')}"] = figure
     if set(_GRID) <= set(by):
-        figures["median-slices"] = _median_slices(results)
+        figures["median-slices"] = _median_slices(results, [x for x in by if x not in _GRID])
     figures |= _differences(results)
     if any("returns" in details for details in results.details):
-        figures["learning-curves"] = _learning_curves(results)
+        figures["learning-curves"] = _learning_curves(results, by or ["rank"])
     if any("importances" in details for details in results.details):
-        figures["what-was-kept"] = coordinates.draw(results)
+        figures["what-was-kept"] = coordinates.draw(results, by or ["rank"])
     if "other_goals_value" in table:
         figures["other-goals"] = _goals_figure(results)
-    if errors_of(table):
+    if summary.errors_of(table):
         figures["error-vs-return"] = _against_errors(results)
     if _policy_counts(table).nunique() > 1:
         title = f"The rank is the latent size: {about_seeds(table)}"
@@ -107,8 +100,7 @@ def _values(axes: Axes, results: Results, rows: pd.DataFrame, x: str, y: str = "
     axes.set_ylabel(_label_of(rows, y))
 
 
-def _median_slices(results: Results) -> Figure:
-    by = [name for name in results.varying(beyond=("loss",)) if name not in _GRID]
+def _median_slices(results: Results, by: list[str]) -> Figure:
     grids = groups(results.table, by)[: style.MAX_PANELS // 2]
     figure, made = style.panels(2 * len(grids), columns=2)
     for (key, rows), left, right in zip(grids, made[::2], made[1::2], strict=True):
@@ -121,9 +113,8 @@ def _median_slices(results: Results) -> Figure:
     return style.finish(figure, _title_of(results.table))
 
 
-def _learning_curves(results: Results) -> Figure:
+def _learning_curves(results: Results, by: list[str]) -> Figure:
     table = panels.with_detail(results, results.table, "returns")
-    by = results.varying(beyond=("loss",)) or ["rank"]
     apart = table["dqn_steps"].median() / len(results.details[table.index[0]]["returns"])
     title = f"Double DQN: {about_seeds(table)}\n{panels.about_episodes(apart, step_limit(table))}"
     return arrange(results, table, by, title, _curves, sharey=True)
@@ -147,13 +138,13 @@ def _curves(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 
 
 def _against_errors(results: Results) -> Figure:
-    errors = errors_of(results.table)[:2]
+    errors = summary.errors_of(results.table)[:2]
     tasks = groups(results.table, ["env"])[: style.MAX_PANELS // 2]
     figure, made = style.panels(len(errors) * len(tasks), columns=len(tasks))
     for axes, (error, (key, rows)) in zip(made, product(errors, tasks), strict=True):
         for own, look in panels.split(rows, results.table["loss"]):
             axes.scatter(own[error], own["value"], s=16, alpha=0.7, lw=0, **look)
-        title = f"{style.describe(key)}\nrank correlation {correlation(rows, error):.2f}"
+        title = f"{style.describe(key)}\nrank correlation {summary.correlation(rows, error):.2f}"
         axes.set(xlabel=error.replace("_", " "), ylabel="return", title=title)
     title = "Each point is a model. A correlation of 1 means that lower error always earns more."
     return style.finish(figure, title)
@@ -181,7 +172,7 @@ def _against_policies(axes: Axes, results: Results, rows: pd.DataFrame) -> None:
 def _goals_figure(results: Results) -> Figure:
     table = results.table.dropna(subset="other_goals_value")
     title = "Planning for other goals in the same model. Each label is a model's rank."
-    title = "\n".join([title, about_seeds(table), *about_true_mdp(table)])
+    title = "\n".join([title, about_seeds(table), *summary.about_true_mdp(table)])
     draws = (partial(_other_goals, only=loss) for loss in table["loss"].unique())
     return arrange(results, table, results.varying(beyond=("loss", "rank")), title, *draws)
 
@@ -220,14 +211,9 @@ def _other_goals(axes: Axes, results: Results, rows: pd.DataFrame, only: str | N
 def _label_ranks(axes: Axes, ranks: list, points: np.ndarray, extent: list[float]) -> None:
     """Put each label on the clearest side of its point. Close points share one, such as "2–50"."""
     scaled = points / np.maximum(np.abs(extent), 1e-9)
-    runs: list[list[int]] = []
-    for index, point in enumerate(scaled):
-        if runs and np.linalg.norm(point - scaled[index - 1]) <= 0.065:
-            runs[-1].append(index)
-        else:
-            runs.append([index])
+    is_apart = np.linalg.norm(np.diff(scaled, axis=0), axis=1) > 0.065
     taken = [*np.linspace(scaled[:-1], scaled[1:], 6).reshape(-1, 2), *scaled]
-    for run in runs:
+    for run in np.split(np.arange(len(ranks)), np.flatnonzero(is_apart) + 1):
         text = "–".join(str(ranks[index]) for index in sorted({run[0], run[-1]}))
         middle = run[len(run) // 2]
         # Directly above, below and beside a point are its error bars.
@@ -245,8 +231,8 @@ def _differences(results: Results) -> dict[str, Figure]:
     figures, compared = {}, results
     pairs = [_USUAL] if set(_USUAL) <= set(results.table["loss"]) else []
     if results.baseline:
-        compared = by_learner(results)
-        baseline, rivals = baseline_and_rivals(compared)
+        compared = summary.by_learner(results)
+        baseline, rivals = summary.baseline_and_rivals(compared)
         pairs = [(rival, baseline) for rival in rivals]
     table, varying = results.table, compared.varying(beyond=("loss",))
     if pairs and results.baseline:
@@ -265,8 +251,8 @@ def _differences(results: Results) -> dict[str, Figure]:
 
 
 def _paired(axes: Axes, results: Results, rows: pd.DataFrame, x: str = "rank") -> None:
-    results = by_learner(results)
-    rows, (baseline, _) = results.table.loc[rows.index], baseline_and_rivals(results)
+    results = summary.by_learner(results)
+    rows, (baseline, _) = results.table.loc[rows.index], summary.baseline_and_rivals(results)
     alike = [rows[name] for name in ("seed", *results.varying(beyond=("loss",)))]
     theirs = rows["value"].where(rows["loss"] == baseline).groupby(alike, sort=False, dropna=False)
     gaps = rows.assign(value=rows["value"] - theirs.transform("mean"))[rows["loss"] != baseline]
@@ -289,7 +275,7 @@ def _grid(axes: Axes, results: Results, rows: pd.DataFrame, pair: tuple[str, str
         difference = paired_difference(own, "loss", *pair)
         if not np.isnan(difference.mean):
             means[place] = difference.mean
-            is_clear[place] = difference.sign and either_beats_random(own, *pair)
+            is_clear[place] = difference.sign and summary.either_beats_random(own, *pair)
     reach = np.abs(np.nan_to_num(means)).max() or 1.0
     (x_edges, x_middles), (y_edges, y_middles) = map(panels.cells, (axes.xaxis, axes.yaxis))
     image = axes.pcolormesh(x_edges, y_edges, means, cmap="RdBu", vmin=-reach, vmax=reach)
@@ -315,7 +301,7 @@ def _title_of(table: pd.DataFrame, what: str = "95% intervals") -> str:
     fixed = {name: table[name].iloc[0] for name in named if table[name].nunique() == 1}
     if fixed.get("basis") == "networks" and "basis_size" not in table:  # No loss used it.
         del fixed["basis"]
-    lines = style.describe(fixed), about_seeds(table, what), *about_true_mdp(table)
+    lines = style.describe(fixed), about_seeds(table, what), *summary.about_true_mdp(table)
     return "\n".join(lines).strip()
 
 

@@ -17,7 +17,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels._support.registry import Given
 from vemodels.errors import InputError, check_choice, check_count, check_path, check_type
 from vemodels.experiments.commands import EXPERIMENTS
-from vemodels.experiments.results import Results, check_folder, find_baseline
+from vemodels.experiments.results import Results, check_folder, find_baseline, values_taken
 from vemodels.experiments.settings import Experiment, alternatives, check_grid_size, setting_types
 from vemodels.experiments.sweeps.cell import Finished, forget_shared, opened
 from vemodels.experiments.sweeps.inputs import check_unchanged, inputs_of
@@ -98,7 +98,9 @@ def run_grid(
         for cell in cells:
             inputs_of(cell)  # Read the user's files now, before anyone can edit them.
     settings = {cell: asdict(cell) | dict.fromkeys(cell.unused()) for cell in cells}
-    taken = _values_taken(list(settings.values()))
+    values = values_taken(settings.values(), settings[cells[0]])
+    # A setting that applies to no cell, such as the DQN's in a tabular task, is no column.
+    taken = {name: each for name, each in values.items() if each not in ([None], [()])}
     if baseline is not None:
         baseline = find_baseline(command, list(settings.values()), baseline)
 
@@ -132,8 +134,7 @@ def run_grid(
         rows = [_row(cell, settings[cell], taken, each.measures) for cell, each in finished.items()]
         details = [each.details for each in finished.values()]
         warned = dict.fromkeys(note for each in finished.values() for note in each.notes)
-        unused = (f for f in fields(cells[0]) if f.name not in taken)
-        if idle := [f.name for f in unused if _is_given(options.get(f.name), f.default)]:
+        if idle := [name for name in _given(cells[0], options) if name not in taken]:
             notes.append(f"These settings had no effect on any cell: {', '.join(idle)}.")
         failures = tuple(failed[cell] for cell in cells if cell in failed)
         results = Results(command, rows, details, taken, versions, (*warned, *notes), failures)
@@ -244,15 +245,10 @@ def _save_best_policy(outcomes: Iterable[Finished], out: Path | None, path: Path
         file.write(content)
 
 
-def _is_given(value: Any, default: Any) -> bool:
-    """Compare with care, since `==` on an array or a data frame does not give a bool."""
-    return value is not None and (value == default) is not True
-
-
-def _values_taken(cells: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    """A setting that applies to no cell, such as the DQN's in a tabular task, is left out."""
-    values = {name: list(dict.fromkeys(cell[name] for cell in cells)) for name in cells[0]}
-    return {name: taken for name, taken in values.items() if taken not in ([None], [()])}
+def _given(cell: Experiment, options: Mapping[str, Any]) -> list[str]:
+    """The settings that the user changed. `==` on an array or a data frame gives no bool."""
+    named = (each for each in fields(cell) if options.get(each.name) is not None)
+    return [each.name for each in named if (options[each.name] == each.default) is not True]
 
 
 def _row(cell: Experiment, settings: dict, columns: Iterable[str], measures: dict) -> dict:

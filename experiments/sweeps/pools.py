@@ -30,6 +30,7 @@ from vemodels.experiments.sweeps.store import CellStore
 MAX_WORKERS = 256
 _POLL_SECONDS = 1.0  # How soon a worker that joins a cluster gets work.
 _CLOSING_SECONDS = 10.0  # How long a worker that is stopped may take to close its task.
+_folder_of_copies = cache(partial(TemporaryDirectory, prefix="vemodels-"))
 
 
 class Pool:
@@ -178,7 +179,7 @@ class _Cluster(Pool):
     @cached_property
     def versions(self) -> dict[str, str]:
         """This machine's package versions, with the JAX backend of the first worker to answer."""
-        theirs = self._client.submit(_worker_versions, pure=False).result()
+        theirs = self._client.submit(_prepare_worker, pure=False).result()
         return package_versions() | {"backend": theirs["backend"]}
 
     def lanes(self) -> list[str]:
@@ -204,23 +205,19 @@ class _Cluster(Pool):
 def _run_remotely(
     cell: Experiment, inputs: dict[str, Input], wanted: dict[str, str], keep: bool
 ) -> Ended:
-    folder, versions = _prepare_worker()
-    for name, version in versions.items():
+    for name, version in _prepare_worker().items():
         if version != wanted.get(name, version):
             cause = f"A worker has {name} {version}, but this run uses {wanted[name]}."
             return Failure({}, f"{cause} Install the same version on every machine.")
-    return run_cell(with_copies(cell, inputs, Path(folder.name)), None, keep)
-
-
-def _worker_versions() -> dict[str, str]:
-    return _prepare_worker()[1]
+    return run_cell(with_copies(cell, inputs, Path(_folder_of_copies().name)), None, keep)
 
 
 @cache
-def _prepare_worker() -> tuple[TemporaryDirectory[str], dict[str, str]]:
+def _prepare_worker() -> dict[str, str]:
+    """Give the worker one thread, and return its package versions."""
     use_one_thread()
     threadpool_limits(1)  # Dask has loaded NumPy already.
-    return TemporaryDirectory(prefix="vemodels-"), package_versions()
+    return package_versions()
 
 
 def dispatch(
