@@ -39,9 +39,9 @@ _USUAL_LOOK |= {"gaussian": 3, "value-relevance": 6, "linear-screen": 5, "gvd": 
 _ACRONYM = re.compile(r"^(mle|gvd|ld|lstd|vi|fvi|dqn)$|(?:^|(?<=-))ve(?=,|$)")
 
 REFERENCE_LINE: dict[str, Any] = {"color": "#444444", "linestyle": "--", "linewidth": 1}
-TRUE_MODEL = REFERENCE_LINE | {"label": "true model"}
-TRIVIAL_MODEL = REFERENCE_LINE | {"label": "trivial model"}
-OPTIMAL = REFERENCE_LINE | {"label": "optimal (lower bound)"}
+TRUE_MODEL: dict[str, Any] = REFERENCE_LINE | {"label": "true model"}
+TRIVIAL_MODEL: dict[str, Any] = REFERENCE_LINE | {"label": "trivial model"}
+OPTIMAL: dict[str, Any] = REFERENCE_LINE | {"label": "optimal (lower bound)"}
 # Wide and pale, since with much data it lies right under the true model's.
 EMPIRICAL_MODEL: dict[str, Any] = {
     "color": "#C4C4C4",
@@ -50,7 +50,7 @@ EMPIRICAL_MODEL: dict[str, Any] = {
     "zorder": 1.9,
     "label": "empirical model",
 }
-RANDOM_POLICY = REFERENCE_LINE | {"color": "#777777", "linestyle": "-.", "label": "random policy"}
+RANDOM_POLICY: dict[str, Any] = {"color": "#777777", "ls": "-.", "lw": 1, "label": "random policy"}
 _ROOM = 0.96  # A PDF's text can be a little wider than a PNG's.
 _LEGEND_HEIGHT, _HANDLE_WIDTH = 0.3, 0.5  # In inches. Every figure has room for one line.
 _BETWEEN_NAMES = ", ", ": ", " − ", "\n"
