@@ -10,11 +10,9 @@ from vemodels.errors import InputError
 
 KEYWORDS = ("discount", "values", "states", "actions", "observations", "start")
 _TOKEN = re.compile(r"[:*]|[^\s:*]+")
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 # A number that touches the sign or the word after it, as in 0-1 and 0identity.
-_TOUCHING = re.compile(
-    rf"(?P<number>{_NUMBER.pattern})(?P<rest>[-+].*|identity|uniform|reset)", re.ASCII
-)
+_TOUCHING = re.compile(rf"({_NUMBER.pattern})([-+].*|identity|uniform|reset)", re.ASCII)
 _SHOWN = 40
 
 
@@ -37,6 +35,9 @@ class Token(NamedTuple):
             return "the end of the file"
         return repr(self.text if len(self.text) <= _SHOWN else self.text[:_SHOWN] + "…")
 
+    def error(self, cause: str) -> BadFile:
+        return BadFile(self.line, cause)
+
     @property
     def is_number(self) -> bool:
         return _NUMBER.fullmatch(self.text) is not None
@@ -48,11 +49,10 @@ class Token(NamedTuple):
         return int(self.text) if plain else None
 
     def number(self, what: str, *, probability: bool = False) -> float:
-        """Its value, which must be `what`."""
         if not self.is_number or not isfinite(value := float(self.text)):
-            raise BadFile(self.line, f"expected {what}, but found {self}.")
+            raise self.error(f"expected {what}, but found {self}.")
         if probability and value < 0:
-            raise BadFile(self.line, f"a probability cannot be negative, as {self} is.")
+            raise self.error(f"a probability cannot be negative, as {self} is.")
         return value
 
 
@@ -86,22 +86,19 @@ class Tokens:
         if token.text in ("-", "+"):
             token = Token(token.text + self.take().text, token.line)
         if not token.is_number and (found := _TOUCHING.fullmatch(token.text)):
-            self._ahead.appendleft(Token(found["rest"], token.line))
-            return Token(found["number"], token.line)
+            self._ahead.appendleft(Token(found[2], token.line))
+            return Token(found[1], token.line)
         return token
 
     def take_keyword(self, expected: tuple[str, ...]) -> Token:
-        """The word that opens a statement, which must be among `expected`."""
-        token = self.take()
-        if token.text in expected:
+        if (token := self.take()).text in expected:
             return token
         if token.text in KEYWORDS:
-            problem = f"{token} must come before the first T, O or R."
-        elif token.is_number:
-            problem = f"the number {token} is one too many for the statement before it."
-        else:
-            problem = f"unknown statement {token}. Choose from {', '.join(KEYWORDS)}, T, O and R."
-        raise BadFile(token.line, problem)
+            raise token.error(f"{token} must come before the first T, O or R.")
+        if token.is_number:
+            raise token.error(f"the number {token} is one too many for the statement before it.")
+        choices = ", ".join(KEYWORDS)
+        raise token.error(f"unknown statement {token}. Choose from {choices}, T, O and R.")
 
     def accept(self, text: str) -> bool:
         """Take the next token if it is `text`."""
