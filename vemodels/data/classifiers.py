@@ -25,17 +25,11 @@ _STANDARD_ERRORS = 5  # Thousands of subsets are tried.
 
 
 class Tree(NamedTuple):
-    """N nodes, of which the first is the root.
+    """N nodes, of which the first is the root."""
 
-    Attributes:
-        features: the input that each node reads, [N].
-        thresholds: the value above which it leads to its second child, [N].
-        children: [N, 2]. A leaf leads to itself.
-    """
-
-    features: Any
-    thresholds: Any
-    children: Any
+    features: Any  # The input that each node reads, [N].
+    thresholds: Any  # Above this, it leads to its second child, [N].
+    children: Any  # [N, 2]. A leaf leads to itself.
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -86,17 +80,11 @@ class Tree(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """A linear function of 1, the coordinates, some squares and a hidden layer.
+    """A linear function of 1, the coordinates, some squares and a hidden layer."""
 
-    Attributes:
-        directions: those along which the rule curves most, whose squares are terms too, [D, K].
-        weights: [1 + 2D + K + H, A].
-        hidden: the biases and weights of the hidden layer, [1 + D, H].
-    """
-
-    directions: Any
-    weights: Any
-    hidden: Any
+    directions: Any  # The rule curves most along these, so their squares are terms too, [D, K].
+    weights: Any  # [1 + 2D + K + H, A]
+    hidden: Any  # The biases and weights of the hidden layer, [1 + D, H].
 
     def __call__(self, x: Any) -> Any:
         return self.terms(x) @ self.weights
@@ -165,10 +153,8 @@ class ActionClassifier:
         from sklearn.tree import DecisionTreeClassifier
 
         rows, read = np.isin(self._leaves, self._ruled), self._missed.coordinates
-        blanks = (
-            DecisionTreeClassifier(splitter="random" if trial else "best", random_state=trial)
-            for trial in range(8)
-        )
+        splitters = enumerate(["best"] + 7 * ["random"])
+        blanks = (DecisionTreeClassifier(splitter=how, random_state=n) for n, how in splitters)
         trees = (Tree.of(each.fit(self._x[rows][:, read], self._actions[rows])) for each in blanks)
         full = min(trees, key=lambda tree: len(tree.children))
         full = full._replace(features=np.take(read, full.features))
@@ -264,22 +250,16 @@ def network(
     weights = np.pad(found.weights, [(0, _UNITS), (0, 0)])
     columns = net.classes_[-net.n_outputs_ :] if is_choice else slice(None)
     weights[0, columns], weights[-_UNITS:, columns] = net.intercepts_[1], net.coefs_[1]
-    return found._replace(
-        weights=weights, hidden=np.vstack([net.intercepts_[0], reader @ net.coefs_[0]])
-    )
+    hidden = np.vstack([net.intercepts_[0], reader @ net.coefs_[0]])
+    return found._replace(weights=weights, hidden=hidden)
 
 
 class MissedRule(NamedTuple):
-    """A few coordinates in which neighbouring rows share their surprises.
-
-    Attributes:
-        share: how much of the surprises' variance a neighbour explains.
-        agreements: the product of each row's surprise with its neighbour's, or NaN, [T].
-    """
+    """A few coordinates in which neighbouring rows share their surprises."""
 
     coordinates: list[int]
-    share: float
-    agreements: np.ndarray
+    share: float  # How much of the surprises' variance a neighbour explains.
+    agreements: np.ndarray  # The product of each row's surprise with its neighbour's, or NaN, [T].
 
 
 def missed_rule(x: np.ndarray, surprises: np.ndarray, blocks: np.ndarray) -> MissedRule:

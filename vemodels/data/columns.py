@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -10,24 +9,17 @@ import numpy as np
 
 from vemodels.errors import InputError
 
-STEP_COUNT = "steps taken"
-"""The name of the column that an episode length adds to the state."""
-FINEST = 1e-4
-"""Float32 resolves a range of this relative size into about 1,000 parts."""
-
+STEP_COUNT = "steps taken"  # The column that an episode length adds to the state.
+FINEST = 1e-4  # Float32 resolves a range of this relative size into about 1,000 parts.
 _NUMBERED = re.compile(r"(?:s|states?|obs|observations?)[_.\[ ]?(\d*)\]?", re.I)
 _TRAILING_ZEROS = re.compile(r"(?<=\d)\.0+(?=[,)]|$)")
 
 
 class StateColumn(NamedTuple):
-    """A column of a log's state. In a vector it is one coordinate, or one for each category.
-
-    Attributes:
-        origin: what is subtracted from a number that is too large for float32 to resolve.
-    """
+    """A column of a log's state. In a vector it is one coordinate, or one for each category."""
 
     name: str
-    origin: float = 0.0
+    origin: float = 0.0  # It is subtracted from numbers that are too large for float32 to resolve.
     categories: tuple[str, ...] = ()
 
     def coordinate_names(self) -> list[str]:
@@ -35,8 +27,7 @@ class StateColumn(NamedTuple):
         return [f"{self.name} is {category}" for category in self.categories] or [shifted]
 
 
-Columns = tuple[tuple[str, float, tuple[str, ...]], ...]
-"""The fields of each `StateColumn`, as a file gives them back."""
+Columns = tuple[tuple[str, float, tuple[str, ...]], ...]  # A file gives each as a plain tuple.
 
 
 def origins_of(columns: Columns) -> np.ndarray | None:
@@ -114,10 +105,7 @@ def from_label(label: str) -> Any:
         return tuple(from_label(cell[1:-1] if "," in cell else cell) for cell in cells)
     if re.fullmatch(r"-?\d+", label):
         return int(label)
-    with suppress(ValueError):
-        if re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", label):
-            return float(label)
-    return label
+    return float(label) if re.fullmatch(r"-?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", label) else label
 
 
 def label_finder(known: Sequence[object]) -> Callable[[object], int]:

@@ -22,8 +22,7 @@ from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.regression import mean_and_scale
 
-_LEAST_EXPLORATION = 0.05
-"""An action is supported if it is as frequent as it would be under ε-greedy with this ε."""
+_LEAST_EXPLORATION = 0.05  # A supported action is as frequent as under ε-greedy with this ε.
 _STEEP, _STEEP_ODDS = 0.2, 20  # A large change in a share, and in its odds.
 _RADII = np.array([0.2] * 2 + [0.4] * 5)  # Each pair of probes' distance, in standard deviations.
 _NEAREST = 5  # The state itself, and the first two pairs.
@@ -36,42 +35,25 @@ _COMPONENTS, _MOST_PIXELS, _MOST_IMAGES = 32, 40_000_000, 20_000
 
 
 class Local(NamedTuple):
-    """What the logging policy did near each of B states.
+    """What the logging policy did near each of B states."""
 
-    Attributes:
-        logged: the logging policy, [B, A].
-        tried: each action's lowest share at the nearest probes, or 0 if it lacks support, [B, A].
-        is_edge: whether the logging rule has a sharp boundary close by, [B].
-        purest: each action's highest share among the probes, [B, A].
-        leaves: the state's leaf, [B].
-    """
-
-    logged: Any
-    tried: Any
-    is_edge: Any
-    purest: Any
+    logged: Any  # The logging policy, [B, A].
+    tried: Any  # Each action's lowest share at the nearest probes, or 0 without support, [B, A].
+    is_edge: Any  # Whether the logging rule has a sharp boundary close by, [B].
+    purest: Any  # Each action's highest share among the probes, [B, A].
     leaves: Any
 
 
 class Support(NamedTuple):
-    """An estimate of where a log has tried each action. Its methods take NumPy or JAX arrays.
-
-    Attributes:
-        mean: the mean of each coordinate, [D].
-        scale: one over its standard deviation, or 0 if it is constant, [D].
-        logits: a regression for the logging policy.
-        probes: the offsets from a standardised state, of which the first is 0, [P, D].
-        visits: the rows that took each action in each of the tree's leaves, [N, A].
-        unexplored: the share of the log's steps at which only one action has support.
-    """
+    """An estimate of where a log has tried each action. Its methods take NumPy or JAX arrays."""
 
     mean: Any
-    scale: Any
+    scale: Any  # One over each coordinate's standard deviation, or 0 if it is constant, [D].
     logits: Regression
-    probes: Any
-    visits: Any
+    probes: Any  # The offsets from a standardised state, of which the first is 0, [P, D].
+    visits: Any  # The rows that took each action in each of the tree's leaves, [N, A].
     tree: Tree
-    unexplored: Any
+    unexplored: Any  # The share of the log's steps at which only one action has support.
 
     @classmethod
     def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
@@ -98,7 +80,6 @@ class Support(NamedTuple):
         return len(self.visits) == 1
 
     def near(self, states: Any) -> Local:
-        """What the logging policy did near each of `states` [B, D]."""
         xp = states.__array_namespace__()
         batch = min(_BATCH, 20 * _BATCH // self.visits.shape[1] + 1)
         if xp is np and len(states) > batch:
@@ -156,19 +137,13 @@ class ContinuousSupport(NamedTuple):
 
     An action is the log's rule plus a deviation. The deviations are clustered, and the `Support` of
     discrete actions says which clusters the log has tried near a state.
-
-    Attributes:
-        rule: the mean action, from the standardised state.
-        boxes: the lowest and highest deviation of each cluster in each leaf, [2, N, K, A].
-        limits: the lowest and highest action in the log, [2, A].
-        unexplored: the share of the log's steps at which the tried actions hardly differ.
     """
 
-    rule: Regression
+    rule: Regression  # The mean action, from the standardised state.
     clusters: Support
-    boxes: Any
-    limits: Any
-    unexplored: Any
+    boxes: Any  # The lowest and highest deviation of each cluster in each leaf, [2, N, K, A].
+    limits: Any  # The lowest and highest action in the log, [2, A].
+    unexplored: Any  # The share of the log's steps at which the tried actions hardly differ.
 
     @classmethod
     def of(cls, data: Transitions, rng: np.random.Generator) -> Self:
@@ -305,29 +280,16 @@ def checksum_of(data: Transitions) -> np.ndarray:
 
 
 class Coverage(NamedTuple):
-    """The states, actions and rewards that a log of vectors covers.
+    """The states, actions and rewards that a log of vectors covers."""
 
-    Attributes:
-        states: a sample of its observations, or of a model's encodings of them. It may be empty.
-        actions: the discrete actions that it holds, or the lowest and highest continuous ones,
-            [2, A].
-        rewards: [2, 2]. The rows are for steps that continued and steps that terminated, and the
-            columns hold their lowest and highest reward.
-        ending_share: the fraction of the steps that terminated.
-        episode_length: the most steps in an episode, or 0 if nothing limits them.
-        support: for an offline log, where each action was tried.
-        masks: the actions that each of `states` allows, [B, A], if the log says.
-        checksum: that of its rewards, by which a planner recognises the log.
-    """
-
-    states: Any
-    actions: np.ndarray
-    rewards: np.ndarray
-    ending_share: np.ndarray
+    states: Any  # A sample of its observations, or of a model's encodings. It may be empty.
+    actions: np.ndarray  # The discrete ones that it holds, or the lowest and highest, [2, A].
+    rewards: np.ndarray  # The lowest and highest of steps that continued, then of the rest, [2, 2].
+    ending_share: np.ndarray  # The fraction of the steps that terminated.
     episode_length: Any = 0
-    support: AnySupport | None = None
-    masks: np.ndarray | None = None
-    checksum: Any = None
+    support: AnySupport | None = None  # Only an offline log has one.
+    masks: np.ndarray | None = None  # The actions that each of `states` allows, [B, A].
+    checksum: Any = None  # A planner recognises the log by it.
 
     @classmethod
     def of(

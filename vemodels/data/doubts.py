@@ -6,27 +6,17 @@ from vemodels.errors import InputError
 
 
 class Rival(NamedTuple):
-    """Another reading of a log, of which its data shows signs.
+    """Another reading of a log, of which its data shows signs."""
 
-    Attributes:
-        question: those signs, and the option that gives this reading.
-        data: the `Transitions` of this reading, or None if they cannot be compared with the usual.
-    """
-
-    question: str
-    data: Any = None
+    question: str  # It names those signs, and the option that gives this reading.
+    data: Any = None  # Its `Transitions`, if they can be compared with the usual ones.
 
 
 class Doubts(NamedTuple):
-    """What a log's file leaves open. The reader finds it, and whatever would plan must settle it.
-
-    Attributes:
-        confounders: for each left-out column that predicts both the action and the outcome, its
-            name and what to do about it.
-    """
+    """The reader finds them, and whatever would plan must settle them."""
 
     rivals: tuple[Rival, ...] = ()
-    confounders: tuple[tuple[str, str], ...] = ()
+    confounders: tuple[tuple[str, str], ...] = ()  # A left-out column, and what to do about it.
 
     def inherited(self) -> Self:
         """The doubts about a part of the log, or about other states for its steps."""

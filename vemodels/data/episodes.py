@@ -29,7 +29,6 @@ def is_in_order(data: Transitions) -> bool:
 
 
 def first_steps(data: Transitions) -> np.ndarray:
-    """The row at which each episode starts."""
     return np.flatnonzero(~data.follows)
 
 
@@ -105,11 +104,7 @@ def check_order(data: Transitions) -> None:
 
 def _disorder(data: Transitions, linked: int, due: int) -> str | None:
     """How the rows look disordered, or None. A few breaks may be unmarked time limits."""
-
-    def same(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return (one == other).reshape(len(one), -1).all(1)
-
-    backwards = same(data.states[:-1], data.next_states[1:])
+    backwards = (data.states[:-1] == data.next_states[1:]).reshape(len(data) - 1, -1).all(1)
     if backwards.sum() > linked and backwards[~(data.terminated | data.truncated)[1:]].mean() > 0.9:
         return "reversed"
     if data.num_states:

@@ -1,7 +1,4 @@
-"""Observations with images, stored so that a frame which two steps share is held once.
-
-Axes: T steps, F frames.
-"""
+"""Observations with images, stored so that a frame which two steps share is held once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -9,23 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vemodels._support import arrays
-from vemodels.data.spaces import Leaf, Observation
+from vemodels.data.spaces import Layout, Leaf, Observation, check_image_size, leaves_of, nest
 from vemodels.errors import InputError
 
 _BLOCK = 256  # Frames compared at a time, so that no step makes a second copy of them all.
 
 
 class FrameStore(NamedTuple):
-    """The observations of T steps.
+    """The observations of T steps, in F frames."""
 
-    Attributes:
-        arrays: one for each leaf of an observation, [F, ...].
-        before: the frame that each step starts from, [T].
-        after: the frame that it leads to, [T].
-    """
-
-    arrays: tuple[np.ndarray, ...]
-    before: np.ndarray
+    arrays: tuple[np.ndarray, ...]  # One for each leaf of an observation, [F, ...].
+    before: np.ndarray  # The frame that each step starts from, [T].
     after: np.ndarray
 
     @classmethod
@@ -33,6 +24,7 @@ class FrameStore(NamedTuple):
         cls, leaves: Sequence[Leaf], states: Observation, next_states: Observation, steps: int
     ) -> Self:
         """Check and store a user's arrays [T, ...]."""
+        check_image_size(leaves)
         own = [checked("states", leaf, states, steps) for leaf in leaves]
         following = [checked("next_states", leaf, next_states, steps) for leaf in leaves]
         rows = np.arange(steps)
@@ -52,8 +44,10 @@ class FrameStore(NamedTuple):
         joined = tuple(map(np.concatenate, zip(*frames, strict=True)))
         return cls(joined, np.concatenate(before) + shifts, np.concatenate(after) + shifts)
 
+    def gather(self, layout: Layout, numbers: np.ndarray) -> Observation:
+        return nest(leaves_of(layout), [each.take(numbers, 0) for each in self.arrays])
+
     def take(self, rows: slice | np.ndarray) -> Self:
-        """Some of the steps, which share these frames."""
         return self._replace(before=self.before[rows], after=self.after[rows])
 
     def compacted(self) -> Self:

@@ -1,7 +1,4 @@
-"""Action masks. A mask [A] is true for each allowed action, and None allows them all.
-
-Axes: T steps, A actions, where each combination of a MultiDiscrete action is one.
-"""
+"""Action masks. A mask [A] is true for each allowed action, and None allows them all."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -109,8 +106,7 @@ def logged_masks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A log's masks before and after each step, [T, A]. None is empty, so each has a best action.
 
-    Args:
-        follows: whether each step continues the one before it, whose next mask is then its own.
+    A step that `follows` the one before it gives that one its next mask, unless those are given.
     """
     if actions.ndim > 1:
         raise InputError("Only discrete actions can be masked. Leave out action_masks.")

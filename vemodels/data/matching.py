@@ -31,7 +31,8 @@ def check_suited(own: Spaces, task: Spaces) -> None:
     if is_reordered or (own.has_images and own.layout != task.layout):
         raise _unsuited(describe(own), describe(task))
     if own.action_digits and task.action_digits and own.action_digits != task.action_digits:
-        raise _unsuited(*(f"actions of {_counts(each)} choices" for each in (own, task)))
+        shapes = (" × ".join(str(n) for _, n in each.action_digits) for each in (own, task))
+        raise _unsuited(*(f"actions of {each} choices" for each in shapes))
     for inner, outer in zip(own.bounds or (), task.bounds or (), strict=True):
         slack = _ROUNDING * np.abs(outer)
         if inner[0] < outer[0] - slack[0] or inner[1] > outer[1] + slack[1]:
@@ -60,10 +61,6 @@ def with_forms_of(own: Spaces, task: Spaces) -> Spaces:
 def without_forms(spaces: Spaces) -> Spaces:
     """Only the fields that a model's weights depend on. An older file may hold no others."""
     return Spaces(*spaces[:4], action_labels=spaces.action_labels)
-
-
-def _counts(spaces: Spaces) -> str:
-    return " × ".join(str(count) for _, count in spaces.action_digits)
 
 
 def _unsuited(own: object, task: object) -> InputError:

@@ -1,7 +1,4 @@
-"""A log that grows a step at a time, and the windows of consecutive steps drawn from a log.
-
-Axes: K steps, B windows, D state coordinates, A actions or coordinates of a continuous action.
-"""
+"""A log that grows a step at a time, and the windows of consecutive steps drawn from a log."""
 
 from typing import Any, NamedTuple, Self
 
@@ -11,16 +8,12 @@ from vemodels._support import arrays
 from vemodels.data.frames import FrameStore, check_leaf
 from vemodels.data.masks import Mask
 from vemodels.data.spaces import Leaf, Observation, Spaces, leaves_of
-from vemodels.data.transitions import Transitions, assemble, logged_spaces
+from vemodels.data.transitions import OUTCOMES, Transitions, assemble, logged_spaces
 from vemodels.errors import InputError, check_count, check_discount
 
 
 class Recorder:
-    """Records steps in the order in which they happen.
-
-    An episode ends where a step terminates or is truncated, or the next starts from elsewhere.
-    Memory is reserved for `capacity` steps, and the log grows past that by copying.
-    """
+    """Records steps as they happen. It has room for `capacity`, and grows past that by copying."""
 
     def __init__(self, spaces: Spaces, discount: float, capacity: int = 1024) -> None:
         self.spaces, self.discount = logged_spaces(spaces), check_discount(discount)
@@ -29,9 +22,8 @@ class Recorder:
         self._leaves: tuple[Leaf, ...] = leaves_of(spaces.layout) if self._has_images else ()
         # A step that begins an episode takes two frames. Pages that stay unused cost no memory.
         self._frames = [np.empty((2 * size, *leaf.shape), leaf.dtype) for leaf in self._leaves]
-        state = (np.float32, (spaces.observations,)) if spaces.vectors else int
-        if self._has_images:
-            state = int  # The number of its frame.
+        is_vector = spaces.vectors and not self._has_images  # An image is the number of its frame.
+        state = (np.float32, (spaces.observations,)) if is_vector else int
         action = (np.float32, (spaces.actions,)) if spaces.bounds else int
         kinds: tuple[Any, ...] = state, action, float, state, bool, bool, int
         self._columns = [np.empty(size, kind) for kind in kinds]
@@ -102,7 +94,8 @@ class Recorder:
         states, actions, rewards, next_states, *ends, _ = (each[rows] for each in self._columns)
         frames = tuple(each[: self._frame_count] for each in self._frames)
         seen = FrameStore(frames, states, next_states) if frames else (states, next_states)
-        data = assemble(seen, (actions, rewards, *ends), self.spaces, self.discount)
+        steps = dict(zip(OUTCOMES, (actions, rewards, *ends), strict=True))
+        data = assemble(seen, steps, self.spaces, self.discount)
         if self._masks:
             data.action_masks, data.next_action_masks = (each[rows] for each in self._masks)
         return data
@@ -117,9 +110,8 @@ class Recorder:
     def _check_new_steps(self) -> None:
         """Refuse bad numbers, clip actions as the task was given them, and number the episodes."""
         start, spaces = self._checked_steps, self.spaces
-        states, actions, rewards, next_states, *_ = (
-            each[start : self._steps] for each in self._columns
-        )
+        added = slice(start, self._steps)
+        states, actions, rewards, next_states, *_ = (each[added] for each in self._columns)
         arrays.finite("rewards", rewards, None)
         if spaces.bounds:
             actions[:] = spaces.decode(actions)
@@ -162,7 +154,7 @@ def _resized(array: np.ndarray, used: int, size: int) -> np.ndarray:
 
 
 class Window(NamedTuple):
-    """A batch of K consecutive steps. After its episode ends, a window repeats its last step.
+    """B windows of K consecutive steps. After its episode ends, a window repeats its last step.
 
     Attributes:
         observations: the first observation and then the one after each step, [K + 1, B, D].

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import groupby
 from math import prod
 from typing import Any, Literal, NamedTuple, Self
 
@@ -16,37 +17,25 @@ from vemodels._support import arrays, footprint
 from vemodels.data.columns import Columns
 from vemodels.errors import InputError
 
+Observation = Any  # An index, an array, or dicts and tuples of arrays. It may have leading axes.
+Array = Any  # NumPy's or JAX's.
+Digits = tuple[tuple[int, int], ...]  # (first value, count) for each entry of a discrete array.
+
 MAX_COORDINATES = 1_000
-"""The most numbers in a vector, and so in an image that is to be flattened."""
-MAX_IMAGE_NUMBERS = 65_536
-"""The most numbers in all the images of one observation: 128 × 128 × 4."""
-
-Observation = Any
-"""An index, an array, or dicts and tuples of arrays. It may have leading axes."""
-Array = Any
-"""A NumPy array, a JAX array or a tracer."""
-
+_MAX_IMAGE_NUMBERS = 128 * 128 * 4
 _SHORTEST_SIDE, _SHORTEST_GREY_SIDE = 3, 8
 _WIDEST_RANGE = 2e6  # That of actions within a million of 0.
-Digits = tuple[tuple[int, int], ...]
 _OPTIONAL_FIELDS = "columns", "episode_length", "layout", "action_digits", "action_shape"
 
 
 class Leaf(NamedTuple):
-    """One array of an observation.
+    """One array of an observation."""
 
-    Attributes:
-        path: the keys and positions that lead to it. A bare image has none.
-        shape: its shape in the task.
-        dtype: the name of the dtype in which a policy is given it.
-        digits: (first value, count) for each entry of a discrete leaf.
-    """
-
-    path: tuple[str | int, ...]
+    path: tuple[str | int, ...]  # The keys and positions that lead to it. A bare image has none.
     kind: Literal["image", "vector", "discrete"]
     shape: tuple[int, ...]
-    dtype: str = "float32"
-    digits: tuple[tuple[int, int], ...] = ()
+    dtype: str = "float32"  # That in which a policy is given it.
+    digits: Digits = ()
 
     @property
     def size(self) -> int:
@@ -72,16 +61,17 @@ class Leaf(NamedTuple):
         """[..., H, W, C]. The frames of a stack become channels."""
         if len(self.shape) == 2:
             return image[..., None]
+        if _has_channels_first(self.shape[-3:]):
+            if len(self.shape) == 4:
+                image = image.reshape(*image.shape[:-4], -1, *self.shape[2:])
+            return image.swapaxes(-3, -2).swapaxes(-2, -1)
         if len(self.shape) == 3:
-            return _first_to_last(image) if _has_channels_first(self.shape) else image
-        if _has_channels_first(self.shape[1:]):
-            return _first_to_last(image.reshape(*image.shape[:-4], -1, *self.shape[2:]))
+            return image
         stacked = image.swapaxes(-4, -3).swapaxes(-3, -2)
         return stacked.reshape(*stacked.shape[:-2], -1)
 
 
-Layout = tuple[tuple[Any, ...], ...]
-"""Leaves in the order of Gymnasium's `flatten`. From a file, they come as plain tuples."""
+Layout = tuple[tuple[Any, ...], ...]  # Leaves, which a file gives as plain tuples.
 
 
 @cache
@@ -91,9 +81,14 @@ def leaves_of(layout: Layout) -> tuple[Leaf, ...]:
 
 def leaf_for(path: tuple[str | int, ...], shape: tuple[int, ...], dtype: np.dtype) -> Leaf:
     """An array of numbers is an image or a vector, by its shape and dtype alone."""
-    if _is_image(shape, dtype):
-        return Leaf(path, "image", shape, dtype.name)
-    return Leaf(path, "vector", shape)
+    is_image, frame = False, shape[-3:]
+    if len(shape) == 2:
+        # A small matrix of floats is more often a stack of vectors, or a table of objects.
+        is_grey = dtype in (np.uint8, np.bool_) or prod(shape) > MAX_COORDINATES
+        is_image = is_grey and min(shape) >= _SHORTEST_GREY_SIDE
+    elif len(shape) in (3, 4):
+        is_image = min(frame[1:] if _has_channels_first(frame) else frame[:2]) >= _SHORTEST_SIDE
+    return Leaf(path, "image", shape, dtype.name) if is_image else Leaf(path, "vector", shape)
 
 
 def layout_of(observations: Observation, path: tuple[str | int, ...] = ()) -> tuple[Leaf, ...]:
@@ -108,12 +103,10 @@ def nest(leaves: Sequence[Leaf], arrays: Sequence[Array], depth: int = 0) -> Obs
     """An array for each leaf, in the dicts and tuples that their paths describe."""
     if len(leaves[0].path) == depth:
         return arrays[0]
-    groups: dict[str | int, tuple[list[Leaf], list[Array]]] = {}
-    for leaf, array in zip(leaves, arrays, strict=True):
-        group = groups.setdefault(leaf.path[depth], ([], []))
-        group[0].append(leaf)
-        group[1].append(array)
-    parts = {key: nest(*group, depth + 1) for key, group in groups.items()}
+    parts = {}
+    for key, group in groupby(zip(leaves, arrays, strict=True), lambda pair: pair[0].path[depth]):
+        inner, theirs = zip(*group, strict=True)
+        parts[key] = nest(inner, theirs, depth + 1)
     return tuple(parts.values()) if list(parts) == list(range(len(parts))) else parts
 
 
@@ -123,34 +116,19 @@ def concatenate(vectors: Sequence[Array]) -> Array:
     return lead.__array_namespace__().concatenate(vectors, axis=-1)
 
 
-def check_image_size(leaves: Sequence[Leaf], whose: str, fix: str) -> None:
+def check_image_size(leaves: Sequence[Leaf], whose: str = "The log", fix: str = "") -> None:
     size = sum(leaf.size for leaf in leaves if leaf.kind == "image")
-    if size > MAX_IMAGE_NUMBERS:
+    if size > _MAX_IMAGE_NUMBERS:
         raise InputError(
-            f"{whose} has images of {size:,} numbers, and the limit is {MAX_IMAGE_NUMBERS:,}, "
-            f"which is 128 × 128 × 4. {fix}"
+            f"{whose} has images of {size:,} numbers, and the limit is {_MAX_IMAGE_NUMBERS:,}, "
+            f"which is 128 × 128 × 4. {fix or 'Scale them down.'}"
         )
-
-
-def _is_image(shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    if len(shape) == 2:
-        # A small matrix of floats is more often a stack of vectors, or a table of objects.
-        is_grey = dtype in (np.uint8, np.bool_) or prod(shape) > MAX_COORDINATES
-        return is_grey and min(shape) >= _SHORTEST_GREY_SIDE
-    if len(shape) not in (3, 4):
-        return False
-    frame = shape[-3:]
-    return min(frame[1:] if _has_channels_first(frame) else frame[:2]) >= _SHORTEST_SIDE
 
 
 def _has_channels_first(shape: tuple[int, ...]) -> bool:
     """Two equal sides are the picture's. Otherwise the channels are the shorter end."""
     first, middle, last = shape
     return first != middle and (middle == last or first < last)
-
-
-def _first_to_last(image: Array) -> Array:
-    return image.swapaxes(-3, -2).swapaxes(-2, -1)
 
 
 class _Fields(NamedTuple):
@@ -225,13 +203,11 @@ class Spaces(_Fields):
             is_index = not self.digits or (len(self.digits) > 1 and np.ndim(observation) == 0)
             digits = ((0, self.observations),) if is_index else self.digits
             return _index_of(observation, digits, "observation")
-        if not self.layout:
+        if not self.layout or (not self.has_images and _is_flat(observation, self.observations)):
             return np.array(observation, np.float32).ravel()
         leaves = leaves_of(self.layout)
         if self.has_images:
             return nest(leaves, [self._read(leaf, observation) for leaf in leaves])
-        if _is_flat(observation, self.observations):
-            return np.array(observation, np.float32).ravel()
         return np.concatenate([leaf.flatten(self._read(leaf, observation)) for leaf in leaves])
 
     def unrounded(self, observation: Any) -> Any:

@@ -16,23 +16,14 @@ from vemodels.data.columns import Columns
 from vemodels.data.doubts import Doubts
 from vemodels.data.frames import FrameStore, checked
 from vemodels.data.masks import logged_masks
-from vemodels.data.spaces import (
-    Labels,
-    Observation,
-    Spaces,
-    check_bounded,
-    check_image_size,
-    layout_of,
-    leaves_of,
-    nest,
-)
+from vemodels.data.spaces import Labels, Observation, Spaces, check_bounded, layout_of, leaves_of
 from vemodels.errors import InputError, check_count, check_discount, check_type
 from vemodels.tabular.mdp import EmpiricalMDP
 
 MAX_PAIRS = 20_000_000
 Rows = slice | np.ndarray | Sequence[int] | int
-Seen = FrameStore | tuple[np.ndarray, np.ndarray]
-"""The observations of every step: frames, or states and next states."""
+Seen = FrameStore | tuple[np.ndarray, np.ndarray]  # Frames, or states and next states.
+OUTCOMES = "actions", "rewards", "terminated", "truncated"
 OPTIONAL_COLUMNS = "propensities", "action_masks", "next_action_masks"
 _ALL = slice(None)
 
@@ -141,7 +132,10 @@ class Transitions:
             np.zeros(steps, bool) if given is None else arrays.flags(name, given, steps)
             for name, given in (("terminated", terminated), ("truncated", truncated))
         )
-        self.propensities = None if propensities is None else _checked_probs(propensities, steps)
+        if propensities is not None:
+            self.propensities = arrays.finite("propensities", propensities, steps)
+            if self.propensities.min() <= 0 or self.propensities.max() > 1:
+                raise InputError("Each of propensities must be above 0 and at most 1.")
         self.labels = labels and Labels(*(tuple(map(str, names)) for names in labels))
         if labels and tuple(map(len, labels)) != (self.num_states or 0, self.num_actions):
             raise InputError(f"labels must name {num_states} states and {num_actions} actions.")
@@ -177,7 +171,6 @@ class Transitions:
             leaves = leaves_of(given.layout) or layout_of(states)
             spaces = spaces._replace(observations=sum(leaf.size for leaf in leaves), layout=leaves)
             if spaces.has_images:
-                check_image_size(leaves, "The log", "Scale them down.")
                 self._frames = FrameStore.of(leaves, states, next_states, steps)
                 return spaces
             if is_compound:
@@ -206,20 +199,17 @@ class Transitions:
     def observed(self, rows: Rows = _ALL) -> Observation:
         """The observations at `rows`, as a policy sees them. Images keep their shape and dtype.
 
-        Args:
-            rows: a slice, or indices of any shape, which becomes the leading axes.
+        `rows` is a slice, or indices of any shape, which becomes the leading axes.
         """
-        frames = self._frames
-        return self._gather(frames, frames.before[rows]) if frames else _pick(self.states, rows)
+        if frames := self._frames:
+            return frames.gather(self.spaces.layout, frames.before[rows])
+        return _pick(self.states, rows)
 
     def observed_next(self, rows: Rows = _ALL) -> Observation:
         """The observations that the steps at `rows` led to, in the form of `observed`."""
-        frames = self._frames
-        return self._gather(frames, frames.after[rows]) if frames else _pick(self.next_states, rows)
-
-    def _gather(self, frames: FrameStore, numbers: np.ndarray) -> Observation:
-        found = [each.take(numbers, 0) for each in frames.arrays]
-        return nest(leaves_of(self.spaces.layout), found)
+        if frames := self._frames:
+            return frames.gather(self.spaces.layout, frames.after[rows])
+        return _pick(self.next_states, rows)
 
     def flattened(self) -> Transitions:
         """The same steps, with each observation as a float32 vector [D] if it holds images."""
@@ -227,22 +217,21 @@ class Transitions:
             return self
         footprint.check_transitions(len(self), self.spaces.observations)
         seen = self.spaces.flatten(self.observed()), self.spaces.flatten(self.observed_next())
-        return self._with_steps(seen, self._outcomes, self.spaces.flattened(), self._optional)
+        return self._with_steps(seen, self._arrays, self.spaces.flattened())
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Transitions:
         """The steps that a slice, mask or index array picks. A gap truncates its episode."""
-        *outcomes, truncated = (column[rows] for column in self._outcomes)
-        if not arrays.finite("rewards", outcomes[1], (None,)).size:
+        steps = {name: column[rows] for name, column in self._arrays.items()}
+        if not arrays.finite("rewards", steps["rewards"], (None,)).size:
             raise InputError("There are no transitions; at least one is needed.")
         before_gap = np.append(np.diff(np.arange(len(self))[rows]) != 1, False)
-        outcomes.append(truncated | (before_gap & ~outcomes[-1]))
+        steps["truncated"] = steps["truncated"] | (before_gap & ~steps["terminated"])
         frames = self._frames
         seen = frames.take(rows) if frames else (self.states[rows], self.next_states[rows])
-        optional = {name: column[rows] for name, column in self._optional.items()}
-        return self._with_steps(seen, outcomes, self.spaces, optional)
+        return self._with_steps(seen, steps, self.spaces)
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("Transitions are not an array. Give a policy, or a column like .states.")
@@ -250,7 +239,7 @@ class Transitions:
     def _with_states(self, change: Any) -> Transitions:
         """The same steps, with `change` applied to their states [T, D]."""
         seen = change(self.states), change(self.next_states)
-        return self._with_steps(seen, self._outcomes, self.spaces.flattened(), self._optional)
+        return self._with_steps(seen, self._arrays, self.spaces.flattened())
 
     def join(self, *later: Transitions) -> Transitions:
         """These steps and then those of `later`, from the same task. No episode spans two logs."""
@@ -262,19 +251,17 @@ class Transitions:
                     "need the same sizes, discount, bounds and labels."
                 )
         parts = self, *later
-        outcomes = list(map(np.concatenate, zip(*(part._outcomes for part in parts), strict=True)))
-        seams = np.cumsum([len(part) for part in parts])[:-1] - 1
-        outcomes[-1][seams] |= ~outcomes[-2][seams]
-        optional = _joined_optional(parts)
+        steps, seams = _joined_arrays(parts), np.cumsum([len(part) for part in parts])[:-1] - 1
+        steps["truncated"][seams] |= ~steps["terminated"][seams]
         stores = [part._frames for part in parts if part._frames]
         if len(stores) == len(parts):
             for other in later:
                 self.spaces.check_same(other.spaces, "first log")
-            joined = self._with_steps(FrameStore.joined(stores), outcomes, self.spaces, optional)
+            joined = self._with_steps(FrameStore.joined(stores), steps, self.spaces)
         else:
             states = np.concatenate([part.states for part in parts])
             seen = states, np.concatenate([part.next_states for part in parts])
-            joined = self._with_steps(seen, outcomes, self.spaces.flattened(), optional)
+            joined = self._with_steps(seen, steps, self.spaces.flattened())
         joined._doubts = max((part._doubts for part in parts), key=any).inherited()
         return joined
 
@@ -298,11 +285,11 @@ class Transitions:
     ) -> Transitions:
         """The same episodes with other states. `described` gives their `num_states` or labels."""
         is_cut = self.truncated | np.append(~self.follows[1:] & ~self.terminated[:-1], False)
-        steps = states, self.actions, self.rewards, next_states, self.terminated, is_cut
         blank: dict[str, Any] = {"num_states": None, "coordinate_names": None, "columns": ()}
         blank["labels"] = None if self.num_states else self.labels  # They name only the actions.
         blank["spaces"] = self.spaces._replace(layout=(), digits=())
-        data = Transitions(*steps, **self._description | self._optional | blank | described)
+        kept = self._arrays | self._description | blank | {"truncated": is_cut}
+        data = Transitions(states, next_states=next_states, **kept | described)
         return data._with_doubts(self._doubts.inherited())
 
     def _with_doubts(self, doubts: Doubts) -> Transitions:
@@ -310,30 +297,22 @@ class Transitions:
         data._doubts = doubts
         return data
 
-    def _with_steps(
-        self, seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, optional: dict[str, Any]
-    ) -> Transitions:
-        data = assemble(seen, outcomes, spaces, self.discount)
+    def _with_steps(self, seen: Seen, steps: dict[str, Any], spaces: Spaces) -> Transitions:
+        data = assemble(seen, steps, spaces, self.discount)
         data.labels, data.coordinate_names = self.labels, self.coordinate_names
-        vars(data).update(optional, is_offline=self.is_offline)
-        data._doubts = self._doubts.inherited()
+        data.is_offline, data._doubts = self.is_offline, self._doubts.inherited()
         return data
 
     @property
-    def _outcomes(self) -> tuple[np.ndarray, ...]:
-        return self.actions, self.rewards, self.terminated, self.truncated
-
-    @property
-    def _optional(self) -> dict[str, Any]:
-        """Those of `OPTIONAL_COLUMNS` that it has."""
-        columns = {name: getattr(self, name) for name in OPTIONAL_COLUMNS}
+    def _arrays(self) -> dict[str, Any]:
+        """What it holds for each step, apart from the observations."""
+        columns = {name: getattr(self, name) for name in (*OUTCOMES, *OPTIONAL_COLUMNS)}
         return {name: column for name, column in columns.items() if column is not None}
 
     @property
     def _description(self) -> dict[str, Any]:
-        names = "num_states", "num_actions", "discount", "labels", "bounds", "coordinate_names"
-        of_a_log = "columns", "episode_length", "is_offline", "spaces"
-        return {name: getattr(self, name) for name in (*names, *of_a_log)}
+        names = *settled_by(self.spaces), "discount", "labels", "coordinate_names", "is_offline"
+        return {name: getattr(self, name) for name in names}
 
     @cached_property
     def empirical(self) -> EmpiricalMDP:
@@ -344,22 +323,23 @@ class Transitions:
         return count_transitions(self)
 
 
-def assemble(
-    seen: Seen, outcomes: Sequence[np.ndarray], spaces: Spaces, discount: float
-) -> Transitions:
+def assemble(seen: Seen, steps: dict[str, Any], spaces: Spaces, discount: float) -> Transitions:
     """Build `Transitions` from arrays that are already checked. Nothing is copied or read."""
     data = object.__new__(Transitions)
     if isinstance(seen, FrameStore):
         data._frames = seen
     else:
         data.states, data.next_states = seen
-    data.actions, data.rewards, data.terminated, data.truncated = outcomes
-    data.spaces, data.discount, data.bounds = spaces, discount, spaces.bounds
-    data.num_states = None if spaces.vectors else spaces.observations
-    data.columns, data.episode_length = spaces.columns, spaces.episode_length
-    data.num_actions, data.labels, data.is_offline = spaces.actions, None, False
-    data.coordinate_names = None
+    vars(data).update(steps | settled_by(spaces), discount=discount, is_offline=False)
+    data.labels = data.coordinate_names = None
     return data
+
+
+def settled_by(spaces: Spaces) -> dict[str, Any]:
+    """The arguments of `Transitions` that follow from its spaces."""
+    found = {name: getattr(spaces, name) for name in ("bounds", "columns", "episode_length")}
+    states = None if spaces.vectors else spaces.observations
+    return found | {"num_states": states, "num_actions": spaces.actions, "spaces": spaces}
 
 
 def logged_spaces(spaces: Spaces) -> Spaces:
@@ -381,14 +361,14 @@ def _pick(column: np.ndarray, rows: Any) -> np.ndarray:
     return column.take(rows, 0) if is_indices else column[rows]
 
 
-def _joined_optional(parts: Sequence[Transitions]) -> dict[str, np.ndarray]:
+def _joined_arrays(parts: Sequence[Transitions]) -> dict[str, np.ndarray]:
     """Propensities need every part to have them. A part with no masks allows every action."""
-    names = {name for part in parts for name in part._optional}
+    names = {name for part in parts for name in part._arrays}
     if any(part.propensities is None for part in parts):
         names.discard("propensities")
 
     def column(part: Transitions, name: str) -> np.ndarray:
-        return part._optional.get(name, np.broadcast_to(True, (len(part), part.num_actions)))
+        return part._arrays.get(name, np.broadcast_to(True, (len(part), part.num_actions)))
 
     return {name: np.concatenate([column(part, name) for part in parts]) for name in names}
 
@@ -401,13 +381,6 @@ def _identity(data: Transitions) -> tuple[Any, ...]:
 def name_coordinates(data: Transitions) -> Sequence[str]:
     """The log's own names for its coordinates, or else their numbers."""
     return data.coordinate_names or [f"coordinate {n}" for n in range(data.spaces.observations)]
-
-
-def _checked_probs(propensities: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
-    probs = arrays.finite("propensities", propensities, shape)
-    if probs.min() <= 0 or probs.max() > 1:
-        raise InputError("Each of propensities must be above 0 and at most 1.")
-    return probs
 
 
 def _checked_bounds(bounds: ArrayLike, size: int) -> tuple[tuple[float, float], ...]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import not_
 from typing import Any, NamedTuple, Self
@@ -49,34 +48,25 @@ class Coded(NamedTuple):
         return passed[self.codes] if passed.any() else np.zeros(len(self.codes), bool)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Column(ABC):
-    """`rows` holds each cell's row in the source, or None while they are all there in order."""
-
     name: str
     cells: Any
-    rows: np.ndarray | None = None
+    rows: np.ndarray | None = None  # Each cell's row in the source, unless all are there in order.
+    _coded: Coded | None = field(default=None, init=False)
 
     def __len__(self) -> int:
         return len(self.cells)
 
     def take(self, rows: np.ndarray) -> Self:
         origins = rows if self.rows is None else self.rows[rows]
-        cells = self.cells[rows] if isinstance(self.cells, np.ndarray) else self.cells.take(rows)
+        cells = self.cells.take(rows) if self.is_text else self.cells[rows]
         return replace(self, cells=cells, rows=origins)
 
-    @cached_property
+    @property  # Before Python 3.12, all threads would wait for a cached property's one lock.
     def coded(self) -> Coded:
-        """The cells as labels."""
-        return self._code()
-
-    @staticmethod
-    def code_side_by_side(columns: Sequence[Column]) -> None:
-        """Fill in `coded` on every core. Before Python 3.12 a cached property takes one lock."""
-        pending = [column for column in columns if "coded" not in vars(column)]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            for column, coded in zip(pending, pool.map(lambda c: c._code(), pending), strict=True):
-                vars(column)["coded"] = coded
+        self._coded = self._coded or self._code()
+        return self._coded
 
     @abstractmethod
     def _code(self) -> Coded: ...
@@ -90,23 +80,64 @@ class Column(ABC):
     def shown(self, index: int) -> str:
         """One cell for a message, or nothing if it is empty."""
 
+    @abstractmethod
     def parts(self) -> list[Column]:
         """A column for each coordinate, where the cells are written as vectors."""
-        return [self]
+
+    @property
+    def is_text(self) -> bool:
+        return not isinstance(self.cells, np.ndarray)
+
+    @property
+    def is_bracketed(self) -> bool:
+        """Whether cells are text like [0.1, 2], as Python prints a list, a tuple or an array."""
+        first = next(filter(None, map(self.shown, range(len(self)))), "")
+        return bool(re.fullmatch(r"[\[(][\s+.-]*\d[\d\s,.e+-]*[\])]", first))
+
+    def is_numeric(self) -> bool:
+        """Whether most cells are numbers. The rest are then errors, not labels."""
+        try:
+            return all(np.isfinite(part.values).mean() >= 0.5 for part in self.parts())
+        except BadCell:  # An ambiguous decimal mark is reported if they are read as numbers.
+            return True
+
+    def is_whole(self) -> bool:
+        return self.values.dtype.kind != "f" or not (np.abs(np.modf(self.values)[0]) > 0).any()
 
     def missing(self) -> np.ndarray:
         return self.coded.where(not_)
+
+    def labels(self, excused: np.ndarray | np.bool_ = np.False_) -> Coded:
+        self.refuse(self.missing() & ~excused, "is empty")
+        return self.coded
 
     def numbers(self, excused: np.ndarray | np.bool_ = np.False_) -> np.ndarray:
         if not (is_finite := np.isfinite(self.values)).all():
             self.refuse(~is_finite & ~excused, "is not a finite number")
         return self.values
 
+    def times(self) -> np.ndarray:
+        """Numbers, or ISO 8601 dates and times. Other dates, such as 01/02/2024, are ambiguous."""
+        if self.is_text and "-" in self.shown(0)[1:]:
+            for zone in None, "UTC":
+                with suppress(pa.ArrowInvalid):
+                    times = pc.utf8_trim_whitespace(self.cells).cast(pa.timestamp("ns", zone))
+                    return times.cast(pa.int64()).to_numpy()
+        self.refuse(~np.isfinite(self.values), "is neither a number nor a date such as 2024-12-31")
+        return self.values.astype(np.result_type(self.values, np.int8), copy=False)
+
     def flags(self) -> np.ndarray:
         texts, codes = self.coded
-        values = np.array([_FLAGS.get(x.lower(), number(x.replace(",", "."))) for x in texts])
+        values = np.array([_FLAGS.get(x.lower(), _number(x.replace(",", "."))) for x in texts])
         self.refuse(~np.isin(values, (0, 1))[codes], "must be true or false, or 1 or 0")
         return (values == 1)[codes]
+
+    def flag_parts(self) -> list[Column]:
+        """Only a list of numbers has parts, and Python prints flags as [True, False]."""
+        if not self.is_text:
+            return self.parts()
+        cells = pc.replace_substring(pc.utf8_lower(self.cells), "true", "1")
+        return replace(self, cells=pc.replace_substring(cells, "false", "0")).parts()
 
     def refuse(self, bad: np.ndarray, cause: str) -> None:
         if bad.any():
@@ -114,11 +145,14 @@ class Column(ABC):
 
     def error(self, index: int, cause: str) -> BadCell:
         row, shown = index if self.rows is None else int(self.rows[index]), self.shown(index)
+        if not self.is_text:
+            cause = "must be given" if cause == "is empty" else cause
+            return BadCell(row, f"{self.name}[{row}] is {shown}, which {cause}.")
         fault = f"{shown[:60]!r} {cause}" if shown else "is empty"
         return BadCell(row, f"the {self.name} {fault}.")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class TextColumn(Column):
     """Arrow strings. `usual_mark` goes with the file's separator, and `tidy` makes a label."""
 
@@ -130,18 +164,8 @@ class TextColumn(Column):
         texts, codes = _encode(self.cells)
         return Coded([normalize("NFC", self.tidy(text)) for text in texts], codes)
 
-    @cached_property
-    def values(self) -> np.ndarray:
-        return _parse_numbers(self)
-
     def shown(self, index: int) -> str:
         return self.cells[index].as_py().strip()
-
-    @property
-    def is_bracketed(self) -> bool:
-        """Whether cells look like [0.1, 2], as Python prints a list, a tuple or an array."""
-        first = next(filter(None, map(self.shown, range(len(self)))), "")
-        return bool(re.fullmatch(r"[\[(][\s+.-]*\d[\d\s,.e+-]*[\])]", first))
 
     def parts(self) -> list[Column]:
         if not self.is_bracketed:
@@ -154,18 +178,51 @@ class TextColumn(Column):
         cells = (flat.take(firsts + np.minimum(each, sizes - 1)) for each in range(width))
         return [TextColumn(f"{self.name}[{n}]", each, self.rows) for n, each in enumerate(cells)]
 
+    @cached_property
+    def values(self) -> np.ndarray:
+        cells, given = self.cells, _MARKS[self.decimal]
+        if (given or self.usual_mark) == ".":
+            with suppress(pa.ArrowInvalid):
+                return _joined(cells, float)
+        cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
+        if given:
+            other = "," if given == "." else "."
+            grouped = rf"^[+-]?[1-9]\d?\d?([{other}]\d{{3}})+([{given}]\d*)?$"
+            ungrouped = pc.replace_substring(cells, other, "")
+            cells = pc.if_else(pc.match_substring_regex(cells, grouped), ungrouped, cells)
+        self._check_marks(cells, given)
+        cells = pc.replace_substring(cells, ",", ".")
+        with suppress(pa.ArrowInvalid):
+            return _joined(cells, float)
+        for word, digit in ("true", "1"), ("false", "0"):
+            cells = pc.replace_substring_regex(cells, f"(?i)^{word}$", digit)
+        return np.concatenate([[*map(_number, chunk.to_pylist())] for chunk in cells.chunks])
 
-@dataclass(frozen=True, eq=False)
+    def _check_marks(self, cells: pa.ChunkedArray, given: str | None) -> None:
+        """1,234 is ambiguous, unless its mark is the usual one or another cell settles it."""
+        chosen, usual = given, given or self.usual_mark
+        for mark in ".,":
+            has_mark = pc.match_substring(cells, mark)
+            first = pc.index(has_mark, True).as_py()
+            if first < 0 or not re.search(r"\d", cells[first].as_py()):
+                continue  # A word with a mark is refused, or is taken as a word.
+            chosen = chosen or mark
+            if mark != chosen:
+                cause = f"has {mark!r}, but the decimal mark is {chosen!r}. {_ADVICE}"
+                raise self.error(first, cause)
+            if mark != usual:
+                either = rf"^[+-]?[1-9]\d?\d?[{mark}]\d{{3}}$"
+                if pc.all(pc.match_substring_regex(cells.filter(has_mark), either)).as_py():
+                    cause = f"is ambiguous: {mark!r} may mark decimals or thousands. {_ADVICE}"
+                    raise self.error(first, cause)
+
+
 class ArrayColumn(Column):
     """A NumPy array of numbers, [T] or [T, D]."""
 
     def _code(self) -> Coded:
-        values, codes = _encode(pa.chunked_array([self._flat()]))
+        values, codes = _encode(pa.chunked_array([self.values]))
         return Coded(list(map(as_label, values)), codes)
-
-    @property
-    def values(self) -> np.ndarray:
-        return self._flat()
 
     def shown(self, index: int) -> str:
         return str(self.cells[index])
@@ -175,12 +232,8 @@ class ArrayColumn(Column):
             return [self]
         return [ArrayColumn(f"{self.name}[{n}]", x, self.rows) for n, x in enumerate(self.cells.T)]
 
-    def error(self, index: int, cause: str) -> BadCell:
-        row = index if self.rows is None else int(self.rows[index])
-        cause = "must be given" if cause == "is empty" else cause
-        return BadCell(row, f"{self.name}[{row}] is {self.shown(index)}, which {cause}.")
-
-    def _flat(self) -> np.ndarray:
+    @property
+    def values(self) -> np.ndarray:
         if self.cells.size != len(self):
             raise InputError(f"{self.name} must hold one number a step, not {self.cells.shape[1]}.")
         return self.cells.reshape(-1)
@@ -197,6 +250,14 @@ def joint_labels(parts: Sequence[Coded]) -> Coded:
     columns = ([part.texts[code] for code in part.codes[firsts[by_appearance]]] for part in parts)
     texts = [to_label(cells) if all(cells) else "" for cells in zip(*columns, strict=True)]
     return Coded(texts, np.argsort(by_appearance)[codes])
+
+
+def joint_ranks(columns: Sequence[Column]) -> np.ndarray:
+    """The rank of each row's joint label, in which 2 comes before 10."""
+    texts, codes = joint_labels([column.labels() for column in columns])
+    ranked = sorted(set(texts), key=lambda text: (np.nan_to_num(_number(text)), len(text), text))
+    ranks = {text: rank for rank, text in enumerate(ranked)}
+    return np.array([ranks[text] for text in texts], np.int32)[codes]
 
 
 def as_label(value: float) -> str:
@@ -220,9 +281,8 @@ def from_array(name: str, array: np.ndarray) -> Column:
 
 def from_arrow(name: str, cells: pa.ChunkedArray, decimal: str | None) -> Column:
     if isinstance(kind := cells.type, pa.BaseExtensionType):  # Such as a tensor or a UUID.
-        cells = pa.chunked_array(
-            [chunk.storage for chunk in cells.chunks], kind := kind.storage_type
-        )
+        kind = kind.storage_type
+        cells = pa.chunked_array([chunk.storage for chunk in cells.chunks], kind)
     if pa.types.is_fixed_size_binary(kind):
         cells = pa.chunked_array([[cell and cell.hex() for cell in cells.to_pylist()]], pa.string())
     if pa.types.is_nested(kind):
@@ -240,88 +300,35 @@ def from_arrow(name: str, cells: pa.ChunkedArray, decimal: str | None) -> Column
     return TextColumn(name, cells.cast(pa.large_string()).fill_null(""), decimal=decimal)
 
 
-def number(text: str) -> float:
+def _number(text: str) -> float:
     try:
         return float(text)
     except ValueError:
         return np.nan
 
 
-def _parse_numbers(column: TextColumn) -> np.ndarray:
-    """The cells as float64, with 1 and 0 for true and false, and NaN for any other word.
-
-    A number such as 1,234 is ambiguous, unless another in the column shows which mark is the
-    decimal one. If none does, only the usual mark is trusted.
-    """
-    cells, given = column.cells, _MARKS[column.decimal]
-    if (given or column.usual_mark) == ".":
-        with suppress(pa.ArrowInvalid):
-            return _as_floats(cells)
-    cells = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
-    if given:
-        other = "," if given == "." else "."
-        grouped = rf"^[+-]?[1-9]\d?\d?([{other}]\d{{3}})+([{given}]\d*)?$"
-        ungrouped = pc.replace_substring(cells, other, "")
-        cells = pc.if_else(pc.match_substring_regex(cells, grouped), ungrouped, cells)
-    pointed = pc.replace_substring(cells, ",", ".")
-    try:
-        values = _as_floats(pointed)
-    except pa.ArrowInvalid:
-        for word, digit in ("true", "1"), ("false", "0"):
-            pointed = pc.replace_substring_regex(pointed, f"(?i)^{word}$", digit)
-        values = np.concatenate([[*map(number, chunk.to_pylist())] for chunk in pointed.chunks])
-    _check_marks(column, cells, given)
-    return values
-
-
-def _as_floats(cells: pa.ChunkedArray) -> np.ndarray:
-    return _joined((chunk.cast(pa.float64()) for chunk in cells.chunks), len(cells), float)
-
-
-def _check_marks(column: TextColumn, cells: pa.ChunkedArray, given: str | None) -> None:
-    chosen, usual = given, given or column.usual_mark
-    for mark in ".,":
-        has_mark = pc.match_substring(cells, mark)
-        if (first := pc.index(has_mark, True).as_py()) < 0:
-            continue
-        if not re.search(r"\d", cells[first].as_py()):
-            continue  # It is a word, and is refused or taken as one.
-        chosen = chosen or mark
-        if mark != chosen:
-            cause = f"has {mark!r}, but the decimal mark is {chosen!r}. {_ADVICE}"
-            raise column.error(first, cause)
-        if mark != usual:
-            either = rf"^[+-]?[1-9]\d?\d?[{mark}]\d{{3}}$"
-            if pc.all(pc.match_substring_regex(cells.filter(has_mark), either)).as_py():
-                cause = f"is ambiguous: {mark!r} may mark decimals or thousands. {_ADVICE}"
-                raise column.error(first, cause)
-
-
-def _joined(chunks: Iterable[pa.Array], size: int, dtype: Any) -> np.ndarray:
-    """Arrow's numbers as one array, a chunk at a time. Its own `to_numpy` would load pandas."""
-    whole, filled = np.empty(size, dtype), 0
-    for chunk in filter(len, chunks):
-        whole[filled : filled + len(chunk)] = np.from_dlpack(chunk)
+def _joined(cells: pa.ChunkedArray, dtype: Any) -> np.ndarray:
+    """The cells as numbers, cast a chunk at a time. Arrow's own `to_numpy` would load pandas."""
+    whole, filled, kind = np.empty(len(cells), dtype), 0, pa.from_numpy_dtype(dtype)
+    for chunk in filter(len, cells.chunks):
+        whole[filled : filled + len(chunk)] = np.from_dlpack(chunk.cast(kind))
         filled += len(chunk)
     return whole
 
 
 def _encode(cells: pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
-    """The distinct cells in order of first appearance, and each cell's place among them.
-
-    This is most of the work on a large log.
-    """
+    """The distinct cells in order of first appearance, and each cell's place among them."""
     words = _as_words(cells) if cells.type == pa.string() else None
     chunks = (cells if words is None else words).dictionary_encode().chunks
     distinct = chunks[-1].dictionary
-    codes = _joined((chunk.indices for chunk in chunks), len(cells), np.int32)
+    codes = _joined(pa.chunked_array([chunk.indices for chunk in chunks]), np.int32)
     if words is None:
         return distinct.to_pylist(), codes
     return list(map(bytes.decode, np.from_dlpack(distinct).view(f"S{_WORD}").tolist())), codes
 
 
 def _as_words(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Texts of at most 8 bytes as integers, which are much quicker to look up."""
+    """Texts of at most 8 bytes as integers. Looking them up is most of the work on a large log."""
     words = []
     for chunk in filter(len, cells.chunks):
         _, offsets, text = chunk.buffers()

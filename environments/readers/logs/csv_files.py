@@ -2,15 +2,15 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from vemodels.environments.readers.logs import roles
 from vemodels.environments.readers.logs.columns import BadCell, TextColumn, as_label
@@ -23,6 +23,7 @@ _LINES_SEARCHED = 50
 _ROWS_PER_BATCH = 50_000
 _ENCODING = "utf-8-sig"
 _BY_SAVETXT = re.compile(r"-?\d\.\d{18}e[+-]\d\d")
+_Table = tuple[list[pa.ChunkedArray], Any]  # The text of each column, and the line of each row.
 
 
 class BadLine(BadCell):
@@ -55,8 +56,7 @@ def open_csv(path: Path, options: Options) -> Source:
         name: TextColumn(name, cells[header.names.index(name)], None, options.decimal, mark, tidy)
         for name in header.names
     }
-    if (kept := _rows_with_steps(columns, found)) is not None:
-        columns = {name: column.take(kept) for name, column in columns.items()}
+    columns = _without_fillers(columns, found)
     return Source(header.names, found, columns.__getitem__, place=lambda row: f"line {lines[row]}")
 
 
@@ -90,22 +90,14 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _read_even_rows(
-    path: Path, header: _Header
-) -> tuple[list[pa.ChunkedArray], Sequence[int]] | None:
-    """The text of each column and the line of each row, if every line is one full row."""
-    names = list(map(str, range(len(header.names))))
+def _read_even_rows(path: Path, header: _Header) -> _Table | None:
+    """The quick way, which needs every line to be one full row."""
+    names, separator = list(map(str, range(len(header.names)))), header.separator
+    reading = ReadOptions(use_threads=pa.cpu_count() > 1, skip_rows=header.line, column_names=names)
+    parsing = ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False)
+    as_text = ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     with suppress(pa.ArrowInvalid), pa.OSFile(str(path)) as file:
-        table = pyarrow.csv.read_csv(
-            file,
-            pyarrow.csv.ReadOptions(
-                use_threads=pa.cpu_count() > 1, skip_rows=header.line, column_names=names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
+        table = read_csv(file, reading, parsing, as_text)
         texts = (bytes(part.buffers()[2] or b"") for each in table.columns for part in each.chunks)
         # To pyarrow, a quote that follows a space is a letter of its cell.
         if not any(b"\n" in t or b"\r" in t or (b'"' in t and b' "' in t) for t in texts):
@@ -113,7 +105,7 @@ def _read_even_rows(
     return None
 
 
-def _read_uneven_rows(path: Path, header: _Header) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+def _read_uneven_rows(path: Path, header: _Header) -> _Table:
     """pyarrow can neither pad a short row nor say on which line a row began."""
     rows = _rows(path, header)
     lines, batches = [np.zeros(0, int)], []
@@ -138,11 +130,8 @@ def _rows(path: Path, header: _Header) -> Iterator[tuple[int, list[str]]]:
                 if following > line + 1 and _swallows_rows(cells, header):
                     raise BadLine(line, stray)
                 if any(cells[width:]):
-                    raise BadLine(
-                        line,
-                        f"there are more cells than the header's {width}. Put quotes around a cell "
-                        f"that holds {separator!r}.",
-                    )
+                    fix = f"Put quotes around a cell that holds {separator!r}."
+                    raise BadLine(line, f"there are more cells than the header's {width}. {fix}")
                 if cells:
                     yield line, (cells + [""] * width)[:width]
         except csv.Error as error:
@@ -160,8 +149,8 @@ def _swallows_rows(cells: list[str], header: _Header) -> bool:
     return gaps in inner or min(first, last) >= gaps
 
 
-def _rows_with_steps(columns: dict[str, TextColumn], found: roles.Roles) -> np.ndarray | None:
-    """The rows that are neither empty nor a repeated header, or None if that is all of them."""
+def _without_fillers(columns: dict[str, TextColumn], found: roles.Roles) -> dict[str, TextColumn]:
+    """Keep the rows that are neither empty nor a repeated header."""
 
     def is_name(column: TextColumn) -> np.ndarray:
         return column.coded.where(lambda text: text.lstrip('\ufeff# "').rstrip('"') == column.name)
@@ -170,10 +159,10 @@ def _rows_with_steps(columns: dict[str, TextColumn], found: roles.Roles) -> np.n
     action = columns[found["action"][0]]
     suspects = np.flatnonzero(action.missing() | is_name(action))
     if not suspects.size:
-        return None
+        return columns
     names = (name for role in roles.TABLE_NAMES for name in found.get(role, ()))
     cells = [columns[name].take(suspects) for name in names]
     is_filler = np.all([c.missing() for c in cells], 0) | np.all([is_name(c) for c in cells], 0)
-    if is_filler.sum() == len(action):
+    if not (kept := np.delete(np.arange(len(action)), suspects[is_filler])).size:
         raise InputError("it has a header but no transitions.")
-    return np.delete(np.arange(len(action)), suspects[is_filler])
+    return {name: column.take(kept) for name, column in columns.items()}

@@ -53,11 +53,11 @@ def correlation(
     groups = distinct(np.zeros(len(x), int), *labels)
     if len(labels) == len(given):
         rest = _within(both, groups)
-        return agreement(rest[:, :size], rest[:, size:], groups)
+        return _agreement(rest[:, :size], rest[:, size:], groups)
 
     def of(rest: np.ndarray) -> float:
         own = rest[:, :size]
-        return agreement(own * (own.var(0) > least), rest[:, size:], groups)
+        return _agreement(own * (own.var(0) > least), rest[:, size:], groups)
 
     numbers = [each.reshape(len(x), -1) for each in given if each.dtype.kind == "f"]
     inputs = _standardised(np.hstack([*numbers, features(*labels, groups)]))
@@ -76,14 +76,8 @@ def _predicted(inputs: np.ndarray, targets: np.ndarray, linear: np.ndarray) -> n
     from sklearn.model_selection import cross_val_predict
     from sklearn.neural_network import MLPRegressor
 
-    net = MLPRegressor(
-        hidden_layer_sizes=32,
-        activation="tanh",
-        solver="lbfgs",
-        alpha=1,
-        max_iter=100,
-        random_state=0,
-    )
+    net = MLPRegressor(hidden_layer_sizes=32, activation="tanh", alpha=1)
+    net.set_params(solver="lbfgs", max_iter=100, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         smooth = cross_val_predict(net, inputs.astype("f"), targets.astype("f"), cv=3)
     forest = RandomForestRegressor(
@@ -91,12 +85,11 @@ def _predicted(inputs: np.ndarray, targets: np.ndarray, linear: np.ndarray) -> n
     )
     sharp = forest.fit(np.hstack([inputs, linear, smooth]), targets).oob_prediction_
     fits = np.stack([linear, smooth, sharp]).T
-    return np.column_stack(
-        [x @ np.linalg.lstsq(x, y, None)[0] for x, y in zip(fits, targets.T, strict=True)]
-    )
+    mixes = [x @ np.linalg.lstsq(x, y, None)[0] for x, y in zip(fits, targets.T, strict=True)]
+    return np.column_stack(mixes)
 
 
-def agreement(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
+def _agreement(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
     """The largest clear correlation between residuals. It may lean another way in each group, so
     each product also takes the sign of the sum of its group's earlier products."""
     order = np.argsort(groups, kind="stable")
@@ -116,12 +109,18 @@ def agreement(x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
     return found
 
 
-def repeats(labels: np.ndarray, groups: np.ndarray) -> bool:
-    """Whether a group's successive rows share their label more often than any two rows do. Among
-    many labels, this shows a dependence that no few features would."""
-    order = np.argsort(groups, kind="stable")
-    same = (np.diff(labels[order]) == 0)[np.diff(groups[order]) == 0]
-    by_chance = len(same) * np.square(np.bincount(labels) / len(labels)).sum()
+def persists(data: Transitions, states: np.ndarray, following: np.ndarray) -> bool:
+    """Whether a sample of `states` predicts most features of the states `following` them."""
+    if not data.num_states:
+        related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
+        return related >= len(following.T) / 2
+    if _agreement(np.ones((len(states), 1)), following - following.mean(0), distinct(states)):
+        return True
+    # Few features cannot tell many labels apart, but a pair's visits may repeat their next state.
+    pairs = distinct(data.states, data.actions)
+    order = np.argsort(pairs, kind="stable")
+    same = (np.diff(data.next_states[order]) == 0)[np.diff(pairs[order]) == 0]
+    by_chance = len(same) * np.square(np.bincount(data.next_states) / len(data)).sum()
     return bool(same.sum() > by_chance + 4 * by_chance**0.5 + 3)
 
 

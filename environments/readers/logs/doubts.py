@@ -1,12 +1,12 @@
 """What a log leaves open: rival readings of its rows, and left-out columns that confound it."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from shlex import quote
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 
@@ -14,15 +14,9 @@ from vemodels._support.arrays import distinct
 from vemodels.data import episodes
 from vemodels.data.doubts import Doubts, Rival
 from vemodels.data.transitions import Transitions
-from vemodels.environments.readers.logs import roles
+from vemodels.environments.readers.logs import dependence, roles
 from vemodels.environments.readers.logs.columns import Column
-from vemodels.environments.readers.logs.dependence import (
-    agreement,
-    correlation,
-    features,
-    repeats,
-    spread_out,
-)
+from vemodels.environments.readers.logs.dependence import correlation, features, spread_out
 from vemodels.environments.readers.logs.source import Options, Source
 from vemodels.environments.readers.logs.steps import Log, read_steps
 from vemodels.errors import InputError, VemodelsWarning
@@ -67,10 +61,7 @@ class _Rivals:
         """The steps with other options or columns, if those can be read."""
         named = {role: names for role, names in (self._roles | (columns or {})).items() if names}
         source = replace(self._source, roles=named)
-        with (
-            suppress(InputError),
-            warnings.catch_warnings(action="ignore", category=VemodelsWarning),
-        ):
+        with suppress(InputError), catch_warnings(action="ignore", category=VemodelsWarning):
             return read_steps(source, replace(self._options, **options)).data
         return None
 
@@ -103,12 +94,7 @@ class _Rivals:
     def _lags(self) -> Iterator[Rival]:
         data = self._data
         ended = np.flatnonzero(data.terminated[1:-1]) + 1
-        if (
-            self._ending
-            and len(ended) >= 10
-            and not data.terminated[-1]
-            and _are_starts(data, ended)
-        ):
+        if self._ending and not data.terminated[-1] and _are_starts(data, ended):
             yield Rival(
                 f"The rows that {self._roles[self._ending][0]} marks look like the first rows of "
                 "episodes. If it is set on the row after an episode's last, give --lagged done.",
@@ -119,7 +105,7 @@ class _Rivals:
             sign = "The first reward of every episode is 0"
         elif (lags := _possible_lags(data)) and (usual := _history_in(data)):
             readings = {late: self._reading(lagged=late.split()) for late in lags}
-            found = {late: each for late, each in readings.items() if _explains(each, usual)}
+            found = {lag: each for lag, each in readings.items() if each and _explains(each, usual)}
             sign = "Each row depends on the one before it"
         else:
             return
@@ -206,7 +192,7 @@ def _notes(log: Log, source: Source) -> Iterator[str]:
     data = log.data
     if len(data) < _FEWEST_ROWS:
         return
-    if source.standard == roles.ARRAY_NAMES and set(log.roles) == {*roles.REQUIRED, "terminated"}:
+    if source.array and set(log.roles) == {*roles.REQUIRED, "terminated"}:
         yield (
             "The file has no timeouts and no next observations, so an episode that met a time "
             "limit runs on into the next. If there was a limit, give --episode-length N."
@@ -247,10 +233,8 @@ def _history_in(data: Transitions, late: str = "", *, linear: bool = False) -> f
     )
 
 
-def _explains(reading: Transitions | None, usual: float) -> bool:
+def _explains(reading: Transitions, usual: float) -> bool:
     """Whether a reading halves the `usual` dependence on history, and its actions have effects."""
-    if not reading:
-        return False
     rows = spread_out(reading, np.arange(len(reading)))
     states = reading.states[rows]
     outcome = features(1.0 * reading.rewards[rows], reading.next_states[rows])
@@ -290,14 +274,10 @@ def _is_bandit(data: Transitions) -> bool:
     states, following = data.states[rows], features(data.next_states[rows])
     if data.num_states and np.count_nonzero(np.diff(data.states)) < len(np.unique(data.states)):
         return True
-    if data.num_states:
-        leans = agreement(np.ones((len(rows), 1)), following - following.mean(0), distinct(states))
-        persists = leans or repeats(data.next_states, distinct(data.states, data.actions))
-    else:
-        related = sum(bool(correlation(features(states), each[:, None])) for each in following.T)
-        persists = related >= len(following.T) / 2
+    if dependence.persists(data, states, following):
+        return False
     # The test of the action comes last, since on vectors it takes seconds.
-    return not (persists or correlation(_choices(data.actions[rows], states), following, states))
+    return not correlation(_choices(data.actions[rows], states), following, states)
 
 
 def _ends_have_a_cause(data: Transitions) -> bool:
@@ -315,12 +295,10 @@ def _end_episodes(data: Transitions, marks: np.ndarray) -> bool:
     """Whether the steps that `marks` [T] picks are last ones, or are followed by a fresh start."""
     if data.episodes[-1]:
         return bool((episodes.steps_left(data)[marks] == 1).all())
-    if (
-        data.spaces.has_images
-        or not marks.any()
-        or (not data.bounds and distinct(data.actions, marks).max() == distinct(data.actions).max())
-    ):
+    if data.spaces.has_images or not marks.any():
         return False
+    if not data.bounds and distinct(data.actions, marks).max() == distinct(data.actions).max():
+        return False  # The marks only restate the action.
     if data.num_states:
         restarts = data.next_states == data.states[0]
         return bool(restarts[marks].mean() > 3 * restarts[~marks].mean())
@@ -337,7 +315,7 @@ def _is_overwritten(data: Transitions) -> bool:
 
 def _are_starts(data: Transitions, rows: np.ndarray) -> bool:
     """Whether these rows belong with the rows after them, rather than with those before."""
-    if data.spaces.has_images:
+    if data.spaces.has_images or len(rows) < 10:
         return False
     if data.num_states:
         is_first = data.states == data.states[0]
@@ -361,24 +339,25 @@ def _confounders(log: Log, source: Source, excused: Sequence[str]) -> Iterator[t
     data = log.data
     if len(data) < _FEWEST_ROWS or data.spaces.has_images:
         return
-    names = [name for name in log.left_out if name and name not in excused]
     rows = spread_out(data, np.arange(len(data)), vectors=6_000)
-    states, actions, rewards = data.states[rows], data.actions[rows], data.rewards[rows]
-    ended, following = data.terminated[rows], data.next_states[rows]
-    following = np.where(ended.reshape(-1, *[1] * (states.ndim - 1)), states, following)
+    steps, names = data[rows], [name for name in log.left_out if name and name not in excused]
     for name in (name for name in names if not roles.plain(name).startswith("next")):
-        for cell in _coordinates(source, name, log.rows[rows]):
-            shown = _rank_features(cell)
-            if (
-                correlation(shown, features(actions), states, least=_RESTATES_THE_STATE)
-                and not _restates(cell, rewards, states, following, ended)
-                and any(
-                    correlation(shown, features(*outcomes), states, actions)
-                    for outcomes in ([rewards.astype(float)], [following, ended])
-                )
-            ):
-                yield name, _confounder_advice(name, log, source)
-                break
+        if any(_confounds(cell, steps) for cell in _coordinates(source, name, log.rows[rows])):
+            yield name, _confounder_advice(name, log, source)
+
+
+def _confounds(cell: np.ndarray, steps: Transitions) -> bool:
+    states, actions, ended = steps.states, steps.actions, steps.terminated
+    following = np.where(ended.reshape(-1, *[1] * (states.ndim - 1)), states, steps.next_states)
+    shown = features(cell)
+    if cell.dtype.kind == "f":  # No outlier decides a rank, or how far that is from the middle.
+        ranks = np.searchsorted(np.sort(cell), cell).astype(float)
+        shown = features(ranks, np.abs(ranks - ranks.mean()))
+    drives = correlation(shown, features(actions), states, least=_RESTATES_THE_STATE)
+    if not drives or _restates(cell, steps, following):
+        return False
+    outcomes = features(steps.rewards.astype(float)), features(following, ended)
+    return any(correlation(shown, outcome, states, actions) for outcome in outcomes)
 
 
 def _coordinates(source: Source, name: str, rows: np.ndarray) -> list[np.ndarray]:
@@ -396,22 +375,9 @@ def _coordinates(source: Source, name: str, rows: np.ndarray) -> list[np.ndarray
     return []
 
 
-def _rank_features(cell: np.ndarray) -> np.ndarray:
-    """A number's rank, which no outlier decides, and how far that is from the middle."""
-    if cell.dtype.kind != "f":
-        return features(cell)
-    ranks = np.searchsorted(np.sort(cell), cell).astype(float)
-    return features(ranks, np.abs(ranks - ranks.mean()))
-
-
-def _restates(
-    cell: np.ndarray,
-    rewards: np.ndarray,
-    states: np.ndarray,
-    following: np.ndarray,
-    ended: np.ndarray,
-) -> bool:
+def _restates(cell: np.ndarray, steps: Transitions, following: np.ndarray) -> bool:
     """Whether the outcome settles the column, as for a price in cents or a reason to stop."""
+    rewards, ended = steps.rewards, steps.terminated
 
     def is_settled_by(labels: np.ndarray) -> bool:
         groups, codes = distinct(labels), np.unique(cell, return_inverse=True)[1]
@@ -420,7 +386,7 @@ def _restates(
     if following.ndim == 1 and is_settled_by(np.where(ended, -1, following)):
         return True
     if cell.dtype.kind == "f":
-        inputs = np.column_stack([np.ones(len(cell)), rewards, states, following])
+        inputs = np.column_stack([np.ones(len(cell)), rewards, steps.states, following])
         rest = cell - inputs @ np.linalg.lstsq(inputs, cell, None)[0]
         changes = np.diff(cell[np.argsort(rewards)])
         return rest.std() < 0.01 * cell.std() or changes.min() >= 0 or changes.max() <= 0
@@ -440,10 +406,8 @@ def _is_a_grade_of(rewards: np.ndarray, labels: np.ndarray) -> bool:
 
 def _confounder_advice(name: str, log: Log, source: Source) -> str:
     listed = quote(",".join([*log.roles["state"], name]))
-    has_successor = {f"next{roles.plain(name)}", f"{roles.plain(name)}next"} & set(
-        map(roles.plain, source.names)
-    )
-    more = " next_state=" * ("next_state" in log.roles and not has_successor)
+    lacks_successor = "next_state" in log.roles and not roles.successors([name], source.names)
+    more = " next_state=" if lacks_successor else ""
     return (
         f"The column {name} is left out, but it predicts both the action and the outcome, so its "
         "effects would be taken for the action's. If it was known before the action, add it to the "

@@ -1,7 +1,4 @@
-"""From a file or a data frame to a `Source`. A file's first bytes give its format, not its name.
-
-Parquet, Feather and data frames have typed columns. An .npz and HDF5 have named arrays.
-"""
+"""From a file or a data frame to a `Source`. A file's first bytes give its format, not its name."""
 
 import bz2
 import gzip
@@ -9,7 +6,7 @@ import json
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from os import PathLike
@@ -28,7 +25,7 @@ from vemodels.environments.readers.logs.csv_files import open_csv
 from vemodels.environments.readers.logs.minari import read_episodes
 from vemodels.environments.readers.logs.source import MAX_BYTES, Options, Source, check_bytes
 from vemodels.errors import InputError, check_version
-from vemodels.storage.archive import array_sizes, read_arrays
+from vemodels.storage.archive import array_sizes, read_arrays, with_tuples
 
 _ZIP = b"PK\x03\x04"
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
@@ -46,6 +43,8 @@ _PICKLE = (
 _REFUSED = {b"\xd0\xcf\x11\xe0": _WORKBOOK, b"\x80": _PICKLE}
 METADATA_KEY = b"vemodels"
 FORMAT_VERSION = 2
+_Cells = Callable[[str], pa.ChunkedArray]
+_Arrays = Callable[[str], np.ndarray]
 
 
 @contextmanager
@@ -57,29 +56,21 @@ def open_source(log: object, options: Options) -> Iterator[Source]:
     if path.is_dir() and any(path.rglob("*.parquet")) and not any(path.rglob("metadata.json")):
         yield _open_arrow(path, options)
         return
-    path = _minari_file(path) if path.is_dir() else path
+    if path.is_dir():
+        if not (found := [*path.glob("data/main_data.hdf5"), *path.glob("main_data.hdf5")]):
+            raise InputError(
+                "it is a folder with no data/main_data.hdf5. Give a file, a folder of Parquet "
+                'files, or a Minari data set that was stored with data_format="hdf5".'
+            )
+        path = found[0]
     check_bytes(path.stat().st_size)
-    readers = {
-        b"PAR1": _open_arrow,
-        b"ARROW1": partial(_open_arrow, kind="feather"),
-        b"\x89HDF": _open_hdf5,
-        _ZIP: _open_npz,
-    }
+    feather = partial(_open_arrow, kind="feather")
+    readers = {b"PAR1": _open_arrow, b"ARROW1": feather, b"\x89HDF": _open_hdf5, _ZIP: _open_npz}
     with _unpacked(path) as plain:
         if refusal := _by_first_bytes(plain, _REFUSED):
             raise InputError(refusal)
         by_name = {".npz": _open_npz, ".parquet": _open_arrow}.get(plain.suffix.lower(), open_csv)
         yield (_by_first_bytes(plain, readers) or by_name)(plain, options)
-
-
-def _minari_file(folder: Path) -> Path:
-    for path in folder / "data" / "main_data.hdf5", folder / "main_data.hdf5":
-        if path.is_file():
-            return path
-    raise InputError(
-        "it is a folder with no data/main_data.hdf5. Give a file, a folder of Parquet files, or a "
-        'Minari data set that was stored with data_format="hdf5".'
-    )
 
 
 def _by_first_bytes(path: Path, choices: dict[bytes, Any]) -> Any:
@@ -122,20 +113,17 @@ def _only_member(path: Path) -> Any:
 
 def _open_arrow(path: Path, options: Options, kind: str = "parquet") -> Source:
     """A Parquet or Feather file, or a folder of Parquet files such as day=3/part-0.parquet."""
-    import pyarrow.dataset
+    from pyarrow.dataset import dataset
 
     try:
-        files = pyarrow.dataset.dataset(
-            path, format=kind, partitioning="hive" if path.is_dir() else None
-        )
-        stated = json.loads((files.schema.metadata or {}).get(METADATA_KEY, "{}"))
+        files = dataset(path, format=kind, partitioning="hive" if path.is_dir() else None)
+        stated = with_tuples(json.loads((files.schema.metadata or {}).get(METADATA_KEY, "{}")))
         rows = files.count_rows()
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is cut off or damaged ({error}). Copy or save it again.") from error
     check_version("it", stated.pop("version", FORMAT_VERSION), FORMAT_VERSION)
     leaves = list(_leaves(files.schema))
     paths = {".".join(path): pc.field(*path) for path in leaves}
-    names = [".".join(path) for path in leaves]
     scan = lru_cache(1)(lambda group: files.to_table({name: paths[name] for name in group}))
 
     def cells(name: str) -> pa.ChunkedArray:
@@ -143,7 +131,7 @@ def _open_arrow(path: Path, options: Options, kind: str = "parquet") -> Source:
         group = next((each for each in source.roles.values() if name in each), (name,))
         return scan(group)[name]
 
-    source = _table_source(names, cells, options, stated)
+    source = _table_source(list(map(".".join, leaves)), cells, options, stated)
     # Runs of equal cells take next to no room on disk.
     check_bytes(8 * rows * sum(map(len, source.roles.values())))
     return source
@@ -182,12 +170,7 @@ def _plain(cell: Any) -> Any:
     return cell.ravel() if isinstance(cell, np.ndarray) and cell.ndim > 1 else str(cell)
 
 
-def _table_source(
-    names: Sequence[str],
-    cells: Callable[[str], pa.ChunkedArray],
-    options: Options,
-    stated: dict[str, Any],
-) -> Source:
+def _table_source(names: list[str], cells: _Cells, options: Options, stated: Any) -> Source:
     def column(name: str) -> Column:
         try:
             if not len(found := cells(name)):
@@ -196,8 +179,7 @@ def _table_source(
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"its column {name} cannot be read ({error}).") from error
 
-    found = roles.assign(names, options.columns, roles.TABLE_NAMES)
-    return Source(names, found, column, stated=stated)
+    return Source(names, roles.assign(names, options.columns, roles.TABLE_NAMES), column, stated)
 
 
 def _open_npz(path: Path, options: Options) -> Source:
@@ -207,41 +189,32 @@ def _open_npz(path: Path, options: Options) -> Source:
 
 def _open_hdf5(path: Path, options: Options) -> Source:
     with _hdf5_file(path) as file:
-        episodes = [name for name in file if re.fullmatch(r"episode_\d+", name)]
-        if episodes:
+        if episodes := [name for name in file if re.fullmatch(r"episode_\d+", name)]:
             episodes.sort(key=lambda name: int(name.removeprefix("episode_")))
             # Minari describes its spaces beside the file, and once did so inside it.
             beside = path.with_name("metadata.json")
             described = json.loads(beside.read_bytes()) if beside.exists() else file.attrs
             groups, flattens = [file[name] for name in episodes], options.states == "vectors"
             arrays, stated = read_episodes(groups, described, flattens)
-            return _array_source(dict.fromkeys(arrays, 0), arrays.__getitem__, options, stated)
+            return _array_source(dict.fromkeys(arrays, 0), arrays.__getitem__, options, **stated)
         sizes = {name: sum(each.nbytes for each in _datasets(file[name])) for name in file}
 
     def read(name: str) -> np.ndarray:
         with _hdf5_file(path) as file:
-            return _joined(_datasets(file[name]))
+            parts = [np.asarray(each[()]) for each in _datasets(file[name])]
+            if len(parts) > 1:
+                return np.hstack([part.reshape(len(part), -1) for part in parts])
+            is_text = parts[0].dtype == object and isinstance(parts[0].flat[0], bytes)
+            return parts[0].astype(bytes) if is_text else parts[0]
 
     return _array_source(sizes, read, options)
 
 
-def _array_source(
-    sizes: dict[str, int],
-    read: Callable[[str], np.ndarray],
-    options: Options,
-    stated: dict[str, Any] | None = None,
-) -> Source:
+def _array_source(sizes: dict[str, int], read: _Arrays, options: Options, **stated: Any) -> Source:
     found = roles.assign(list(sizes), options.columns, roles.ARRAY_NAMES)
     check_bytes(sum(sizes[name] for names in found.values() for name in names))
     read = lru_cache(1)(read)  # The states are read first to see whether they are images.
-    return Source(
-        list(sizes),
-        found,
-        lambda name: from_array(name, read(name)),
-        roles.ARRAY_NAMES,
-        stated=stated or {},
-        array=read,
-    )
+    return Source(list(sizes), found, lambda name: from_array(name, read(name)), stated, read)
 
 
 @contextmanager
@@ -263,17 +236,7 @@ def _hdf5_file(path: Path) -> Iterator[Any]:
 
 def _datasets(node: Any) -> list[Any]:
     """A data set, or those below a group, as for a Dict or Tuple space."""
-    import h5py
-
-    if isinstance(node, h5py.Dataset):
+    if not isinstance(node, Mapping):
         return [node]
     names = sorted(node, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
     return [each for name in names for each in _datasets(node[name])]
-
-
-def _joined(datasets: Sequence[Any]) -> np.ndarray:
-    parts = [np.asarray(each[()]) for each in datasets]
-    if len(parts) > 1:
-        return np.hstack([part.reshape(len(part), -1) for part in parts])
-    is_text = parts[0].dtype == object and isinstance(parts[0].flat[0], bytes)
-    return parts[0].astype(bytes) if is_text else parts[0]

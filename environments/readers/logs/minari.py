@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from vemodels.data.frames import FrameStore
-from vemodels.data.spaces import Digits, Labels, Spaces, check_image_size, is_bounded, leaves_of
+from vemodels.data.spaces import Digits, Labels, check_image_size, is_bounded, leaves_of
 from vemodels.environments.gym.spaces import leaves_in, spaces_of
 from vemodels.environments.readers.logs.source import check_bytes
 from vemodels.errors import InputError
@@ -28,7 +28,11 @@ def read_episodes(
         _space(json.loads(described[name])) if name in described else _as_stored(episodes[0][group])
         for name, group in (("observation_space", "observations"), ("action_space", "actions"))
     )
-    own = _spaces(task, flattens) if "observation_space" in described else None
+    own = None  # The log of a task that cannot be run as it is gives plain arrays.
+    if "observation_space" in described:
+        check_image_size(leaves_in(task.observation_space) or (), "it")
+        with suppress(InputError):
+            own = spaces_of(task, vectors=flattens or isinstance(task.action_space, gym.Box))
     size, read = 0, []
     for episode in episodes:
         seen = list(_arrays(episode["observations"], task.observation_space))
@@ -41,14 +45,17 @@ def read_episodes(
     numbers = np.repeat(np.arange(len(read)), [len(rest[0]) for *_, rest in read])
     seen, acted, rest = (list(map(np.concatenate, zip(*each))) for each in zip(*read))  # noqa: B905
 
-    before, stated = np.arange(len(numbers)) + numbers, _stated(own)
+    before = np.arange(len(numbers)) + numbers
+    stated: dict[str, Any] = {"spaces": own, "num_actions": own.actions} if own else {}
+    if own and own.bounds and is_bounded(own):
+        stated["bounds"] = own.bounds
     if own and own.has_images and not flattens:
         pairs = zip(seen, leaves_of(own.layout), strict=True)
         frames = tuple(each.astype(leaf.dtype, copy=False) for each, leaf in pairs)
         stated["frames"] = FrameStore(frames, before, before + 1)
         states = np.arange(len(seen[0]))
     elif own and not own.vectors:
-        states = _indices(seen, own.digits)
+        states, stated["labels"] = _indices(seen, own.digits), Labels.indices(own)
     else:
         states = _flattened(seen, task.observation_space)
     actions = np.column_stack([each.reshape(len(each), -1) for each in acted])
@@ -80,25 +87,6 @@ def _as_stored(node: Any) -> gym.Space:
         return gym.Box(-np.inf, np.inf, node.shape[1:])
     names = sorted(node, key=lambda name: (len(name) * name.startswith("_index_"), name))
     return gym.Dict([(name, _as_stored(node[name])) for name in names])
-
-
-def _spaces(task: Any, flattens: bool) -> Spaces | None:
-    """None for a task that cannot be run as it is. Its log is read as plain arrays."""
-    check_image_size(leaves_in(task.observation_space) or (), "it", "Scale them down.")
-    with suppress(InputError):
-        return spaces_of(task, vectors=flattens or isinstance(task.action_space, gym.Box))
-    return None
-
-
-def _stated(own: Spaces | None) -> dict[str, Any]:
-    if own is None:
-        return {}
-    stated: dict[str, Any] = {"spaces": own, "num_actions": own.actions}
-    if own.bounds and is_bounded(own):
-        stated["bounds"] = own.bounds
-    if not own.vectors:
-        stated["labels"] = Labels.indices(own)
-    return stated
 
 
 def _arrays(node: Any, space: gym.Space) -> Iterator[np.ndarray]:

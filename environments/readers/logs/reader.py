@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _UNDISCOUNTED = 1 - 1e-12  # Every solver needs a discount below 1. This changes no printed digit.
-_LAGGED = "action", "reward", "done"
 _CHOICES = {
     "decimal": ("decimal mark", ("point", "comma")),
     "states": ("kind of state", ("labels", "vectors")),
@@ -58,7 +57,7 @@ def read_log(
     as_written: bool = False,
     after_action: str | Sequence[str] = (),
 ) -> Transitions:
-    """Read a log of transitions.
+    """Read a log's steps, in the order of their episodes. `labels` keeps the user's own names.
 
     If its data shows signs of another reading, or a left-out column may have driven the actions,
     the result remembers that. Whatever would give a wrong answer from it then stops, and names the
@@ -88,9 +87,6 @@ def read_log(
             "time-limit" the longest were cut short, and the others terminate.
         as_written: keep this reading, although the data shows signs of another.
         after_action: left-out columns that were recorded after the action, so did not drive it.
-
-    Returns:
-        The steps, in the order of their episodes. `labels` keeps the user's own names.
 
     Examples:
         >>> from pathlib import Path
@@ -134,7 +130,7 @@ def _checked(options: Options) -> Options:
             check_choice(kind, given, choices)
     lagged = options.lagged.split() if isinstance(options.lagged, str) else list(options.lagged)
     for role in lagged:
-        check_choice("lagged role", role, _LAGGED)
+        check_choice("lagged role", role, ("action", "reward", "done"))
     if options.episode_length is not None:
         check_count("episode_length", options.episode_length)
     if options.one_step and (options.episode_length or lagged):
@@ -167,21 +163,20 @@ def _read_our_own(path: Path, options: Options) -> Log:
     if path.suffix == ".steps":
         from vemodels.storage.journal import Journal  # It loads JAX.
 
-        return Log(Journal(path).as_log(options.discount), roles, (), "learn stored them so", 0)
+        return Log(Journal(path).as_log(options.discount), roles, "learn stored them so")
     header, stored = archive.read(path, "a log", {ARCHIVE_KIND: ARCHIVE_VERSION}.get)
     try:
         data = unpack_transitions(header | {"discount": options.discount}, stored)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"it is damaged ({type(error).__name__}: {error}).") from error
-    return Log(data, roles, (), "write_log stored them so", 0)
+    return Log(data, roles, "write_log stored them so")
 
 
-def _gaps(data: Transitions) -> list[str]:
-    gaps = []
+def _gaps(data: Transitions) -> Iterator[str]:
     if not data.rewards.any():
-        gaps.append("Every reward in the log is 0, so every plan is as good as any other.")
+        yield "Every reward in the log is 0, so every plan is as good as any other."
     if data.num_states is None:
-        return gaps
+        return
     logged = np.zeros((data.num_actions, data.num_states), bool)
     logged[data.actions, data.states] = True
     acted_in = logged.max(0)
@@ -190,16 +185,15 @@ def _gaps(data: Transitions) -> list[str]:
         offered[:] = False
         np.logical_or.at(offered.T, data.states, data.action_masks)
     if unseen := int((offered & ~logged).sum()):
-        gaps.append(
+        yield (
             f"{unseen:,} of {offered.sum():,} state-action pairs are never "
             "logged. They are left out of the loss, and no plan chooses them."
         )
     if acted_in.all():
-        return gaps
+        return
     is_dead_end = ~acted_in[data.next_states] & ~data.terminated
     if dead_ends := len(np.unique(data.next_states[is_dead_end])):
-        gaps.append(
+        yield (
             f"{dead_ends:,} of {data.num_states:,} states are reached without termination but "
             "never acted in, so they have value 0 and no action."
         )
-    return gaps

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from vemodels.errors import InputError, check_choice, warn
 
-Named = Mapping[str, str | Sequence[str]]
-"""The user's own columns for some roles."""
+Named = Mapping[str, str | Sequence[str]]  # The user's own columns for some roles.
 Roles = dict[str, tuple[str, ...]]
 
 _STATES = "state states s obs observation observations"
@@ -53,11 +52,8 @@ def is_usual(role: str, name: str) -> bool:
 
 def count_roles(names: Sequence[str], named: Named) -> int:
     """How many roles these names could fill: how much they look like a header."""
-    own = {
-        plain(name)
-        for given in named.values()
-        for name in ([given, *given.split(",")] if isinstance(given, str) else given)
-    }
+    given = ([each, *each.split(",")] if isinstance(each, str) else each for each in named.values())
+    own = {plain(name) for each in given for name in each}
     stems = {_stem(name) for name in names} | set(map(plain, names))
     return len(stems & own - {""}) + sum(bool(stems & set(u.split())) for u in _USUAL.values())
 
@@ -66,11 +62,6 @@ def is_family(names: Sequence[str]) -> bool:
     """Whether these are numbered coordinates, such as obs_0 and obs_1."""
     stem = _stem(names[0])
     return stem in _STATES.split() and all(_stem(name) == stem != plain(name) for name in names)
-
-
-def counts_from_zero(names: Sequence[str]) -> bool:
-    """Whether each name of a family says only what its position does."""
-    return all(plain(name).rstrip("]").endswith(str(n)) for n, name in enumerate(names))
 
 
 def assign(names: Sequence[str], named: Named, standard: Sequence[str]) -> Roles:
@@ -100,9 +91,8 @@ def assign(names: Sequence[str], named: Named, standard: Sequence[str]) -> Roles
             f"the state is {listed(roles['state'])}, but the next state is "
             f"{listed(roles['next_state'])}. Name as many of each with --columns."
         )
-    for columns in roles.values():
-        if twice := [name for name in columns if names.count(name) > 1]:
-            raise InputError(f"two columns are called {twice[0]}. Keep one.")
+    if twice := [name for columns in roles.values() for name in columns if names.count(name) > 1]:
+        raise InputError(f"two columns are called {twice[0]}. Keep one.")
     return {role: roles[role] for role in ROLES if roles[role]}
 
 
@@ -145,7 +135,7 @@ def _find_usual(
     if role == "next_state":
         # Beside `state`, `next_obs` is the successor of a column `obs` that was left out.
         others = {f"next{plain(name)}" for name in free}
-        found = _successors(roles["state"], free) or [c for c in found if plain(c[0]) not in others]
+        found = successors(roles["state"], free) or [c for c in found if plain(c[0]) not in others]
     found = [each for each in found if plain(each[0]) in map(plain, standard)] or found
     if len(found) < 2:
         return found[0] if found else ()
@@ -160,7 +150,7 @@ def _find_usual(
     return ()
 
 
-def _successors(state: Sequence[str], free: Sequence[str]) -> list[tuple[str, ...]]:
+def successors(state: Sequence[str], free: Sequence[str]) -> list[tuple[str, ...]]:
     """The columns that put `next` before or after each name of the state."""
     plain_names = {name: plain(name) for name in free}
     for pattern in "next{}", "{}next":

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vemodels.environments.readers.logs.columns import Column
-from vemodels.environments.readers.logs.roles import TABLE_NAMES, Named, Roles
+from vemodels.environments.readers.logs.roles import Named, Roles
 from vemodels.errors import InputError
 
 MAX_BYTES = 4_000_000_000
@@ -33,25 +33,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Source:
-    """Named columns with a row for each step.
+    """Named columns with a row for each step. One with no role is read only to check it.
 
-    Attributes:
-        roles: the names that play each role.
-        column: a function that reads a column. One with no role is read only to check it.
-        standard: the names that this layout is documented to have.
-        place: a function that says where a row is, for a message.
-        stated: what the file says of its own spaces: any of `labels`, `num_actions`, `bounds`,
-            `coordinate_names` and `spaces`, as `Transitions` takes them, and any `frames`.
-        array: a function that reads a column in its own shape, if the layout has shapes.
+    The file may have `stated` some arguments of `Transitions`, such as its labels, or its `frames`.
     """
 
     names: Sequence[str]
     roles: Roles
     column: Callable[[str], Column]
-    standard: Sequence[str] = TABLE_NAMES
-    place: Callable[[int], str] = "row {} (counting from 0)".format
     stated: Mapping[str, Any] = field(default_factory=dict)
-    array: Callable[[str], np.ndarray] | None = None
+    array: Callable[[str], np.ndarray] | None = None  # A column in its own shape, if it has one.
+    place: Callable[[int], str] = "row {} (counting from 0)".format
 
 
 def check_bytes(size: int) -> None:

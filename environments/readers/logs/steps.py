@@ -1,61 +1,37 @@
 """From a source's rows to ordered `Transitions`, with terminations and next states."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vemodels.data.columns import STEP_COUNT, label_finder
 from vemodels.data.frames import FrameStore, check_leaf
 from vemodels.data.masks import label_places, logged_masks
 from vemodels.data.spaces import check_image_size, leaf_for
 from vemodels.data.transitions import Transitions
-from vemodels.environments.readers.logs import roles, spaces
-from vemodels.environments.readers.logs.columns import (
-    ArrayColumn,
-    BadCell,
-    Column,
-    TextColumn,
-    from_array,
-    joint_labels,
-    number,
-)
+from vemodels.environments.readers.logs import roles
+from vemodels.environments.readers.logs.columns import ArrayColumn, BadCell, Column, joint_ranks
 from vemodels.environments.readers.logs.source import Options, Source
+from vemodels.environments.readers.logs.spaces import Columns, as_arrays, kind_of_states
 from vemodels.errors import InputError, warn
 
 _STEP_ROLES = "state", "action", "reward", "next_state", "propensity"
 _FLAGS = "terminated", "truncated", "done", "continues"
 
-_LEAP = 10
-
-Columns = dict[str, list[Column]]
-
 
 class Log(NamedTuple):
-    """A log's transitions, and how its columns became them.
-
-    Attributes:
-        roles: the columns that played each role.
-        left_out: the columns that played no role.
-        state_rule: why the states are labels or vectors.
-        dropped: the number of rows that had no next state.
-        rows: the source's row for each step, [T].
-        cuts: how many gaps in the steps were taken as missing rows.
-        notes: options that would make more of the log.
-    """
+    """A log's transitions, and how its columns became them."""
 
     data: Transitions
     roles: roles.Roles
-    left_out: tuple[str, ...]
-    state_rule: str
-    dropped: int
-    rows: np.ndarray = np.zeros(0, int)
-    cuts: int = 0
+    state_rule: str  # Why the states are labels or vectors.
+    dropped: int = 0
+    rows: np.ndarray = np.zeros(0, int)  # The source's row for each step, [T].
+    cuts: int = 0  # How many gaps in the steps were taken as missing rows.
+    left_out: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def describe(self) -> list[str]:
@@ -89,12 +65,11 @@ def read_steps(source: Source, options: Options) -> Log:
 
 
 def _read_columns(source: Source, options: Options) -> Log:
-    columns = {
-        r: list(map(source.column, source.roles[r])) for r in _STEP_ROLES if r in source.roles
-    }
-    size = _common_length([column for each in columns.values() for column in each])
+    present = (role for role in _STEP_ROLES if role in source.roles)
+    columns = {role: list(map(source.column, source.roles[role])) for role in present}
+    _check_lengths([column for each in columns.values() for column in each])
     markers, places = _markers(source, columns["reward"][0]), columns["state"][0].rows
-    order, ends = _order(markers, size)
+    order, ends = _order(markers, len(columns["state"][0]))
     if order is not None:
         columns = _taken(columns, order)
         markers = {role: values[order] for role, values in markers.items()}
@@ -102,19 +77,22 @@ def _read_columns(source: Source, options: Options) -> Log:
     ends[cuts] = True
     terminated, truncated = _end_flags(markers, ends, options)
     if {"action", "reward"} & set(options.lagged):
-        columns, terminated, truncated = _without_lag(
-            columns, terminated, truncated, options.lagged
-        )
+        firsts = np.flatnonzero(~(terminated | truncated)[:-1])
+        columns = _without_lag(columns, firsts, options.lagged)
+        terminated, truncated = terminated[firsts + 1], truncated[firsts + 1]
 
-    kind, rule = options.states, "you said so"
-    if kind is None:
-        kind, rule = spaces.kind_of_states(columns["state"], columns.get("next_state", []), source)
+    rule = "you said so"
+    if options.states is None:
+        kind, rule = kind_of_states(columns, source)
+        options = replace(options, states=kind)
     if options.episode_length:
         terminated = _count_steps(columns, terminated, truncated, options.episode_length)
         truncated = truncated & ~terminated
     size = len(terminated)
     if "next_state" in columns:
-        lost = _without_next_state(columns["next_state"][0], truncated & ~terminated)
+        lost = truncated & ~terminated  # Such a row may leave its next state empty.
+        if (cut := np.flatnonzero(lost)).size:
+            lost[cut] = columns["next_state"][0].take(cut).parts()[0].missing()
     else:
         lost = (truncated | (np.arange(size) == size - 1)) & ~terminated
         following = np.arange(size) + ~(terminated | lost)
@@ -133,13 +111,9 @@ def _read_columns(source: Source, options: Options) -> Log:
         columns = _taken(columns, np.flatnonzero(~lost))
         terminated, truncated = terminated[~lost], truncated[~lost]
 
-    rewards = columns["reward"][0].numbers()
-    steps = spaces.StepColumns(
-        columns["state"], columns["action"], columns["next_state"], terminated
-    )
-    parts = spaces.as_arrays(steps, kind, source, options)
-    parts |= {"rewards": rewards, "propensities": _propensities(columns)}
-    parts |= {"terminated": terminated, "truncated": truncated}
+    parts: dict[str, Any] = {"rewards": columns["reward"][0].numbers(), "terminated": terminated}
+    parts |= as_arrays(columns, terminated, source, options)
+    parts |= {"truncated": truncated, "propensities": _propensities(columns)}
     parts["episode_length"] = options.episode_length or source.stated.get("episode_length", 0)
     data = Transitions(**parts, discount=options.discount)
     used = {role: names for role, names in source.roles.items() if role in (*columns, *markers)}
@@ -147,7 +121,7 @@ def _read_columns(source: Source, options: Options) -> Log:
     rows = np.arange(len(data)) if rows is None else rows
     if places is not None:  # The source has already skipped some of the file's rows.
         rows = np.searchsorted(places, rows)
-    return Log(data, used, (), rule, int(lost.sum()), rows, len(cuts))
+    return Log(data, used, rule, int(lost.sum()), rows, len(cuts))
 
 
 def _read_images(source: Source, options: Options) -> Log | None:
@@ -165,7 +139,7 @@ def _read_images(source: Source, options: Options) -> Log | None:
         leaves = ((leaf := leaf_for((), first.shape[1:], first.dtype.newbyteorder("="))),)
         if leaf.kind != "image" or first.dtype.kind not in "biuf":
             return None
-        check_image_size(leaves, "it", "Scale them down.")
+        check_image_size(leaves, "it")
         if len(names) == 2:
             frames = FrameStore.of(leaves, first, source.array(names[1]), len(first))
         else:
@@ -174,9 +148,7 @@ def _read_images(source: Source, options: Options) -> Log | None:
     numbers = dict(zip(names, (frames.before, frames.after), strict=False))
 
     def column(name: str) -> Column:
-        if name not in numbers:
-            return source.column(name)
-        return from_array(name, numbers[name][:, None].astype(float))
+        return ArrayColumn(name, 1.0 * numbers[name]) if name in numbers else source.column(name)
 
     log = _read_columns(replace(source, column=column), replace(options, states="vectors"))
     data = log.data
@@ -184,28 +156,23 @@ def _read_images(source: Source, options: Options) -> Log | None:
         raise InputError("a step count cannot be added to images. Leave out the episode length.")
     before, after = (each[:, 0].astype(int) for each in (data.states, data.next_states))
     seen = frames._replace(before=before, after=after)
-    described: dict[str, Any] = data._description | {"coordinate_names": None, "columns": ()}
-    size = sum(leaf.size for leaf in leaves)
-    described["spaces"] = data.spaces._replace(observations=size, layout=leaves)
-    steps = seen, data.actions, data.rewards, seen, data.terminated, data.truncated
-    data = Transitions(*steps, propensities=data.propensities, **described)
+    spaces = data.spaces._replace(observations=sum(leaf.size for leaf in leaves), layout=leaves)
+    described: Any = data._description | {"spaces": spaces, "coordinate_names": None, "columns": ()}
+    data = Transitions(seen, next_states=seen, **data._arrays, **described)
     return log._replace(data=data, state_rule="they are arrays of images")
 
 
-def _without_lag(
-    columns: Columns, terminated: np.ndarray, truncated: np.ndarray, lagged: Sequence[str]
-) -> tuple[Columns, np.ndarray, np.ndarray]:
-    """Each row and the next make a step. An episode's last row is the state in which it ended."""
+def _without_lag(columns: Columns, rows: np.ndarray, lagged: Sequence[str]) -> Columns:
+    """Each of `rows` and the next make a step. An episode's last row is only its final state."""
     if "next_state" in columns:
         raise InputError(
             "--lagged is for a log with no next states. Give --columns next_state= too."
         )
-    if not len(rows := np.flatnonzero(~(terminated | truncated)[:-1])):
+    if not rows.size:
         raise InputError("--lagged needs episodes of at least two rows.")
     late = {*lagged, *["propensity"] * ("action" in lagged)}
     steps = {r: [column.take(rows + (r in late)) for column in each] for r, each in columns.items()}
-    steps["next_state"] = [column.take(rows + 1) for column in columns["state"]]
-    return steps, terminated[rows + 1], truncated[rows + 1]
+    return steps | {"next_state": [column.take(rows + 1) for column in columns["state"]]}
 
 
 def _count_steps(
@@ -239,11 +206,10 @@ def _propensities(columns: Columns) -> np.ndarray | None:
     return column.values
 
 
-def _common_length(columns: list[Column]) -> int:
+def _check_lengths(columns: list[Column]) -> None:
     lengths = {column.name: len(column) for column in columns}
     if len(set(lengths.values())) > 1:
         raise InputError(f"its arrays need one equal length, not {lengths}.")
-    return len(columns[0])
 
 
 def _markers(source: Source, rewards: Column) -> dict[str, np.ndarray]:
@@ -253,11 +219,11 @@ def _markers(source: Source, rewards: Column) -> dict[str, np.ndarray]:
         names = source.roles[role]
         try:
             columns = list(map(source.column, names))
-            _common_length([rewards, *columns])
+            _check_lengths([rewards, *columns])
             if role == "episode":
-                found[role] = _episode_numbers(columns)
+                found[role] = joint_ranks(columns)
             else:
-                found[role] = _step_numbers(columns[0]) if role == "step" else columns[0].flags()
+                found[role] = columns[0].times() if role == "step" else columns[0].flags()
         except InputError as error:
             if not _can_do_without(role, source):
                 if isinstance(error, BadCell) and roles.is_usual(role, names[0]):
@@ -272,8 +238,9 @@ def _can_do_without(role: str, source: Source) -> bool:
     """Whether the user did not name this column, and the log's values do not depend on it."""
     name = source.roles[role][0]
     ends_returns = role == "terminated" or (role == "done" and "terminated" not in source.roles)
-    is_extra = roles.is_usual(role, name) and roles.plain(name) not in source.standard
-    return is_extra and not ends_returns and roles.has_standard_names(source.names, source.standard)
+    standard = roles.ARRAY_NAMES if source.array else roles.TABLE_NAMES
+    is_extra = roles.is_usual(role, name) and roles.plain(name) not in standard
+    return is_extra and not ends_returns and roles.has_standard_names(source.names, standard)
 
 
 def _end_flags(
@@ -291,8 +258,8 @@ def _end_flags(
     truncated, done = flags.get("truncated", never), flags.get("done", never)
     terminated = flags.get("terminated", done & ~truncated)
     stops = terminated | truncated | done | ends
-    if options.ends:
-        terminated = terminated if flags.keys() - {"truncated"} else stops & ~truncated
+    if options.ends and flags.keys() <= {"truncated"}:
+        terminated = stops & ~truncated
     if options.ends == "time-limit":
         lasts = np.flatnonzero(stops)
         lengths, terminated = np.diff(lasts, prepend=-1), terminated.copy()
@@ -300,37 +267,8 @@ def _end_flags(
     return terminated, truncated | (stops & ~terminated)
 
 
-def _without_next_state(following: Column, is_cut: np.ndarray) -> np.ndarray:
-    """The rows that are truncated and leave their next state empty."""
-    lost, rows = np.zeros(len(is_cut), bool), np.flatnonzero(is_cut)
-    if rows.size:
-        lost[rows] = following.take(rows).parts()[0].missing()
-    return lost
-
-
 def _taken(columns: Columns, rows: np.ndarray) -> Columns:
     return {role: [column.take(rows) for column in each] for role, each in columns.items()}
-
-
-def _episode_numbers(columns: Sequence[Column]) -> np.ndarray:
-    """Each row's episode, as its rank among the names: 2 comes before 10."""
-    for column in columns:
-        column.refuse(column.missing(), "is empty")
-    texts, codes = joint_labels([column.coded for column in columns])
-    ranked = sorted(set(texts), key=lambda text: (np.nan_to_num(number(text)), len(text), text))
-    ranks = {text: rank for rank, text in enumerate(ranked)}
-    return np.array([ranks[text] for text in texts], np.int32)[codes]
-
-
-def _step_numbers(column: Column) -> np.ndarray:
-    """Read numbers, or ISO 8601 dates and times. Other dates, such as 01/02/2024, are ambiguous."""
-    if isinstance(column, TextColumn) and "-" in column.shown(0)[1:]:
-        for zone in None, "UTC":
-            with suppress(pa.ArrowInvalid):
-                times = pc.utf8_trim_whitespace(column.cells).cast(pa.timestamp("ns", zone))
-                return times.cast(pa.int64()).to_numpy()
-    column.refuse(~np.isfinite(column.values), "is neither a number nor a date such as 2024-12-31")
-    return column.values.astype(np.result_type(column.values, np.int8), copy=False)
 
 
 def _order(markers: dict[str, np.ndarray], size: int) -> tuple[np.ndarray | None, np.ndarray]:
@@ -359,7 +297,7 @@ def _missing_rows(source: Source, times: np.ndarray | None, ends: np.ndarray) ->
     rises = np.diff(times)[within := np.flatnonzero(~ends)]
     if (rises == 1).mean() >= 0.5:
         return within[rises > 1].tolist()
-    if leaps := (rises > _LEAP * np.median(rises)).sum():
+    if leaps := (rises > 10 * np.median(rises)).sum():
         warn(
             f"The column {source.roles['step'][0]} has gaps of over ten times the usual one, and "
             f"each of the {leaps:,} is taken as one step. If an episode ends there, mark it with "
@@ -375,8 +313,16 @@ def _ends(names: np.ndarray, times: np.ndarray) -> np.ndarray:
 def _read_masks(log: Log, source: Source, options: Options) -> Log:
     """Columns that only have the usual name are left out if they hold anything else."""
     used = {role: source.roles[role] for role in roles.MASK_ROLES if role in source.roles}
+    data = copy(log.data)
     try:
-        data = _with_masks(log.data, log.rows, source)
+        before = _masks("action_mask", log, source)
+        after = _masks("next_action_mask", log, source) if "next_action_mask" in used else None
+        if not (data.labels or data.bounds or "spaces" in source.stated):
+            data.num_actions = max(data.num_actions, before.shape[1])  # It may never take the last.
+            data.spaces = data.spaces._replace(actions=data.num_actions)
+        data.action_masks, data.next_action_masks = logged_masks(
+            before, after, data.actions, data.num_actions, data.follows
+        )
     except InputError as error:
         if used.keys() & options.columns.keys():
             raise
@@ -385,26 +331,12 @@ def _read_masks(log: Log, source: Source, options: Options) -> Log:
     return log._replace(data=data, roles=log.roles | used)
 
 
-def _with_masks(data: Transitions, rows: np.ndarray, source: Source) -> Transitions:
-    """The steps with their masks. `rows` is the source's row for each step."""
-    data, before = copy(data), _masks("action_mask", data, rows, source)
-    has_next = "next_action_mask" in source.roles
-    after = _masks("next_action_mask", data, rows, source) if has_next else None
-    if not (data.labels or data.bounds or "spaces" in source.stated):
-        data.num_actions = max(data.num_actions, before.shape[1])  # It may never take the last.
-        data.spaces = data.spaces._replace(actions=data.num_actions)
-    data.action_masks, data.next_action_masks = logged_masks(
-        before, after, data.actions, data.num_actions, data.follows
-    )
-    return data
-
-
-def _masks(role: str, data: Transitions, rows: np.ndarray, source: Source) -> np.ndarray:
+def _masks(role: str, log: Log, source: Source) -> np.ndarray:
     """[T, A]. A column is for the action that ends its name, or else counts from 0."""
-    parts = [part for name in source.roles[role] for part in _mask_parts(source.column(name))]
+    parts = [part for name in source.roles[role] for part in source.column(name).flag_parts()]
     if {len(part) for part in parts} != {len(source.column(source.roles["reward"][0]))}:
         raise InputError(f"the {role} needs a row for each reward.")
-    if labels := data.labels:
+    if labels := log.data.labels:
         ends = [m[2] if (m := roles.MASK_COLUMN.fullmatch(p.name)) else "" for p in parts]
         places = list(map(label_finder(ends), labels.actions))
         if min(places) < 0:
@@ -415,17 +347,9 @@ def _masks(role: str, data: Transitions, rows: np.ndarray, source: Source) -> np
                 f"each a column, such as {role}.{labels.actions[0]}."
             )
         parts = [parts[place] for place in places]
-    flags = np.ones((len(data), len(parts)), bool)
+    flags = np.ones((len(log.rows), len(parts)), bool)
     for column, part in zip(flags.T, parts, strict=True):
         # As its next state may be, the mask after a termination may be empty.
-        is_blank = part.missing()[rows] & data.terminated & (role != "action_mask")
-        column[~is_blank] = part.take(rows[~is_blank]).flags()
+        is_blank = part.missing()[log.rows] & log.data.terminated & (role != "action_mask")
+        column[~is_blank] = part.take(log.rows[~is_blank]).flags()
     return flags
-
-
-def _mask_parts(column: Column) -> list[Column]:
-    """Only a list of numbers has parts, and Python prints flags as [True, False]."""
-    if isinstance(column, TextColumn):
-        cells = pc.replace_substring(pc.utf8_lower(column.cells), "true", "1")
-        column = replace(column, cells=pc.replace_substring(cells, "false", "0"))
-    return column.parts()

@@ -126,10 +126,7 @@ def _table(data: Transitions, is_for_spreadsheets: bool) -> pa.Table:
 
 
 def _stated(data: Transitions) -> dict[str, Any]:
-    labels: Any = data.labels
-    if labels is None and data.num_states:
-        labels = Labels.indices(data.spaces)
-    stated = {"labels": labels, "bounds": data.bounds, "coordinate_names": data.coordinate_names}
-    stated |= {"columns": data.columns, "episode_length": data.episode_length}
-    given = {name: value for name, value in stated.items() if value}
-    return {"version": FORMAT_VERSION, "num_actions": data.num_actions, **given}
+    names = "labels", "bounds", "coordinate_names", "columns", "episode_length"
+    given = {name: value for name in names if (value := getattr(data, name))}
+    indices = {"labels": Labels.indices(data.spaces)} if data.num_states and not data.labels else {}
+    return {"version": FORMAT_VERSION, "num_actions": data.num_actions} | indices | given
