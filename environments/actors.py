@@ -10,15 +10,10 @@ import numpy as np
 
 from vemodels.data.columns import origins_of
 from vemodels.data.masks import Mask, obeying
-from vemodels.data.spaces import (
-    MAX_COORDINATES,
-    Spaces,
-    check_bounded,
-    check_flattenable,
-)
+from vemodels.data.spaces import MAX_COORDINATES, Spaces, check_bounded, check_flattenable
 from vemodels.environments.rollout import Actor, Copies, Step
 from vemodels.environments.task import Task
-from vemodels.errors import InputError, check_type
+from vemodels.errors import check_type
 
 Hold = int | Literal["varied"]
 _BLOCK = 1024
@@ -37,10 +32,8 @@ def run_on_host(
     limit: int | None = None,
 ) -> tuple[Copies, Iterator[tuple[int, Step]]]:
     """The task's copies, and an endless stream of their steps. A policy of None acts at random."""
-    if policy is None:
-        copies = task.copies(limit=inf)
-    elif callable(policy):
-        copies = task.copies(limit=limit)
+    if policy is None or callable(policy):
+        copies = task.copies(limit=inf if policy is None else limit)
     else:
         task = replace(task, columns=policy.spaces.columns)
         copies = task.copies(vectors=policy.spaces.vectors, limit=limit)
@@ -76,11 +69,8 @@ def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iter
 def checked_policy(policy: Any, spaces: Spaces) -> Any:
     from vemodels.interfaces import Policy  # It loads JAX.
 
-    if not isinstance(policy, Policy):
-        raise InputError(
-            "policy must be a Policy, such as the .agent of a planner's result, or a function of "
-            f"the observation, not a {type(policy).__name__}."
-        )
+    what = "a Policy, such as the .agent of a planner's result, or a function of the observation"
+    check_type("policy", policy, Policy, what)
     if not policy.sees_images:
         check_flattenable(spaces)
     return policy.suited_to(spaces)

@@ -84,7 +84,7 @@ def load(name: str, discount: float | None = None) -> Any:
         MDP(states=68, actions=4, discount=0.9)
     """
     check_type("name", name, str | PathLike, "a task's name or a path")
-    return as_task(build(name if isinstance(name, str) else fspath(name), discount), discount)
+    return as_task(build(fspath(name), discount), discount)
 
 
 def build(name: str, discount: float | None = None, opened: ExitStack | None = None) -> Any:
@@ -95,8 +95,7 @@ def build(name: str, discount: float | None = None, opened: ExitStack | None = N
     plain, keys = registry.without_keywords(name)
     if "distractors" in keys and not _has_its_own_distractors(plain):
         return from_factory(partial(_distracted, plain, keys, discount), opened)
-    found = _find(name, discount)
-    return from_factory(found, opened) if callable(found) else found
+    return from_factory(_find(name, discount), opened)
 
 
 def _find(name: str, discount: float | None = None) -> Any:

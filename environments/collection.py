@@ -1,7 +1,7 @@
 """Transitions from any kind of task, each by the fastest way that it allows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -24,7 +24,8 @@ from vemodels.tabular.pomdp import POMDP, Memory
 MAX_STEPS = 100_000_000
 _STEPS_A_COPY = 10_000
 _EPISODE_LENGTH = 10  # In a table, with spread starts.
-_BLOCK = 1 << 14  # Episodes stepped together: few enough to stay in the processor's cache.
+_EPISODES_AT_ONCE = 1 << 14  # Few enough to stay in the processor's cache.
+_NO_START = "Every start state is terminal, so there is nothing to collect."
 
 
 @steps_a_task
@@ -39,7 +40,7 @@ def collect(
     hold: Hold = 1,
     flatten: bool = True,
 ) -> Transitions:
-    """Act in a task, and record what happens.
+    """Act in a task, and return the steps, episode by episode.
 
     Args:
         env: anything that `as_task` takes.
@@ -55,9 +56,6 @@ def collect(
         hold: the number of steps for which each random action is repeated, in a task with vector
             observations. "varied" draws each length from 1 to 32, with a heavy tail.
         flatten: whether a `policy` that is a function gets flat observations, as in `evaluate`.
-
-    Returns:
-        The steps, episode by episode.
 
     Examples:
         >>> from vemodels.environments import FourRooms, collect
@@ -82,7 +80,9 @@ def collect(
 
     rng = stream(seed, "data")
     if policy is None and (pomdp := task.pomdp):
-        return _from_pomdp(pomdp, memory or Memory.blank(pomdp), steps, rng)
+        memory = memory or Memory.blank(pomdp)
+        blocks = _pomdp_episodes(pomdp, memory, steps, rng)
+        return _as_log(blocks, steps, pomdp, pomdp.num_observations * memory.num_states)
     if memory is not None:
         raise InputError("A memory needs a POMDP and no policy. Pass POMDP.from_mdp(env.mdp).")
     if not (policy is None or callable(policy)):
@@ -90,7 +90,9 @@ def collect(
     if is_compiled:
         return _from_dynamics(task.dynamics, steps, rng, policy, hold, spread)
     if policy is None and task.mdp:
-        return _from_mdp(task.source, steps, rng, spread=spread)
+        sampler = _MDPSampler(task.source, spread, rng)
+        blocks = sampler.short_episodes(steps) if spread else sampler.one_trajectory(steps)
+        return _as_log(blocks, steps, task.mdp, task.mdp.num_states)
     return _from_host(task, steps, rng, policy, hold, flatten)
 
 
@@ -137,94 +139,82 @@ def _from_dynamics(
         seen = next(run_policy(dynamics, policy, rng, *shape))
     columns = [np.array(column) for column in seen]
     columns[-1][-1] |= ~columns[-2][-1]  # Each copy's last step is truncated, unless it terminated.
-    in_order = [np.concatenate(column.swapaxes(0, 1))[:steps] for column in columns]
-    return _as_log(in_order, dynamics)
+    by_copy = zip(*(column.swapaxes(0, 1) for column in columns), strict=True)
+    return _as_log(by_copy, steps, dynamics)
 
 
-def _as_log(columns: list[np.ndarray], task: Any, states: int | None = None) -> Transitions:
+def _as_log(blocks: Iterable[Any], steps: int, task: Any, states: int | None = None) -> Transitions:
+    """The first `steps` rows of these blocks, each of which has the columns of `Transitions`."""
+    columns = [np.concatenate(column)[:steps] for column in zip(*blocks, strict=True)]
     sizes = {"num_states": states, "num_actions": task.num_actions}
     return Transitions(*columns, **sizes, discount=task.discount, is_offline=False)
 
 
-def _from_mdp(
-    env: TabularEnv, steps: int, rng: np.random.Generator, *, spread: bool
-) -> Transitions:
-    """Short episodes from uniform states if `spread`, and otherwise one run from the start."""
-    mdp = env.mdp
-    if spread:
-        draws = _short_episodes(_MDPSampler(env, np.ones(mdp.num_states), rng), steps)
-    else:
-        draws = _one_trajectory(_MDPSampler(env, mdp.start, rng), steps)
-    return _as_log(draws, mdp, mdp.num_states)
-
-
 class _MDPSampler:
-    """Takes one random step from each of many states, and restarts the episodes that end."""
+    """Random steps in a table, from uniform states if `spread`, and otherwise from its starts."""
 
-    def __init__(self, env: TabularEnv, start: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, env: TabularEnv, spread: bool, rng: np.random.Generator) -> None:
         self._env, self._rng = env, rng
         self._alive = np.asarray(env.mdp.allowed.any(0))
-        start = start * self._alive
+        start = (1.0 if spread else env.mdp.start) * self._alive
         if not start.any():
-            raise InputError("Every start state is terminal, so there is nothing to collect.")
+            raise InputError(_NO_START)
         self._start = RowSampler(start[None] / start.sum())
         # Each state's allowed actions come first.
         self._actions = np.argsort(~env.mdp.allowed, axis=0, kind="stable").astype(np.int32)
         self._choices = env.mdp.allowed.sum(0)
 
-    def begin(self, count: int) -> np.ndarray:
+    def short_episodes(self, steps: int) -> Iterator[list[np.ndarray]]:
+        episodes = -(-steps // _EPISODE_LENGTH)
+        for first in range(0, episodes, _EPISODES_AT_ONCE):
+            states, by_time = self._begin(min(_EPISODES_AT_ONCE, episodes - first)), []
+            for _ in range(_EPISODE_LENGTH):
+                draws, states = self._step(states)
+                by_time.append(draws)
+            draws.truncated[:] = ~draws.terminated
+            yield [np.stack(field, 1).ravel() for field in zip(*by_time, strict=True)]
+
+    def one_trajectory(self, steps: int) -> Iterator[list[np.ndarray]]:
+        # A trajectory is sequential, but the draws from one state are independent. So draw them in
+        # batches, and let each visit take the state's next unused one.
+        batches: list[Experience] = []
+        drawn = 0
+
+        @cache  # Each state has one queue, which every visit continues.
+        def departures(state: int) -> Iterator[tuple[int, int]]:
+            nonlocal drawn
+            size = 32
+            while True:
+                draws, resume = self._step(np.full(size, state, np.int32))
+                batches.append(draws)
+                drawn += size
+                yield from enumerate(resume.tolist(), drawn - size)
+                size = min(2 * size, 2048)
+
+        state, used = int(self._begin(1)[0]), np.empty(steps, np.intp)
+        for step in range(steps):
+            used[step], state = next(departures(state))
+        yield [np.concatenate(field)[used] for field in zip(*batches, strict=True)]
+
+    def _begin(self, count: int) -> np.ndarray:
         return self._start(np.zeros(count, np.intp), self._rng).astype(np.int32)
 
-    def step(self, states: np.ndarray) -> tuple[Experience, np.ndarray]:
-        """The transitions, and the states from which the episodes continue."""
+    def _step(self, states: np.ndarray) -> tuple[Experience, np.ndarray]:
+        """A step from each state, and the states from which to continue or to begin again."""
         choice = (self._rng.random(len(states)) * self._choices[states]).astype(np.intp)
         actions = self._actions[choice, states]
         next_states, rewards, terminated = self._env.transition(actions, states, self._rng)
         next_states = next_states.astype(np.int32)
         ended = terminated | ~self._alive[next_states]
         resume = next_states.copy()
-        resume[ended] = self.begin(int(ended.sum()))
+        resume[ended] = self._begin(int(ended.sum()))
         truncated = ended & ~terminated
         return Experience(states, actions, rewards, next_states, terminated, truncated), resume
 
 
-def _short_episodes(sampler: _MDPSampler, steps: int) -> list[np.ndarray]:
-    episodes = -(-steps // _EPISODE_LENGTH)
-    blocks = []
-    for first in range(0, episodes, _BLOCK):
-        states, by_time = sampler.begin(min(_BLOCK, episodes - first)), []
-        for _ in range(_EPISODE_LENGTH):
-            draws, states = sampler.step(states)
-            by_time.append(draws)
-        draws.truncated[:] = ~draws.terminated
-        blocks.append([np.stack(field, 1).ravel() for field in zip(*by_time, strict=True)])
-    return [np.concatenate(field)[:steps] for field in zip(*blocks, strict=True)]
-
-
-def _one_trajectory(sampler: _MDPSampler, steps: int) -> list[np.ndarray]:
-    # A trajectory is sequential, but the draws from one state are independent. So draw them in
-    # batches, and let each visit take the state's next unused one.
-    batches: list[Experience] = []
-    drawn = 0
-
-    @cache  # Each state has one queue, which every visit continues.
-    def departures(state: int) -> Iterator[tuple[int, int]]:
-        nonlocal drawn
-        size = 32
-        while True:
-            draws, resume = sampler.step(np.full(size, state, np.int32))
-            batches.append(draws)
-            drawn += size
-            yield from enumerate(resume.tolist(), drawn - size)
-            size = min(2 * size, 2048)
-
-    state, used = int(sampler.begin(1)[0]), np.empty(steps, np.intp)
-    for step in range(steps):
-        used[step], state = next(departures(state))
-    return [np.concatenate(field)[used] for field in zip(*batches, strict=True)]
-
-
-def _from_pomdp(pomdp: POMDP, memory: Memory, steps: int, rng: np.random.Generator) -> Transitions:
+def _pomdp_episodes(
+    pomdp: POMDP, memory: Memory, steps: int, rng: np.random.Generator
+) -> Iterator[list[np.ndarray]]:
     """Whole episodes as an agent with a memory sees them, over z = (o, m).
 
     An episode is truncated with probability 1 − γ after every step. Each z then stands for its
@@ -233,41 +223,24 @@ def _from_pomdp(pomdp: POMDP, memory: Memory, steps: int, rng: np.random.Generat
     """
     memory.check_fits(pomdp)
     if not pomdp.start[~pomdp.terminal].any():
-        raise InputError("Every start state is terminal, so there is nothing to collect.")
-    sampler = _POMDPSampler(pomdp, memory)
-    batches, left, mean_length = [], steps, 1 / (1 - pomdp.discount)
+        raise InputError(_NO_START)
+    begin, emit = RowSampler(pomdp.start[None]), RowSampler(pomdp.emissions)
+    move = RowSampler(pomdp.transitions.reshape(-1, pomdp.num_states))
+    remember = RowSampler(memory.updates.reshape(-1, size := memory.num_states))
+    has_action = pomdp.emissions[~pomdp.terminal].sum(0) > 0
+    left, mean_length = steps, 1 / (1 - pomdp.discount)
     while left > 0:
-        episodes = int(min(left, 1 << 20) / mean_length) + 1
-        lengths = np.minimum(rng.geometric(1 - pomdp.discount, episodes), left)
-        batches.append(sampler.episodes(lengths, rng))
-        taken = len(batches[-1][0])
-        left, mean_length = left - taken, max(taken / episodes, 1)
-    columns = [np.concatenate(column)[:steps] for column in zip(*batches, strict=True)]
-    return _as_log(columns, pomdp, pomdp.num_observations * memory.num_states)
-
-
-class _POMDPSampler:
-    def __init__(self, pomdp: POMDP, memory: Memory) -> None:
-        self._pomdp, self._size = pomdp, memory.num_states
-        self._begin, self._emit = RowSampler(pomdp.start[None]), RowSampler(pomdp.emissions)
-        self._move = RowSampler(pomdp.transitions.reshape(-1, pomdp.num_states))
-        self._remember = RowSampler(memory.updates.reshape(-1, memory.num_states))
-        self._has_action = pomdp.emissions[~pomdp.terminal].sum(0) > 0
-
-    def episodes(self, lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """The columns of `Transitions` for episodes of at most these lengths, one after another."""
-        pomdp, size = self._pomdp, self._size
-        episode = np.arange(len(lengths))
-        state = self._begin(np.zeros_like(episode), rng)
-        seen = self._emit(state, rng) * size
-        rows = []
+        count = int(min(left, 1 << 20) / mean_length) + 1
+        lengths = np.minimum(rng.geometric(1 - pomdp.discount, count), left)
+        episode, state = np.arange(count), begin(np.zeros(count, int), rng)
+        seen, rows = emit(state, rng) * size, []
         for age in range(lengths.max()):
-            continues = (age < lengths[episode]) & self._has_action[seen // size]
+            continues = (age < lengths[episode]) & has_action[seen // size]
             episode, state, seen = episode[continues], state[continues], seen[continues]
             action = rng.integers(pomdp.num_actions, size=len(state))
-            following = self._move(action * pomdp.num_states + state, rng)
-            remembered = self._remember(action * pomdp.num_observations * size + seen, rng)
-            next_seen = self._emit(following, rng) * size + remembered
+            following = move(action * pomdp.num_states + state, rng)
+            remembered = remember(action * pomdp.num_observations * size + seen, rng)
+            next_seen = emit(following, rng) * size + remembered
             # In a terminal state that looks like a live one, the agent acts and the episode ends.
             ended = pomdp.terminal[state]
             reward = pomdp.rewards[action, state, following]
@@ -279,4 +252,5 @@ class _POMDPSampler:
         order = np.argsort(episodes, kind="stable")
         columns = [column[order] for column in columns]
         is_last = np.diff(episodes[order], append=-1) != 0
-        return [*columns, is_last & ~columns[-1]]
+        yield [*columns, is_last & ~columns[-1]]
+        left, mean_length = left - len(order), max(len(order) / count, 1)

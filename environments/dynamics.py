@@ -17,13 +17,15 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import compiling
 from vemodels.data.spaces import Spaces
-from vemodels.environments.exact import ExactEnv
+from vemodels.environments.exact import ExactEnv, Info, checked_action
 from vemodels.environments.rollout import Experience
-from vemodels.errors import InputError, check_count, check_discount
+from vemodels.errors import check_count, check_discount
 from vemodels.interfaces import Context, Policy
 
 State = Any
 """Any array or pytree of arrays. Only the task's own functions look inside it."""
+Stepped = tuple[State, jax.Array, jax.Array]
+"""The next state, the reward and whether the episode terminated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +38,13 @@ class Dynamics:
         observe: state → observation [D].
         num_actions: the number of actions, which count from 0.
         step_limit: the number of steps after which an episode is truncated.
-        discount: γ.
         spread_reset: key → a state from anywhere that an agent may go, if the task has one.
         reveal: state → a vector that hides nothing, if the observation hides something.
         state_of: observation → state, if nothing is hidden. The task is then its own true model.
     """
 
     reset: Callable[[jax.Array], State]
-    step: Callable[[jax.Array, State, jax.Array], tuple[State, jax.Array, jax.Array]]
+    step: Callable[[jax.Array, State, jax.Array], Stepped]
     observe: Callable[[State], jax.Array]
     num_actions: int
     step_limit: int
@@ -184,11 +185,7 @@ def _unroll_policy(
 
 
 class DynamicsEnv(ExactEnv):
-    """`Dynamics` on the host, with observations within ±`bound`. It truncates its own episodes.
-
-    Attributes:
-        dynamics: the same task as pure functions, for compiled loops.
-    """
+    """Steps its `dynamics` on the host, up to their limit. Observations lie within ±`bound`."""
 
     def __init__(self, dynamics: Dynamics, *, bound: ArrayLike = 1) -> None:
         self.dynamics = dynamics
@@ -196,7 +193,6 @@ class DynamicsEnv(ExactEnv):
         self.observation_space = gymnasium.spaces.Box(-highest, highest)
         self.action_space = gymnasium.spaces.Discrete(dynamics.num_actions)
         self._state: State = None
-        self._age = 0
 
     @property
     def discount(self) -> float:
@@ -208,23 +204,17 @@ class DynamicsEnv(ExactEnv):
         other.dynamics = replace(self.dynamics, discount=discount)
         return other
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         (self._state, observation), self._age = _reset(self.dynamics, draw_keys(self.np_random)), 0
         return np.array(observation, np.float32), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        if not self.action_space.contains(action):
-            last = self.dynamics.num_actions - 1
-            raise InputError(f"The action must be 0 to {last}, not {action!r}.")
-        key, self._age = draw_keys(self.np_random), self._age + 1
-        self._state, observation, reward, ended = _step(
-            self.dynamics, key, self._state, int(action)
-        )
+        action, key = checked_action(self, action), draw_keys(self.np_random)
+        self._state, observation, reward, ended = _step(self.dynamics, key, self._state, action)
+        self._age += 1
         is_old = self._age >= self.dynamics.step_limit
         return np.array(observation, np.float32), float(reward), bool(ended), is_old, {}
 

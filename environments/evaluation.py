@@ -109,9 +109,6 @@ def evaluate(
         max_episode_steps: a cap on each episode's steps. By default it is 10,000 in a task with no
             time limit, and a table with none is truncated after 200.
 
-    Returns:
-        Each episode's return, their mean with its interval, and the discounted value.
-
     Examples:
         >>> from vemodels.environments import Tiger, evaluate
         >>> evaluate(Tiger(), lambda observation: 0, episodes=2).mean_return  # Listen 200 times.

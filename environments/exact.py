@@ -16,8 +16,8 @@ from vemodels.errors import InputError, check_type, unknown
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, check_pomdp
 
+Info = dict[str, Any]
 _PIXELS_PER_CELL = 32
-# How each character of a text drawing is painted.
 _COLOURS = {
     "#": (70, 70, 70),
     ".": (245, 245, 245),
@@ -29,8 +29,6 @@ _COLOURS = {
 
 class ExactEnv(gymnasium.Env):
     """An environment that has a table or `Dynamics`, a `discount` and `with_discount`."""
-
-    _from_gymnasium = False
 
 
 class Outcome(NamedTuple):
@@ -50,18 +48,13 @@ class TabularEnv(ExactEnv):
         render_mode: Gymnasium's render mode. Only subclasses can render.
     """
 
-    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 (Gymnasium's own declaration)
-
     def __init__(
         self, mdp: MDP, *, coordinates: ArrayLike | None = None, render_mode: str | None = None
     ) -> None:
         check_type("mdp", mdp, MDP, "an MDP")
-        self.mdp = mdp
-        self.coordinates = (
-            None
-            if coordinates is None
-            else arrays.finite("coordinates", coordinates, (mdp.num_states, None))
-        )
+        if coordinates is not None:
+            coordinates = arrays.finite("coordinates", coordinates, (mdp.num_states, None))
+        self.mdp, self.coordinates = mdp, coordinates
         self.render_mode = check_render_mode(self, render_mode)
         self.observation_space = Discrete(mdp.num_states)
         self.action_space = Discrete(mdp.num_actions)
@@ -86,14 +79,12 @@ class TabularEnv(ExactEnv):
         rewards = self.mdp.rewards[actions, states]
         return Outcome(np.where(terminated, states, next_states), rewards, terminated)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, Info]:
         super().reset(seed=seed)
         self.state = int(self.np_random.choice(self.mdp.num_states, p=self.mdp.start))
         return self.state, {}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
         step = self.transition(np.array([action]), np.array([self._current()]), self.np_random)
         self.state = int(step.next_states[0])
         ended = step.terminated[0] or not self.mdp.allowed[:, self.state].any()
@@ -127,16 +118,8 @@ class DrawnEnv(TabularEnv):
 class POMDPEnv(ExactEnv):
     """Samples a POMDP. An episode ends only in a terminal state; add a time limit if it has none.
 
-    `info["state"]` is the hidden state, for diagnostics and fully observed baselines.
-
-    Args:
-        pomdp: the task.
-        render_mode: None, or "ansi" for text.
-
-    Attributes:
-        pomdp: the process that is sampled.
-        mdp: the fully observed MDP.
-        num_observations: the number of distinct observations.
+    It keeps the `pomdp`, its `num_observations` and its fully observed `mdp`. `info["state"]` is
+    the hidden state. The render mode "ansi" gives that state and what the agent sees, as text.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
@@ -155,7 +138,6 @@ class POMDPEnv(ExactEnv):
 
     @property
     def discount(self) -> float:
-        """The discount γ."""
         return self.mdp.discount
 
     def with_discount(self, discount: float) -> Self:
@@ -165,37 +147,37 @@ class POMDPEnv(ExactEnv):
         changed.mdp = changed.pomdp.mdp
         return changed
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, Info]:
         super().reset(seed=seed)
-        self._enter(self._draw(self.pomdp.start))
-        return self._observation, {"state": self._state}
+        return self._enter(self._draw(self.pomdp.start)), {"state": self._state}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
         pomdp, state = self.pomdp, self._state
         if state is None:
             raise InputError("Call reset() before step().")
-        if not self.action_space.contains(action):
-            raise InputError(f"The action must be 0 to {pomdp.num_actions - 1}, not {action!r}.")
-        action = int(action)
+        action = checked_action(self, action)
         following = state if pomdp.terminal[state] else self._draw(pomdp.transitions[action, state])
-        self._enter(following)
         reward, ended = pomdp.rewards[action, state, following], pomdp.terminal[following]
-        return self._observation, float(reward), bool(ended), False, {"state": following}
+        return self._enter(following), float(reward), bool(ended), False, {"state": following}
 
     def render(self) -> Any:
-        """In "ansi" mode, a line with the hidden state and what the agent sees."""
         if self.render_mode is None:
             return None
         return f"state {self._state} shows {self.pomdp.observation_names[self._observation]}"
 
-    def _enter(self, state: int) -> None:
+    def _enter(self, state: int) -> int:
         self._state, self._observation = state, self._draw(self.pomdp.emissions[state])
+        return self._observation
 
     def _draw(self, probabilities: np.ndarray) -> int:
         totals = probabilities.cumsum()
         return int(totals.searchsorted(self.np_random.random() * totals[-1], side="right"))
+
+
+def checked_action(env: Any, action: Any) -> int:
+    if np.ndim(action) or action not in range(env.action_space.n):
+        raise InputError(f"The action must be 0 to {env.action_space.n - 1}, not {action!r}.")
+    return int(action)
 
 
 def check_render_mode(env: gymnasium.Env, mode: str | None) -> str | None:

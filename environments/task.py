@@ -26,13 +26,12 @@ from vemodels.environments.gym.spaces import (
     check_no_running_statistics,
     from_factory,
     is_from,
-    is_transparent,
     layers,
     single_spaces,
     spaces_of,
     time_limit,
 )
-from vemodels.environments.gym.tables import exact_form
+from vemodels.environments.gym.tables import TableEnv, exact_form, is_toy_text, is_transparent
 from vemodels.environments.rollout import Copies, Stepper, VectorCopies
 from vemodels.errors import InputError, check_discount
 from vemodels.tabular.mdp import MDP
@@ -84,12 +83,8 @@ class Task:
 
     @staticmethod
     def of(env: Any, discount: float | None = None) -> Task:
-        """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it.
-
-        Args:
-            discount: γ. By default it is the task's own, or else 0.99.
-        """
-        env = from_factory(env) if callable(env) else env
+        """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it."""
+        env = from_factory(env)
         if isinstance(env, Task):
             return env
         if isinstance(env, _Discounted):
@@ -115,7 +110,7 @@ class Task:
 
     @cached_property
     def spaces(self) -> Spaces:
-        """The task's observation and action spaces. Finding their origins may reset it."""
+        """Finding the origins of its observations may reset the task."""
         if self.dynamics:
             return self.dynamics.spaces
         spaces = spaces_of(self.env)
@@ -146,7 +141,7 @@ class Task:
         if (own := time_limit(self.env)) or self.mdp:
             return own or TABULAR_STEP_LIMIT
         core = self.env.unwrapped
-        has_table = _is_toy_text(core) or isinstance(core, TabularEnv | POMDPEnv)
+        has_table = is_toy_text(core) or isinstance(core, TabularEnv | POMDPEnv)
         return USUAL_STEP_LIMIT if has_table else None
 
     @property
@@ -154,7 +149,7 @@ class Task:
         """A mask is only advice where a table gives the outcome of every action, as in Taxi."""
         if self.mdp:
             return bool((self.mdp.allowed.any(0) != self.mdp.allowed.all(0)).any())
-        return not _is_toy_text(layers(self.env)[-1])
+        return not is_toy_text(layers(self.env)[-1])
 
     @property
     def step_limit(self) -> int:
@@ -238,8 +233,7 @@ def steps_a_task(function: _Function) -> _Function:
     @wraps(function)
     def call(env: Any, *others: Any, **keywords: Any) -> Any:
         with ExitStack() as opened:
-            env = from_factory(env, opened) if callable(env) else env
-            return function(env, *others, **keywords)
+            return function(from_factory(env, opened), *others, **keywords)
 
     return cast(_Function, call)
 
@@ -260,9 +254,9 @@ def as_task(env: Any, discount: float | None = None) -> Any:
 
 def open_task(env: Any, discount: float | None = None) -> Task:
     """The `Task` in its most exact form. Checking a table `P` may step the environment."""
-    env = from_factory(env) if callable(env) else env
-    if (task := Task.of(env, discount)) is env:
-        return task
+    if isinstance(env := from_factory(env), Task):
+        return env
+    task = Task.of(env, discount)
     env = _on_host(task)
     if _is_exact(env):
         return Task.of(env if discount is None else env.with_discount(discount))
@@ -294,7 +288,7 @@ def _described(env: Any, source: Any, discount: float) -> Task:
         coordinates=source.coordinates if is_mdp else None,
         build_pomdp=(lambda: source.pomdp) if is_pomdp else None,
         defaults=getattr(source, "_command_defaults", {}),
-        from_gymnasium=source._from_gymnasium if is_exact else not dynamics,
+        from_gymnasium=isinstance(source, TableEnv) if is_exact else not dynamics,
     )
 
 
@@ -314,10 +308,6 @@ def _is_exact(env: Any) -> bool:
         return False
     first = next(kind for kind in type(env).__mro__ if {"step", "reset"} & vars(kind).keys())
     return first.__module__.startswith("vemodels.")
-
-
-def _is_toy_text(core: Any) -> bool:
-    return type(core).__module__.startswith("gymnasium.envs.toy_text.")
 
 
 def _on_host(task: Task) -> Any:

@@ -1,13 +1,12 @@
 """Copies of an environment that behave as it does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import TimeLimit
 
@@ -16,19 +15,18 @@ from vemodels.environments.rollout import Copies, Stepper
 from vemodels.errors import InputError
 
 _STEPS_COMPARED = 30
+_Memo = dict[int, Any]  # What `deepcopy` puts in place of the objects with these ids.
 
 
-def copies_of(
-    env: gymnasium.Env, count: int, opened: ExitStack | None = None
-) -> list[gymnasium.Env]:
+def copies_of(env: Env, count: int, opened: ExitStack | None = None) -> list[Env]:
     """Copy `env` by the first method whose copy behaves the same. This resets and steps `env`.
 
     `opened` closes what a factory makes. A deep copy opens nothing, and may hold a handle of `env`.
     """
     cause = "its copies step differently, as when it holds a closure"
-    for make in _ways_to_copy(env, count + 1, opened):
+    for memos in _ways_to_copy(env, count + 1, opened):
         try:
-            spare, *copies = (_with_limits_of(env, make()) for _ in range(count + 1))
+            spare, *copies = (_copy(env, memo) for memo in memos)
         except TypeError as error:
             cause = str(error)
             continue
@@ -43,9 +41,7 @@ def copies_of(
     )
 
 
-def with_time_limit(
-    env: gymnasium.Env, steps: int, opened: ExitStack | None = None
-) -> gymnasium.Env:
+def with_time_limit(env: Env, steps: int, opened: ExitStack | None = None) -> Env:
     """The environment with its time limit raised or lowered. `env` keeps its own."""
     if steps == time_limit(env):
         return env
@@ -55,37 +51,31 @@ def with_time_limit(
     return env if time_limit(env) else TimeLimit(env, steps)
 
 
-def _ways_to_copy(
-    env: gymnasium.Env, count: int, opened: ExitStack | None
-) -> Iterator[Callable[[], Any]]:
+def _ways_to_copy(env: Env, count: int, opened: ExitStack | None) -> Iterator[Iterable[_Memo]]:
     """A factory is called here, so that its own error is not taken for a failure to copy."""
     if isinstance(env.unwrapped, EzPickle):
-        yield lambda: _copy_by_attributes(env)
-    yield lambda: deepcopy(env)
+        yield (_by_attributes(env.unwrapped) for _ in range(count))
+    yield ({} for _ in range(count))
     for layer in layers(env):
         if remake := vars(layer).get("_factory"):
-            yield partial(_remade, env, layer, [from_factory(remake, opened) for _ in range(count)])
+            yield [{id(layer): from_factory(remake, opened)} for _ in range(count)]
 
 
-def _remade(env: gymnasium.Env, layer: gymnasium.Env, made: list[Any]) -> gymnasium.Env:
-    return deepcopy(env, {id(layer): made.pop()})
+def _by_attributes(core: Env) -> _Memo:
+    """MuJoCo's environments would copy themselves from their constructor's arguments alone."""
+    memo: _Memo = {id(core): (copy := object.__new__(type(core)))}
+    vars(copy).update(deepcopy(vars(core), memo))
+    return memo
 
 
-def _copy_by_attributes(env: gymnasium.Env) -> gymnasium.Env:
-    """MuJoCo's environments copy themselves from their constructor's arguments alone."""
-    core = object.__new__(type(env.unwrapped))
-    known: dict[int, Any] = {id(env.unwrapped): core}
-    vars(core).update(deepcopy(vars(env.unwrapped), known))
-    return deepcopy(env, known)
-
-
-def _with_limits_of(env: gymnasium.Env, copy: gymnasium.Env) -> gymnasium.Env:
+def _copy(env: Env, memo: _Memo) -> Env:
+    copy = deepcopy(env, memo)
     for theirs, ours in zip(time_limits(env), time_limits(copy), strict=True):
         ours._max_episode_steps = theirs._max_episode_steps
     return copy
 
 
-def _trace(env: gymnasium.Env, seed: int) -> np.ndarray:
+def _trace(env: Env, seed: int) -> np.ndarray:
     copies, rng = Copies([Stepper(env, vectors=True, masked=True)]), np.random.default_rng(seed)
     copies.reset([seed])
     steps = copies.run(lambda _: copies.probes(rng), [[seed]] * _STEPS_COMPARED)

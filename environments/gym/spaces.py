@@ -1,6 +1,5 @@
 """What a Gymnasium environment declares: its spaces, its time limit and its wrappers."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from math import prod
 from textwrap import shorten
@@ -13,27 +12,11 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 from gymnasium.wrappers import TimeLimit
 
 from vemodels._support import registry
-from vemodels.data.spaces import (
-    MAX_COORDINATES,
-    Digits,
-    Layout,
-    Leaf,
-    Spaces,
-    check_image_size,
-    leaf_for,
-)
+from vemodels.data.spaces import MAX_COORDINATES, Digits, Leaf, Spaces, check_image_size, leaf_for
 from vemodels.data.transitions import MAX_PAIRS
 from vemodels.errors import InputError, is_users_own
 
 MAX_JOINT_ACTIONS = 4_096
-# Any other wrapper may change rewards, observations or actions, and a table would not know.
-TRANSPARENT_WRAPPERS = (
-    wrappers.Autoreset,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    wrappers.TimeLimit,
-)
 
 
 def single_spaces(env: Any) -> tuple[Any, Any]:
@@ -74,7 +57,7 @@ def spaces_of(env: Any, *, vectors: bool = False) -> Spaces:
             f"gymnasium.wrappers.{fix}."
         )
     is_vector = len(leaves) == 1 and leaves[0].kind == "vector" and not leaves[0].path
-    layout: Layout = () if is_vector else tuple(leaves)
+    layout: tuple[Any, ...] = () if is_vector else tuple(leaves)
     if type(env) is wrappers.FlattenObservation and _digits(env.env.observation_space):
         layout = spaces_of(env.env, vectors=True).layout  # A player then takes either form.
     return acting._replace(observations=spaces.flatdim(space), layout=layout)
@@ -153,11 +136,6 @@ def check_no_running_statistics(env: Any) -> None:
             )
 
 
-def is_transparent(env: gymnasium.Env) -> bool:
-    """Whether `env` has the dynamics of `env.unwrapped`, apart from a time limit."""
-    return all(isinstance(layer, TRANSPARENT_WRAPPERS) for layer in layers(env)[:-1])
-
-
 def is_from(env: Any, *packages: str) -> bool:
     """Whether these packages define the environment and every wrapper around it."""
     if isinstance(layers(env)[-1], AsyncVectorEnv):  # Its copies are out of sight.
@@ -165,17 +143,15 @@ def is_from(env: Any, *packages: str) -> bool:
     return all(type(layer).__module__.partition(".")[0] in packages for layer in layers(env))
 
 
-def from_factory(factory: Callable[[], Any], opened: ExitStack | None = None) -> Any:
-    """Call the factory. An environment remembers its factory, in case it cannot be copied.
-
-    Args:
-        opened: what will close the environment. Without it, the caller must.
-    """
+def from_factory(factory: Any, opened: ExitStack | None = None) -> Any:
+    """What a factory makes, which `opened` will close. Anything else is returned as it is."""
+    if not callable(factory):
+        return factory
     made = registry.call(factory, {})
     if opened and isinstance(made, gymnasium.Env | VectorEnv):
         opened.callback(made.close)
     if isinstance(made, gymnasium.Env):
-        vars(made)["_factory"] = factory
+        vars(made)["_factory"] = factory  # In case it cannot be copied.
     return made
 
 

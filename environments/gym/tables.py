@@ -3,17 +3,18 @@
 from collections import defaultdict
 from contextlib import suppress
 from math import isclose
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
 import scipy
+from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from vemodels._support import arrays
 from vemodels.environments.exact import Outcome, TabularEnv
-from vemodels.environments.gym.spaces import TRANSPARENT_WRAPPERS, layers, name_of, single_spaces
+from vemodels.environments.gym.spaces import layers, name_of, single_spaces
 from vemodels.environments.rollout import Stepper
 from vemodels.errors import InputError, warn
 from vemodels.tabular import bellman
@@ -23,36 +24,39 @@ _START_SAMPLES = 10_000
 _ROUNDS, _ROUND_STEPS = 40, 500
 _FALSE_ALARM = 1e-10  # The probability of wrongly rejecting each outcome.
 _MOST_DEVIATIONS = 6.5  # The standard errors that give that probability for a normal mean.
-
+# Any other wrapper may change rewards, observations or actions, and a table would not know.
+_TRANSPARENT = (
+    wrappers.Autoreset,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+)
 
 _Event = tuple[int, int | None]
-"""A state-action pair, and the next state or None for termination."""
+"""A state-action pair a·S + s, and the next state or None for termination."""
 
 
-class _Entries(NamedTuple):
-    """The entries of `P`, each [N]. A pair is a·S + s."""
-
-    pairs: np.ndarray
-    probs: np.ndarray
-    next_states: np.ndarray
-    rewards: np.ndarray
-    ends: np.ndarray
-
-
-def exact_form(env: gymnasium.Env, discount: float) -> "TableEnv | None":
+def exact_form(env: Any, discount: float) -> "TableEnv | None":
     """The task that the table `P` defines, if `env` has one and its steps agree with it."""
-    if _table_owner(env) is None:
+    if (owner := _table_owner(env)) is None:
         return None
     table = TableEnv(env, discount)
-    fault = None
-    has_step = type(env.unwrapped).step is not gymnasium.Env.step
+    may_differ = type(env.unwrapped).step is not gymnasium.Env.step and not is_toy_text(owner.step)
     with suppress(NotImplementedError):  # A task that cannot be stepped has only its table.
-        if has_step and not _is_gymnasiums_own(env, "step"):
-            fault = _disagreement(env, table.mdp, table._entries)
-    if fault:
-        warn(f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead.")
-        return None
+        if may_differ and (fault := _disagreement(env, table)):
+            warn(f"{name_of(env)} does not follow its table P: {fault}. It is sampled instead.")
+            return None
     return table
+
+
+def is_transparent(env: gymnasium.Env) -> bool:
+    """Whether `env` has the dynamics of `env.unwrapped`, apart from a time limit."""
+    return all(isinstance(layer, _TRANSPARENT) for layer in layers(env)[:-1])
+
+
+def is_toy_text(env_or_method: Any) -> bool:
+    return getattr(env_or_method, "__module__", "").startswith("gymnasium.envs.toy_text.")
 
 
 def _table_owner(env: gymnasium.Env) -> Any:
@@ -63,14 +67,9 @@ def _table_owner(env: gymnasium.Env) -> Any:
         if isinstance(getattr(layer, "P", None), dict | list):
             # Taxi's passenger can change destination in `step`, which its table leaves out.
             return None if getattr(layer, "fickle_passenger", False) else layer
-        if not isinstance(layer, TRANSPARENT_WRAPPERS):
+        if not isinstance(layer, _TRANSPARENT):
             break
     return None
-
-
-def _is_gymnasiums_own(env: gymnasium.Env, method: str) -> bool:
-    home = getattr(getattr(_table_owner(env), method), "__module__", "")
-    return home.startswith("gymnasium.envs.toy_text.")
 
 
 class TableEnv(TabularEnv):
@@ -80,22 +79,16 @@ class TableEnv(TabularEnv):
     an action that a state leaves out is not allowed there.
     """
 
-    _from_gymnasium = True
-
     def __init__(self, env: Any, discount: float) -> None:
         states, actions = env.observation_space, env.action_space
         shape = int(actions.n), int(states.n)
-        P = _table_owner(env).P
+        owner, rows = _table_owner(env), []
         try:
-            entries = np.array(
-                [
-                    (pair, *outcome)
-                    for pair, (a, s) in enumerate(np.ndindex(shape))
-                    for outcome in _outcomes_of(P[s + int(states.start)], a + int(actions.start))
-                ],
-                float,
-            )
-            pairs, probs, next_states, rewards, ends = entries.T
+            for pair, (a, s) in enumerate(np.ndindex(shape)):
+                row, action = owner.P[s + int(states.start)], a + int(actions.start)
+                outcomes = row.get(action, ()) if isinstance(row, dict) else row[action]
+                rows += [(pair, *outcome) for outcome in outcomes]
+            pairs, probs, next_states, rewards, ends = np.array(rows, float).T
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 "P[state][action] must list (probability, next state, reward, terminated) for "
@@ -105,9 +98,8 @@ class TableEnv(TabularEnv):
         next_states = next_states.astype(int) - states.start
         # A terminating outcome may name a next state that does not exist, such as −1.
         is_beyond = ends & ((next_states < 0) | (next_states >= shape[1]))
-        next_states = arrays.indices(
-            "P's next states", np.where(is_beyond, pairs % shape[1], next_states), (None,), shape[1]
-        )
+        next_states = np.where(is_beyond, pairs % shape[1], next_states)
+        next_states = arrays.indices("P's next states", next_states, (None,), shape[1])
 
         def total(weights: np.ndarray) -> np.ndarray:
             return np.bincount(pairs, weights, shape[0] * shape[1]).reshape(shape)
@@ -119,42 +111,26 @@ class TableEnv(TabularEnv):
         continuation = np.minimum(total(onward), 1)
         given_onward = onward / np.where(continuation > 0, continuation, 1).ravel()[pairs]
         # A next state that is listed twice is summed here.
-        transitions = sparse.csr_array(
-            (given_onward, (pairs, next_states)), shape=(continuation.size, shape[1])
-        )
-        mdp = MDP(
-            transitions,
-            total(probs * rewards),
-            discount,
-            start=_start_distribution(env),
-            continuation=continuation,
-            allowed=allowed,
-        )
-        self._entries = _Entries(pairs, probs, next_states, rewards, ends)
-        self._draw_outcome = RowSampler(
-            sparse.csr_array(
-                (probs, (pairs, np.arange(len(pairs)))), shape=(allowed.size, len(pairs))
-            )
-        )
-        super().__init__(mdp, coordinates=_coordinates(_table_owner(env), shape[1]))
+        moves = sparse.csr_array((given_onward, (pairs, next_states)), (allowed.size, shape[1]))
+        paid, start = total(probs * rewards), _start_distribution(env, owner)
+        mdp = MDP(moves, paid, discount, start=start, continuation=continuation, allowed=allowed)
+        super().__init__(mdp, coordinates=_coordinates(owner, shape[1]))
+        self._pairs, self._probs, self._outcomes = pairs, probs, Outcome(next_states, rewards, ends)
+        entries = sparse.csr_array((probs, (pairs, np.arange(len(rows)))), (paid.size, len(rows)))
+        self._draw_entry = RowSampler(entries)
 
     def transition(
         self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
     ) -> Outcome:
         actions = arrays.indices("actions", actions, states.shape, self.mdp.num_actions)
-        drawn = self._draw_outcome(actions * self.mdp.num_states + states, rng)
-        entries = self._entries
-        return Outcome(entries.next_states[drawn], entries.rewards[drawn], entries.ends[drawn])
+        drawn = self._draw_entry(actions * self.mdp.num_states + states, rng)
+        return Outcome._make(column[drawn] for column in self._outcomes)
 
 
-def _outcomes_of(actions: Any, action: int) -> Any:
-    return actions.get(action, ()) if isinstance(actions, dict) else actions[action]
-
-
-def _start_distribution(env: Any) -> np.ndarray:
-    stated = getattr(_table_owner(env), "initial_state_distrib", None)
+def _start_distribution(env: Any, owner: Any) -> np.ndarray:
+    stated = getattr(owner, "initial_state_distrib", None)
     has_no_reset = type(env.unwrapped).reset is gymnasium.Env.reset
-    if stated is not None and (has_no_reset or _is_gymnasiums_own(env, "reset")):
+    if stated is not None and (has_no_reset or is_toy_text(owner.reset)):
         return stated
     stepper, counts = Stepper(env), np.zeros(env.observation_space.n)
     stepper.reset(0)
@@ -185,25 +161,25 @@ def _is_unlikely(counts: Any, trials: Any, probs: Any) -> np.ndarray:
     return np.minimum(at_most, at_least) < _FALSE_ALARM
 
 
-def _disagreement(env: Any, mdp: MDP, entries: _Entries) -> str | None:
+def _disagreement(env: Any, table: TableEnv) -> str | None:
     """How 20,000 steps contradict the table, if they do."""
     listed: dict[_Event, list[tuple[float, float]]] = defaultdict(list)
-    for pair, prob, following, reward, ends in zip(*(c.tolist() for c in entries), strict=True):
+    columns = (column.tolist() for column in (table._pairs, table._probs, *table._outcomes))
+    for pair, prob, following, reward, ends in zip(*columns, strict=True):
         if prob:
             listed[pair, None if ends else following].append((prob, reward))
-    visits, paid = _explore(env, mdp)
+    visits, paid = _explore(env, table.mdp)
 
     def where(pair: int) -> str:
-        return "action {} in state {}".format(*divmod(pair, mdp.num_states))
+        return "action {} in state {}".format(*divmod(pair, table.mdp.num_states))
 
     for pair, after in paid.keys() - listed.keys():
         return f"{where(pair)} " + ("terminated" if after is None else f"led to state {after}")
-    unlisted = {
-        outcome: {
-            r for r in set(seen) if not any(isclose(r, e[1], rel_tol=1e-6) for e in listed[outcome])
-        }
-        for outcome, seen in paid.items()
-    }
+
+    def is_listed(reward: float, event: _Event) -> bool:
+        return any(isclose(reward, stated, rel_tol=1e-6) for _, stated in listed[event])
+
+    unlisted = {event: {r for r in set(paid[event]) if not is_listed(r, event)} for event in paid}
     # `P` may give the mean of a noisy reward.
     noise = max((np.std(paid[o]) for o, rewards in unlisted.items() if len(rewards) > 1), default=0)
     for (pair, after), stated in listed.items():
@@ -229,13 +205,12 @@ def _explore(env: Any, mdp: MDP) -> tuple[np.ndarray, dict[_Event, list[float]]]
         curious = mdp.with_discount(0.98).with_rewards((1.0 + visits) ** -2)
         policy = bellman.solve(curious, tolerance=1e-3, max_sweeps=128)[0]
         for explores in rng.random(_ROUND_STEPS) < 0.2:
-            state = stepper.observation
-            if policy[state] == bellman.NO_ACTION:
+            state, action = stepper.observation, policy[stepper.observation]
+            if action == bellman.NO_ACTION:
                 stepper.reset()
                 continue
-            action = (
-                rng.choice(np.flatnonzero(mdp.allowed[:, state])) if explores else policy[state]
-            )
+            if explores:
+                action = rng.choice(np.flatnonzero(mdp.allowed[:, state]))
             _, _, reward, following, ended, *_ = stepper.step(action)
             visits[action, state] += 1
             paid[int(action) * mdp.num_states + state, None if ended else following].append(reward)

@@ -2,19 +2,18 @@
 
 from abc import ABC, abstractmethod
 from math import atan2, cos, dist, exp, pi, sin
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from vemodels.environments.exact import Info, checked_action
 from vemodels.errors import InputError
 
 
 class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
     """A Markov task with episodes of at most 100 steps. Its `rule` is a policy for `evaluate`."""
-
-    _EPISODE_STEPS: ClassVar[int] = 100
 
     def __init__(self, observations: int | Box, actions: Discrete | Box) -> None:
         if isinstance(observations, int):
@@ -22,14 +21,12 @@ class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
         self.observation_space, self.action_space = observations, actions
         self._steps_left = 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
-        self._steps_left, self._state = self._EPISODE_STEPS, self._start()
+        self._steps_left, self._state = 100, self._start()
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         if not self._steps_left:
             raise gymnasium.error.ResetNeeded("Call reset() to begin an episode.")
         self._state, reward = self._advance(self._state, self._checked(action))
@@ -40,9 +37,7 @@ class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
     def _checked(self, action: Any) -> int | list[float]:
         space = self.action_space
         if isinstance(space, Discrete):
-            if np.ndim(action) or action not in range(space.n):
-                raise InputError(f"The action must be 0 to {space.n - 1}, not {action!r}.")
-            return int(action)
+            return checked_action(self, action)
         if np.shape(action) != space.shape:
             raise InputError(f"The action must have the shape {space.shape}, not {action!r}.")
         return [_clip(each, -1, 1) for each in np.asarray(action, float).tolist()]

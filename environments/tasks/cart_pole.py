@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.dynamics import Dynamics, DynamicsEnv
+from vemodels.environments.dynamics import Dynamics, DynamicsEnv, Stepped
 from vemodels.environments.exact import check_render_mode
 from vemodels.environments.wrappers.distractors import Kind, with_distractors
 
@@ -23,30 +23,24 @@ FORCE = 10.0
 TIME_STEP = 0.01
 TABLE_EDGE = 3.0
 LOWEST_COSINE = 0.8
-START_RANGE = 0.05
-SPREAD_RANGE = (TABLE_EDGE, 2.0, 0.3, 1.0)
 
 
 def reset(key: jax.Array) -> jax.Array:
-    """A state with each coordinate uniform in ±0.05."""
-    return jax.random.uniform(key, (4,), minval=-START_RANGE, maxval=START_RANGE)
+    return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
 
 
 def spread_reset(key: jax.Array) -> jax.Array:
-    """A uniform state anywhere on the table, with |ẋ| ≤ 2, |θ| ≤ 0.3 and |θ̇| ≤ 1."""
-    return jnp.array(SPREAD_RANGE) * jax.random.uniform(key, (4,), minval=-1, maxval=1)
+    return jnp.array([TABLE_EDGE, 2.0, 0.3, 1.0]) * jax.random.uniform(
+        key, (4,), minval=-1, maxval=1
+    )
 
 
-def step(
-    key: jax.Array | None, state: jax.Array, action: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """One Euler step: (next state, reward, terminated). Nothing is random, so `key` is unused.
+def step(key: jax.Array | None, state: jax.Array, action: jax.Array) -> Stepped:
+    """One Euler step. Nothing is random, so `key` is unused.
 
     With total mass M, pole mass m, half-length l and u = (F + m l θ̇² sin θ) / M,
 
         θ̈ = (g sin θ − u cos θ) / (l (4/3 − m cos² θ / M)),    ẍ = u − m l θ̈ cos θ / M.
-
-    The reward is the new cos θ, or 0 on terminating: when cos θ ≤ 0.8 or |x| ≥ 3.
     """
     _, speed, angle, spin = state
     sin, cos = jnp.sin(angle), jnp.cos(angle)
@@ -101,13 +95,9 @@ def draw(position: float, angle: float) -> np.ndarray:
 class CartPole(DynamicsEnv):
     """Balance a pole on a cart, as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
-    It truncates its own episodes, at 1,000 steps. `dynamics` is the same task as pure functions.
-
-    Args:
-        distractors: the number of extra coordinates to observe, which never affect the task.
-        distractor_kind: how they move, as in `with_distractors`.
-        mixed: whether to apply a fixed rotation to the whole observation.
-        render_mode: "rgb_array" for pictures.
+    A step pays cos θ, or 0 on terminating: when cos θ ≤ 0.8 or |x| ≥ 3. It truncates its own
+    episodes, at 1,000 steps. `dynamics` is the same task as pure functions.
+    The render mode "rgb_array" draws it, and `with_distractors` explains the other arguments.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TIME_STEP)}  # noqa: RUF012

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.environments.exact import DrawnEnv, check_render_mode
+from vemodels.environments.exact import DrawnEnv, Info, check_render_mode, checked_action
 from vemodels.errors import InputError, check_discount, check_type
 from vemodels.tabular.mdp import MDP
 
@@ -16,7 +16,6 @@ _CELL = 2  # Pixels along each side of a cell.
 _SHAPE = ROWS * _CELL, COLUMNS * _CELL, 3
 _TEXTURE_SIDE, _BRIGHTEST_TEXTURE, _WHITE = 64, 200, 255
 _DRIFTS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
-_RENDER_ZOOM = 16
 
 
 class Catch(DrawnEnv):
@@ -24,12 +23,10 @@ class Catch(DrawnEnv):
 
     The ball drops a row each step. The step that brings it to the bottom row pays 1 if the moved
     paddle is in its column. From there it goes to a uniform column of the top row.
-    Coordinates are (paddle x, paddle y, ball x, ball y).
-
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
+    Coordinates are (paddle x, paddle y, ball x, ball y). The task is from
+    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     Args:
-        discount: γ.
         render_mode: None, "ansi" for text or "rgb_array" for images.
         pixels: make a `PixelCatch` instead, which shows images and has no table.
         background: with `pixels`, add a moving background that does not matter.
@@ -50,11 +47,9 @@ class Catch(DrawnEnv):
     ) -> None:
         if background:
             raise InputError("Only images have a background. Add pixels=True.")
-        moves = (-1, 0, 1)
-        transitions = np.zeros((len(moves), *_STATES, *_STATES))
-        rewards = np.zeros((len(moves), *_STATES))
+        transitions, rewards = np.zeros((3, *_STATES, *_STATES)), np.zeros((3, *_STATES))
         for action, row, column, paddle in np.ndindex(rewards.shape):
-            moved = min(max(paddle + moves[action], 0), COLUMNS - 1)
+            moved = min(max(paddle + action - 1, 0), COLUMNS - 1)
             outcomes = transitions[action, row, column, paddle]
             if row == ROWS - 1:
                 outcomes[0, :, moved] = 1 / COLUMNS
@@ -63,13 +58,8 @@ class Catch(DrawnEnv):
             rewards[action, row, column, paddle] = row == ROWS - 2 and moved == column
         start = np.zeros(_STATES)
         start[0, :, COLUMNS // 2] = 1 / COLUMNS
-
-        mdp = MDP(
-            transitions.reshape(len(moves), start.size, start.size),
-            rewards.reshape(len(moves), start.size),
-            discount,
-            start=start.ravel(),
-        )
+        transitions, rewards = transitions.reshape(3, start.size, -1), rewards.reshape(3, -1)
+        mdp = MDP(transitions, rewards, discount, start=start.ravel())
         ball_y, ball_x, paddle_x = np.indices(_STATES).reshape(3, -1)
         coordinates = np.column_stack([paddle_x, np.full(start.size, ROWS - 1), ball_x, ball_y])
         super().__init__(mdp, coordinates=coordinates, render_mode=render_mode)
@@ -95,7 +85,6 @@ class PixelCatch(gymnasium.Env[np.ndarray, Any]):
         background: draw the white ball and paddle over a coloured texture that drifts a pixel each
             step, from a random place in a random direction. It changes nothing that matters, but
             holds most of the images' variance.
-        discount: γ.
         render_mode: None or "rgb_array".
     """
 
@@ -115,21 +104,17 @@ class PixelCatch(gymnasium.Env[np.ndarray, Any]):
         self._texture = np.tile(texture, (2, 2, 1))  # A window may then cross the edge.
         self._row = ROWS - 1
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         counts = COLUMNS, _TEXTURE_SIDE, _TEXTURE_SIDE, len(_DRIFTS)
         self._column, self._top, self._left, drift = self.np_random.integers(counts).tolist()
         self._row, self._paddle, self._drift = 0, COLUMNS // 2, _DRIFTS[drift]
         return self._image(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, Info]:
         if self._row == ROWS - 1:
             raise gymnasium.error.ResetNeeded("Call reset() to begin an episode.")
-        if action not in (0, 1, 2):
-            raise InputError(f"The action must be 0 to 2, not {action!r}.")
-        self._paddle = min(max(self._paddle + int(action) - 1, 0), COLUMNS - 1)
+        self._paddle = min(max(self._paddle + checked_action(self, action) - 1, 0), COLUMNS - 1)
         self._row += 1
         has_landed = self._row == ROWS - 1
         reward = float(has_landed and self._paddle == self._column)
@@ -138,7 +123,7 @@ class PixelCatch(gymnasium.Env[np.ndarray, Any]):
     def render(self) -> Any:
         if self.render_mode is None:
             return None
-        return self._image().repeat(_RENDER_ZOOM, 0).repeat(_RENDER_ZOOM, 1)
+        return self._image().repeat(16, 0).repeat(16, 1)
 
     def _image(self) -> np.ndarray:
         top = (self._top + self._row * self._drift[0]) % _TEXTURE_SIDE

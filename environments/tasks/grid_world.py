@@ -39,8 +39,6 @@ _OURS = {WALL: "wall", FLOOR: "floor", GOAL: "goal"}
 _LAKE = {"S": "start", "F": "frozen", "H": "hole", "G": "goal"}
 _MOVING_AI = dict.fromkeys(".GS", "floor") | dict.fromkeys("@OTW", "wall")
 _HEADER = re.compile(r"\s*type\s+\w+((?:\s+(?:height|width)\s+\d{1,9}){2})\s+map\b", re.IGNORECASE)
-# These characters are left by pasting a Python list of rows.
-_PUNCTUATION = str.maketrans("\"',[]", "     ")
 
 
 class GridWorld(DrawnEnv):
@@ -52,7 +50,6 @@ class GridWorld(DrawnEnv):
 
     Args:
         drawing: the map, with a line for each row. MovingAI's format is also accepted.
-        discount: γ.
         goal: an extra goal, as (x, y) from the top left.
         render_mode: None, "ansi" for text or "rgb_array" for images.
     """
@@ -78,14 +75,9 @@ class GridWorld(DrawnEnv):
 
         directions = len(_MOVES)
         prob = np.where(np.eye(directions), _INTENDED, (1 - _INTENDED) / (directions - 1))
-        transitions = sparse.csr_array(
-            (
-                prob.repeat(len(here), axis=0).ravel(),
-                np.tile(landing.ravel(), directions),
-                np.arange(0, directions * landing.size + 1, directions, dtype=np.int32),
-            ),
-            shape=(landing.size, len(here)),
-        )
+        entries, columns = prob.repeat(len(here), 0).ravel(), np.tile(landing.ravel(), directions)
+        row_starts = np.arange(0, len(entries) + 1, directions, dtype=np.int32)
+        transitions = sparse.csr_array((entries, columns, row_starts), (landing.size, len(here)))
         mdp = MDP(transitions, prob @ self._goal[landing].T, discount)
         super().__init__(mdp, coordinates=self._cells[:, ::-1], render_mode=render_mode)
 
@@ -102,13 +94,9 @@ class GridWorld(DrawnEnv):
 
 
 class FourRooms(GridWorld):
-    """Four rooms joined by doorways: 68 states, with the goal in the top right corner.
+    """Four rooms joined by doorways: a `GridWorld` of 68 states, with the goal at the top right.
 
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
-
-    Args:
-        discount: γ.
-        render_mode: None, "ansi" for text or "rgb_array" for images.
+    The task is from [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
     """
 
     def __init__(self, *, discount: float = 0.99, render_mode: str | None = None) -> None:
@@ -119,25 +107,28 @@ def read_map(
     path: str | PathLike[str], *, discount: float | None = None, goal: tuple[int, int] | None = None
 ) -> TabularEnv:
     """The task that a .map file draws. FrozenLake's letters give Gymnasium's slippery lake."""
-    drawing, discount = _read_drawing(path), USUAL_DISCOUNT if discount is None else discount
-    if not _is_lake(drawing):
+    if Path(path).stat().st_size > 3 * MAX_CELLS:  # A space or a line ending may follow each cell.
+        raise InputError(f"{path} is too large: a map has at most {MAX_CELLS:,} cells.")
+    try:
+        drawing = Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    discount = USUAL_DISCOUNT if discount is None else discount
+    is_lake = re.search("[sfh]", drawing.lower()) and not re.search("[#.@]|map", drawing.lower())
+    if not is_lake:
         return GridWorld(drawing, discount=discount, goal=goal)
     if goal is not None:
         raise InputError("A lake marks its own goal with G. Leave out goal.")
-    return TableEnv(FrozenLakeEnv(desc=_parse_lake(drawing)), discount)
+    board = _cells(re.sub(r"""["',\[\]]""", " ", drawing), _LAKE)  # It may be a pasted Python list.
+    if board.size > MAX_LAKE_CELLS:
+        raise InputError(f"The lake has more than {MAX_LAKE_CELLS:,} cells, which is the limit.")
+    for needed in "SG":
+        if needed not in board:
+            raise InputError(f"The lake has no {_LAKE[needed]}. Mark one with {needed}.")
+    return TableEnv(FrozenLakeEnv(desc=["".join(row) for row in board]), discount)
 
 
-def _read_drawing(path: str | PathLike[str]) -> str:
-    # Room for a space or a line ending after every cell.
-    if Path(path).stat().st_size > 3 * MAX_CELLS:
-        raise InputError(f"{path} is too large: a map has at most {MAX_CELLS:,} cells.")
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-
-
-def _parse_map(drawing: str, goal: tuple[int, int] | None = None) -> np.ndarray:
+def _parse_map(drawing: str, goal: tuple[int, int] | None) -> np.ndarray:
     """A drawing of ours or MovingAI's, as walls, floor and goals, [rows, columns]."""
     check_type("drawing", drawing, str, "the text of a map")
     header = _HEADER.match(drawing)
@@ -159,21 +150,6 @@ def _parse_map(drawing: str, goal: tuple[int, int] | None = None) -> np.ndarray:
     return board
 
 
-def _is_lake(drawing: str) -> bool:
-    return bool(re.search("[SFHsfh]", drawing)) and not re.search("[#.@]|map", drawing.lower())
-
-
-def _parse_lake(drawing: str) -> list[str]:
-    """FrozenLake's letters, as the rows that Gymnasium takes."""
-    board = _cells(drawing.translate(_PUNCTUATION), _LAKE)
-    if board.size > MAX_LAKE_CELLS:
-        raise InputError(f"The lake has more than {MAX_LAKE_CELLS:,} cells, which is the limit.")
-    for needed in "SG":
-        if needed not in board:
-            raise InputError(f"The lake has no {_LAKE[needed]}. Mark one with {needed}.")
-    return ["".join(row) for row in board]
-
-
 def _moving_ai(drawing: str, header: re.Match[str]) -> np.ndarray:
     board = _cells("\n" * header[0].count("\n") + drawing[header.end() :], _MOVING_AI)
     stated = header[1].lower().split()
@@ -183,8 +159,7 @@ def _moving_ai(drawing: str, header: re.Match[str]) -> np.ndarray:
             f"The header says {' '.join(stated)}, but the map has {len(board)} rows of "
             f"{board.shape[1]}. Check that the file is whole."
         )
-    floors = [cell for cell, meaning in _MOVING_AI.items() if meaning == "floor"]
-    return np.where(np.isin(board, floors), FLOOR, WALL)
+    return np.where(np.isin(board, list(".GS")), FLOOR, WALL)
 
 
 def _cells(drawing: str, legend: dict[str, str]) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.dynamics import Dynamics, DynamicsEnv
+from vemodels.environments.dynamics import Dynamics, DynamicsEnv, Stepped
 
 _HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # Clockwise from north.
 
@@ -145,9 +145,7 @@ def _dynamics(drawing: str, step_limit: int) -> Dynamics:
     poses = zip((*board.shape, 4), (*cells.T, headings), strict=True)
     whole = np.hstack([views, *(np.eye(size, dtype=np.float32)[index] for size, index in poses)])
 
-    def step(
-        key: jax.Array, state: jax.Array, action: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def step(key: jax.Array, state: jax.Array, action: jax.Array) -> Stepped:
         state = jnp.asarray(moves)[action, state]
         arrived = jnp.asarray(at_goal)[state]
         return state, arrived.astype(float), arrived

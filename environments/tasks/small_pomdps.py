@@ -16,12 +16,8 @@ _LONGER_TRAINING = {("memory", "paper"): {"memory_steps": 100_000, "policy_steps
 class TMaze(POMDPEnv):
     """The first cell shows which way to turn after a corridor whose cells all look alike.
 
-    The correct turn pays 4 and the wrong one −0.1. A state is numbered 2·cell + goal, and the last
-    state is terminal.
-
-    Args:
-        corridor: how many cells look alike.
-        render_mode: None, or "ansi" for text.
+    `corridor` is the number of those cells. The correct turn pays 4 and the wrong one −0.1. A state
+    is numbered 2·cell + goal, and the last state is terminal.
     """
 
     _command_defaults = _LONGER_TRAINING
@@ -178,17 +174,16 @@ class Shuttle(POMDPEnv):
 
     def __init__(self, *, render_mode: str | None = None) -> None:
         turn, forward = np.eye(8)[[[1, 4, 5, 6, 1, 2, 3, 1], [4, 1, 1, 2, 5, 6, 6, 4]]]
-        back = _rows(
-            8,
-            {7: 1},
-            {1: 0.4, 2: 0.3, 4: 0.3},
-            {2: 0.1, 3: 0.8, 6: 0.1},
-            {0: 0.7, 3: 0.3},
-            {4: 0.3, 7: 0.7},
-            {1: 0.1, 4: 0.8, 5: 0.1},
-            {3: 0.3, 5: 0.3, 6: 0.4},
-            {7: 1},
-        )
+        back = [
+            [0, 0, 0, 0, 0, 0, 0, 1],
+            [0, 0.4, 0.3, 0, 0.3, 0, 0, 0],
+            [0, 0, 0.1, 0.8, 0, 0, 0.1, 0],
+            [0.7, 0, 0, 0.3, 0, 0, 0, 0],
+            [0, 0, 0, 0, 0.3, 0, 0, 0.7],
+            [0, 0.1, 0, 0, 0.8, 0.1, 0, 0],
+            [0, 0, 0, 0.3, 0, 0.3, 0.4, 0],
+            [0, 0, 0, 0, 0, 0, 0, 1],
+        ]
         emissions = np.eye(5)[[4, 1, 1, 3, 3, 0, 0, 2]]
         # From space, a station is missed three times in ten.
         emissions[[2, 5]] = 0.7 * emissions[[2, 5]] + 0.3 * np.eye(5)[3]
@@ -196,7 +191,7 @@ class Shuttle(POMDPEnv):
         rewards[1, 1, 1] = rewards[1, 6, 6] = -3
         rewards[2, 3, 0] = 10
         pomdp = POMDP(
-            [turn, forward, back],
+            np.array([turn, forward, back]),
             emissions,
             rewards,
             0.95,
@@ -216,7 +211,7 @@ class Paint(POMDPEnv):
 
     def __init__(self, *, render_mode: str | None = None) -> None:
         new_part = np.array([0.5, 0, 0, 0.5])
-        paint = _rows(4, {0: 0.1, 1: 0.9}, {1: 1}, {2: 1}, {2: 0.9, 3: 0.1})
+        paint = np.array([[0.1, 0.9, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0.9, 0.1]])
         replace = np.tile(new_part, (4, 1))
         rewards = np.array([[0, 0, 0, 0], [0, 0, 0, 0], [-1, 1, -1, -1], [-1, -1, 0, 1]])
         blemish = np.zeros((4, 4))
@@ -241,7 +236,7 @@ class Tiger(POMDPEnv):
     def __init__(self, *, render_mode: str | None = None) -> None:
         pomdp = POMDP(
             np.eye(5)[[[2, 3, 2, 3, 4], [4] * 5, [4] * 5]],
-            _rows(4, {0: 1}, {0: 1}, {1: 0.85, 2: 0.15}, {1: 0.15, 2: 0.85}, {3: 1}),
+            [[1, 0, 0, 0], [1, 0, 0, 0], [0, 0.85, 0.15, 0], [0, 0.15, 0.85, 0], [0, 0, 0, 1]],
             [[-1, -1, -1, -1, 0], [-100, 10, -100, 10, 0], [10, -100, 10, -100, 0]],
             0.95,
             start=[0.5, 0.5, 0, 0, 0],
@@ -260,8 +255,3 @@ def _moves(cells: list[tuple[int, int]]) -> np.ndarray:
         for down, right in _COMPASS.values()
     ]
     return np.eye(len(cells))[targets]
-
-
-def _rows(width: int, *rows: dict[int, float]) -> np.ndarray:
-    """A dense matrix from each row's nonzero entries."""
-    return np.array([[row.get(column, 0.0) for column in range(width)] for row in rows])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.dynamics import Dynamics, Stepped
 from vemodels.environments.task import TABULAR_STEP_LIMIT
 from vemodels.errors import InputError
 from vemodels.tabular.mdp import MDP
@@ -63,9 +63,7 @@ def _dynamics(model: MDP | POMDP, step_limit: int) -> Dynamics:
         state = starts.draw((), for_state)
         return Situation(state, emissions.draw((state,), for_observation))
 
-    def step(
-        key: jax.Array, now: Situation, action: jax.Array
-    ) -> tuple[Situation, jax.Array, jax.Array]:
+    def step(key: jax.Array, now: Situation, action: jax.Array) -> Stepped:
         for_state, for_observation = jax.random.uniform(key, (2,))
         move = moves.choose((action, now.state), for_state)
         state = jnp.asarray(moves.outcomes, jnp.int32)[move]

@@ -8,12 +8,14 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from vemodels.data.spaces import Labels, Spaces
 from vemodels.errors import InputError, check_choice, check_count, check_type
 from vemodels.tabular.pomdp import Memory
 
 MAX_FRAMES = 64
+Key = Array
 
 
 class CandidateMemory(ABC):
@@ -24,13 +26,11 @@ class CandidateMemory(ABC):
     """
 
     @abstractmethod
-    def init(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def init(self, spaces: Spaces, observation: Array) -> Array:
         """What is kept as an episode begins with `observation`."""
 
     @abstractmethod
-    def update(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def update(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         """What is kept after `action` was taken on `observation`."""
 
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
@@ -44,14 +44,12 @@ class CandidateMemory(ABC):
         """Describe discrete contents in words. The text follows an observation's label."""
         return f"with {' '.join(map(str, kept))}"
 
-    def first(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def first(self, spaces: Spaces, observation: Array) -> Array:
         """`init`, as a flat array of the observation's type."""
         kept = self._traced(self.init, spaces, observation)
         return kept.astype(jnp.float32 if spaces.vectors else jnp.int32)
 
-    def next(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def next(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         """`update`, as a flat array of the observation's type."""
         after = self._traced(self.update, spaces, kept, observation, action, key)
         if after.shape != kept.shape:
@@ -61,7 +59,7 @@ class CandidateMemory(ABC):
             )
         return after.astype(kept.dtype)
 
-    def _traced(self, method: Callable[..., Any], *arguments: Any) -> jax.Array:
+    def _traced(self, method: Callable[..., Any], *arguments: Any) -> Array:
         try:
             return jnp.ravel(jnp.asarray(method(*arguments)))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
@@ -79,12 +77,10 @@ class Nothing(CandidateMemory):
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
         return ()
 
-    def init(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def init(self, spaces: Spaces, observation: Array) -> Array:
         return jnp.zeros(0)
 
-    def update(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def update(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         return kept
 
 
@@ -96,12 +92,10 @@ class LastAction(CandidateMemory):
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
         return (spaces.actions + 1,)
 
-    def init(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def init(self, spaces: Spaces, observation: Array) -> Array:
         return jnp.zeros(spaces.actions if spaces.vectors else 1)
 
-    def update(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def update(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         if not spaces.vectors:
             return jnp.atleast_1d(action + 1)
         return action if spaces.bounds else jax.nn.one_hot(action, spaces.actions)
@@ -127,20 +121,17 @@ class Frames(CandidateMemory):
 
     def __post_init__(self) -> None:
         check_count("count", self.count, least=2, most=MAX_FRAMES)
-        if not isinstance(self.actions, bool):
-            raise InputError(f"actions must be true or false, not {self.actions!r}.")
+        check_type("actions", self.actions, bool, "true or false")
 
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
         return (spaces.observations + 1, *[spaces.actions] * self.actions) * (self.count - 1)
 
-    def init(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def init(self, spaces: Spaces, observation: Array) -> Array:
         if not spaces.vectors:
             return jnp.zeros(len(self.sizes(spaces)))
         return jnp.tile(jnp.pad(observation, (0, spaces.actions * self.actions)), self.count - 1)
 
-    def update(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def update(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         if spaces.vectors:
             action = LastAction().update(spaces, kept, observation, action, key)
         frame = observation if spaces.vectors else observation + 1
@@ -165,12 +156,10 @@ class Machine(CandidateMemory):
     def sizes(self, spaces: Spaces) -> tuple[int, ...]:
         return (self.memory.num_states,)
 
-    def init(self, spaces: Spaces, observation: jax.Array) -> jax.Array:
+    def init(self, spaces: Spaces, observation: Array) -> Array:
         return jnp.zeros(1)
 
-    def update(
-        self, spaces: Spaces, kept: jax.Array, observation: Any, action: Any, key: jax.Array
-    ) -> jax.Array:
+    def update(self, spaces: Spaces, kept: Array, observation: Any, action: Any, key: Key) -> Array:
         updates, row = self.memory.updates, (action, observation, kept[0])
         if (updates.max(-1) == 1).all():
             return jnp.asarray(updates.argmax(-1))[row][None]
