@@ -7,6 +7,7 @@ from math import inf
 from typing import Any, Literal
 
 import numpy as np
+from numpy.random import Generator
 
 from vemodels.data.columns import origins_of
 from vemodels.data.masks import Mask, obeying
@@ -24,12 +25,7 @@ _PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
 
 
 def run_on_host(
-    task: Task,
-    policy: Any,
-    rng: np.random.Generator,
-    hold: Hold = 1,
-    flatten: bool = True,
-    limit: int | None = None,
+    task: Task, policy: Any, rng: Generator, flatten: bool, hold: Hold = 1, limit: int | None = None
 ) -> tuple[Copies, Iterator[tuple[int, Step]]]:
     """The task's copies, and an endless stream of their steps. A policy of None acts at random."""
     if policy is None or callable(policy):
@@ -46,7 +42,7 @@ def run_on_host(
     return copies, copies.run(_policy_actor(policy, copies, rng))
 
 
-def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iterator[Any]:
+def random_actions(spaces: Spaces, hold: Hold, rng: Generator) -> Iterator[Any]:
     """Each step's action, for ever. Actions that are held reach further than fresh ones do.
 
     They come from `rng`, since `reset(seed=)` does not seed an action space.
@@ -76,9 +72,7 @@ def checked_policy(policy: Any, spaces: Spaces) -> Any:
     return policy.suited_to(spaces)
 
 
-def _function_actor(
-    function: Callable[..., Any], spaces: Spaces, flatten: bool, rng: np.random.Generator
-) -> Actor:
+def _function_actor(function: Callable, spaces: Spaces, flatten: bool, rng: Generator) -> Actor:
     check_type("flatten", flatten, bool, "true or false")
     has_images, origins = spaces.has_images, origins_of(spaces.columns)
     is_flat = flatten and not (has_images and spaces.observations > MAX_COORDINATES)
@@ -96,7 +90,7 @@ def _function_actor(
     return lambda copies: [ask(copies, *each) for each in enumerate(copies.observations)]
 
 
-def _policy_actor(policy: Any, copies: Copies, rng: np.random.Generator) -> Actor:
+def _policy_actor(policy: Any, copies: Copies, rng: Generator) -> Actor:
     from vemodels.interfaces import Context  # It loads JAX.
 
     players = [policy.player(int(rng.integers(2**31))) for _ in range(copies.count)]

@@ -15,7 +15,7 @@ from vemodels.data.spaces import check_room
 from vemodels.data.transitions import Transitions
 from vemodels.environments.actors import Hold, checked_policy, random_actions, run_on_host
 from vemodels.environments.exact import TabularEnv
-from vemodels.environments.rollout import Experience
+from vemodels.environments.rollout import Copies, Experience
 from vemodels.environments.task import Task, open_task, steps_a_task
 from vemodels.errors import InputError, check_choice, check_count, check_type
 from vemodels.tabular.mdp import RowSampler
@@ -93,7 +93,7 @@ def collect(
         sampler = _MDPSampler(task.source, spread, rng)
         blocks = sampler.short_episodes(steps) if spread else sampler.one_trajectory(steps)
         return _as_log(blocks, steps, task.mdp, task.mdp.num_states)
-    return _from_host(task, steps, rng, policy, hold, flatten)
+    return _from_host(task, steps, *run_on_host(task, policy, rng, flatten, hold))
 
 
 def can_spread(task: Task) -> bool:
@@ -103,10 +103,7 @@ def can_spread(task: Task) -> bool:
     return bool(task.mdp and not task.build_pomdp)
 
 
-def _from_host(
-    task: Task, steps: int, rng: np.random.Generator, policy: Any, hold: Hold, flatten: bool
-) -> Transitions:
-    copies, rollout = run_on_host(task, policy, rng, hold, flatten)
+def _from_host(task: Task, steps: int, copies: Copies, rollout: Iterator[Any]) -> Transitions:
     share = steps // copies.count + 1
     # The copies of a vector environment take turns, so each has a log of its own.
     logs: dict[int, Recorder] = defaultdict(lambda: Recorder(copies.spaces, task.discount, share))

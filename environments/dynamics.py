@@ -96,24 +96,17 @@ def unroll(
     dynamics: Dynamics,
     episodes: Episodes,
     act: Callable[[Any, jax.Array, Any], tuple[Any, jax.Array]],
-    noise: Any,
-    keys: jax.Array,
-    carry: Any = (),
-    blank: Any = (),
+    noise: Any,  # The agent's random numbers, [T, C, ...].
+    keys: jax.Array,  # Raw keys for the steps and for the resets, [2, T, C, 2].
+    carry: Any = (),  # What the agent remembers now, [C, ...].
+    blank: Any = (),  # The carry with which an episode begins.
     observe: Callable[[Any, Experience], Any] = lambda carry, _: carry,
 ) -> tuple[tuple[Episodes, Any], tuple[Experience, Any]]:
     """The one compiled loop: T steps of every copy, with a new episode wherever one ends.
 
-    Args:
-        act: (carry, observations [C, D], one step's `noise`) → (carry, actions [C]).
-        noise: the agent's random numbers, [T, C, ...].
-        keys: raw keys for the steps and for the resets, [2, T, C, 2].
-        carry: what the agent remembers now, [C, ...].
-        blank: the carry with which an episode begins.
-        observe: (carry, the step of each copy) → carry.
-
-    Returns:
-        The episodes and the carry to continue from; the steps, and the carry after each action.
+    `act` maps the carry, the observations [C, D] and one step's noise to the carry and the actions.
+    This returns the episodes and the carry to continue from, and then the steps with the carry
+    after each action.
     """
     step_keys, reset_keys = typed_keys(keys)
     # One draw costs more than a whole step, so every start that may be needed is drawn at once.

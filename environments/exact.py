@@ -42,10 +42,7 @@ class Outcome(NamedTuple):
 class TabularEnv(ExactEnv):
     """An environment whose exact `mdp` is known. Observations are state indices.
 
-    Args:
-        mdp: the dynamics.
-        coordinates: where each state lies, [S, D], for k-means features.
-        render_mode: Gymnasium's render mode. Only subclasses can render.
+    `coordinates` say where each state lies, [S, D], for k-means features. Only a subclass renders.
     """
 
     def __init__(

@@ -9,24 +9,29 @@ ends is followed by the next at once, so every step is a transition. Axes: T ste
 """
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice, repeat
 from math import inf
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from vemodels.data.columns import Columns, origins_of
-from vemodels.data.masks import Mask, or_random
-from vemodels.data.spaces import check_flattenable
-from vemodels.environments.gym.returns import MaskReader, checked_reset, checked_step, in_info
-from vemodels.environments.gym.spaces import name_of, single_spaces, spaces_of
-from vemodels.errors import InputError, warn
+from vemodels.data.masks import Mask, or_random, read_mask
+from vemodels.data.spaces import Spaces, check_flattenable
+from vemodels.environments.gym.spaces import layers, name_of, single_spaces, spaces_of
+from vemodels.errors import InputError, is_users_own, warn
 
 _STEPS_WATCHED = 20
+_KEY, _METHOD = "action_mask", "action_masks"
+_RESET = "reset must take seed= and options=, and return (observation, info)"
+_STEP = "step must return (observation, reward, terminated, truncated, info)"
+_OLD_GYM = "If it is for the old Gym, wrap it in shimmy.GymV21CompatibilityV0(env=env)."
 
 Actor = Callable[["Copies"], Any]
 """Each copy's action, from the copies' `observations`, `masks`, `begins` and `previous`."""
@@ -67,29 +72,19 @@ class Experience(NamedTuple):
 class Stepper:
     """One environment, and the episode under way in it.
 
-    Args:
-        vectors: give finite observations as one-hot vectors.
-        flat: give small images as vectors too, and refuse large ones.
-        limit: truncate an episode after this many steps.
-        columns: if they have origins, those are subtracted before rounding to float32.
-        masked: read the task's action masks.
-
-    Attributes:
-        observation: the current observation, as a policy sees it.
-        shown: the current observation, as the task gave it.
-        mask: the actions that are allowed now, [A], or None if the task has not said.
-        age: the number of steps that the episode has taken.
+    It holds the `observation` as a policy sees it and as it was `shown`, the `mask` of the actions
+    that are allowed now, and the episode's `age` in steps.
     """
 
     def __init__(
         self,
         env: Any,
         *,
-        vectors: bool = False,
-        flat: bool = False,
-        limit: float = inf,
-        columns: Columns = (),
-        masked: bool = False,
+        vectors: bool = False,  # Give finite observations as one-hot vectors.
+        flat: bool = False,  # Give small images as vectors too, and refuse large ones.
+        limit: float = inf,  # Truncate an episode after this many steps.
+        columns: Columns = (),  # Their origins are subtracted before rounding to float32.
+        masked: bool = False,  # Read the task's action masks.
     ) -> None:
         self.env, self.limit, self.spaces = env, limit, spaces_of(env, vectors=vectors)
         if flat:
@@ -102,18 +97,17 @@ class Stepper:
         self._has_images = self.spaces.has_images
         is_box = isinstance(self._observations, gymnasium.spaces.Box)
         self._flattens = self.spaces.vectors and not (is_box or self._has_images)
-        self.masks = MaskReader(env, self.spaces, masked)
+        self.masks = _MaskReader(env, self.spaces, masked)
         self._steps, self._randomness = 0, _global_randomness()
 
     def reset(self, seed: int | None = None) -> None:
-        self.shown, info = checked_reset(self.env, seed)
+        self.shown, info = _checked_reset(self.env, seed)
         self.observation, self.mask, self.age = self.encode(self.shown), self.masks.of_one(info), 0
 
     def step(self, action: Any, next_seed: int | None = None) -> Step:
         """One step. If it ends the episode, the next begins from `next_seed`."""
-        self.shown, reward, terminated, truncated, info = checked_step(
-            self.env, self.decode(action)
-        )
+        returned = _checked_step(self.env, self.decode(action))
+        self.shown, reward, terminated, truncated, info = returned
         after, mask = self.encode(self.shown), self.mask
         self.mask = self.masks.of_one(info, terminated=terminated, truncated=truncated)
         self._steps += 1
@@ -162,12 +156,10 @@ class Copies:
 
     @property
     def observations(self) -> Sequence[Any]:
-        """What each copy shows now, as a policy sees it."""
         return [stepper.observation for stepper in self.steppers]
 
     @property
     def masks(self) -> list[Mask]:
-        """The actions that each copy allows now."""
         return [stepper.mask for stepper in self.steppers]
 
     @property
@@ -185,7 +177,6 @@ class Copies:
         return [(np.float32(reward), self.spaces.as_action(action)) for reward, action in lasts]
 
     def shown(self, copy: int) -> Any:
-        """What that copy shows now, as the task gave it."""
         return self.steppers[copy].shown
 
     def allowed(self, actions: Iterable[Any], rng: np.random.Generator) -> list[Any]:
@@ -199,7 +190,6 @@ class Copies:
         return self.allowed(rng.choice(self.spaces.actions, self.count), rng)
 
     def reset(self, seeds: Iterable[int | None]) -> None:
-        """Begin new episodes, with a seed for each stepper."""
         for stepper, seed in zip(self.steppers, seeds, strict=True):
             stepper.reset(seed)
 
@@ -210,9 +200,8 @@ class Copies:
     def run(self, actor: Actor, seeds: Iterable[Any] = repeat(())) -> Iterator[tuple[int, Step]]:
         """Act, and yield each step with the number of its copy.
 
-        Args:
-            seeds: for each step, the seed [C] of any episode that follows it. By default each
-                environment goes on with its own generator, and the steps never end.
+        `seeds` holds, for each step, the seed [C] of any episode that follows it. By default each
+        environment goes on with its own generator, and the steps never end.
         """
         for next_seeds in seeds:
             self._last = self.step(actor(self), next_seeds)
@@ -267,7 +256,7 @@ class VectorCopies(Copies):
         elif self._mode == AutoresetMode.SAME_STEP:
             for i in np.flatnonzero(ended).tolist():
                 after[i] = self._coder.encode(info["final_obs"][i])
-                last = in_info(info.get("final_info", {}), self.count)[i]
+                last = _in_info(info.get("final_info", {}), self.count)[i]
                 next_masks[i] = reader.checked(last, has_ended=True)
         elif ended.any():
             self._reset(np.flatnonzero(ended), options={"reset_mask": ended})
@@ -291,6 +280,115 @@ class VectorCopies(Copies):
             own = iterate(self._env.observation_space, seen)
             self.observations = list(map(self._coder.encode, own))
         return self.observations
+
+
+class _MaskReader:
+    """Finds a task's masks, in `info["action_mask"]` or from its `action_masks()`.
+
+    A wrapper's method comes first, since the wrapper may have changed the actions, and then `info`.
+    Once there has been a mask, a missing one allows every action.
+    """
+
+    def __init__(self, env: Any, spaces: Spaces, is_obeyed: bool) -> None:
+        self._env, self._spaces, self._is_obeyed = env, spaces, is_obeyed and not spaces.bounds
+        self._missing: Mask = None
+        self._owner, self._has_priority = None, False
+        for layer in layers(env):
+            if isinstance(layer, SyncVectorEnv | AsyncVectorEnv):
+                self._owner = layer if all(layer.call("has_wrapper_attr", _METHOD)) else None
+                break
+            if callable(getattr(layer, _METHOD, None)):
+                self._owner, self._has_priority = layer, layer is not layer.unwrapped
+                break
+
+    @cached_property
+    def _name(self) -> str:
+        return f"The action mask of {name_of(self._env)}"
+
+    def of_one(self, info: Any, *, terminated: bool = False, truncated: bool = False) -> Mask:
+        """The mask of the state that a single environment is in."""
+        if terminated or not self._is_obeyed:
+            return self._missing
+        given = info.get(_KEY) if isinstance(info, Mapping) else None
+        if self._owner is not None and (given is None or self._has_priority):
+            given = getattr(self._owner, _METHOD)()
+        return self.checked(given, truncated)
+
+    def of_each(self, info: Any, count: int) -> list[Any]:
+        """Each copy's mask in a vector environment, unchecked."""
+        if not self._is_obeyed:
+            return [None] * count
+        if isinstance(self._owner, SyncVectorEnv | AsyncVectorEnv):
+            return list(self._owner.call(_METHOD))
+        given = _in_info(info, count)
+        if isinstance(self._owner, VectorEnv) and (self._has_priority or _KEY not in info):
+            return list(getattr(self._owner, _METHOD)())
+        return given
+
+    def checked(self, given: Any, has_ended: bool = False) -> Mask:
+        if given is None or not self._is_obeyed:
+            return self._missing
+        mask = read_mask(self._name, given, self._spaces)
+        if self._missing is None:
+            self._missing = np.ones_like(mask)
+        if not (mask.any() or has_ended):
+            raise InputError(
+                f"{self._name} allows no action, but the episode has not ended. Allow an action "
+                "there, or terminate the episode."
+            )
+        return mask if mask.any() else self._missing
+
+
+def _in_info(info: Any, count: int) -> list[Any]:
+    """Each copy's mask or None, from a vector environment's dict of arrays or its list of dicts."""
+    if isinstance(info, list):
+        return [each.get(_KEY) for each in info]
+    is_given = info.get(f"_{_KEY}", [_KEY in info] * count)
+    return [info[_KEY][copy] if is_given[copy] else None for copy in range(count)]
+
+
+def _checked_reset(env: Any, seed: int | None) -> Any:
+    first = _call(env, _RESET, env.reset, seed=seed)
+    if isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], Mapping | None):
+        return first
+    raise InputError(f"{name_of(env)}: {_RESET}, not {_shape_of(first)}. {_OLD_GYM}")
+
+
+def _checked_step(env: Any, action: Any) -> tuple[Any, float, bool, bool, Any]:
+    step = _call(env, _STEP, env.step, action)
+    if not (isinstance(step, tuple | list) and len(step) == 5):
+        raise InputError(f"{name_of(env)}: {_STEP}, not {_shape_of(step)}. {_OLD_GYM}")
+    shown, reward, terminated, truncated, info = step
+    try:
+        reward = float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name_of(env)}: the reward must be one number, not {reward!r}. Wrap it in "
+            "gymnasium.wrappers.TransformReward, or in mo_gymnasium.wrappers.LinearReward."
+        ) from None
+    try:
+        return shown, reward, bool(terminated), bool(truncated), info
+    except ValueError:
+        raise InputError(
+            f"{name_of(env)}: terminated and truncated must each be true or false, not {step[2:4]}."
+        ) from None
+
+
+def _call(env: Any, rule: str, method: Any, *arguments: Any, **keywords: Any) -> Any:
+    """A call that does not fit, or a result that a wrapper cannot unpack, is explained."""
+    try:
+        return method(*arguments, **keywords)
+    except (TypeError, ValueError) as error:
+        is_misfit = re.search("unpack|keyword argument '(seed|options)'", str(error))
+        if is_misfit and not is_users_own(error):
+            raise InputError(f"{name_of(env)}: {rule} ({error}). {_OLD_GYM}") from error
+        raise
+
+
+def _shape_of(returned: Any) -> str:
+    if isinstance(returned, tuple):
+        return f"{len(returned)} values"
+    return "None" if returned is None else f"one {type(returned).__name__}"
 
 
 def columns_of(rows: Iterable[tuple[Any, ...]]) -> list[np.ndarray]:

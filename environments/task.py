@@ -54,32 +54,19 @@ _OLD_GYM = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """A task and the optional parts that it has. Only this module looks for them.
+    """A task and the optional parts that it has. Only this module looks for them."""
 
-    Attributes:
-        env: the Gymnasium environment to step on the host, or None for bare `Dynamics`.
-        source: the object that holds the parts below, and that `as_task` returns.
-        mdp: the exact table of the fully observed task, for exact values and fast collection.
-        dynamics: pure JAX functions, for compiled loops.
-        coordinates: where each state lies, [S, D], for k-means features.
-        build_pomdp: a function that builds the exact hidden process, which can be large.
-        remake: a function that makes another `env`, if it is safe to copy and was opened by name.
-        defaults: the settings that suit the task, by command and protocol.
-        from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
-        columns: the origins of its observations, if a policy, a model or a journal has fixed them.
-    """
-
-    env: Any
-    source: Any
+    env: Any  # The Gymnasium environment to step on the host, or None for bare `Dynamics`.
+    source: Any  # The object that holds the parts below, and that `as_task` returns.
     discount: float
-    mdp: MDP | None = None
+    mdp: MDP | None = None  # The exact table of the fully observed task.
     dynamics: Dynamics | None = None
-    coordinates: np.ndarray | None = None
-    build_pomdp: Callable[[], POMDP] | None = None
-    remake: Callable[[], Any] | None = None
+    coordinates: np.ndarray | None = None  # Where each state lies, [S, D], for k-means features.
+    build_pomdp: Callable[[], POMDP] | None = None  # The hidden process can be large.
+    remake: Callable[[], Any] | None = None  # Makes another `env`, where that is known to be safe.
     defaults: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
-    from_gymnasium: bool = False
-    columns: Columns | None = None
+    from_gymnasium: bool = False  # It is a third party's, with only `step` and perhaps `P`.
+    columns: Columns | None = None  # The origins, if a policy, a model or a journal has fixed them.
 
     @staticmethod
     def of(env: Any, discount: float | None = None) -> Task:
@@ -105,7 +92,6 @@ class Task:
 
     @property
     def pomdp(self) -> POMDP | None:
-        """The exact hidden process, for closed-form discrepancies."""
         return self.build_pomdp() if self.build_pomdp else None
 
     @cached_property
@@ -198,11 +184,9 @@ class Task:
     ) -> Copies:
         """The task, ready to reset and step on the host. Every rollout there begins here.
 
-        Args:
-            count: how many new instances to make. By default none is made, and the task's own
-                environment is stepped, which may be a vector of them.
-            opened: what will close the new instances.
-            vectors, flat, limit: as for `Stepper`. The limit is `time_limit` by default.
+        With a `count`, it makes that many new instances, which `opened` will close. Otherwise it
+        steps the task's own environment, which may be a vector of them. The other arguments are
+        those of `Stepper`, and the limit is `time_limit` by default.
         """
         own = _on_host(self)
         check_no_running_statistics(own)
@@ -239,15 +223,11 @@ def steps_a_task(function: _Function) -> _Function:
 
 
 def as_task(env: Any, discount: float | None = None) -> Any:
-    """Convert any task to its most exact form.
+    """Convert an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment to its most exact form.
 
-    Args:
-        env: an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment.
-        discount: γ. By default it is the task's own, or else 0.99.
-
-    Returns:
-        A task that `collect` and `evaluate` take, with `discount` and `with_discount`. It has `mdp`
-        if its exact table is known, as from Gymnasium's `P`.
+    `collect` and `evaluate` take the result, which has `discount` and `with_discount`. It has `mdp`
+    if its exact table is known, as from Gymnasium's `P`. By default the discount is the task's own,
+    or else 0.99.
     """
     return open_task(env, discount).source
 

@@ -1,1 +1,1 @@
-"""Gymnasium's environments as tasks, and stepping them on the host."""
+"""Gymnasium's environments as tasks."""

@@ -29,8 +29,8 @@ class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         if not self._steps_left:
             raise gymnasium.error.ResetNeeded("Call reset() to begin an episode.")
-        self._state, reward = self._advance(self._state, self._checked(action))
-        terminated, truncated = self._is_final(self._state), self._steps_left == 1
+        self._state, reward, terminated = self._advance(self._state, self._checked(action))
+        truncated = self._steps_left == 1
         self._steps_left = 0 if terminated else self._steps_left - 1
         return self._observe(), float(reward), terminated, truncated, {}
 
@@ -45,16 +45,13 @@ class AppliedTask(gymnasium.Env[np.ndarray, Any], ABC):
     def _observe(self) -> np.ndarray:
         return np.array(self._state, np.float32)
 
-    def _is_final(self, state: list[float]) -> bool:
-        return False
-
     @abstractmethod
     def _start(self) -> list[float]:
         """The first state of an episode."""
 
     @abstractmethod
-    def _advance(self, state: list[float], action: Any) -> tuple[list[float], float]:
-        """The next state and the reward."""
+    def _advance(self, state: list[float], action: Any) -> tuple[list[float], float, bool]:
+        """The next state, the reward and whether the episode terminated."""
 
 
 def _clip(value: float, lowest: float, highest: float) -> float:
@@ -88,14 +85,14 @@ class Inventory(AppliedTask):
     def _start(self) -> list[float]:
         return [int(self.np_random.integers(5, 16)), 0, 0, 0, self.np_random.uniform(2, 6)]
 
-    def _advance(self, state: list[float], action: int) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: int) -> tuple[list[float], float, bool]:
         stock, arriving, *on_order, mean_demand = state
         stock, ordered = min(stock + arriving, _SHELF), _CASE * action
         sold = min(stock, self.np_random.poisson(mean_demand))
         costs = _COST * ordered + _DELIVERY_FEE * (ordered > 0) + _HOLDING * (stock - sold)
         drift = 0.05 * (_USUAL_DEMAND - mean_demand) + 0.5 * self.np_random.normal()
         mean_demand = _clip(mean_demand + drift, 0.5, 9)
-        return [stock - sold, *on_order, ordered, mean_demand], _PRICE * sold - costs
+        return [stock - sold, *on_order, ordered, mean_demand], _PRICE * sold - costs, False
 
 
 _START, _BERTH, _BERTH_RADIUS = (-0.5, -0.4), (0.5, 0.3), 0.2
@@ -123,13 +120,13 @@ class Docking(AppliedTask):
     def _start(self) -> list[float]:
         return [*(_START + self.np_random.uniform(-0.1, 0.1, 2)).tolist(), 0, 0]
 
-    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float, bool]:
         position, velocity = state[:2], state[2:]
         for axis, thrust in enumerate(action):
             speed = (1 - _DRAG) * velocity[axis] + _THRUST * thrust
             position[axis] = _clip(position[axis] + speed, -1, 1)
             velocity[axis] = speed if abs(position[axis]) < 1 else 0
-        return position + velocity, dist(position, _BERTH) < _BERTH_RADIUS
+        return position + velocity, dist(position, _BERTH) < _BERTH_RADIUS, False
 
 
 _ENTRANCE, _GOAL, _GOAL_RADIUS = (-0.6, -0.5), (0.6, -0.5), 0.25
@@ -155,14 +152,12 @@ class Door(AppliedTask):
     def _start(self) -> list[float]:
         return (_ENTRANCE + self.np_random.uniform(-0.2, 0.2, 2)).tolist()
 
-    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float, bool]:
         x, y = (_clip(old + _STRIDE * move, -1, 1) for old, move in zip(state, action, strict=True))
         if (x < 0) != (state[0] < 0) and abs(y - _DOOR) > _DOOR_RADIUS:
             x = state[0]
-        return [x, y], self._is_final([x, y])
-
-    def _is_final(self, state: list[float]) -> bool:
-        return dist(state, _GOAL) < _GOAL_RADIUS
+        has_arrived = dist((x, y), _GOAL) < _GOAL_RADIUS
+        return [x, y], has_arrived, has_arrived
 
 
 _HEAT_OF_REACTION, _USUAL_FEED, _PRESSURE_LIMIT = 150.0, 300.0, 3e5
@@ -192,7 +187,7 @@ class Reactor(AppliedTask):
         reactant, tank = self.np_random.uniform((0.1, 330), (0.4, 350)).tolist()
         return [reactant, tank, tank, _USUAL_FEED, _vapour_pressure(tank)]
 
-    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: list[float]) -> tuple[list[float], float, bool]:
         reactant, tank, jacket, feed, pressure = state
         noise = self.np_random.normal(size=4).tolist()
         flow = 0.1 * (1 + action[1])
@@ -206,7 +201,7 @@ class Reactor(AppliedTask):
         pressure += 0.3 * (_vapour_pressure(tank) - pressure) + 1000 * noise[2]
         penalty = min(max(pressure - _PRESSURE_LIMIT, 0) / 2e4, 2)
         reward = 15 * product - 8 * waste - penalty + 0.3 * noise[3]
-        return [reactant, tank, jacket, feed, pressure], reward
+        return [reactant, tank, jacket, feed, pressure], reward, False
 
 
 def _vapour_pressure(temperature: float) -> float:
@@ -242,7 +237,7 @@ class Autoscaler(AppliedTask):
         rate, gauges = _usual_rate(time), self.np_random.normal(size=3).tolist()
         return [round(rate / _CAPACITY), 0, 0, 0, 0, rate, sin(time), cos(time), *gauges]
 
-    def _advance(self, state: list[float], action: int) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: int) -> tuple[list[float], float, bool]:
         running, ready, second, third, queue, rate, sine, cosine, *gauges = state
         surge_noise, *gauge_noise = self.np_random.normal(size=4).tolist()
         running = max(running + ready - (action == 0), 1)
@@ -255,7 +250,7 @@ class Autoscaler(AppliedTask):
         surge, time = 0.9 * (rate - _usual_rate(time)) + 4 * surge_noise, time + 2 * pi / _DAY
         rate = _clip(_usual_rate(time) + surge, 1, 150)
         gauges = [0.95 * old + 0.3 * new for old, new in zip(gauges, gauge_noise, strict=True)]
-        return [running, *booting, queue, rate, sin(time), cos(time), *gauges], -cost
+        return [running, *booting, queue, rate, sin(time), cos(time), *gauges], -cost, False
 
 
 def _usual_rate(time: float) -> float:
@@ -294,14 +289,14 @@ class Sorter(AppliedTask):
     def _new_parcel(self) -> list[float]:
         return [0, int(self.np_random.integers(_SIDE)), _BLUE * int(self.np_random.integers(2))]
 
-    def _advance(self, state: list[float], action: int) -> tuple[list[float], float]:
+    def _advance(self, state: list[float], action: int) -> tuple[list[float], float, bool]:
         (row, column, *parcel, colour), (down, right) = state, _MOVES[action]
         robot = _clip(row + down, 0, _SIDE - 1), _clip(column + right, 0, _SIDE - 1)
         if parcel != [row, column]:
-            return [*robot, *parcel, colour], 0
+            return [*robot, *parcel, colour], 0, False
         if robot in _BINS.values():
-            return [*robot, *self._new_parcel()], robot == _BINS[int(colour)]
-        return [*robot, *robot, colour], 0
+            return [*robot, *self._new_parcel()], robot == _BINS[int(colour)], False
+        return [*robot, *robot, colour], 0, False
 
     def _observe(self) -> np.ndarray:
         row, column, *parcel = map(int, self._state)

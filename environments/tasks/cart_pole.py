@@ -15,14 +15,11 @@ from vemodels.environments.dynamics import Dynamics, DynamicsEnv, Stepped
 from vemodels.environments.exact import check_render_mode
 from vemodels.environments.wrappers.distractors import Kind, with_distractors
 
-CART_MASS = 1.0
-POLE_MASS = 0.1
-HALF_LENGTH = 0.5
+CART_MASS, POLE_MASS, HALF_LENGTH = 1.0, 0.1, 0.5
 GRAVITY = 9.8
 FORCE = 10.0
 TIME_STEP = 0.01
-TABLE_EDGE = 3.0
-LOWEST_COSINE = 0.8
+TABLE_EDGE, LOWEST_COSINE = 3.0, 0.8
 
 
 def reset(key: jax.Array) -> jax.Array:
@@ -30,9 +27,7 @@ def reset(key: jax.Array) -> jax.Array:
 
 
 def spread_reset(key: jax.Array) -> jax.Array:
-    return jnp.array([TABLE_EDGE, 2.0, 0.3, 1.0]) * jax.random.uniform(
-        key, (4,), minval=-1, maxval=1
-    )
+    return jnp.array([TABLE_EDGE, 2, 0.3, 1]) * jax.random.uniform(key, (4,), minval=-1, maxval=1)
 
 
 def step(key: jax.Array | None, state: jax.Array, action: jax.Array) -> Stepped:
@@ -80,9 +75,8 @@ DYNAMICS = Dynamics(
 
 def draw(position: float, angle: float) -> np.ndarray:
     """A picture of the table, cart and pole: RGB bytes [200, 600, 3]."""
-    pixels_per_metre = 80
     rows, columns = np.ogrid[:200, :600]
-    x, y = (columns - 299.5) / pixels_per_metre, (140 - rows) / pixels_per_metre
+    x, y = (columns - 299.5) / 80, (140 - rows) / 80  # In metres.
     along = (x - position) * np.sin(angle) + y * np.cos(angle)
     across = (x - position) * np.cos(angle) - y * np.sin(angle)
     picture = np.full((200, 600, 3), 255, np.uint8)
@@ -117,12 +111,10 @@ class CartPole(DynamicsEnv):
         render_mode: str | None = None,
     ) -> None:
         self.render_mode = check_render_mode(self, render_mode)
-        dynamics = with_distractors(
-            DYNAMICS, distractors, distractor_kind=distractor_kind, mixed=mixed
-        )
+        task = with_distractors(DYNAMICS, distractors, distractor_kind=distractor_kind, mixed=mixed)
         # No episode lasts long enough to reach these speeds.
         bound = [2 * TABLE_EDGE, 200, 1, 1, 200, *[200] * distractors]
-        super().__init__(dynamics, bound=400 if mixed else bound)
+        super().__init__(task, bound=400 if mixed else bound)
 
     def render(self) -> Any:
         if self.render_mode is None:

@@ -81,11 +81,9 @@ class PixelCatch(gymnasium.Env[np.ndarray, Any]):
     An episode is one ball, which starts in a uniform column and lands after 9 steps. The last step
     pays 1 if the paddle is under it. So the optimal return is 1, and random play earns 0.2.
 
-    Args:
-        background: draw the white ball and paddle over a coloured texture that drifts a pixel each
-            step, from a random place in a random direction. It changes nothing that matters, but
-            holds most of the images' variance.
-        render_mode: None or "rgb_array".
+    With `background`, the white ball and paddle lie over a coloured texture that drifts a pixel
+    each step, from a random place in a random direction. It changes nothing that matters, but
+    holds most of the images' variance. The render mode "rgb_array" enlarges the image.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012

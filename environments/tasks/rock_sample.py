@@ -75,13 +75,8 @@ class RockSample(DynamicsEnv):
     bare ground nothing. Reaching the last column pays 10 and ends the episode. Each episode draws
     the rocks good or bad by fair coins, and a start off the last column. The limit is 1,000 steps.
 
-    Args:
-        size: the number of cells along each side of the field.
-        rocks: the number of rocks.
-        layout: the seed that places the rocks, on distinct cells off the last column.
-
-    Attributes:
-        places: each rock's row and column, [k, 2].
+    The field has `size` cells along each side. The seed `layout` puts the `rocks` on distinct cells
+    off the last column, and `places` holds their rows and columns, [rocks, 2].
     """
 
     _command_defaults: ClassVar = {

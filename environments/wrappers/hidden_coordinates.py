@@ -12,18 +12,16 @@ from gymnasium.spaces import Box
 from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_count, check_type
 
-_WALKER_POSITIONS = range(8)
+_WALKER_SIZES = {"steps": 50_000_000, "hidden": 256, "copies": 8}
+_WALKER_TRAINING = {"learning_rate": 2.5e-4, "entropy_weight": 0.0, "standardize": True}
 
 
 def hide_coordinates(env: Any, coordinates: Sequence[int]) -> Any:
     """Hide some coordinates of a task's observation. The method `full-state` still sees them.
 
-    Args:
-        env: `Dynamics`, an environment with `.dynamics`, or one with Box observations.
-        coordinates: the indices to hide in the flattened observation, which count from 0.
-
-    Returns:
-        `Dynamics` if the task has them, and otherwise a wrapper.
+    `env` is `Dynamics`, an environment with `.dynamics`, or one with Box observations. The result
+    is `Dynamics` if the task has them, and otherwise a wrapper. `coordinates` are indices into the
+    flattened observation, and count from 0.
     """
     check_type("coordinates", coordinates, Collection, "a list of whole numbers")
     task = Task.of(env).dynamics
@@ -62,7 +60,6 @@ class _Hidden(gymnasium.ObservationWrapper):
 
     @property
     def revealed(self) -> gymnasium.Env:
-        """The same task with nothing hidden."""
         return getattr(self.env, "revealed", self.env)
 
     def observation(self, observation: Any) -> np.ndarray:
@@ -73,24 +70,14 @@ class VelocityWalker(_Hidden):
     """Gymnasium's Walker2d, showing only its nine velocities. It needs the `mujoco` extra."""
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
-
-    _command_defaults: ClassVar = {
-        ("ppo", "paper"): {
-            "steps": 50_000_000,
-            "hidden": 256,
-            "copies": 8,
-            "learning_rate": 2.5e-4,
-            "entropy_weight": 0.0,
-            "standardize": True,
-        }
-    }
+    _command_defaults: ClassVar = {("ppo", "paper"): _WALKER_SIZES | _WALKER_TRAINING}
 
     def __init__(self) -> None:
         if not find_spec("mujoco"):
             raise InputError(
                 'walker needs the mujoco extra. In a clone, run: pip install ".[mujoco]"'
             )
-        super().__init__(gymnasium.make("Walker2d-v5"), _WALKER_POSITIONS)
+        super().__init__(gymnasium.make("Walker2d-v5"), range(8))  # Those are its positions.
 
 
 def _shown(size: int, hidden: Sequence[int]) -> np.ndarray:

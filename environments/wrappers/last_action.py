@@ -11,9 +11,9 @@ from vemodels.tabular.pomdp import POMDP, check_size
 
 
 def fold_last_action(
-    mdp: MDP,
-    sensors: np.ndarray,
-    rewards: np.ndarray | sparse.sparray,
+    mdp: MDP,  # The hidden process, in which episodes never end.
+    sensors: np.ndarray,  # P(o | a, s′), [A, S, O].
+    rewards: np.ndarray | sparse.sparray,  # R(a, s, s′), [A·S, S] with row a·S + s.
     *,
     observation_names: Sequence[str],
     action_names: Sequence[str],
@@ -22,11 +22,6 @@ def fold_last_action(
 
     Pairs of one state that emit alike are merged, which changes nothing that an agent can see.
     Before the first action a state shows a new observation, "start", which is numbered last.
-
-    Args:
-        mdp: the hidden process, in which episodes never end.
-        sensors: P(o | a, s′), [A, S, O].
-        rewards: R(a, s, s′), [A·S, S] with row a·S + s.
     """
     num_actions, num_states, num_observations = sensors.shape
     possible = mdp.transitions.tocoo()

@@ -109,7 +109,5 @@ def _first(memory: Any, spaces: Spaces, observation: Any) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=1)
-def _next(
-    memory: Any, spaces: Spaces, kept: Any, observation: Any, action: Any, noise: int
-) -> jax.Array:
-    return memory().next(spaces, kept, observation, action, jax.random.key(noise))
+def _next(memory: Any, spaces: Spaces, kept: Any, seen: Any, action: Any, noise: int) -> jax.Array:
+    return memory().next(spaces, kept, seen, action, jax.random.key(noise))

@@ -40,9 +40,7 @@ class _Categorical:
 def tabular_dynamics(task: Any, *, step_limit: int = TABULAR_STEP_LIMIT) -> Dynamics:
     """Convert a tabular task to `Dynamics` with one-hot observations, for compiled loops.
 
-    Args:
-        task: an `MDP`, a `POMDP` or an environment with either. It keeps its own discount.
-        step_limit: the number of steps after which an episode is truncated.
+    `task` is an `MDP`, a `POMDP` or an environment with either, and it keeps its own discount.
     """
     model = getattr(task, "pomdp", None) or getattr(task, "mdp", task)
     if not isinstance(model, MDP | POMDP):

@@ -107,13 +107,10 @@ class LastAction(CandidateMemory):
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Frames(CandidateMemory):
-    """Keeps the last few observations, newest first.
+    """Keeps the last `count` observations, newest first, and perhaps the `actions` between them.
 
-    Before an episode's start a discrete frame is blank, and a vector repeats the first.
-
-    Args:
-        count: the number of frames, including the present one.
-        actions: also keep the actions between them.
+    The present observation is one of the `count`. Before an episode's start a discrete frame is
+    blank, and a vector repeats the first.
     """
 
     count: int = 2

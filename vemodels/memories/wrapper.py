@@ -47,9 +47,6 @@ class MemoryWrapper:
 
         After a history that its log never held, it acts as it would after the most common history
         with the most similar recent steps. The result keeps the memory itself, and can be saved.
-
-        Args:
-            policy: a policy for the remembered states, such as the `agent` of a planner's result.
         """
         check_type("policy", policy, Policy, "a Policy, such as a plan's agent")
         if policy.spaces.vectors != self.spaces.vectors and not self._is_one_hot(policy.spaces):
@@ -90,18 +87,12 @@ class MemoryWrapper:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PolicyWithMemory(Policy):
-    """The carry is whether the episode has begun, what is kept, and the inner policy's carry.
+    """The carry is whether the episode has begun, what is kept, and the inner policy's carry."""
 
-    Attributes:
-        inner: acts on the remembered states.
-        observations: in a task, the log's index for each of its observations, or −1.
-        actions: in a task, the task's index for each of the log's actions.
-    """
-
-    inner: Policy
+    inner: Policy  # It acts on the remembered states.
     wrapper: MemoryWrapper = static()
-    observations: np.ndarray | None = None
-    actions: np.ndarray | None = None
+    observations: np.ndarray | None = None  # The log's index for each of a task's, or −1.
+    actions: np.ndarray | None = None  # A task's index for each of the log's.
 
     @property
     def recurrence(self) -> Recurrence | None:
@@ -277,7 +268,7 @@ def remembered_as(wrapper: MemoryWrapper, data: Transitions, seed: int) -> Trans
     spaces.check_same(data.spaces, "model")
     if spaces.vectors or wrapper.known is not None:
         return remember(data, memory, seed=seed)[0]
-    sizes = spaces.observations, *memory.sizes(spaces)
+    sizes = wrapper._sizes
     states = (np.ravel_multi_index(tuple(each.T), sizes) for each in contents(data, memory, seed))
     return data.with_states(*states, num_states=int(np.prod(sizes)))
 
