@@ -21,7 +21,7 @@ _BLOCK = 1024
 # Varied lengths have a heavy tail, as in εz-greedy (Dabney et al., 2021), so that one policy
 # explores fast tasks and slow ones.
 _LENGTHS = np.arange(1, 33)
-_PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
+_CHANCES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
 
 
 def run_on_host(
@@ -54,10 +54,7 @@ def random_actions(spaces: Spaces, hold: Hold, rng: Generator) -> Iterator[Any]:
         else:
             lowest, highest = np.transpose(spaces.bounds)
             actions = rng.uniform(lowest, highest, (_BLOCK, spaces.actions))
-        if hold == "varied":
-            lengths = rng.choice(_LENGTHS, _BLOCK, p=_PROBABILITIES).tolist()
-        else:
-            lengths = [hold] * _BLOCK
+        lengths = rng.choice(_LENGTHS, _BLOCK, p=_CHANCES) if hold == "varied" else [hold] * _BLOCK
         for action, length in zip(actions, lengths, strict=True):
             yield from repeat(action, length)
 

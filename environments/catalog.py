@@ -57,12 +57,10 @@ def is_task_name(name: str) -> bool:
 def load(name: str, discount: float | None = None) -> Any:
     """Load a task by its name, in the form that `as_task` returns.
 
-    Args:
-        name: a built-in task; `gym:ID`; the path of a .POMDP, .MDP or .map file; or
-            `module:object` or `file.py:object` for what `as_task` takes, or a function that
-            returns it. Arguments may follow, as in `t-maze,corridor=10`. Any task with vector
-            observations also takes the arguments of `with_distractors`.
-        discount: γ, to replace the task's own.
+    `name` is a built-in task; `gym:ID`; the path of a .POMDP, .MDP or .map file; or `module:object`
+    or `file.py:object` for what `as_task` takes, or a function that returns it. Arguments may
+    follow, as in `t-maze,corridor=10`. Any task with vector observations also takes the arguments
+    of `with_distractors`. A `discount` replaces the task's own.
 
     Examples:
         >>> from vemodels.environments import load

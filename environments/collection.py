@@ -40,12 +40,10 @@ def collect(
     hold: Hold = 1,
     flatten: bool = True,
 ) -> Transitions:
-    """Act in a task, and return the steps, episode by episode.
+    """Take `steps` steps in a task, and return them episode by episode.
 
     Args:
         env: anything that `as_task` takes.
-        steps: the number of transitions.
-        seed: the random seed of the task and the actions.
         starts: where episodes begin. "task" uses the task's own start states. "spread" covers the
             states evenly: a tabular task restarts from a uniform state every 10 steps. "spread" is
             the default for random actions, wherever the task allows it.

@@ -112,31 +112,22 @@ def unroll(
     # One draw costs more than a whole step, so every start that may be needed is drawn at once.
     starts = jax.vmap(jax.vmap(dynamics.reset))(reset_keys)
 
+    def advance(episode: Episodes, action: jax.Array, key: jax.Array, start: State) -> Any:
+        before, age = dynamics.observe(episode.states), episode.ages + 1
+        state, reward, terminated = dynamics.step(key, episode.states, action)
+        terminated, truncated = jnp.asarray(terminated, bool), age >= dynamics.step_limit
+        seen = Experience(before, action, reward, dynamics.observe(state), terminated, truncated)
+        fresh, continued = Episodes(start, jnp.int32(0)), Episodes(state, age)
+        return jax.tree.map(partial(jnp.where, seen.ended), fresh, continued), seen
+
     def step(now: tuple[Episodes, Any], drawn: tuple[Any, ...]) -> tuple[Any, Any]:
         (episodes, carry), (noise, keys, starts) = now, drawn
         carry, actions = act(carry, jax.vmap(dynamics.observe)(episodes.states), noise)
-        episodes, seen = jax.vmap(partial(_advance, dynamics))(episodes, actions, keys, starts)
+        episodes, seen = jax.vmap(advance)(episodes, actions, keys, starts)
         forget = partial(jax.vmap(jnp.where), seen.ended)
         return (episodes, jax.tree.map(forget, blank, observe(carry, seen))), (seen, carry)
 
     return jax.lax.scan(step, (episodes, carry), (noise, step_keys, starts))
-
-
-def _advance(
-    dynamics: Dynamics, episode: Episodes, action: jax.Array, key: jax.Array, start: State
-) -> tuple[Episodes, Experience]:
-    """One step of one copy. If it ends the episode, the next begins at once, from `start`."""
-    observation = dynamics.observe(episode.states)
-    state, reward, terminated = dynamics.step(key, episode.states, action)
-    terminated = jnp.asarray(terminated, bool)
-    truncated = episode.ages + 1 >= dynamics.step_limit
-    episode = jax.tree.map(
-        partial(jnp.where, terminated | truncated),
-        Episodes(start, jnp.int32(0)),
-        Episodes(state, episode.ages + 1),
-    )
-    seen = dynamics.observe(state)
-    return episode, Experience(observation, action, reward, seen, terminated, truncated)
 
 
 @partial(jax.jit, static_argnames="dynamics")

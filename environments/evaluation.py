@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import VectorEnv
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
@@ -128,10 +129,8 @@ def evaluate(
     returns, cuts = np.zeros((2, episodes)), []
     with ExitStack() as opened:
         if task.dynamics and not callable(policy):
-            dynamics = task.dynamics
-            if cap and cap < dynamics.step_limit:
-                dynamics = replace(dynamics, step_limit=cap)
-            played = _compiled_episodes(dynamics, policy, rng)
+            limit = min(task.step_limit, cap or task.step_limit)
+            played = _compiled_episodes(replace(task.dynamics, step_limit=limit), policy, rng)
         elif isinstance(task.env, VectorEnv):
             raise InputError("evaluate needs a single environment, not a vector of them.")
         elif task.remake and not callable(policy) and episodes >= _HOST_COPIES:
@@ -211,9 +210,7 @@ def _host_episodes(steps: Iterator[tuple[int, Step]], copies: int, count: int) -
                     running[copy], count = [], count - 1
 
 
-def _compiled_episodes(
-    dynamics: Dynamics, policy: Any, rng: np.random.Generator
-) -> Iterator[Episode]:
+def _compiled_episodes(dynamics: Dynamics, policy: Any, rng: Generator) -> Iterator[Episode]:
     """Yield each copy's first episode, since taking the first to end would favour short ones."""
     while True:
         stretches, is_over = [], np.zeros(_COPIES, bool)
@@ -227,7 +224,7 @@ def _compiled_episodes(
             yield rewards[: last + 1, copy], terminated[last, copy]
 
 
-def _batched_actor(policy: Policy, count: int, rng: np.random.Generator) -> Actor:
+def _batched_actor(policy: Policy, count: int, rng: Generator) -> Actor:
     """Chooses the actions of all the copies on the host in one compiled call."""
     with compiling.float32():
         leaves, kind = jax.tree.flatten(jax.device_put(policy))
@@ -246,13 +243,11 @@ def _batched_actor(policy: Policy, count: int, rng: np.random.Generator) -> Acto
 
 
 @partial(compiling.jit_for_long_runs, static_argnums=0)
-def _act(
-    kind: Any, leaves: Any, carry: Any, begins: Any, seen: Any, keys: Any, contexts: Context
-) -> Any:
+def _act(kind: Any, leaves: Any, carry: Any, begins: Any, seen: Any, keys: Any, told: Any) -> Any:
     policy = jax.tree.unflatten(kind, leaves)
 
     def act(carry: Any, begins: jax.Array, *given: Any) -> Any:
         carry = jax.tree.map(partial(jnp.where, begins), policy.init(), carry)
         return policy.act_in(carry, *given)
 
-    return jax.vmap(act)(carry, begins, seen, typed_keys(keys), contexts)
+    return jax.vmap(act)(carry, begins, seen, typed_keys(keys), told)

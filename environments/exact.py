@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Discrete
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
@@ -17,7 +18,6 @@ from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, check_pomdp
 
 Info = dict[str, Any]
-_PIXELS_PER_CELL = 32
 _COLOURS = {
     "#": (70, 70, 70),
     ".": (245, 245, 245),
@@ -67,9 +67,7 @@ class TabularEnv(ExactEnv):
         changed.mdp = self.mdp.with_discount(discount)
         return changed
 
-    def transition(
-        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
-    ) -> Outcome:
+    def transition(self, actions: np.ndarray, states: np.ndarray, rng: Generator) -> Outcome:
         """Step many pairs at once. Each pays its expected reward unless a subclass knows more."""
         next_states = self.mdp.sample(actions, states, rng)
         terminated = rng.random(states.shape) >= self.mdp.continuation[actions, states]
@@ -109,7 +107,7 @@ class DrawnEnv(TabularEnv):
         if self.render_mode == "ansi":
             return "\n".join("".join(row) for row in board)
         image = np.array([[_COLOURS[cell] for cell in row] for row in board], np.uint8)
-        return image.repeat(_PIXELS_PER_CELL, 0).repeat(_PIXELS_PER_CELL, 1)
+        return image.repeat(32, 0).repeat(32, 1)
 
 
 class POMDPEnv(ExactEnv):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -21,16 +21,8 @@ from vemodels.data.constants import constant_in
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import check_table_size
 from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
+from vemodels.environments.gym import spaces as gym_spaces
 from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.gym.spaces import (
-    check_no_running_statistics,
-    from_factory,
-    is_from,
-    layers,
-    single_spaces,
-    spaces_of,
-    time_limit,
-)
 from vemodels.environments.gym.tables import TableEnv, exact_form, is_toy_text, is_transparent
 from vemodels.environments.rollout import Copies, Stepper, VectorCopies
 from vemodels.errors import InputError, check_discount
@@ -71,7 +63,7 @@ class Task:
     @staticmethod
     def of(env: Any, discount: float | None = None) -> Task:
         """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it."""
-        env = from_factory(env)
+        env = gym_spaces.from_factory(env)
         if isinstance(env, Task):
             return env
         if isinstance(env, _Discounted):
@@ -99,14 +91,14 @@ class Task:
         """Finding the origins of its observations may reset the task."""
         if self.dynamics:
             return self.dynamics.spaces
-        spaces = spaces_of(self.env)
+        spaces = gym_spaces.spaces_of(self.env)
         if self.columns is not None or not spaces.vectors or spaces.has_images:
             return spaces._replace(columns=self.columns or ())
         return spaces._replace(columns=self._far_columns())
 
     def _far_columns(self) -> Columns:
         """Origins for the coordinates that vary too little for float32, judged by two resets."""
-        space = single_spaces(self.env)[0]
+        space = gym_spaces.single_spaces(self.env)[0]
         box: Any = flatten_space(space)
         widths = np.subtract(box.high, box.low, dtype=float)
         is_exact = box.dtype.kind != "f" and np.array([box.low > -_EXACT, box.high < _EXACT]).all()
@@ -124,7 +116,7 @@ class Task:
         """The task's time limit, if it has one. A table is given one, even under a wrapper."""
         if self.dynamics:
             return self.dynamics.step_limit
-        if (own := time_limit(self.env)) or self.mdp:
+        if (own := gym_spaces.time_limit(self.env)) or self.mdp:
             return own or TABULAR_STEP_LIMIT
         core = self.env.unwrapped
         has_table = is_toy_text(core) or isinstance(core, TabularEnv | POMDPEnv)
@@ -135,7 +127,7 @@ class Task:
         """A mask is only advice where a table gives the outcome of every action, as in Taxi."""
         if self.mdp:
             return bool((self.mdp.allowed.any(0) != self.mdp.allowed.all(0)).any())
-        return not is_toy_text(layers(self.env)[-1])
+        return not is_toy_text(gym_spaces.layers(self.env)[-1])
 
     @property
     def step_limit(self) -> int:
@@ -145,7 +137,7 @@ class Task:
     @property
     def is_safe_to_copy(self) -> bool:
         """Only our tasks and Gymnasium's are. Any other may drive a rig, or share its state."""
-        return self.env is None or is_from(self.env, "vemodels", "gymnasium")
+        return self.env is None or gym_spaces.is_from(self.env, "vemodels", "gymnasium")
 
     @property
     def is_well_scaled(self) -> bool:
@@ -155,7 +147,7 @@ class Task:
             return getattr(step, "func", step).__module__.startswith("vemodels.")
         return self.is_safe_to_copy and not any(
             isinstance(layer, gymnasium.RewardWrapper) or type(layer) is TransformObservation
-            for layer in layers(self.env)
+            for layer in gym_spaces.layers(self.env)
         )
 
     def probe_constant(self) -> float:
@@ -173,30 +165,22 @@ class Task:
     def defaults_for(self, command: str, protocol: str) -> Mapping[str, Any]:
         return self.defaults.get((command, protocol), {})
 
-    def copies(
-        self,
-        count: int | None = None,
-        opened: ExitStack | None = None,
-        *,
-        vectors: bool = False,
-        flat: bool = False,
-        limit: float | None = None,
-    ) -> Copies:
+    def copies(self, count: int = 0, opened: ExitStack | None = None, **options: Any) -> Copies:
         """The task, ready to reset and step on the host. Every rollout there begins here.
 
         With a `count`, it makes that many new instances, which `opened` will close. Otherwise it
-        steps the task's own environment, which may be a vector of them. The other arguments are
+        steps the task's own environment, which may be a vector of them. The `options` are
         those of `Stepper`, and the limit is `time_limit` by default.
         """
         own = _on_host(self)
-        check_no_running_statistics(own)
+        gym_spaces.check_no_running_statistics(own)
         if count and self.remake:
-            envs = [from_factory(self.remake, opened) for _ in range(count)]
+            envs = [gym_spaces.from_factory(self.remake, opened) for _ in range(count)]
         else:
             envs = copies_of(own, count, opened) if count else [own]
-        stepper = partial(Stepper, vectors=vectors, flat=flat, columns=self.spaces.columns)
-        limit = limit or self.time_limit or inf
-        steppers = [stepper(env, limit=limit, masked=self.obeys_masks) for env in envs]
+        options["limit"] = options.get("limit") or self.time_limit or inf
+        options |= {"columns": self.spaces.columns, "masked": self.obeys_masks}
+        steppers = [Stepper(env, **options) for env in envs]
         return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
 
 
@@ -217,7 +201,7 @@ def steps_a_task(function: _Function) -> _Function:
     @wraps(function)
     def call(env: Any, *others: Any, **keywords: Any) -> Any:
         with ExitStack() as opened:
-            return function(from_factory(env, opened), *others, **keywords)
+            return function(gym_spaces.from_factory(env, opened), *others, **keywords)
 
     return cast(_Function, call)
 
@@ -234,7 +218,7 @@ def as_task(env: Any, discount: float | None = None) -> Any:
 
 def open_task(env: Any, discount: float | None = None) -> Task:
     """The `Task` in its most exact form. Checking a table `P` may step the environment."""
-    if isinstance(env := from_factory(env), Task):
+    if isinstance(env := gym_spaces.from_factory(env), Task):
         return env
     task = Task.of(env, discount)
     env = _on_host(task)
@@ -244,7 +228,7 @@ def open_task(env: Any, discount: float | None = None) -> Task:
         return _described(env, env.unwrapped.with_discount(task.discount), task.discount)
     if isinstance(env, gymnasium.Env) and (table := exact_form(env, task.discount)):
         return _described(env, table, task.discount)
-    source, spaces = _Discounted(env, task.discount), spaces_of(env)
+    source, spaces = _Discounted(env, task.discount), gym_spaces.spaces_of(env)
     if spaces.vectors:
         return replace(task, source=source)
     check_table_size(spaces.observations, spaces.actions)

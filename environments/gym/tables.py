@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from gymnasium import wrappers
 from gymnasium.spaces import Discrete
+from numpy.random import Generator
 from scipy import sparse
 
 from vemodels._support import arrays
@@ -119,9 +120,7 @@ class TableEnv(TabularEnv):
         entries = sparse.csr_array((probs, (pairs, np.arange(len(rows)))), (paid.size, len(rows)))
         self._draw_entry = RowSampler(entries)
 
-    def transition(
-        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
-    ) -> Outcome:
+    def transition(self, actions: np.ndarray, states: np.ndarray, rng: Generator) -> Outcome:
         actions = arrays.indices("actions", actions, states.shape, self.mdp.num_actions)
         drawn = self._draw_entry(actions * self.mdp.num_states + states, rng)
         return Outcome._make(column[drawn] for column in self._outcomes)

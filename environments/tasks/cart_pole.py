@@ -90,8 +90,8 @@ class CartPole(DynamicsEnv):
     """Balance a pole on a cart, as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     A step pays cos θ, or 0 on terminating: when cos θ ≤ 0.8 or |x| ≥ 3. It truncates its own
-    episodes, at 1,000 steps. `dynamics` is the same task as pure functions.
-    The render mode "rgb_array" draws it, and `with_distractors` explains the other arguments.
+    episodes, at 1,000 steps. `dynamics` is the same task as pure functions. The render mode
+    "rgb_array" draws it, and `with_distractors` explains the other arguments.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / TIME_STEP)}  # noqa: RUF012

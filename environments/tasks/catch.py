@@ -58,8 +58,8 @@ class Catch(DrawnEnv):
             rewards[action, row, column, paddle] = row == ROWS - 2 and moved == column
         start = np.zeros(_STATES)
         start[0, :, COLUMNS // 2] = 1 / COLUMNS
-        transitions, rewards = transitions.reshape(3, start.size, -1), rewards.reshape(3, -1)
-        mdp = MDP(transitions, rewards, discount, start=start.ravel())
+        tables = transitions.reshape(3, start.size, -1), rewards.reshape(3, -1)
+        mdp = MDP(*tables, discount, start=start.ravel())
         ball_y, ball_x, paddle_x = np.indices(_STATES).reshape(3, -1)
         coordinates = np.column_stack([paddle_x, np.full(start.size, ROWS - 1), ball_x, ball_y])
         super().__init__(mdp, coordinates=coordinates, render_mode=render_mode)

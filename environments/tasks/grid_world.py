@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
+from numpy.random import Generator
 from scipy import sparse
 
 from vemodels._support import arrays, footprint
@@ -48,10 +49,8 @@ class GridWorld(DrawnEnv):
     agent in place. Every step that lands on a goal pays 1, and episodes never terminate. States are
     the free cells in reading order, with coordinates (x, y), and the start is uniform over them.
 
-    Args:
-        drawing: the map, with a line for each row. MovingAI's format is also accepted.
-        goal: an extra goal, as (x, y) from the top left.
-        render_mode: None, "ansi" for text or "rgb_array" for images.
+    `drawing` has a line for each row, and may be in MovingAI's format. `goal` is an extra goal, as
+    (x, y) from the top left. The render mode "ansi" gives text, and "rgb_array" gives images.
     """
 
     def __init__(
@@ -81,9 +80,7 @@ class GridWorld(DrawnEnv):
         mdp = MDP(transitions, prob @ self._goal[landing].T, discount)
         super().__init__(mdp, coordinates=self._cells[:, ::-1], render_mode=render_mode)
 
-    def transition(
-        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
-    ) -> Outcome:
+    def transition(self, actions: np.ndarray, states: np.ndarray, rng: Generator) -> Outcome:
         next_states = self.mdp.sample(actions, states, rng)
         return Outcome(next_states, self._goal[next_states], np.zeros(states.shape, bool))
 
@@ -131,8 +128,18 @@ def read_map(
 def _parse_map(drawing: str, goal: tuple[int, int] | None) -> np.ndarray:
     """A drawing of ours or MovingAI's, as walls, floor and goals, [rows, columns]."""
     check_type("drawing", drawing, str, "the text of a map")
-    header = _HEADER.match(drawing)
-    board = _moving_ai(drawing, header) if header else _cells(drawing, _OURS)
+    if header := _HEADER.match(drawing):
+        board = _cells("\n" * header[0].count("\n") + drawing[header.end() :], _MOVING_AI)
+        stated = header[1].lower().split()
+        sizes = dict(zip(stated[::2], map(int, stated[1::2]), strict=True))
+        if sizes != {"height": len(board), "width": board.shape[1]}:
+            raise InputError(
+                f"The header says {' '.join(stated)}, but the map has {len(board)} rows of "
+                f"{board.shape[1]}. Check that the file is whole."
+            )
+        board = np.where(np.isin(board, list(".GS")), FLOOR, WALL)
+    else:
+        board = _cells(drawing, _OURS)
     if goal is not None:
         x, y = arrays.indices("goal", goal, (2,), MAX_CELLS).tolist()
         if y >= len(board) or x >= board.shape[1] or board[y, x] == WALL:
@@ -148,18 +155,6 @@ def _parse_map(drawing: str, goal: tuple[int, int] | None) -> np.ndarray:
             "for column 3 and row 7."
         )
     return board
-
-
-def _moving_ai(drawing: str, header: re.Match[str]) -> np.ndarray:
-    board = _cells("\n" * header[0].count("\n") + drawing[header.end() :], _MOVING_AI)
-    stated = header[1].lower().split()
-    sizes = dict(zip(stated[::2], map(int, stated[1::2]), strict=True))
-    if sizes != {"height": len(board), "width": board.shape[1]}:
-        raise InputError(
-            f"The header says {' '.join(stated)}, but the map has {len(board)} rows of "
-            f"{board.shape[1]}. Check that the file is whole."
-        )
-    return np.where(np.isin(board, list(".GS")), FLOOR, WALL)
 
 
 def _cells(drawing: str, legend: dict[str, str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """RockSample (Smith and Simmons, 2004), in the form that the POBAX benchmark gives it."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -25,38 +26,48 @@ class Rover(NamedTuple):
     readings: jax.Array  # ±1 for the rock that has just been checked, and 0 for the others, [k].
 
 
-@lru_cache(16)  # Equal tasks then have equal dynamics, which compile once.
-def _dynamics(size: int, rows: tuple[int, ...], columns: tuple[int, ...]) -> Dynamics:
-    rocks = len(rows)
+@dataclass(frozen=True)
+class _Field:
+    size: int
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
 
-    def reset(key: jax.Array) -> Rover:
-        draws = jax.random.uniform(key, (2 + rocks,))
-        row, column = (draws[:2] * np.array([size, size - 1])).astype(jnp.int32)
-        return Rover(row, column, draws[2:] < 0.5, jnp.zeros(rocks))
+    def reset(self, key: jax.Array) -> Rover:
+        draws = jax.random.uniform(key, (2 + len(self.rows),))
+        row, column = (draws[:2] * np.array([self.size, self.size - 1])).astype(jnp.int32)
+        return Rover(row, column, draws[2:] < 0.5, jnp.zeros(len(self.rows)))
 
-    def step(key: jax.Array, rover: Rover, action: jax.Array) -> Stepped:
-        squares = (np.array(rows) - rover.row) ** 2 + (np.array(columns) - rover.column) ** 2
+    def step(self, key: jax.Array, rover: Rover, action: jax.Array) -> Stepped:
+        down, across = np.array(self.rows) - rover.row, np.array(self.columns) - rover.column
+        squares = down**2 + across**2
         sampled = (action == SAMPLE) & (squares == 0)
-        checked = action == FIRST_CHECK + np.arange(rocks)
+        checked = action == FIRST_CHECK + np.arange(len(self.rows))
         accuracy = (1 + jnp.exp2(-jnp.sqrt(squares) / HALF_EFFICIENCY_DISTANCE)) / 2
         looks_good = rover.good == (jax.random.uniform(key) < accuracy)
-        row = jnp.clip(rover.row + (action == SOUTH) - (action == NORTH), 0, size - 1)
-        column = jnp.clip(rover.column + (action == EAST) - (action == WEST), 0, size - 1)
-        has_left = column == size - 1
+        row = jnp.clip(rover.row + (action == SOUTH) - (action == NORTH), 0, self.size - 1)
+        column = jnp.clip(rover.column + (action == EAST) - (action == WEST), 0, self.size - 1)
+        has_left = column == self.size - 1
         reward = PAYMENT * (has_left + (sampled * _signs(rover.good)).sum())
         moved = Rover(row, column, rover.good & ~sampled, checked * _signs(looks_good))
         return moved, reward, has_left
 
-    def observe(rover: Rover) -> jax.Array:
-        place = jax.nn.one_hot(rover.row, size), jax.nn.one_hot(rover.column, size)
+    def observe(self, rover: Rover) -> jax.Array:
+        place = jax.nn.one_hot(rover.row, self.size), jax.nn.one_hot(rover.column, self.size)
         return jnp.concatenate([*place, rover.readings])
 
+    def reveal(self, rover: Rover) -> jax.Array:
+        return self.observe(rover._replace(readings=_signs(rover.good)))
+
+
+@lru_cache(16)  # Equal tasks then have equal dynamics, which compile once.
+def _dynamics(size: int, rows: tuple[int, ...], columns: tuple[int, ...]) -> Dynamics:
+    field = _Field(size, rows, columns)
     return Dynamics(
-        reset=reset,
-        step=step,
-        observe=observe,
-        reveal=lambda rover: observe(rover._replace(readings=_signs(rover.good))),
-        num_actions=FIRST_CHECK + rocks,
+        reset=field.reset,
+        step=field.step,
+        observe=field.observe,
+        reveal=field.reveal,
+        num_actions=FIRST_CHECK + len(rows),
         step_limit=1000,
         discount=0.99,
     )

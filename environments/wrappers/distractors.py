@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, get_args
 
 import gymnasium
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from vemodels._support.seeds import stream
-from vemodels.data.spaces import Spaces, as_chosen
+from vemodels.data.spaces import as_chosen
 from vemodels.environments.collection import collect
 from vemodels.environments.task import Task
 from vemodels.errors import InputError, check_choice, check_count, check_type
@@ -24,12 +24,11 @@ _COUPLING, _SCALING_STEPS = 0.4, 2_000
 def with_distractors(
     env: Any, distractors: int = 0, *, distractor_kind: Kind = "rotation", mixed: bool = False
 ) -> Any:
-    """Append irrelevant coordinates to each observation, as in
+    """Append `distractors` irrelevant coordinates to each observation, as in
     [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464). They start standard normal.
 
     Args:
         env: `Dynamics`, or a Gymnasium environment with Box observations.
-        distractors: the number of extra coordinates.
         distractor_kind: with a fixed random rotation R, a step takes them from d to R d
             ("rotation"), to √2 sin(R d) ("nonlinear", which is chaotic), or to a fresh draw
             ("noise"). None of them decays. "coupled" takes them to √2 sin(R d + 0.4 B a + 0.4 C s),
@@ -67,7 +66,7 @@ class _Coupling:
 
     def __init__(self, env: Any, count: int) -> None:
         data = collect(Task.of(env), _SCALING_STEPS)
-        self.spaces: Spaces = data.spaces
+        self.spaces = data.spaces
         self.origin, self.unit = _origin_and_unit(data.states)
         actions = data.actions if data.bounds else np.eye(data.num_actions)
         self._action_origin, self._action_unit = _origin_and_unit(actions)
@@ -135,8 +134,8 @@ def _compiled(task: Any, count: int, kind: Kind, mixed: bool) -> Any:
     def draw(key: jax.Array) -> jax.Array:
         return jax.random.normal(jax.random.fold_in(key, 1), (extra.count,))
 
-    def beginning(reset: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
-        return lambda key: (reset(key), draw(key))
+    def reset(start: Any, key: jax.Array) -> Any:
+        return start(key), draw(key)
 
     def step(key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
         own, reward, terminated = task.step(key, state[0], action)
@@ -149,8 +148,8 @@ def _compiled(task: Any, count: int, kind: Kind, mixed: bool) -> Any:
 
     return replace(
         task,
-        reset=beginning(task.reset),
-        spread_reset=task.spread_reset and beginning(task.spread_reset),
+        reset=partial(reset, task.reset),
+        spread_reset=task.spread_reset and partial(reset, task.spread_reset),
         step=step,
         observe=lambda state: extra.join(jnp, task.observe(state[0]), state[1]),
         reveal=task.reveal and (lambda state: jnp.concatenate([task.reveal(state[0]), state[1]])),

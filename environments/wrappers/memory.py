@@ -25,12 +25,9 @@ from vemodels.memories.wrapper import MemoryWrapper
 def with_memory(env: Any, memory: Any) -> tuple[Any, MemoryWrapper]:
     """A task whose observations are its own together with what a memory keeps.
 
-    Args:
-        env: anything that `as_task` takes.
-        memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
-
-    Returns:
-        The new task, and the `MemoryWrapper` whose `attach` makes a policy for it act in `env`.
+    `env` is anything that `as_task` takes, and `memory` is a `Memory`, `Frames`, `LastAction` or
+    your own `CandidateMemory`. This returns the new task, and the `MemoryWrapper` whose `attach`
+    makes a policy for it act in `env`.
     """
     task = open_task(env)
     check_flattenable(task.spaces)

@@ -65,10 +65,6 @@ class MemoryWrapper:
         alike = jnp.cumprod(row == self.known, axis=1).sum(1)
         return jnp.where(alike.any(), alike.argmax(), -1)
 
-    def one_hot(self, observation: jax.Array, kept: jax.Array) -> jax.Array:
-        """A discrete task's remembered state as a network sees it: each entry in one-hot form."""
-        return jnp.hstack(list(map(jax.nn.one_hot, jnp.hstack([observation, kept]), self._sizes)))
-
     def _is_one_hot(self, seen: Spaces) -> bool:
         is_discrete_task = not self.spaces.vectors and self.known is None
         return is_discrete_task and seen.observations == sum(self._sizes)
@@ -112,9 +108,10 @@ class PolicyWithMemory(Policy):
         if self.observations is not None:
             observation = jnp.asarray(self.observations)[observation]
         kept = jnp.where(has_begun, kept, memory.first(spaces, observation))
-        state = self.wrapper.state(observation, kept)
-        is_one_hot = self.inner.spaces.vectors and not spaces.vectors
-        seen = self.wrapper.one_hot(observation, kept) if is_one_hot else state
+        seen = state = self.wrapper.state(observation, kept)
+        if self.inner.spaces.vectors and not spaces.vectors:  # A network sees each entry one-hot.
+            entries = jnp.hstack([observation, kept])
+            seen = jnp.hstack(list(map(jax.nn.one_hot, entries, self.wrapper._sizes)))
         if self.actions is not None and context.mask is not None:
             context = context._replace(mask=context.mask[self.actions])
         inner, action = self.inner.act_in(inner, seen, for_action, context)
@@ -218,10 +215,8 @@ MODEL_FORMAT = Format(
 def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transitions, MemoryWrapper]:
     """A log whose states are its observations together with what a memory keeps.
 
-    Args:
-        data: steps in the order in which they happened.
-        memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
-        seed: the random seed, for a stochastic memory.
+    The steps of `data` must be in the order in which they happened. `memory` is a `Memory`,
+    `Frames`, `LastAction` or your own `CandidateMemory`, and only a stochastic one uses `seed`.
 
     Returns:
         The new log, and the `MemoryWrapper` whose `attach` makes a policy for that log act on the
