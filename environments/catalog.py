@@ -17,29 +17,15 @@ from vemodels.errors import InputError, check_type, unknown
 
 _PACKAGE = "vemodels.environments"
 
+_PAPERS_TASKS = "catch", "four-rooms", "cart-pole"
+_SMALL_POMDPS = "t-maze", "parity-check", "cheese", "4x3", "network", "shuttle", "paint", "tiger"
+_LARGE_POMDPS = "rock-sample", "small-maze", "medium-maze", "large-maze", "walker"
+_APPLIED_TASKS = "inventory", "docking", "door", "reactor", "autoscaler", "sorter"
+_OTHER_CLASSES = {"4x3": "FourByThree", "walker": "VelocityWalker"}
+# A task's name is usually that of its public class, as "four-rooms" is for `FourRooms`.
 TASKS = {
-    "catch": "tasks.catch:Catch",
-    "four-rooms": "tasks.grid_world:FourRooms",
-    "cart-pole": "tasks.cart_pole:CartPole",
-    "t-maze": "tasks.small_pomdps:TMaze",
-    "parity-check": "tasks.small_pomdps:ParityCheck",
-    "cheese": "tasks.small_pomdps:Cheese",
-    "4x3": "tasks.small_pomdps:FourByThree",
-    "network": "tasks.small_pomdps:Network",
-    "shuttle": "tasks.small_pomdps:Shuttle",
-    "paint": "tasks.small_pomdps:Paint",
-    "tiger": "tasks.small_pomdps:Tiger",
-    "rock-sample": "tasks.rock_sample:RockSample",
-    "small-maze": "tasks.mazes:SmallMaze",
-    "medium-maze": "tasks.mazes:MediumMaze",
-    "large-maze": "tasks.mazes:LargeMaze",
-    "walker": "wrappers.hidden_coordinates:VelocityWalker",
-    "inventory": "tasks.applied:Inventory",
-    "docking": "tasks.applied:Docking",
-    "door": "tasks.applied:Door",
-    "reactor": "tasks.applied:Reactor",
-    "autoscaler": "tasks.applied:Autoscaler",
-    "sorter": "tasks.applied:Sorter",
+    name: f"{_PACKAGE}:{_OTHER_CLASSES.get(name, name.title().replace('-', ''))}"
+    for name in (*_PAPERS_TASKS, *_SMALL_POMDPS, *_LARGE_POMDPS, *_APPLIED_TASKS)
 }
 _READERS = {
     ".pomdp": "readers.cassandra.reader:read_pomdp",
@@ -53,7 +39,7 @@ def register_with_gymnasium() -> None:
     for home in TASKS.values():
         name = f"vemodels/{home.partition(':')[2]}-v0"
         if name not in gymnasium.registry:
-            gymnasium.register(name, entry_point=f"{_PACKAGE}.{home}")
+            gymnasium.register(name, entry_point=home)
 
 
 def canonical(name: str) -> str:
@@ -71,12 +57,10 @@ def is_task_name(name: str) -> bool:
 def load(name: str, discount: float | None = None) -> Any:
     """Load a task by its name, in the form that `as_task` returns.
 
-    Args:
-        name: a built-in task; `gym:ID`; the path of a .POMDP, .MDP or .map file; or
-            `module:object` or `file.py:object` for what `as_task` takes, or a function that
-            returns it. Arguments may follow, as in `t-maze,corridor=10`. Any task with vector
-            observations also takes the arguments of `with_distractors`.
-        discount: γ, to replace the task's own.
+    `name` is a built-in task; `gym:ID`; the path of a .POMDP, .MDP or .map file; or `module:object`
+    or `file.py:object` for what `as_task` takes, or a function that returns it. Arguments may
+    follow, as in `t-maze,corridor=10`. Any task with vector observations also takes the arguments
+    of `with_distractors`. A `discount` replaces the task's own.
 
     Examples:
         >>> from vemodels.environments import load
@@ -84,7 +68,7 @@ def load(name: str, discount: float | None = None) -> Any:
         MDP(states=68, actions=4, discount=0.9)
     """
     check_type("name", name, str | PathLike, "a task's name or a path")
-    return as_task(build(name if isinstance(name, str) else fspath(name), discount), discount)
+    return as_task(build(fspath(name), discount), discount)
 
 
 def build(name: str, discount: float | None = None, opened: ExitStack | None = None) -> Any:
@@ -95,8 +79,7 @@ def build(name: str, discount: float | None = None, opened: ExitStack | None = N
     plain, keys = registry.without_keywords(name)
     if "distractors" in keys and not _has_its_own_distractors(plain):
         return from_factory(partial(_distracted, plain, keys, discount), opened)
-    found = _find(name, discount)
-    return from_factory(found, opened) if callable(found) else found
+    return from_factory(_find(name, discount), opened)
 
 
 def _find(name: str, discount: float | None = None) -> Any:
@@ -108,7 +91,7 @@ def _find(name: str, discount: float | None = None) -> Any:
     if registry.is_users(name):
         return registry.load(name)
     if usual := registry.respelled(name, TASKS):
-        return registry.load_named(usual, {key: f"{_PACKAGE}.{TASKS[key]}" for key in TASKS})
+        return registry.load_named(usual, TASKS)
     if suffix in _READERS:
         reader = registry.load(f"{_PACKAGE}.{_READERS[suffix]}{keywords}")
         return partial(reader, path, discount=discount)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vemodels.environments.dynamics import Dynamics
+from vemodels.environments.dynamics import Dynamics, Stepped
 from vemodels.environments.task import TABULAR_STEP_LIMIT
 from vemodels.errors import InputError
 from vemodels.tabular.mdp import MDP
@@ -40,9 +40,7 @@ class _Categorical:
 def tabular_dynamics(task: Any, *, step_limit: int = TABULAR_STEP_LIMIT) -> Dynamics:
     """Convert a tabular task to `Dynamics` with one-hot observations, for compiled loops.
 
-    Args:
-        task: an `MDP`, a `POMDP` or an environment with either. It keeps its own discount.
-        step_limit: the number of steps after which an episode is truncated.
+    `task` is an `MDP`, a `POMDP` or an environment with either, and it keeps its own discount.
     """
     model = getattr(task, "pomdp", None) or getattr(task, "mdp", task)
     if not isinstance(model, MDP | POMDP):
@@ -63,9 +61,7 @@ def _dynamics(model: MDP | POMDP, step_limit: int) -> Dynamics:
         state = starts.draw((), for_state)
         return Situation(state, emissions.draw((state,), for_observation))
 
-    def step(
-        key: jax.Array, now: Situation, action: jax.Array
-    ) -> tuple[Situation, jax.Array, jax.Array]:
+    def step(key: jax.Array, now: Situation, action: jax.Array) -> Stepped:
         for_state, for_observation = jax.random.uniform(key, (2,))
         move = moves.choose((action, now.state), for_state)
         state = jnp.asarray(moves.outcomes, jnp.int32)[move]
