@@ -31,31 +31,17 @@ def mlp(
     name: str | Sequence[str] = "layer",
     *,
     activation: Callable[[jax.Array], jax.Array] = jnp.tanh,
-    rank: int | None = None,
     zero_last: bool = False,
-    activate_last: bool = False,
 ) -> jax.Array:
     """Apply linear layers with activations between them. Call it inside `hk.transform`.
 
-    Args:
-        x: the inputs, [..., D].
-        sizes: the outputs of each layer, including the last.
-        name: a prefix, so that the layers are `layer0`, `layer1` and so on, or a name for each.
-        activation: follows each hidden layer.
-        rank: makes each weight matrix a product of two, named `layer0_K` and `layer0_D`.
-        zero_last: the last layer's weights start at zero.
-        activate_last: the last layer is a hidden layer too.
+    `sizes` holds the outputs of each layer. `name` is a prefix for `layer0`, `layer1` and so on, or
+    a name for each. With `zero_last`, the last layer's weights start at zero.
     """
     names = [f"{name}{index}" for index in range(len(sizes))] if isinstance(name, str) else name
-    for layer, size in zip(names, sizes, strict=True):
-        is_last = layer == names[-1]
-        if rank:
-            x = hk.Linear(rank, with_bias=False, name=f"{layer}_K")(x)
-        w_init = jnp.zeros if is_last and zero_last else None
-        x = hk.Linear(size, w_init=w_init, name=f"{layer}_D" if rank else layer)(x)
-        if activate_last or not is_last:
-            x = activation(x)
-    return x
+    for layer, size in zip(names[:-1], sizes[:-1], strict=True):
+        x = activation(hk.Linear(size, name=layer)(x))
+    return hk.Linear(sizes[-1], w_init=jnp.zeros if zero_last else None, name=names[-1])(x)
 
 
 @jax.custom_vjp
@@ -158,14 +144,11 @@ def rescale_value(
     scales: tuple[Scale, Scale],
     heads: tuple[BoundedValue, BoundedValue],
 ) -> hk.Params:
-    """The weights of a SiLU `mlp` with one output, for a new input scale and value head.
+    """The weights of a SiLU `mlp` with one output, from the first of `scales` and of `heads` to
+    the second.
 
     The change of scale is exact. No weights undo a change of bounds exactly, so the last layer is
     fitted by least squares to give the old values on `states` [N, D].
-
-    Args:
-        scales: the old input scale and the new one.
-        heads: the old value head and the new one.
     """
     params = {**params, "layer0": rescale_inputs(params["layer0"], *scales)}
     if np.array_equal(*heads):
@@ -190,11 +173,10 @@ def rescale_value(
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class RandomNetworks:
-    """N networks v(s) = wᵀ tanh(W s), drawn anew from every key.
+    """N networks v(s) = wᵀ tanh(W s), drawn anew from every key, as in
+    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     Weights are normal with σ = 1/√fan-in, truncated at 2σ, and there are no biases.
-
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Attributes:
         width: the number of hidden units in each network.
@@ -215,18 +197,13 @@ class RandomNetworks:
 
     def __call__(self, key: jax.Array, states: jax.Array) -> jax.Array:
         """The values [B, N] of `states` [B, D]."""
-        networks = hk.transform(self._values)
-        return networks.apply(networks.init(key, states), None, states)
+        return hk.transform(self._values).apply({}, key, states)
 
     def _values(self, states: jax.Array) -> jax.Array:
         size = states.shape[-1]
         # One draw for both layers: this runs at every update, where each draw has a fixed cost.
-        weights = hk.get_parameter(
-            "weights",
-            (self.count, size + 1, self.width),
-            states.dtype,
-            hk.initializers.TruncatedNormal(),
-        )
+        shape = self.count, size + 1, self.width
+        weights = hk.initializers.TruncatedNormal()(shape, states.dtype)
         inner, outer = weights[:, :-1] * (self.scale / size**0.5), weights[:, -1] / self.width**0.5
         # Side by side, the networks are one wide network whose second layer is block diagonal.
         first = inner.swapaxes(0, 1).reshape(size, -1)

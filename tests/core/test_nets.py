@@ -14,13 +14,13 @@ VALUE = hk.transform(lambda x: mlp(x, [64, 64, 1], activation=jax.nn.silu)[:, 0]
 
 def test_several_networks_share_a_transform_and_their_weights_survive_an_archive():
     def both(x):
-        hidden = mlp(x, [4], "encoder", activation=normalised_relu, activate_last=True)
-        return hidden, mlp(hidden, [6, 2], "head", rank=1, zero_last=True)
+        hidden = normalised_relu(mlp(x, [4], "encoder"))
+        return hidden, mlp(hidden, [6, 2], "head", zero_last=True)
 
     network = hk.without_apply_rng(hk.transform(both))
     params = jax.jit(network.init)(jax.random.key(0), X)
     stored = Contents({}, flat({"weights": params})).nested("weights")
-    assert set(stored) == {"encoder0", "head0_K", "head0_D", "head1_K", "head1_D"}
+    assert set(stored) == {"encoder0", "head0", "head1"}
     hidden, outputs = jax.jit(network.apply)(stored, X)
     sums = X @ np.asarray(params["encoder0"]["w"])
     normal = sums / np.sqrt(np.square(sums).mean(1, keepdims=True))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vemodels import InputError, IteratedVELoss, NeuralModel, Transitions, ValueGradientLoss, VELoss
-from vemodels.losses.windows import Critic
+from vemodels.models.neural.training import Critic
 from vemodels.training import Batch
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1000, batch_size=32, learning_rate=2e-2)

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
+from vemodels.data.matching import without_forms
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions, check_vectors
 from vemodels.errors import (
@@ -38,7 +39,7 @@ from vemodels.losses.protocols import (
 )
 from vemodels.models.fitted import FitRecord, blank_record, fit_of, header_of, record_of, with_fit
 from vemodels.models.given_reward import RewardFunction
-from vemodels.models.neural.rewards import RewardNetwork
+from vemodels.models.neural.rewards import RewardNetwork, RewardScales
 from vemodels.models.neural.training import CHUNK, EVALUATION_SHAPE, train_networks
 from vemodels.models.neural.world import (
     FactoredNetwork,
@@ -158,13 +159,11 @@ class NeuralModel:
         """The parameters of the "dynamics" and of the "reward" network, with a leading axis of
         members. Call this outside `jax.jit`.
 
-        Args:
-            key: a JAX key.
-            data: the log.
-            loss: the loss, if it needs variances. Give the same one to `apply` and `with_params`.
+        Give a `loss` if it needs variances, and give the same one to `apply` and `with_params`.
         """
         with compiling.float32():
-            return self._for_params(data, loss).init(*jax.random.split(key), members=self.members)
+            world = self._for_params(data, loss).init(*jax.random.split(key), members=self.members)
+        return {"dynamics": world.params, "reward": world.reward_params}
 
     def apply(
         self, params: dict[str, Any], data: Transitions, loss: _Loss | None = None
@@ -178,7 +177,7 @@ class NeuralModel:
         dynamics = FactoredNetwork.init.eval_shape(blank.network, *sizes)
         reward = RewardNetwork.init.eval_shape(RewardNetwork(blank.spaces), *sizes)
         check_params(params, {"dynamics": dynamics, "reward": reward})
-        return blank.with_params(params)
+        return replace(blank, params=params["dynamics"], reward_params=params["reward"])
 
     def with_params(
         self, params: dict[str, Any], data: Transitions, loss: _Loss | None = None
@@ -220,13 +219,17 @@ class NeuralModel:
         blank = self._blank(data, loss, earlier)
         coverage = Coverage.of(data, self.kept_states, seeds.stream(seed, "kept states"))
         with compiling.float32():
-            trained_with = _for_data(loss, blank, data, seed)
+            trained_with, traits = loss, traits_of(loss)
+            if traits.for_data:  # It sees the log in the units that it works in.
+                standard = blank.units.states.standard
+                seen = data if traits.real_units else blank.in_frame(data)._with_states(standard)
+                trained_with = traits.for_data(seen, seed)
             world = replace(blank, network=self._network(data.spaces, trained_with))
             keys = (seeds.key(seed, each) for each in ("initialisation", "outcomes"))
-            world = world.with_params(world.init(*keys, members=self.members))
+            world = world.init(*keys, members=self.members)
             world = world.continuing(earlier) if earlier else world
             world, own, final, history = train_networks(
-                self, world, data, trained_with, not start, seed, progress
+                self, world, data, trained_with, seed, progress, fresh=not start
             )
         seconds = time.perf_counter() - began
         record = record_of(history, seconds, loss, transitions=len(data), seed=seed)
@@ -246,10 +249,8 @@ class NeuralModel:
         return with_fit(self, fit._replace(world=bare, coverage=world.coverage))
 
     def predict(self, states: ArrayLike, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """The mean next states [B, D] and rewards [B] of `states` [B, D] and `actions`.
-
-        Actions are indices [B], or continuous ones [B, A].
-        """
+        """The mean next states [B, D] and rewards [B] of `states` [B, D] and `actions`, which are
+        indices [B] or continuous [B, A]."""
         world, states = fit_of(self).world.multiplied_out(), self._checked_states(states)
         with compiling.float32():
             found = _mean(world, states, self._checked_actions(actions, len(states)))
@@ -262,9 +263,8 @@ class NeuralModel:
     def rollout(self, states: ArrayLike, actions: ArrayLike, *, seed: int = 0) -> Prediction:
         """Follow `actions` [T, B] or [T, B, A] from `states` [B, D], in the model alone.
 
-        Returns:
-            Each step's prediction, [T, B, ...]. A rollout never stops: the product of
-            `continuation` so far is the probability that its episode has not terminated.
+        It gives each step's prediction, [T, B, ...]. A rollout never stops: the product of
+        `continuation` so far is the probability that its episode has not terminated.
         """
         states = self._checked_states(states)
         actions = self._checked_actions(actions, None, len(states))
@@ -326,11 +326,16 @@ class NeuralModel:
         return self._bare_world()
 
     def _blank(self, data: Transitions, loss: Any, start: NeuralWorld | None = None) -> NeuralWorld:
+        """The world in the units of a log, with no weights yet."""
         network = self._network(data.spaces, loss)
-        if start and not start.is_like(network, self.members, self.unmix):
-            raise InputError(
-                "start must have this model's rank, sizes, members, unmix, task and variances."
+        if start:
+            ours, its = (
+                replace(x, spaces=without_forms(x.spaces)) for x in (network, start.network)
             )
+            if (ours, self.members, self.unmix) != (its, start.members, bool(start.frame)):
+                raise InputError(
+                    "start must have this model's rank, sizes, members, unmix, task and variances."
+                )
         # The minibatches between two checks are drawn at once, and count as activations.
         weights, activations = network.sizes
         drawn = min(self.max_steps, CHUNK) * (data.spaces.observations + 2)
@@ -338,7 +343,16 @@ class NeuralModel:
         steps = traits_of(loss).steps
         footprint.check_network(self.members * weights, self.members * steps * in_use)
         frame = start.frame if start else SlowFeatures.of(data) if self.unmix else None
-        return NeuralWorld.blank(data, network, frame, self.standardize)
+        data = data._with_states(frame) if frame else data
+        return NeuralWorld(
+            spaces=network.spaces,
+            discount=data.discount,
+            params={},
+            units=network.units_of(data, self.standardize),
+            scales=RewardScales.of(data),
+            network=network,
+            frame=frame,
+        )
 
     def _bare_world(self) -> NeuralWorld:
         if fit_of(self).coverage is None:
@@ -357,23 +371,11 @@ class NeuralModel:
         return arrays.indices("actions", actions, shape, self.num_actions)
 
 
-def _for_data(loss: Any, blank: NeuralWorld, data: Transitions, seed: int) -> Any:
-    """The loss to train with, after it has seen the log in the units that it works in."""
-    traits = traits_of(loss)
-    if traits.for_data is None:
-        return loss
-    if not traits.real_units:
-        data = blank.in_frame(data)._with_states(blank.units.states.standard)
-    return traits.for_data(data, seed)
-
-
 _mean = jax.jit(NeuralWorld.mean)
 
 
 @compiling.jit
-def _roll_out(
-    world: NeuralWorld, keys: jax.Array, states: jax.Array, actions: jax.Array
-) -> Prediction:
+def _roll_out(world: NeuralWorld, keys: jax.Array, states: Any, actions: Any) -> Prediction:
     def step(states: jax.Array, given: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Prediction]:
         prediction = world.step(given[0], states, given[1])
         return prediction.next_states, prediction
@@ -393,12 +395,11 @@ def _unpack(contents: Contents) -> NeuralModel:
         contents = _from_version_1(contents)
     header = contents.header
     world = replace(unpack_world(contents), discount=check_discount(header["discount"]))
-    coverage = Coverage.unpack(contents.nested("logged"), world.spaces)
+    coverage = Coverage.unpack(contents.nested("logged"), spaces := world.spaces)
     fit = NeuralFit(world, coverage, FitRecord(**header["record"]))
     model = with_fit(NeuralModel(**header["settings"]), fit)
-    size, spaces = world.spaces.observations, world.spaces
     if coverage:
-        arrays.finite("logged.states", coverage.states, (None, size))
+        arrays.finite("logged.states", coverage.states, (None, spaces.observations))
         arrays.finite("logged.rewards", coverage.rewards, (2, 2))
         arrays.finite("logged.ending_share", coverage.ending_share, ())
         if spaces.bounds:

@@ -15,19 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from vemodels import nets
 from vemodels._support import compiling, seeds
 from vemodels.data.coverage import Coverage
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
-from vemodels.nets import (
-    Scale,
-    action_inputs,
-    blank_step,
-    input_norms,
-    mlp,
-    rescale_inputs,
-    rescale_outputs,
-)
+from vemodels.interfaces import static
+from vemodels.nets import Scale
 from vemodels.training import Adam, Batch, over_stack, train
 
 MOST_UPDATES, RATE = 6000, 1e-2
@@ -38,17 +32,12 @@ _NEARLY_CERTAIN = 10  # What those become when a later log shows otherwise.
 
 
 class RewardScales(NamedTuple):
-    """What the network's inputs and outputs are measured against.
-
-    Attributes:
-        rewards: the range of rewards, as in `Coverage`. No reward is predicted outside it.
-        log_odds: the log-odds of terminating in the log, minus those in the minibatches.
-    """
+    """What the network's inputs and outputs are measured against."""
 
     state_origin: Any
     state_unit: Any
-    rewards: Any
-    log_odds: Any
+    rewards: Any  # Their range, as in `Coverage`. No reward is predicted outside it.
+    log_odds: Any  # Those of terminating in the log, minus those in the minibatches.
 
     @classmethod
     def of(cls, data: Transitions) -> "RewardScales":
@@ -91,102 +80,81 @@ def rescaled(
     after = after._replace(unit=np.where(after.unit > 0, after.unit, 1))
     first = params["layer0"]
     for row in 0, first["w"].shape[1] - len(old.state_unit):  # Where s and s′ begin.
-        first = rescale_inputs(first, old.states, new.states, row)
-    last = rescale_outputs(params["layer2"], Scale(origin, unit), after)
+        first = nets.rescale_inputs(first, old.states, new.states, row)
+    last = nets.rescale_outputs(params["layer2"], Scale(origin, unit), after)
     return {**params, "layer0": first, "layer2": last}, new
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
 class RewardNetwork:
     """Predicts the reward if the episode continues, the reward if it terminates, and the log-odds
     of terminating. A reward that jumps at termination is then two smooth functions."""
 
-    spaces: Spaces
+    spaces: Spaces = static()
+    scales: Any = None
+    shrinkage: float = 0.0
 
-    def __call__(
-        self, params: hk.Params, scales: RewardScales, states: Any, actions: Any, next_states: Any
-    ) -> tuple[jax.Array, jax.Array]:
-        """The expected rewards [B], and the probabilities of continuing [B]."""
-        outputs = self._outputs(params, scales, states, actions, next_states)
-        low, high = scales.rewards.T
+    def __call__(self, params: hk.Params, *steps: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The expected rewards [B] of (s, a, s′), and the probabilities of continuing [B]."""
+        outputs, (low, high) = self._outputs(params, *steps), self.scales.rewards.T
         rewards = low + (high - low) * jnp.clip(outputs[:, :2] / 4 + 0.5, 0, 1)
-        continues = jax.nn.sigmoid(-outputs[:, 2] - scales.log_odds)
+        continues = jax.nn.sigmoid(-outputs[:, 2] - self.scales.log_odds)
         return continues * rewards[:, 0] + (1 - continues) * rewards[:, 1], continues
 
-    @partial(compiling.jit, static_argnums=(0, 2))
+    @partial(compiling.jit, static_argnums=2)
     def init(self, key: jax.Array, members: int) -> hk.Params:
-        states, actions = blank_step(self.spaces)
-        init = hk.transform(self._layers).init
-        keys = jax.random.split(key, members)
+        states, actions = nets.blank_step(self.spaces)
+        init, keys = hk.transform(self._layers).init, jax.random.split(key, members)
         return over_stack(lambda key: init(key, states, actions, states), keys)
 
     def fit(
-        self,
-        params: hk.Params,
-        scales: RewardScales,
-        data: Transitions,
-        *,
-        rates: np.ndarray,
-        shrinkage: float,
-        seed: int,
-        kept: np.ndarray | None,
+        self, params: hk.Params, data: Transitions, rates: np.ndarray, seed: int, kept: Any
     ) -> hk.Params:
-        """The weights [M, ...] after an update for each of the learning `rates`.
-
-        Args:
-            kept: a mask [D] of the coordinates of s′ that the model predicts, or None for all.
-        """
+        """The weights [M, ...] after an update for each of the learning `rates`. `kept` is a mask
+        [D] of the coordinates of s′ that the model predicts, or None for all."""
         rng, log = seeds.stream(seed, "outcomes"), Batch.of(data)
         members = len(params["layer0"]["b"])
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]
         if not all(map(len, kinds)):
             kinds = [np.arange(len(data))] * 2
         if kept is not None:
-            log = log._replace(next_states=np.where(kept, log.next_states, scales.state_origin))
+            origin = self.scales.state_origin
+            log = log._replace(next_states=np.where(kept, log.next_states, origin))
 
-        def advance(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
+        def chunk(adam: Adam, steps: range) -> tuple[Adam, hk.Params]:
             counts = zip(kinds, (_BATCH - _TERMINAL_ROWS, _TERMINAL_ROWS), strict=True)
             rows = [rng.choice(kind, (members, len(steps), count)) for kind, count in counts]
-            batches = log.take(np.concatenate(rows, -1))
-            adam = self._train(adam, scales, shrinkage, rates[steps], batches)
+            adam = self._train(adam, rates[steps], log.take(np.concatenate(rows, -1)))
             return adam, adam.params
 
-        adam, _ = train(
-            advance, _adam_of(params), len(rates), chunk=_CHUNK, name="The reward network"
-        )
+        adam, _ = train(chunk, _adam(params), len(rates), chunk=_CHUNK, name="The reward network")
         learned = jax.tree.map(np.array, adam.params)
         if kept is not None:
             learned["layer0"]["w"][:, -len(kept) :] *= kept[:, None]
         return learned
 
-    @partial(compiling.jit_for_long_runs, static_argnums=0)
-    def _train(
-        self, adam: Adam, scales: RewardScales, shrinkage: float, rates: Any, batches: Batch
-    ) -> Any:
-        loss = partial(self._loss, scales, shrinkage)
-        return over_stack(lambda adam, batches: adam.descend(loss, rates, batches), adam, batches)
+    @compiling.jit_for_long_runs
+    def _train(self, adam: Adam, rates: Any, batches: Batch) -> Adam:
+        return over_stack(lambda adam, own: adam.descend(self._loss, rates, own), adam, batches)
 
-    def _loss(
-        self, scales: RewardScales, shrinkage: float, params: hk.Params, batch: Batch
-    ) -> jax.Array:
-        outputs = self._outputs(params, scales, batch.states, batch.actions, batch.next_states)
-        ended = batch.terminated
+    def _loss(self, params: hk.Params, batch: Batch) -> jax.Array:
+        outputs = self._outputs(params, batch.states, batch.actions, batch.next_states)
+        ended, scales = batch.terminated, self.scales
         low, high = jnp.where(ended[:, None], scales.rewards[1], scales.rewards[0]).T
         wanted = 4 * ((batch.rewards - low) / jnp.where(high > low, high - low, 1) - 0.5)
         errors = jnp.where(ended, outputs[:, 1], outputs[:, 0]) - wanted
         surprise = optax.sigmoid_binary_cross_entropy(outputs[:, 2], ended.astype(float))
         fit = (high > low) * jnp.square(errors) + (jnp.abs(scales.log_odds) < _CERTAIN) * surprise
-        return fit.mean() + shrinkage * input_norms(params["layer0"]["w"]).sum()
+        return fit.mean() + self.shrinkage * nets.input_norms(params["layer0"]["w"]).sum()
 
-    def _outputs(
-        self, params: hk.Params, scales: RewardScales, states: Any, actions: Any, next_states: Any
-    ) -> jax.Array:
-        before, after = scales.states.standard(states), scales.states.standard(next_states)
+    def _outputs(self, params: hk.Params, states: Any, actions: Any, next_states: Any) -> jax.Array:
+        before, after = map(self.scales.states.standard, (states, next_states))
         return hk.transform(self._layers).apply(params, None, before, actions, after)
 
     def _layers(self, states: jax.Array, actions: jax.Array, next_states: jax.Array) -> jax.Array:
-        x = jnp.concatenate([states, action_inputs(self.spaces, actions), next_states], -1)
-        return mlp(x, [_WIDTH, _WIDTH, 3])
+        x = jnp.concatenate([states, nets.action_inputs(self.spaces, actions), next_states], -1)
+        return nets.mlp(x, [_WIDTH, _WIDTH, 3])
 
 
-_adam_of = compiling.jit(partial(over_stack, Adam.of))
+_adam = compiling.jit(partial(over_stack, Adam.of))

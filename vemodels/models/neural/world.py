@@ -14,14 +14,13 @@ import numpy as np
 
 from vemodels._support import arrays, compiling, seeds
 from vemodels.data.columns import StateColumn
-from vemodels.data.matching import without_forms
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, warn
 from vemodels.interfaces import Prediction, World, static
 from vemodels.models.given_reward import GivenReward, RewardFunction
 from vemodels.models.neural.rewards import RewardNetwork, RewardScales, rescaled
-from vemodels.nets import Scale, action_inputs, blank_step, mlp, rescale_inputs, rescale_outputs
+from vemodels.nets import Scale, action_inputs, blank_step, rescale_inputs, rescale_outputs
 from vemodels.storage.archive import GIVEN_REWARD, Contents, Format
 from vemodels.training import over_stack
 
@@ -46,10 +45,11 @@ class SlowFeatures(NamedTuple):
         their changes. The slowest comes first, and directions that never vary are left as 0."""
         origin, unit = Scale.of(data.states)
         states, changes = data.states / unit, (data.next_states - data.states) / unit
-        variances, axes = np.linalg.eigh(_covariance(states))
+        spread, motion = (np.atleast_2d(np.cov(x.T, bias=True)) for x in (states, changes))
+        variances, axes = np.linalg.eigh(spread)
         varies = variances > _FLAT * variances.max()
         white = axes[:, varies] / np.sqrt(variances[varies])
-        _, turn = np.linalg.eigh(white.T @ _covariance(changes) @ white)
+        _, turn = np.linalg.eigh(white.T @ motion @ white)
         # An eigenvector's sign is arbitrary, and would differ between processors.
         into = white @ turn
         into = np.pad(into * np.sign(into.sum(0)), [(0, 0), (0, (~varies).sum())])
@@ -67,10 +67,6 @@ class SlowFeatures(NamedTuple):
         return states + (next_states - self(states)) @ self.back
 
 
-def _covariance(rows: np.ndarray) -> np.ndarray:
-    return np.atleast_2d(np.cov(rows, rowvar=False, bias=True))
-
-
 class Units(NamedTuple):
     """The origin and unit of the states [D], and of the network's outputs [D] or [D + 1]."""
 
@@ -80,15 +76,6 @@ class Units(NamedTuple):
     def deviations(self, log_variances: jax.Array) -> jax.Array:
         """The next states' standard deviations [B, D], from the network's log-variances."""
         return self.outputs.unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
-
-
-class Outputs(NamedTuple):
-    """The mean next states [B, D], the rewards [B] if `joint_reward`, and the log-variances [B, D]
-    if the network is `stochastic`. Log-variances are in the units of its outputs."""
-
-    next_states: jax.Array
-    rewards: jax.Array | None
-    log_variances: jax.Array | None
 
 
 @dataclass(frozen=True)
@@ -115,31 +102,39 @@ class FactoredNetwork:
         weights = (rank * (ins + outs) + ins * outs).sum() + self.stochastic * self.width * size
         return weights, widths.sum() + rank * len(outs)
 
+    def units_of(self, data: Transitions, standardize: bool) -> Units:
+        outputs = data.next_states - data.states if self.predict_change else data.next_states
+        if self.joint_reward:
+            outputs = np.column_stack([outputs, data.rewards])
+        scales = [Scale.of(each) for each in (data.states, outputs)]
+        if not standardize:
+            scales = [Scale(0 * origin, np.ones_like(unit)) for origin, unit in scales]
+        return Units(*scales)
+
     @partial(jax.jit, static_argnums=(0, 2))
     def init(self, key: jax.Array, members: int) -> hk.Params:
         init, keys = hk.transform(self._layers).init, jax.random.split(key, members)
         return over_stack(lambda key: init(key, *blank_step(self.spaces)), keys)
 
-    def __call__(
-        self, params: hk.Params, units: Units, states: jax.Array, actions: jax.Array
-    ) -> Outputs:
+    def __call__(self, params: hk.Params, units: Units, states: Any, actions: Any) -> tuple:
+        """The mean next states [B, D], the rewards [B] if `joint_reward`, and if `stochastic` the
+        log-variances [B, D], in the units of the outputs."""
         layers = hk.transform(self._layers).apply
         outputs, log_variances = layers(params, None, units.states.standard(states), actions)
         outputs = units.outputs.origin + units.outputs.unit * outputs
         next_states = outputs[:, : states.shape[-1]] + (states if self.predict_change else 0)
-        return Outputs(next_states, outputs[:, -1] if self.joint_reward else None, log_variances)
+        return next_states, outputs[:, -1] if self.joint_reward else None, log_variances
 
     def multiplied_out(self, params: hk.Params) -> hk.Params:
         """The weights of the same function at full rank, which has one shape for every rank."""
         if self.rank == "full":
             return params
-        names = [f"layer{index}" for index in range(self.depth + 1)]
         whole = dict(params)
-        for name in names:
+        for index in range(self.depth + 1):
             # Rounding once from float64 hides the order in which a processor sums.
-            K, D = whole.pop(f"{name}_K"), params[f"{name}_D"]
+            K, D = whole.pop(f"layer{index}_K"), params[f"layer{index}_D"]
             product = np.matmul(K["w"], D["w"], dtype=np.float64).astype(np.float32)
-            whole[f"{name}_D"] = {"w": product, "b": D["b"]}
+            whole[f"layer{index}_D"] = {"w": product, "b": D["b"]}
         return whole
 
     def rescaled(self, params: hk.Params, old: Units, new: Units) -> hk.Params:
@@ -166,15 +161,18 @@ class FactoredNetwork:
         still = 0 if self.predict_change else units.states.origin[ignored]
         w[..., ignored] = 0
         b[..., ignored] = (still - units.outputs.origin[ignored]) / units.outputs.unit[ignored]
-        layer: dict[str, Any] = {"w": w, "b": b}
-        return {**params, name: layer}
+        return {**params, name: {"w": w, "b": b}}  # type: ignore[dict-item]
 
     def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        rank, suffix = (None, "_D") if self.rank == "full" else (self.rank, "")
-        names = [f"layer{index}{suffix}" for index in range(self.depth + 1)]
+        def layer(x: jax.Array, index: int, size: int) -> jax.Array:
+            if self.rank != "full":
+                x = hk.Linear(self.rank, with_bias=False, name=f"layer{index}_K")(x)
+            return hk.Linear(size, name=f"layer{index}_D")(x)
+
         x = jnp.concatenate([states, action_inputs(self.spaces, actions)], -1)
-        x = mlp(x, [self.width] * self.depth, names[:-1], rank=rank, activate_last=True)
-        outputs = mlp(x, [states.shape[-1] + self.joint_reward], names[-1:], rank=rank)
+        for index in range(self.depth):
+            x = jnp.tanh(layer(x, index, self.width))
+        outputs = layer(x, self.depth, states.shape[-1] + self.joint_reward)
         if not self.stochastic:
             return outputs, None
         low, high = _LOG_VARIANCES
@@ -186,55 +184,20 @@ class FactoredNetwork:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class NeuralWorld(World):
-    """A neural model as planners use it. The weights have a leading axis of members.
-
-    Attributes:
-        reward_params: the reward network's weights. A file of format version 1 has none.
-        frame: the coordinates in which both networks work, if they are not the task's own.
-        reward: a user's function, which gives the rewards in place of either network.
-    """
+    """A neural model as planners use it. The weights have a leading axis of members."""
 
     params: hk.Params
     units: Units
-    reward_params: hk.Params | None
+    reward_params: hk.Params | None = None  # A file of format version 1 has none.
     scales: RewardScales | None
     network: FactoredNetwork = static()
-    frame: SlowFeatures | None = None
-    reward: GivenReward | None = static(default=None)
+    frame: SlowFeatures | None = None  # Both networks' coordinates, if they are not the task's.
+    reward: GivenReward | None = static(default=None)  # It replaces either network's rewards.
 
-    @classmethod
-    def blank(
-        cls,
-        data: Transitions,
-        network: FactoredNetwork,
-        frame: SlowFeatures | None,
-        standardize: bool,
-    ) -> Self:
-        """The world in the units of a log, with no weights yet."""
-        data = data._with_states(frame) if frame else data
-        outputs = data.next_states - data.states if network.predict_change else data.next_states
-        if network.joint_reward:
-            outputs = np.column_stack([outputs, data.rewards])
-        scales = [Scale.of(each) for each in (data.states, outputs)]
-        if not standardize:
-            scales = [Scale(0 * origin, np.ones_like(unit)) for origin, unit in scales]
-        return cls(
-            spaces=network.spaces,
-            discount=data.discount,
-            params={},
-            units=Units(*scales),
-            reward_params=None,
-            scales=RewardScales.of(data),
-            network=network,
-            frame=frame,
-        )
-
-    def init(self, key: jax.Array, reward_key: jax.Array, *, members: int) -> dict[str, hk.Params]:
-        reward = RewardNetwork(self.spaces).init(reward_key, members)
-        return {"dynamics": self.network.init(key, members), "reward": reward}
-
-    def with_params(self, params: dict[str, hk.Params]) -> Self:
-        return replace(self, params=params["dynamics"], reward_params=params["reward"])
+    def init(self, key: jax.Array, reward_key: jax.Array, *, members: int) -> Self:
+        """This world with random weights."""
+        reward_params = RewardNetwork(self.spaces).init(reward_key, members)
+        return replace(self, params=self.network.init(key, members), reward_params=reward_params)
 
     def with_reward(self, function: RewardFunction) -> Self:
         """The same dynamics and termination, with this function's rewards and their range."""
@@ -273,10 +236,6 @@ class NeuralWorld(World):
         ranges = np.array([np.quantile(kind if kind.size else paid, [0, 1]) for kind in kinds])
         return replace(self, coverage=coverage._replace(rewards=ranges.astype(np.float32)))
 
-    def is_like(self, network: FactoredNetwork, members: int, has_frame: bool) -> bool:
-        ours, theirs = (replace(x, spaces=without_forms(x.spaces)) for x in (self.network, network))
-        return (ours, self.members, bool(self.frame)) == (theirs, members, has_frame)
-
     def continuing(self, start: "NeuralWorld") -> Self:
         """This world with weights that make the predictions of `start`, in its own units."""
         units = self.units
@@ -302,9 +261,8 @@ class NeuralWorld(World):
         """Member i mod M predicts row i, so a rollout keeps its member. Only a stochastic network
         draws from `key`."""
         count, members = len(states), self.members
-        noise = (
-            jax.random.normal(key, states.shape, np.float32) if self.network.stochastic else None
-        )
+        draws = self.network.stochastic
+        noise = jax.random.normal(key, states.shape, np.float32) if draws else None
 
         def deal(rows: jax.Array) -> jax.Array:
             padded = jnp.pad(rows, [(0, -count % members)] + [(0, 0)] * (rows.ndim - 1))
@@ -323,10 +281,6 @@ class NeuralWorld(World):
     def in_frame(self, data: Transitions) -> Transitions:
         return data._with_states(self.frame) if self.frame else data
 
-    def outputs(self, states: jax.Array, actions: jax.Array) -> Outputs:
-        """What the first member's dynamics network gives, for states that are in the frame."""
-        return self.network(jax.tree.map(lambda w: w[0], self.params), self.units, states, actions)
-
     def as_outputs(self, states: jax.Array, next_states: jax.Array) -> jax.Array:
         """The standardised outputs [B, D] that stand for these next states."""
         size = states.shape[-1]
@@ -338,18 +292,18 @@ class NeuralWorld(World):
     ) -> Prediction:
         given, states = states, self.frame(states) if self.frame else states
         next_states, joint, log_variances = self.network(params, self.units, states, actions)
-        if noise is not None and log_variances is not None:
+        if noise is not None:
             next_states += self.units.deviations(log_variances) * noise
         rewards, continues = joint, jnp.ones(len(states))
         if self.scales is not None:
-            network = RewardNetwork(self.network.spaces)
-            rewards, continues = network(reward_params, self.scales, states, actions, next_states)
+            network = RewardNetwork(self.network.spaces, self.scales)
+            rewards, continues = network(reward_params, states, actions, next_states)
         if self.frame:
             next_states = self.frame.leave(given, next_states)
         rewards = rewards if joint is None else joint
         if self.reward:
             rewards = self.reward(given, actions, next_states)
-        return Prediction(next_states, rewards, continues)  # type: ignore[arg-type]
+        return Prediction(next_states, rewards, continues)
 
 
 _step = compiling.jit(NeuralWorld.step)
@@ -383,16 +337,16 @@ def unpack_world(contents: Contents) -> NeuralWorld:
     if samples := contents.nested("reward"):
         given = contents.header.get(GIVEN_REWARD), contents.header["reward"]
         reward = GivenReward.recognised(*given, samples)
-    weights = jax.tree.leaves([contents.nested("dynamics"), contents.nested("outcomes")])
-    if len({len(array) for array in weights}) != 1:
+    params, reward_params = contents.nested("dynamics"), contents.nested("outcomes")
+    if len({len(array) for array in jax.tree.leaves([params, reward_params])}) != 1:
         raise ValueError("the weights have different numbers of members")
     units = [contents.arrays[f"units.{name}"] for name in _STORED_UNITS]
     network, scales = contents.header["network"], contents.nested("scales")
     return NeuralWorld(
         spaces=(spaces := Spaces(**network["spaces"])),
-        params=contents.nested("dynamics"),
+        params=params,
         units=Units(Scale(*units[:2]), Scale(*units[2:])),
-        reward_params=contents.nested("outcomes") or None,
+        reward_params=reward_params or None,
         scales=RewardScales(**scales) if scales else None,
         network=FactoredNetwork(**network | {"spaces": spaces}),
         frame=SlowFeatures(**frame) if (frame := contents.nested("frame")) else None,
