@@ -30,16 +30,9 @@ def check_basis_size(size: int, num_states: int) -> None:
 def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
     """A basis for `VELoss`: the values of `size` random deterministic policies, [S, size].
 
-    On the true MDP, as in the paper, this is knowledge that maximum likelihood does not get.
-    Pass `data.empirical` to use the data alone. A smaller size gives the first columns of a
-    larger one.
-
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
-
-    Args:
-        mdp: the MDP in which the policies are evaluated.
-        size: the number of policies.
-        seed: the random seed of the policies.
+    On the true MDP, as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506), this is
+    knowledge that maximum likelihood does not get. Pass `data.empirical` to use the data alone. A
+    smaller size gives the first columns of a larger one.
 
     Examples:
         >>> from vemodels import MDP, polytope_basis
@@ -55,17 +48,12 @@ def polytope_basis(mdp: MDP, size: int, *, seed: int = 0) -> np.ndarray:
 
 
 def improvement_basis(mdp: MDP, size: int = 3) -> np.ndarray:
-    """A basis for `VELoss`: the last `size` value functions of policy iteration, [S, size].
+    """A basis for `VELoss`: the last `size` value functions of policy iteration, [S, size], after
+    [Dabney et al. (2021)](https://arxiv.org/abs/2006.02243).
 
     The last column is the optimal value. Iteration starts greedy on the rewards, and a shorter path
     gives fewer columns. This basis requires solving the task first and serves only one reward, so
-    it compresses a model but is not a faster way to a policy.
-
-    After Dabney et al. (2021), https://arxiv.org/abs/2006.02243.
-
-    Args:
-        mdp: the true task, or `data.empirical`.
-        size: the largest number of columns.
+    it compresses a model but is not a faster way to a policy. `mdp` may be `data.empirical`.
     """
     bellman.check_model(mdp, "mdp")
     check_basis_size(size, mdp.num_states)
@@ -82,25 +70,21 @@ def improvement_basis(mdp: MDP, size: int = 3) -> np.ndarray:
 def kmeans_basis(
     coordinates: ArrayLike, size: int, *, weights: ArrayLike | None = None, seed: int = 0
 ) -> np.ndarray:
-    """One-hot features of `size` k-means clusters of the states, [S, size].
+    """One-hot features of `size` k-means clusters of the states, [S, size], as in
+    [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     No feature is empty: with fewer distinct points than `size` there are fewer columns, and a
     warning says so.
 
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
-
     Args:
         coordinates: the position of each state, [S, D].
-        size: the number of clusters.
         weights: how often the data visits each state, [S]. Equal by default.
-        seed: the random seed of the initial centres.
     """
     from sklearn.cluster import KMeans  # It takes a second to import.
 
     points = arrays.basis("coordinates", coordinates)
-    counts = arrays.finite(
-        "weights", np.ones(len(points)) if weights is None else weights, (len(points),)
-    )
+    equal = np.ones(len(points))
+    counts = equal if weights is None else arrays.finite("weights", weights, equal.shape)
     if counts.min() < 0 or not counts.any():
         raise InputError("weights must not be negative, and at least one must be positive.")
     seen = counts > 0

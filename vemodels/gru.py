@@ -21,6 +21,9 @@ class _GRUStep(NamedTuple):
     recalled: Array  # (h W)_n
 
 
+_Saved = tuple[Array, Array, Array, _GRUStep]
+
+
 def step(weights: Array, hidden: Array, inputs: Array) -> Array:
     return _step(weights, hidden, inputs).state
 
@@ -44,9 +47,7 @@ def _step(weights: Array, hidden: Array, inputs: Array) -> _GRUStep:
     return _GRUStep(new + gates[..., size:] * (hidden - new), gates, new, recalled)
 
 
-def _forward(
-    weights: Array, hidden: Array, inputs: Array, ended: Array
-) -> tuple[Array, tuple[Array, Array, Array, _GRUStep]]:
+def _forward(weights: Array, hidden: Array, inputs: Array, ended: Array) -> tuple[Array, _Saved]:
     def advance(before: Array, now: tuple[Array, Array]) -> tuple[Array, _GRUStep]:
         after = _step(weights, before, now[0])
         return forget(after.state, now[1]), after
@@ -55,9 +56,7 @@ def _forward(
     return steps.state, (weights, hidden, ended, steps)
 
 
-def _backward(
-    saved: tuple[Array, Array, Array, _GRUStep], d_states: Array
-) -> tuple[Array, Array, Array, None]:
+def _backward(saved: _Saved, d_states: Array) -> tuple[Array, Array, Array, None]:
     """Autodiff would add a small product to the gradient of W at every step, and store twice as
     much. One large product after the loop is much faster."""
     weights, hidden, ended, steps = saved

@@ -109,14 +109,10 @@ class LinearEffects(NamedTuple):
 
     The inputs are standardised. The outputs are the D changes of the state, in standard deviations
     of the state, and then the reward and the termination.
-
-    Attributes:
-        of_states: the slope of each output on each coordinate, [D, D + 2].
-        of_actions: the standard deviation that the choice of action gives each output, [D + 2].
     """
 
-    of_states: np.ndarray
-    of_actions: np.ndarray
+    of_states: np.ndarray  # The slope of each output on each coordinate, [D, D + 2].
+    of_actions: np.ndarray  # The standard deviation that the action gives each output, [D + 2].
 
     @classmethod
     def of(cls, data: Transitions) -> Self:

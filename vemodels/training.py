@@ -31,16 +31,14 @@ def train(
     advice: str = "Check the log for huge numbers.",
     progress: Progress = silent,
 ) -> tuple[_State, list[Any]]:
-    """Take `steps` steps, `chunk` at a time. It waits for each chunk, so Ctrl-C can stop it.
+    """Take `steps` steps, `chunk` at a time, and return the last state and each chunk's report in
+    NumPy. It waits for each chunk, so Ctrl-C can stop it.
 
     Args:
         advance: takes the state and the numbers of some steps. It draws their minibatches, runs
             compiled code, and returns the next state and a report: the losses or weights.
         name: what is being trained. The error for a report that is not finite begins with it.
         advice: the sentence that ends that error.
-
-    Returns:
-        The last state, and each chunk's report in NumPy.
     """
     reports = []
     for first in range(0, steps, chunk):

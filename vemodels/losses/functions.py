@@ -8,22 +8,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import ArrayLike
 
 from vemodels.errors import InputError
 
 
-def squared_error(predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
+def squared_error(predicted: ArrayLike, observed: ArrayLike) -> Array:
     """The squared error ‖s̃′ − s′‖², which is maximum likelihood for a Gaussian of fixed variance.
-
-    Args:
-        predicted: the model's next state, [..., D].
-        observed: the real next state, [..., D].
-    """
+    Both next states are [..., D]."""
     return jnp.square(difference(predicted, observed)).sum(-1)
 
 
-def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> jax.Array:
+def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> Array:
     """The value-equivalence error Σ_v (v(s̃′) − v(s′))² of
     [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
@@ -44,7 +41,7 @@ def value_error(predicted_values: ArrayLike, observed_values: ArrayLike) -> jax.
     return squared_error(predicted_values, observed_values)
 
 
-def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) -> jax.Array:
+def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) -> Array:
     """An unbiased estimate of Σ_v (E v(s̃′) − v(s′))², from draws of a stochastic model
     ([Voelcker et al., 2025](https://arxiv.org/abs/2505.22772)).
 
@@ -68,14 +65,11 @@ def calibrated_value_error(drawn_values: ArrayLike, observed_values: ArrayLike) 
     return value_error(drawn.mean(0), observed_values) - drawn.var(0, ddof=1).sum(-1) / len(drawn)
 
 
-def value_gradient_error(slopes: ArrayLike, predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
+def value_gradient_error(slopes: ArrayLike, predicted: ArrayLike, observed: ArrayLike) -> Array:
     """The squared error weighted by the value's gradient, Σ_d (∂v/∂s_d × (s̃′ − s′)_d)², of
     [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464).
 
-    Args:
-        slopes: the value's gradient at the real next state, [..., D].
-        predicted: the model's next state, or its mean, [..., D].
-        observed: the real next state, [..., D].
+    `slopes` is that gradient at the real next state. All three arguments are [..., D].
 
     Examples:
         >>> import jax.numpy as jnp
@@ -98,29 +92,21 @@ def relevance_weights(importances: Any, threshold: float) -> Any:
     return importances**2 / (importances**2 + threshold**2)
 
 
-def weighted_error(predicted: jax.Array, observed: jax.Array, weights: jax.Array) -> jax.Array:
-    """The weighted squared error Σ_d weights_d (s̃′ − s′)_d².
+def weighted_error(predicted: Array, observed: Array, weights: Array) -> Array:
+    """The weighted squared error Σ_d weights_d (s̃′ − s′)_d², of next states [..., D].
 
-    Args:
-        predicted: the model's next state, [..., D].
-        observed: the real next state, [..., D].
-        weights: the weight of each coordinate, [D]. `value-relevance` uses `relevance_weights`
-            divided by the variance of each coordinate's change.
+    For `weights` [D], `value-relevance` uses `relevance_weights` divided by the variance of each
+    coordinate's change.
     """
     return jnp.square(difference(predicted, observed)) @ weights
 
 
-def gaussian_nll(
-    means: jax.Array, log_variances: jax.Array, observed: jax.Array, beta: float = 0.0
-) -> jax.Array:
+def gaussian_nll(means: Array, log_variances: Array, observed: Array, beta: float = 0.0) -> Array:
     """The negative log-likelihood −log N(observed; means, diag(variances)), as in
     [Chua et al. (2018)](https://arxiv.org/abs/1805.12114).
 
-    Args:
-        means: the predicted mean of the next state, [..., D].
-        log_variances: the predicted log-variance of each coordinate, [..., D].
-        observed: the real next state, [..., D].
-        beta: changes only the gradient, in which each coordinate's term is weighted by σ^2β.
+    The three arrays are [..., D]. `beta` changes only the gradient, in which each coordinate's term
+    is weighted by σ^2β.
     """
     squares = jnp.square(means - observed) * jnp.exp(-log_variances)
     terms = (squares + log_variances + log(2 * pi)) / 2
@@ -128,7 +114,7 @@ def gaussian_nll(
     return (fixed + weights * (terms - fixed)).sum(-1)
 
 
-def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> jax.Array:
+def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> Array:
     """The cross-entropy −Σ_s′ P(s′) log P̃(s′), which is maximum likelihood for a table.
 
     Args:
@@ -143,21 +129,18 @@ def categorical_nll(probabilities: ArrayLike, frequencies: ArrayLike) -> jax.Arr
 
 def expected_value_error(
     probabilities: ArrayLike, frequencies: ArrayLike, basis: ArrayLike
-) -> jax.Array:
+) -> Array:
     """The value-equivalence error Σ_v ((P̃ − P) v)² of
     [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506), for a table.
 
-    Args:
-        probabilities: the model's probability of each next state, [..., S].
-        frequencies: the data's frequency of each, or one next state as one-hot, [..., S].
-        basis: a function of the state in each column, [S, N].
+    `basis` is [S, N], and the other arguments are those of `categorical_nll`.
     """
     return jnp.square(difference(probabilities, frequencies) @ basis).sum(-1)
 
 
 def proper_value_error(
     transitions: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, values: ArrayLike
-) -> jax.Array:
+) -> Array:
     """The proper value-equivalence error ‖v_π − T̃_π v_π‖² of
     [Grimm et al. (2021)](https://arxiv.org/abs/2106.10316), for one policy of a table.
 
@@ -171,7 +154,7 @@ def proper_value_error(
     return squared_error(rewards + discounts * onward, values)
 
 
-def difference(predicted: ArrayLike, observed: ArrayLike) -> jax.Array:
+def difference(predicted: ArrayLike, observed: ArrayLike) -> Array:
     """Subtract arrays of one shape. Broadcasting [B, 1] against [B] would give a wrong loss."""
     if jnp.shape(predicted) != jnp.shape(observed) or not jnp.shape(observed):
         raise InputError(

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 
 from vemodels.data.transitions import Transitions
 from vemodels.errors import check_count, check_positive
@@ -39,16 +40,13 @@ class LatentStep(NamedTuple):
     observations: Any = None
 
 
-def muzero_error(predicted: LatentStep, target: LatentStep) -> jax.Array:
+def muzero_error(predicted: LatentStep, target: LatentStep) -> Array:
     """The error in rewards, terminations and values, as in
     [Schrittwieser et al. (2020)](https://arxiv.org/abs/1911.08265).
 
     It is (r̃ − r)² + the log loss of continuing + the mean over heads of (Q̃ − Q)². Squared errors
-    have the mean as their minimum, however noisy or skewed the targets are.
-
-    Args:
-        predicted: the model's predictions.
-        target: what really happened, with value targets such as λ-returns.
+    have the mean as their minimum, however noisy or skewed the targets are. The value targets may
+    be λ-returns.
     """
     rewards = (jnp.asarray(step.rewards)[..., None] for step in (predicted, target))
     return (
@@ -59,46 +57,39 @@ def muzero_error(predicted: LatentStep, target: LatentStep) -> jax.Array:
 
 
 def self_predictive_error(
-    predicted: LatentStep, target: LatentStep, weight: float | jax.Array
-) -> jax.Array:
-    """`muzero_error`, plus the mean squared error of the next latent state, as in
+    predicted: LatentStep, target: LatentStep, weight: float | Array
+) -> Array:
+    """`muzero_error`, plus `weight` times the mean squared error of the next latent state, as in
     [Hansen et al. (2024)](https://arxiv.org/abs/2310.16828).
 
-    Args:
-        predicted: the model's predictions.
-        target: the targets, whose `next_states` come from a target encoder with no gradient.
-        weight: the weight of the latent state's error.
+    The target's `next_states` come from a target encoder with no gradient.
     """
     latent = _mean_square(predicted.next_states, target.next_states)
     return muzero_error(predicted, target) + weight * latent
 
 
-def reconstruction_error(predicted: LatentStep, target: LatentStep, weight: float) -> jax.Array:
-    """`self_predictive_error`, plus the mean squared error of the decoded observation, as in
-    [Hafner et al. (2019)](https://arxiv.org/abs/1811.04551).
+def reconstruction_error(predicted: LatentStep, target: LatentStep, weight: float) -> Array:
+    """`self_predictive_error`, plus `weight` times the mean squared error of the decoded
+    `observations`, as in [Hafner et al. (2019)](https://arxiv.org/abs/1811.04551).
 
-    Args:
-        predicted: the model's predictions. For maximum likelihood alone, compute its `values` from
-            latent states whose gradient is stopped.
-        target: the targets, as for `self_predictive_error`, with the real `observations`.
-        weight: the weight of the errors in the latent state and in the observation.
+    For maximum likelihood alone, predict the `values` from latent states whose gradient is stopped.
     """
     decoded = _mean_square(predicted.observations, target.observations)
     return self_predictive_error(predicted, target, weight) + weight * decoded
 
 
-def _mean_square(predicted: jax.Array, target: jax.Array) -> jax.Array:
+def _mean_square(predicted: Array, target: Array) -> Array:
     return jnp.square(difference(predicted, target)).mean(-1)
 
 
-def _error_in_values(predicted: LatentStep, target: LatentStep) -> jax.Array:
+def _error_in_values(predicted: LatentStep, target: LatentStep) -> Array:
     return jax.lax.stop_gradient(_mean_square(predicted.values, target.values).mean())
 
 
 class LatentLoss(Protocol):
     """A loss for `LatentModel`."""
 
-    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> Array:
         """The error of each unrolled step, [K, B]. The model masks and weighs the steps."""
 
 
@@ -117,7 +108,7 @@ class MuZeroLoss:
     def __post_init__(self) -> None:
         check_count("policies", self.policies, least=0, most=MAX_POLICIES)
 
-    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> Array:
         return muzero_error(predicted, target)
 
 
@@ -138,7 +129,7 @@ class SelfPredictiveLoss:
         if self.weight is not None:
             check_positive("weight", self.weight)
 
-    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> Array:
         weight = self.weight or jnp.minimum(_error_in_values(predicted, target), _STATE_WEIGHT)
         return self_predictive_error(predicted, target, weight)
 
@@ -149,7 +140,7 @@ class _RecurrentLoss:
     """What `SelfPredictiveLoss()` means with a GRU. Noisy values would overwrite what it has
     learned to keep, so the weight rises ten times as fast, and also serves the reward's error."""
 
-    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> Array:
         weight = _STATE_WEIGHT * jnp.minimum(_error_in_values(predicted, target), 1)
         in_rewards = jnp.square(predicted.rewards - target.rewards)
         return self_predictive_error(predicted, target, weight) + weight * in_rewards
@@ -169,7 +160,7 @@ class ReconstructionLoss:
     """What `MLELoss` means for a latent model. It decodes the observation from the latent state,
     and values do not train its encoder or its dynamics."""
 
-    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> jax.Array:
+    def unroll_error(self, predicted: LatentStep, target: LatentStep) -> Array:
         return reconstruction_error(predicted, target, _STATE_WEIGHT)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
 from vemodels.errors import check_chance
@@ -17,10 +18,8 @@ from vemodels.tabular.mdp import EmpiricalMDP
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class MLELoss(TabularLoss):
-    """Maximum likelihood: the mean of −log P̃(s′ | s, a), or of ‖s̃′ − s′‖² in a neural model.
-
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
-    """
+    """Maximum likelihood: the mean of −log P̃(s′ | s, a), or of ‖s̃′ − s′‖² in a neural model,
+    as in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506)."""
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         counts = empirical.counts.tocoo()
@@ -37,15 +36,13 @@ class MLELoss(TabularLoss):
     def batch_objective(self, empirical: EmpiricalMDP) -> BatchObjective:
         return Partial(_negative_log_likelihood)
 
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
+    def next_state_error(self, predicted: Array, observed: Array, key: Array) -> Array:
         return squared_error(predicted, observed).mean()
 
 
 def _negative_log_likelihood(
-    model: Factors, batch: IndexBatch, weights: jax.Array | None = None
-) -> jax.Array:
+    model: Factors, batch: IndexBatch, weights: Array | None = None
+) -> Array:
     log_likelihood = jnp.log(model.probability(*batch))
     return -log_likelihood.mean() if weights is None else -(weights * log_likelihood).sum()
 
@@ -68,7 +65,5 @@ class GaussianLoss:
     def __post_init__(self) -> None:
         check_chance("beta", self.beta)
 
-    def distribution_error(
-        self, means: jax.Array, log_variances: jax.Array, observed: jax.Array
-    ) -> jax.Array:
+    def distribution_error(self, means: Array, log_variances: Array, observed: Array) -> Array:
         return gaussian_nll(means, log_variances, observed, self.beta).mean()

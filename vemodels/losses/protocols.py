@@ -1,7 +1,7 @@
 """The interfaces for a loss of your own. Only this module inspects a loss.
 
-A table's loss is a `TabularLoss`. A network's loss sees windows of logged steps, as `SequenceLoss`
-does, and `windows.py` adapts the three hooks that see one step. `LatentLoss` is in `latent.py`.
+A table's loss is a `TabularLoss`. A network's loss has one of four hooks, which
+`models/neural/training.py` calls on windows of logged steps. `LatentLoss` is in `latent.py`.
 
 A tabular or neural loss may own parameters. Its method `init_params(key, data)` gives them, its
 function is given them as `params`, and its attribute `optimizer` trains them (`params.py`).
@@ -19,8 +19,8 @@ from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, check_count
 
 if TYPE_CHECKING:  # The command line checks a loss before it loads JAX.
-    import jax
     import numpy as np
+    from jax import Array
 
     from vemodels.data.replay import Window
     from vemodels.data.transitions import Transitions
@@ -28,11 +28,11 @@ if TYPE_CHECKING:  # The command line checks a loss before it loads JAX.
     from vemodels.models.low_rank.factors import Equivalent, Factors
     from vemodels.tabular.mdp import EmpiricalMDP
 
-Objective = Callable[["Factors"], "jax.Array"]
-BatchObjective = Callable[["Factors", "IndexBatch"], "jax.Array"]
-StateFunctions = Callable[["jax.Array", "jax.Array"], "jax.Array"]
+Objective = Callable[["Factors"], "Array"]
+BatchObjective = Callable[["Factors", "IndexBatch"], "Array"]
+StateFunctions = Callable[["Array", "Array"], "Array"]
 """A function from (key, states [B, D]) to the values of N functions, [B, N]."""
-StateValue = Callable[["jax.Array"], "jax.Array"]
+StateValue = Callable[["Array"], "Array"]
 """A function from one state [D] to its value."""
 
 # A loss that has several of these is trained by the first.
@@ -49,9 +49,9 @@ MAX_STEPS = 100
 class IndexBatch(NamedTuple):
     """Logged transitions that did not terminate, as indices, each [B]."""
 
-    actions: jax.Array
-    states: jax.Array
-    next_states: jax.Array
+    actions: Array
+    states: Array
+    next_states: Array
 
 
 class TabularLoss(ABC):
@@ -90,27 +90,21 @@ class NeuralLoss(Protocol):
     `kept` [D], the reward network ignores the other coordinates of the next state.
     """
 
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
+    def next_state_error(self, predicted: Array, observed: Array, key: Array) -> Array:
         """The mean loss of a minibatch of next states, both [B, D]. `key` is new at each step."""
 
 
 class ValueAwareLoss(Protocol):
     """A loss for `NeuralModel` that uses a value network, which `fit` learns with the model."""
 
-    def value_error(
-        self, value: StateValue, predicted: jax.Array, observed: jax.Array
-    ) -> jax.Array:
+    def value_error(self, value: StateValue, predicted: Array, observed: Array) -> Array:
         """The mean loss of a minibatch of next states, both [B, D]."""
 
 
 class StochasticLoss(Protocol):
     """A loss for `NeuralModel` that makes it predict variances too, and draw its next states."""
 
-    def distribution_error(
-        self, means: jax.Array, log_variances: jax.Array, observed: jax.Array
-    ) -> jax.Array:
+    def distribution_error(self, means: Array, log_variances: Array, observed: Array) -> Array:
         """The mean loss of a minibatch. Each is [B, D], in the units of the network's outputs."""
 
 
@@ -125,7 +119,7 @@ class SequenceLoss(Protocol):
     def steps(self) -> int:
         """The length K of each window. It may be a plain attribute."""
 
-    def window_error(self, world: World, window: Window, key: jax.Array) -> jax.Array:
+    def window_error(self, world: World, window: Window, key: Array) -> Array:
         """The mean loss of a minibatch of windows. `key` is new at each update.
 
         `world` is the model under training, and the loss is differentiated through its `step`.
@@ -133,21 +127,16 @@ class SequenceLoss(Protocol):
 
 
 class Traits(NamedTuple):
-    """What a loss declares, as the protocols above describe it, with defaults for the rest.
+    """What a loss declares, as the protocols above describe it, with defaults for the rest."""
 
-    Attributes:
-        hook: the name of the method that gives the error.
-        importances: what it weighs the coordinates by, [D], for the model's record.
-    """
-
-    hook: str
+    hook: str  # The name of the method that gives the error.
     steps: int
     stochastic: bool
     real_units: bool
     for_data: Callable[[Transitions, int], Any] | None
     kept: np.ndarray | None
-    importances: np.ndarray | None
-    init_params: Callable[[jax.Array, Transitions], Any] | None
+    importances: np.ndarray | None  # What it weighs the coordinates by, for the model's record.
+    init_params: Callable[[Array, Transitions], Any] | None
     optimizer: Any
     batch_objective: Any
     minimiser: Any

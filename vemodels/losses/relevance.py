@@ -11,6 +11,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.sparse.csgraph import connected_components
 
 from vemodels._support import compiling
@@ -33,10 +34,7 @@ def importances(data: Transitions, *, updates: int = UPDATES, seed: int = 0) -> 
     It is the mean of (∂v/∂s_d)² over the log and the values, with s_d in standard deviations. Of
     two redundant coordinates, one may get all of the importance. If no value varies, all get 1.
 
-    Args:
-        data: a log of vectors.
-        updates: the number of updates in which the values are learned.
-        seed: the random seed of the value networks.
+    `data` is a log of vectors, and `updates` is how long the values are trained on it.
     """
     networks = LogValues.fit(data, updates, seed)
     states = stream(seed, "importances").choice(data.states, _SAMPLE)
@@ -50,7 +48,7 @@ def importances(data: Transitions, *, updates: int = UPDATES, seed: int = 0) -> 
 
 
 @jax.jit
-def _mean_squared_slopes(networks: LogValues, states: jax.Array) -> jax.Array:
+def _mean_squared_slopes(networks: LogValues, states: Array) -> Array:
     """The mean of (∂v/∂s)² over the states, [N, D]."""
     slopes = jax.vmap(jax.jacrev(lambda state: networks(state[None])[0]))(states)
     return jnp.square(slopes).mean(0)
@@ -59,11 +57,10 @@ def _mean_squared_slopes(networks: LogValues, states: jax.Array) -> jax.Array:
 @jax.tree_util.register_static
 @dataclass(frozen=True, kw_only=True)
 class ValueGradientLoss:
-    """The mean of Σ_d (∂v/∂s_d at s′ × (s̃′ − s′)_d)², for a neural model.
+    """The mean of Σ_d (∂v/∂s_d at s′ × (s̃′ − s′)_d)², for a neural model, as in
+    [Voelcker et al. (2022)](https://arxiv.org/abs/2204.01464).
 
     Unlike (v(s̃′) − v(s′))², this is not small far along a contour of v.
-
-    After Voelcker et al. (2022), https://arxiv.org/abs/2204.01464.
 
     Attributes:
         critic: the source of v. "log" averages over the logging policy's values, which TD learns
@@ -83,9 +80,7 @@ class ValueGradientLoss:
             return self
         return _FixedValuesLoss(self, LogValues.fit(data, self.updates, seed))
 
-    def value_error(
-        self, value: StateValue, predicted: jax.Array, observed: jax.Array
-    ) -> jax.Array:
+    def value_error(self, value: StateValue, predicted: Array, observed: Array) -> Array:
         slopes = jax.vmap(jax.grad(value))(observed)
         return value_gradient_error(slopes, predicted, observed).mean()
 
@@ -98,10 +93,8 @@ class _FixedValuesLoss:
     loss: ValueAwareLoss
     values: LogValues
 
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
-        def error(index: jax.Array) -> jax.Array:
+    def next_state_error(self, predicted: Array, observed: Array, key: Array) -> Array:
+        def error(index: Array) -> Array:
             return self.loss.value_error(
                 lambda state: self.values(state[None])[0, index], predicted, observed
             )
@@ -170,7 +163,5 @@ class _WeightedError:
     importances: Any
     kept: Any
 
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
+    def next_state_error(self, predicted: Array, observed: Array, key: Array) -> Array:
         return weighted_error(predicted, observed, self.weights).mean()

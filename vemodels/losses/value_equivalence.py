@@ -4,12 +4,14 @@ P is the empirical transition kernel, P̃ is the model's, and T_π v = r_π + γ
 """
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial, register_static
+from jax import Array
+from jax.tree_util import Partial, register_dataclass, register_static
 from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
@@ -31,17 +33,19 @@ from vemodels.tabular.mdp import EmpiricalMDP
 
 _FEWEST_COLUMNS = 10
 MAX_ORDER = 100
+_SWITCHES = "stochastic", "closed_form", "real_units"
 
 
+@partial(register_dataclass, data_fields=["basis"], meta_fields=_SWITCHES)
+@dataclass(eq=False, repr=False)
 class VELoss(TabularLoss):
-    """Value equivalence: the model must predict the expected next value of each basis function.
+    """Value equivalence: the model must predict the expected next value of each basis function
+    ([Grimm et al., 2020](https://arxiv.org/abs/2011.03506)).
 
     For a table the loss is Σ_{a,s,v} ((P − P̃) v)², over the state-action pairs that do not always
     terminate in the data. For a neural model it is the mean of Σ_v (v(s̃′) − v(s′))².
 
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
-
-    Args:
+    Attributes:
         basis: for a tabular model, a function of the state in each column, [S, N]. For a neural
             model, a callable such as `RandomNetworks`.
         stochastic: a neural model draws its next states, and the loss is Σ_v (E v(s̃′) − v(s′))².
@@ -60,29 +64,19 @@ class VELoss(TabularLoss):
         True
     """
 
-    def __init__(
-        self,
-        basis: ArrayLike | StateFunctions,
-        *,
-        stochastic: bool = False,
-        closed_form: bool = True,
-        real_units: bool = False,
-    ) -> None:
-        check_type("stochastic", stochastic, bool, "true or false")
-        check_type("closed_form", closed_form, bool, "true or false")
-        check_type("real_units", real_units, bool, "true or false")
-        self.stochastic, self.closed_form = stochastic, closed_form
-        self.real_units = real_units or getattr(basis, "real_units", False)
-        self.basis: Any = basis if callable(basis) else arrays.basis("basis", basis)
+    basis: ArrayLike | StateFunctions
+    _: KW_ONLY
+    stochastic: bool = False
+    closed_form: bool = True
+    real_units: bool = False
 
-    def _flatten(self) -> tuple[tuple[Any], tuple[bool, ...]]:
-        return (self.basis,), (self.stochastic, self.closed_form, self.real_units)
-
-    @classmethod
-    def _unflatten(cls, switches: tuple[bool, ...], children: tuple[Any]) -> Self:
-        loss = object.__new__(cls)
-        (loss.basis,), (loss.stochastic, loss.closed_form, loss.real_units) = children, switches
-        return loss
+    def __post_init__(self) -> None:
+        for name in _SWITCHES:
+            check_type(name, getattr(self, name), bool, "true or false")
+        self.real_units = self.real_units or bool(getattr(self.basis, "real_units", False))
+        # JAX builds the loss again when it enters compiled code, where an array cannot be checked.
+        if not (callable(self.basis) or isinstance(self.basis, jax.core.Tracer)):
+            self.basis = arrays.basis("basis", self.basis)
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         counted = (empirical.continuation > 0).astype(float)
@@ -98,9 +92,7 @@ class VELoss(TabularLoss):
             return None
         return equivalent_factors(empirical, self._table(empirical), rank)
 
-    def next_state_error(
-        self, predicted: jax.Array, observed: jax.Array, key: jax.Array
-    ) -> jax.Array:
+    def next_state_error(self, predicted: Array, observed: Array, key: Array) -> Array:
         if not callable(self.basis):
             raise InputError("A neural model needs a basis of functions, such as RandomNetworks.")
         values = self.basis(key, jnp.concatenate([predicted, observed]))
@@ -120,19 +112,12 @@ class VELoss(TabularLoss):
         return values, empirical.expect(values)
 
 
-jax.tree_util.register_pytree_node(VELoss, VELoss._flatten, VELoss._unflatten)
-
-
-def _value_error(
-    values: jax.Array, targets: jax.Array, counted: jax.Array, model: Factors
-) -> jax.Array:
+def _value_error(values: Array, targets: Array, counted: Array, model: Factors) -> Array:
     """`targets` is [A, N, S], with S last as in the factors."""
     return jnp.square(counted[:, None] * (model.expect(values).mT - targets)).sum()
 
 
-def _batch_value_error(
-    values: jax.Array, targets: jax.Array, model: Factors, batch: IndexBatch
-) -> jax.Array:
+def _batch_value_error(values: Array, targets: Array, model: Factors, batch: IndexBatch) -> Array:
     latent_values = (model.from_latent @ values)[batch.actions]
     leaving = model.to_latent[batch.actions, :, batch.states]
     predicted = (leaving[..., None] * latent_values).sum(1)
@@ -140,21 +125,19 @@ def _batch_value_error(
 
 
 @register_static
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class IteratedVELoss(TabularLoss):
-    """‖(P − P̃) v‖², where v is the current iterate of backups in the model (Farahmand, 2018).
+    """‖(P − P̃) v‖², where v is the current iterate of backups in the model
+    ([Farahmand, 2018](https://papers.nips.cc/paper/8121-iterative-value-aware-model-learning)).
 
     A tabular fit is solved exactly. From rank 2 up, every backup then equals the empirical
     model's, so the result stores that model's answer for this one reward. In a neural model the
     loss is the mean of (v(s̃′) − v(s′))², and v is learned at the same time as the model.
 
-    After Farahmand (2018), https://papers.nips.cc/paper/8121-iterative-value-aware-model-learning.
-
     Attributes:
         stochastic: a neural model draws its next states, and the loss is (E v(s̃′) − v(s′))².
     """
 
-    _: KW_ONLY
     stochastic: bool = False
 
     def __post_init__(self) -> None:
@@ -164,7 +147,7 @@ class IteratedVELoss(TabularLoss):
         """The loss at the model's own optimal values, where the backups end. It has no gradient."""
 
         def at_the_fixed_point(model: Any) -> Any:
-            _, values, _, _ = bellman.solve(model)
+            values = bellman.solve(model)[1]
             errors = empirical.expect(values) - model.expect(values)
             return np.square(errors[empirical.continuation > 0]).sum()
 
@@ -182,24 +165,20 @@ class IteratedVELoss(TabularLoss):
                     K[action, 0] = empirical.transitions[rows].mean(0)
             return D + 1, K
         # P v lies between the least and the greatest value, so a mix of those two states meets it.
-        _, values, _, _ = bellman.solve(empirical)
+        values = bellman.solve(empirical)[1]
         low, high = values.min(), values.max()
         K[:, :2] = np.arange(states) == np.array([[values.argmin()], [values.argmax()]])
         D[..., 1] = np.clip((empirical.expect(values) - low) / ((high - low) or 1), 0, 1)
         D[..., 0] = 1 - D[..., 1]
         return D, K
 
-    def value_error(
-        self, value: StateValue, predicted: jax.Array, observed: jax.Array
-    ) -> jax.Array:
+    def value_error(self, value: StateValue, predicted: Array, observed: Array) -> Array:
         return jnp.square(jax.vmap(value)(predicted) - jax.vmap(value)(observed)).mean()
 
 
 @dataclass(frozen=True, eq=False)
 class ProperVELoss(TabularLoss):
-    """E_π ‖v_π − T̃_π v_π‖², for a tabular model (Grimm et al., 2021).
-
-    After Grimm et al. (2021), https://arxiv.org/abs/2106.10316.
+    """E_π ‖v_π − T̃_π v_π‖², for a table ([Grimm et al., 2021](https://arxiv.org/abs/2106.10316)).
 
     Attributes:
         policies: how many deterministic policies to draw, or your own, each as actions [S] or
@@ -228,17 +207,15 @@ class ProperVELoss(TabularLoss):
         rng = stream(self.seed, "basis")
         policies = self._policies(empirical, rng)
         weights = np.stack([bellman.policy_weights(p, empirical.allowed) for p in policies], -1)
-        backup = _Backup(
-            (weights * empirical.rewards[..., None]).sum(0),
-            weights * (empirical.discount * empirical.continuation[..., None]),
-        )
+        rewards = (weights * empirical.rewards[..., None]).sum(0)
+        onward = weights * (empirical.discount * empirical.continuation[..., None])
         if self.order is None:
             values = targets = np.column_stack([empirical.evaluate(p) for p in policies])
         else:
-            values = rng.uniform(-1, 1, backup.rewards.shape)
-            targets = backup.repeat(empirical, values, self.order)
-        arrays = jax.device_put((backup, values, targets))
-        return Partial(_backup_error, _StaticInt(self.order or 1), *arrays)
+            values = rng.uniform(-1, 1, rewards.shape)
+            targets = _backed_up(empirical, self.order, values, rewards, onward)
+        start, targets = jax.device_put(((values, rewards, onward), targets))
+        return Partial(_backup_error, _StaticInt(self.order or 1), start, targets)
 
     def _policies(self, empirical: EmpiricalMDP, rng: np.random.Generator) -> list[np.ndarray]:
         if not isinstance(self.policies, int | np.integer):
@@ -254,16 +231,11 @@ class ProperVELoss(TabularLoss):
         ]
 
 
-class _Backup(NamedTuple):
-    """T_π for N policies, apart from the kernel: r_π [S, N], and γ · c · π [A, S, N]."""
-
-    rewards: Any
-    onward: Any
-
-    def repeat(self, model: Any, values: Any, times: int) -> Any:
-        for _ in range(times):
-            values = self.rewards + (self.onward * model.expect(values)).sum(0)
-        return values
+def _backed_up(model: Any, times: int, values: Any, rewards: Any, onward: Any) -> Any:
+    """T_π applied `times` times for N policies, from r_π [S, N] and γ · c · π [A, S, N]."""
+    for _ in range(times):
+        values = rewards + (onward * model.expect(values)).sum(0)
+    return values
 
 
 @register_static
@@ -271,7 +243,5 @@ class _StaticInt(int):
     """A count that shapes compiled code, and so is not traced."""
 
 
-def _backup_error(
-    times: int, backup: _Backup, values: jax.Array, targets: jax.Array, model: Factors
-) -> jax.Array:
-    return jnp.square(backup.repeat(model, values, times) - targets).sum(0).mean()
+def _backup_error(times: int, start: tuple[Array, ...], targets: Array, model: Factors) -> Array:
+    return jnp.square(_backed_up(model, times, *start) - targets).sum(0).mean()

@@ -1,7 +1,4 @@
-"""A user's reward function in place of a learned one. A file records it, but never holds its code.
-
-Axes: B steps, D state coordinates.
-"""
+"""A user's reward function in place of a learned one. A file records it, but holds no code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +12,7 @@ from vemodels._support import arrays, compiling, registry
 from vemodels.errors import InputError, UnregisteredError, check_type
 
 RewardFunction = Callable[[Any, Any, Any], Any]
-"""From a batch of states, actions and next states to their rewards [B]."""
+"""From a batch of B states, actions and next states to their rewards [B]."""
 _STEPS = "states", "actions", "next_states"
 
 
@@ -37,14 +34,10 @@ def _call(function: Any, *steps: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class GivenReward:
-    """A reward function for compiled code. No two are equal, so a changed one is traced again.
-
-    Attributes:
-        samples: some made-up steps with their `rewards`, by which a file recognises the function.
-    """
+    """A reward function for compiled code. No two are equal, so a changed one is traced again."""
 
     function: RewardFunction
-    samples: dict[str, np.ndarray]
+    samples: dict[str, np.ndarray]  # Made-up steps and `rewards`, by which a file recognises it.
 
     @classmethod
     def of(cls, function: RewardFunction, *steps: np.ndarray) -> Self:

@@ -84,6 +84,12 @@ def test_a_window_needs_a_sensible_length(data, steps):
 
 
 @pytest.mark.slow
+def test_a_tables_basis_is_refused(data):
+    with pytest.raises(InputError, match="basis of functions"):
+        SMALL.fit(data, VELoss(np.eye(3)))
+
+
+@pytest.mark.slow
 def test_a_basis_can_have_states_in_real_units_even_in_another_frame(data):
     def basis(key, states):
         return jnp.square(states)  # Both the origin and the unit matter.

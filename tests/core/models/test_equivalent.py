@@ -39,7 +39,7 @@ def test_a_large_map_plans_as_its_data_does_and_too_low_a_rank_is_left_to_descen
     model = LowRankModel(16).fit(data, VELoss(basis))
     assert model.record.steps == 0
     np.testing.assert_allclose(value_iteration(model).values, basis[:, -1], atol=1e-3)
-    assert equivalent_factors(data.empirical, env.coordinates, 4).loss < 1e-6
+    assert equivalent_factors(data.empirical, env.coordinates, 4)[2] < 1e-6
     assert equivalent_factors(data.empirical, env.coordinates, 3) is None
     assert equivalent_factors(data.empirical, np.eye(2)[np.arange(len(basis)) % 2], 4) is None
     assert (

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 from jax.tree_util import Partial
 
 from vemodels._support import seeds
@@ -17,7 +18,7 @@ from vemodels._support.progress import Progress
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError, check_count, check_positive, warn
 from vemodels.losses.params import LossParams, given
-from vemodels.losses.protocols import BatchObjective, IndexBatch, Objective
+from vemodels.losses.protocols import BatchObjective, IndexBatch, Objective, traits_of
 from vemodels.models.fitted import FitRecord
 from vemodels.models.low_rank.factors import SUMMED_AXES, Factors, Logits
 
@@ -51,20 +52,18 @@ class Schedule:
         check_positive("tolerance", self.tolerance)
 
 
-_FULL_BATCH = Schedule(0.1, max_steps=3000, check_every=25, tolerance=1e-2, rate_cuts=3)
-_PAPER = Schedule(5e-5, max_steps=1_000_000, check_every=10_000, tolerance=1e-3, rate_cuts=None)
-
-
 def schedule_for(batch_size: int | None) -> Schedule:
-    """Our schedule, or the paper's if there are minibatches."""
-    return _PAPER if batch_size else _FULL_BATCH
+    """The paper's schedule if there are minibatches, and otherwise ours."""
+    if batch_size:
+        return Schedule(5e-5, 1_000_000, check_every=10_000, tolerance=1e-3, rate_cuts=None)
+    return Schedule(0.1, 3000, check_every=25, tolerance=1e-2, rate_cuts=3)
 
 
 class _Point(NamedTuple):
     """Where a descent stands. Only mirror descent keeps the momentum and the gradient."""
 
     factors: Factors
-    loss: jax.Array
+    loss: Array
     own: LossParams
     momentum: Any = None
     gradient: Any = None
@@ -99,19 +98,18 @@ class MinibatchDescent:
     """The paper's training: plain Adam on the logits, with transitions drawn uniformly."""
 
     def __init__(
-        self,
-        logits: Logits,
-        whole: Objective,
-        on_batch: BatchObjective,
-        own: LossParams,
-        data: Transitions,
-        size: int,
-        seed: int,
+        self, logits: Logits, loss: Any, own: LossParams, data: Transitions, size: int, seed: int
     ) -> None:
-        self._whole, self._state = _as_partial(whole), (logits, _ADAM.init(logits), own)
+        self._whole = _as_partial(loss.objective(data.empirical))
+        batch_objective = traits_of(loss).batch_objective
+        if not batch_objective or (on_batch := batch_objective(data.empirical)) is None:
+            raise InputError(
+                f"{type(loss).__name__} has no method batch_objective(empirical), so it cannot "
+                "train on minibatches. Add one, or use the fast protocol with no batch size."
+            )
         columns = data.actions, data.states, data.next_states
         log = IndexBatch(*(jnp.asarray(column[~data.terminated]) for column in columns))
-        key = seeds.key(seed, "minibatches")
+        key, self._state = seeds.key(seed, "minibatches"), (logits, _ADAM.init(logits), own)
         self._steps = partial(_minibatch_steps, _as_partial(on_batch), log, size, key)
 
     @property
@@ -172,10 +170,10 @@ def _as_partial(function: Objective | BatchObjective) -> Partial:
     return Partial(lambda *arguments, **named: function(*arguments, **named))
 
 
-def _loss(objective: Objective, factors: Factors, params: Any) -> jax.Array:
+def _loss(objective: Objective, factors: Factors, params: Any) -> Array:
     loss = given(params, objective)(factors)
-    if not isinstance(loss, int | float | np.generic | np.ndarray | jax.Array) or np.ndim(loss):
-        found = f"an array of shape {loss.shape}" if isinstance(loss, jax.Array) else repr(loss)
+    if not isinstance(loss, int | float | np.generic | np.ndarray | Array) or np.ndim(loss):
+        found = f"an array of shape {loss.shape}" if isinstance(loss, Array) else repr(loss)
         raise InputError(f"A loss's objective must return one number, not {found}.")
     return jnp.asarray(loss, jnp.float32)
 
@@ -187,9 +185,7 @@ _compiled_loss, _softmax = jax.jit(_loss), jax.jit(Logits.softmax)
 def _mirror_steps(
     point: _Point, objective: Objective, unit: float, steps: int, rate: float
 ) -> _Point:
-    def move(
-        p: jax.Array, momentum: jax.Array, gradient: jax.Array, axis: int
-    ) -> tuple[jax.Array, jax.Array]:
+    def move(p: Array, momentum: Array, gradient: Array, axis: int) -> tuple[Array, Array]:
         total = partial(jnp.sum, axis=axis, keepdims=True)
         natural = gradient - total(p * gradient)
         direction = natural * jax.lax.rsqrt(total(p * natural**2) + 1e-30)
@@ -209,12 +205,12 @@ def _mirror_steps(
     return jax.lax.fori_loop(0, steps, step, point)
 
 
-def _at_least(x: jax.Array, least: float) -> jax.Array:
+def _at_least(x: Array, least: float) -> Array:
     """`jnp.maximum` in fewer instructions. A NaN still passes through."""
     return jnp.where(x < least, least, x)
 
 
-def _small_exp(x: jax.Array) -> jax.Array:
+def _small_exp(x: Array) -> Array:
     """(e^(x/8))⁸ by a series: quicker than `jnp.exp`, and within 2e-6 of it for |x| ≤ 0.8.
 
     The default learning rate stays in that range. Outside it the result is still positive, and
@@ -232,12 +228,12 @@ def _minibatch_steps(
     objective: BatchObjective,
     log: IndexBatch,
     size: int,
-    key: jax.Array,
+    key: Array,
     state: _State,
     steps: int,
     learning_rate: float,
 ) -> _State:
-    def loss(logits: Logits, params: Any, batch: IndexBatch) -> jax.Array:
+    def loss(logits: Logits, params: Any, batch: IndexBatch) -> Array:
         return given(params, objective)(logits.softmax(), batch)
 
     def step(_: int, state: _State) -> _State:

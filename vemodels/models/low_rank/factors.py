@@ -20,17 +20,15 @@ from vemodels.tabular import bellman
 from vemodels.tabular.mdp import EmpiricalMDP, RowSampler
 
 MAX_FACTOR_ENTRIES = 200_000_000
-SUMMED_AXES = (1, 2)
-"""The axis along which each of the `Factors` is a distribution."""
-
-# Descent is quick on a smaller table, and it is what the paper studies.
-_LEAST_STATES = 1_000
+SUMMED_AXES = (1, 2)  # The axis along which each of the `Factors` is a distribution.
+_FEW_STATES = 1_000  # Descent is quick on a smaller table, and it is what the paper studies.
 _WIDEST = 8  # A hull's corners multiply with its dimension.
 _NEGLIGIBLE = 1e-6  # As a share of the targets' sum of squares.
 _TRIAL_STATES = 500
 _HOPELESS = 1e-3  # The same share, in a trial whose hull only resembles the whole one.
 _SLACK = 1e-7  # A point this near a hull is in it.
 _BLOCK = 2048
+Equivalent = tuple[np.ndarray, np.ndarray, float]  # D, K, and the VE loss that they leave.
 
 
 def check_rank(rank: int, pairs: int) -> None:
@@ -115,9 +113,7 @@ class FactoredMDP:
         columns = values.reshape(len(values), -1)
         return (self.D @ (self.K @ columns)).reshape(len(self.D), *values.shape)
 
-    def sample(
-        self, actions: np.ndarray, states: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def sample(self, actions: ArrayLike, states: ArrayLike, rng: np.random.Generator) -> np.ndarray:
         num_actions, num_states, rank = self.D.shape
         actions = arrays.indices("actions", actions, np.shape(actions), num_actions).astype(np.intp)
         states = arrays.indices("states", states, np.shape(states), num_states)
@@ -146,65 +142,36 @@ class FactoredMDP:
         return RowSampler(D), RowSampler(K)
 
 
-class Equivalent(NamedTuple):
-    """D [A, S, k], K [A, k, S], and the VE loss that they leave."""
-
-    D: np.ndarray
-    K: np.ndarray
-    loss: float
-
-
 def equivalent_factors(empirical: EmpiricalMDP, basis: np.ndarray, rank: int) -> Equivalent | None:
     """Factors with D K V = P V, built without training where the basis V [S, N] allows it.
 
-    This needs the convex hull of many points in a few dimensions. None means that it gives no model
-    of this rank with a negligible VE loss.
-    """
-    states, width = basis.shape
-    values = basis - basis.mean(0)
-    # Clusters' indicators are all corners, and one state is a poor stand-in for its cluster.
-    if (
-        states < _LEAST_STATES
-        or width > _WIDEST
-        or np.isin(basis, (0, 1)).all()
-        or not values.any()
-    ):
-        return None
-    if (found := _on_corners(empirical, values / np.abs(values).max(), rank)) is None:
-        return None
-    D, K = found
-    counted = empirical.continuation > 0
-    D[~counted] = 1 / D.shape[-1]
-    targets = empirical.expect(values)[counted]
-    loss = float(np.square((D @ (K @ values))[counted] - targets).sum())
-    if loss > _NEGLIGIBLE * np.square(targets).sum():
-        return None
-    spare = rank - D.shape[-1]
-    return Equivalent(
-        np.pad(D, [(0, 0), (0, 0), (0, spare)]),
-        np.pad(K, [(0, 0), (0, spare), (0, 0)], constant_values=1 / states),
-        loss,
-    )
-
-
-def _on_corners(
-    empirical: EmpiricalMDP, values: np.ndarray, rank: int
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each target P V is a mean of rows of V, and so a mixture of the corners of their hull.
-
-    A latent state is one such corner. Descent is slow to put a row of K on a single state among
+    Each target P V is a mean of rows of V, and so a mixture of the corners of their convex hull. A
+    latent state is one such corner. Descent is slow to put a row of K on a single state among
     thousands, and planning multiplies the error that it leaves by up to 1 / (1 − γ).
+
+    None means that the hull gives no model of this rank with a negligible VE loss.
     """
+    (states, width), values = basis.shape, basis - basis.mean(0)
+    # Clusters' indicators are all corners, and one state is a poor stand-in for its cluster.
+    if states < _FEW_STATES or width > _WIDEST or np.isin(basis, (0, 1)).all() or not values.any():
+        return None
+    points = values / np.abs(values).max()
     # Most bases have too many corners, and a few states are enough to tell.
-    trial = values[:: len(values) // _TRIAL_STATES]
+    trial = points[:: states // _TRIAL_STATES]
     corners = trial[corners_of(trial, rank)]
     misses = nearest_mixtures(trial, corners) @ corners - trial
     if np.square(misses).sum() > _HOPELESS * np.square(trial).sum():
         return None
-    chosen = corners_of(values, rank)
-    K = np.zeros((empirical.num_actions, len(chosen), len(values)))
-    K[:, range(len(chosen)), chosen] = 1
-    return np.stack([nearest_mixtures(t, values[chosen]) for t in empirical.expect(values)]), K
+    chosen, counted = corners_of(points, rank), empirical.continuation > 0
+    D = np.stack([nearest_mixtures(each, points[chosen]) for each in empirical.expect(points)])
+    D[~counted] = 1 / len(chosen)
+    K = np.full((len(D), rank, states), 1 / states)  # Spare latent states stay uniform.
+    K[:, : len(chosen)] = np.equal.outer(chosen, np.arange(states))
+    targets = empirical.expect(values)[counted]
+    loss = float(np.square((D @ values[chosen])[counted] - targets).sum())
+    if loss > _NEGLIGIBLE * np.square(targets).sum():
+        return None
+    return np.pad(D, [(0, 0), (0, 0), (0, rank - len(chosen))]), K, loss
 
 
 def corners_of(points: np.ndarray, most: int) -> list[int]:

@@ -39,21 +39,20 @@ class TabularFit(NamedTuple):
     mdp: FactoredMDP | MDP
     record: FitRecord
     labels: Labels | None
-    spaces: Spaces | None = None
-    visits: np.ndarray | None = None
-    outcomes: sparse.csr_array | None = None
+    spaces: Spaces | None
+    visits: np.ndarray | None
+    outcomes: sparse.csr_array | None
     """How often each pair led to each next state, even if the episode ended there, [A·S, S]."""
     loss_params: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class LowRankModel:
-    """A tabular model of rank k: P̃_a = D_a K_a, with row-stochastic D_a [S, k] and K_a [k, S].
+    """A tabular model of rank k: P̃_a = D_a K_a, with row-stochastic D_a [S, k] and K_a [k, S], as
+    in [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506).
 
     Rewards and continuation probabilities are the data's means, outside the factors. A fitted model
     serves any planner as an MDP does, and never forms an S × S matrix.
-
-    After Grimm et al. (2020), https://arxiv.org/abs/2011.03506.
 
     Attributes:
         rank: the rank k, or "full" for the plain empirical model.
@@ -96,9 +95,7 @@ class LowRankModel:
     def init(self, key: jax.Array | np.random.Generator, data: Transitions) -> Logits:
         """The parameters for a log's states and actions: two arrays of logits, uniform in [−1, 1].
 
-        Args:
-            key: a JAX key or a NumPy generator. NumPy draws them, so call this outside `jax.jit`.
-            data: the log.
+        `key` is a JAX key or a NumPy generator. NumPy draws them, so call this outside `jax.jit`.
         """
         if not isinstance(key, np.random.Generator):
             key = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -169,12 +166,9 @@ class LowRankModel:
             )
         steps = fit.outcomes.tocoo()
         actions, states = np.divmod(steps.row.astype(np.intp), shape[1])
-        state_names, action_names = (
-            map(_values_of, fit.labels) if fit.labels else map(np.arange, shape[::-1])
-        )
-        paid = rewards_of(
-            function, state_names[states], action_names[actions], state_names[steps.col]
-        )
+        names = map(_values_of, fit.labels) if fit.labels else map(np.arange, shape[::-1])
+        state_of, action_of = names
+        paid = rewards_of(function, state_of[states], action_of[actions], state_of[steps.col])
         totals = np.bincount(steps.row, paid * steps.data, steps.shape[0])
         rewards = (totals / np.maximum(fit.outcomes.sum(1), 1)).reshape(shape)
         return with_fit(self, fit._replace(mdp=fit.mdp.with_rewards(rewards)))
@@ -190,27 +184,20 @@ class LowRankModel:
             mdp = _factored(exact[0], exact[1], empirical)
             return mdp, _untrained_record(loss, own, empirical, mdp)
         may_be_built = self.batch_size is None and isinstance(loss, TabularLoss)
-        if may_be_built and (near := loss.equivalent(empirical, rank)):
-            record = FitRecord(near.loss, 0, True, time.perf_counter() - began, ((0, near.loss),))
-            return _factored(near.D, near.K, empirical), record
+        if may_be_built and (built := loss.equivalent(empirical, rank)):
+            (D, K, error), seconds = built, time.perf_counter() - began
+            return _factored(D, K, empirical), FitRecord(error, 0, True, seconds, ((0, error),))
         return None
 
     def _descent(
         self, data: Transitions, loss: Any, own: LossParams, seed: int, start: LowRankModel | None
     ) -> Descent:
-        params = self.init(seeds.stream(seed, "initialisation"), data)
+        logits = self.init(seeds.stream(seed, "initialisation"), data)
         if start is not None:
-            params = _logits_near(start, self.apply(params, data))
-        objective = loss.objective(data.empirical)
+            logits = _logits_near(start, logits.softmax())
         if self.batch_size is None or not data.empirical.counts.nnz:
-            return MirrorDescent(self.apply(params, data), objective, own)
-        batch_objective = traits_of(loss).batch_objective
-        if not batch_objective or (on_batch := batch_objective(data.empirical)) is None:
-            raise InputError(
-                f"{type(loss).__name__} has no method batch_objective(empirical), so it cannot "
-                "train on minibatches. Add one, or use the fast protocol with no batch size."
-            )
-        return MinibatchDescent(params, objective, on_batch, own, data, self.batch_size, seed)
+            return MirrorDescent(logits.softmax(), loss.objective(data.empirical), own)
+        return MinibatchDescent(logits, loss, own, data, self.batch_size, seed)
 
     def _shape(self, data: Transitions) -> tuple[int, int, int]:
         """[A, k, S]."""
@@ -227,10 +214,8 @@ class LowRankModel:
         pairs = data.actions[ended].astype(np.intp) * counts.shape[1] + data.states[ended]
         last_steps = np.ones(len(pairs), int), (pairs, data.next_states[ended])
         outcomes = counts + sparse.csr_array(last_steps, counts.shape)
-        fit = TabularFit(
-            mdp, record, data.labels, data.spaces, data.empirical.visits, outcomes, own
-        )
-        return with_fit(self, fit)
+        logged = data.labels, data.spaces, data.empirical.visits, outcomes
+        return with_fit(self, TabularFit(mdp, record, *logged, own))
 
     def _schedule(self) -> Schedule:
         names = "learning_rate", "max_steps", "tolerance", "check_every"
@@ -348,15 +333,13 @@ def _logits_near(start: LowRankModel, drawn: Factors) -> Logits:
 
 
 def _pack(model: LowRankModel) -> Contents:
-    mdp, header = model.mdp, header_of(model) | {"labels": model.labels}
-    header |= {"spaces": model.spaces._asdict()} if model.spaces else {}
+    mdp, _, labels, spaces, visits, outcomes, _ = fit_of(model)
+    header = header_of(model) | {"labels": labels}
+    header |= {"spaces": spaces._asdict()} if spaces else {}
     stored = {"rewards": mdp.rewards, "continuation": mdp.continuation, "allowed": mdp.allowed}
-    stored["visits"], outcomes = fit_of(model).visits, fit_of(model).outcomes
-    if outcomes is not None:
-        stored["outcomes"] = _packed_rows(outcomes)
-    if isinstance(mdp, FactoredMDP):
-        return Contents(header, stored | {"D": mdp.D, "K": mdp.K})
-    return Contents(header, stored | _packed_rows(mdp.transitions))
+    stored |= {"visits": visits, "outcomes": None if outcomes is None else _packed_rows(outcomes)}
+    stored |= _packed_rows(mdp.transitions) if isinstance(mdp, MDP) else {"D": mdp.D, "K": mdp.K}
+    return Contents(header, stored)
 
 
 def _packed_rows(rows: sparse.csr_array) -> dict[str, Any]:
@@ -373,15 +356,11 @@ def _unpacked_rows(stored: dict[str, Any], actions: int, states: int) -> sparse.
 def _unpack(contents: Contents) -> LowRankModel:
     header, stored = contents
     shape = actions, states = stored["rewards"].shape
-    outside = {
-        "rewards": arrays.finite("rewards", stored["rewards"], shape),
-        "continuation": arrays.finite("continuation", stored["continuation"], shape),
-        "allowed": arrays.flags("allowed", stored["allowed"], shape),
-        "discount": header["discount"],
-    }
-    mdp: FactoredMDP | MDP
+    outside = arrays.finite_fields(stored, rewards=shape, continuation=shape)
+    outside["allowed"] = arrays.flags("allowed", stored["allowed"], shape)
+    outside["discount"] = header["discount"]
     if "D" in stored:
-        mdp = FactoredMDP(stored["D"], stored["K"], **outside)
+        mdp: FactoredMDP | MDP = FactoredMDP(stored["D"], stored["K"], **outside)
     else:
         mdp = MDP(_unpacked_rows(stored, *shape), **outside)
     labels = header["labels"] and Labels(*header["labels"])

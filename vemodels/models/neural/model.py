@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from vemodels._support import arrays, compiling, footprint, seeds
 from vemodels._support.progress import Progress, silent
 from vemodels.data.coverage import Coverage
-from vemodels.data.matching import without_forms
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions, check_vectors
 from vemodels.errors import (
@@ -155,7 +155,7 @@ class NeuralModel:
             joint_reward=True,
         )
 
-    def init(self, key: jax.Array, data: Transitions, loss: _Loss | None = None) -> dict[str, Any]:
+    def init(self, key: Array, data: Transitions, loss: _Loss | None = None) -> dict[str, Any]:
         """The parameters of the "dynamics" and of the "reward" network, with a leading axis of
         members. Call this outside `jax.jit`.
 
@@ -253,10 +253,9 @@ class NeuralModel:
         indices [B] or continuous [B, A]."""
         world, states = fit_of(self).world.multiplied_out(), self._checked_states(states)
         with compiling.float32():
-            found = _mean(world, states, self._checked_actions(actions, len(states)))
-        return np.asarray(found[0]), np.asarray(found[1])
+            return jax.device_get(_mean(world, states, self._checked_actions(actions, len(states))))
 
-    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+    def step(self, key: Array, states: Array, actions: Array) -> Prediction:
         """Predict one step, as its `world` does. Member i mod M predicts row i."""
         return self._bare_world().multiplied_out().step(key, states, actions)
 
@@ -328,14 +327,10 @@ class NeuralModel:
     def _blank(self, data: Transitions, loss: Any, start: NeuralWorld | None = None) -> NeuralWorld:
         """The world in the units of a log, with no weights yet."""
         network = self._network(data.spaces, loss)
-        if start:
-            ours, its = (
-                replace(x, spaces=without_forms(x.spaces)) for x in (network, start.network)
+        if start and not start.is_like(network, self.members, self.unmix):
+            raise InputError(
+                "start must have this model's rank, sizes, members, unmix, task and variances."
             )
-            if (ours, self.members, self.unmix) != (its, start.members, bool(start.frame)):
-                raise InputError(
-                    "start must have this model's rank, sizes, members, unmix, task and variances."
-                )
         # The minibatches between two checks are drawn at once, and count as activations.
         weights, activations = network.sizes
         drawn = min(self.max_steps, CHUNK) * (data.spaces.observations + 2)
@@ -375,8 +370,8 @@ _mean = jax.jit(NeuralWorld.mean)
 
 
 @compiling.jit
-def _roll_out(world: NeuralWorld, keys: jax.Array, states: Any, actions: Any) -> Prediction:
-    def step(states: jax.Array, given: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, Prediction]:
+def _roll_out(world: NeuralWorld, keys: Array, states: Array, actions: Array) -> Prediction:
+    def step(states: Array, given: tuple[Array, Array]) -> tuple[Array, Prediction]:
         prediction = world.step(given[0], states, given[1])
         return prediction.next_states, prediction
 

@@ -29,6 +29,7 @@ _WIDTH, _BATCH, _CHUNK = 32, 128, 500
 _TERMINAL_ROWS = 32  # In each minibatch, since a log may terminate once in a thousand steps.
 _CERTAIN = 1e4  # The log-odds of what always or never happened.
 _NEARLY_CERTAIN = 10  # What those become when a later log shows otherwise.
+_Mask = np.ndarray | None  # The coordinates of s′ that the model predicts, [D], or None for all.
 
 
 class RewardScales(NamedTuple):
@@ -92,7 +93,7 @@ class RewardNetwork:
     of terminating. A reward that jumps at termination is then two smooth functions."""
 
     spaces: Spaces = static()
-    scales: Any = None
+    scales: Any = None  # The `RewardScales`, which only `init` can do without.
     shrinkage: float = 0.0
 
     def __call__(self, params: hk.Params, *steps: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -109,10 +110,9 @@ class RewardNetwork:
         return over_stack(lambda key: init(key, states, actions, states), keys)
 
     def fit(
-        self, params: hk.Params, data: Transitions, rates: np.ndarray, seed: int, kept: Any
+        self, params: hk.Params, data: Transitions, rates: np.ndarray, seed: int, kept: _Mask
     ) -> hk.Params:
-        """The weights [M, ...] after an update for each of the learning `rates`. `kept` is a mask
-        [D] of the coordinates of s′ that the model predicts, or None for all."""
+        """The weights [M, ...] after an update for each of the learning `rates`."""
         rng, log = seeds.stream(seed, "outcomes"), Batch.of(data)
         members = len(params["layer0"]["b"])
         kinds = [np.flatnonzero(log.terminated == ended) for ended in (False, True)]

@@ -11,9 +11,11 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from vemodels._support import arrays, compiling, seeds
 from vemodels.data.columns import StateColumn
+from vemodels.data.matching import without_forms
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import InputError, warn
@@ -29,6 +31,7 @@ _UNTRAINED = 1e-3  # As a fraction of how far the most trained output's weights 
 _FLAT = 1e-9  # A direction with less than this share of the largest variance is rounding.
 _MADE_UP_STEPS, _RANGE_STEPS = 256, 20_000
 _STORED_UNITS = "state_origin", "state_unit", "output_origin", "output_unit"
+_Outputs = tuple[Array, Array | None, Array | None]
 
 
 class SlowFeatures(NamedTuple):
@@ -73,7 +76,7 @@ class Units(NamedTuple):
     states: Scale
     outputs: Scale
 
-    def deviations(self, log_variances: jax.Array) -> jax.Array:
+    def deviations(self, log_variances: Array) -> Array:
         """The next states' standard deviations [B, D], from the network's log-variances."""
         return self.outputs.unit[: log_variances.shape[-1]] * jnp.exp(log_variances / 2)
 
@@ -112,11 +115,11 @@ class FactoredNetwork:
         return Units(*scales)
 
     @partial(jax.jit, static_argnums=(0, 2))
-    def init(self, key: jax.Array, members: int) -> hk.Params:
+    def init(self, key: Array, members: int) -> hk.Params:
         init, keys = hk.transform(self._layers).init, jax.random.split(key, members)
         return over_stack(lambda key: init(key, *blank_step(self.spaces)), keys)
 
-    def __call__(self, params: hk.Params, units: Units, states: Any, actions: Any) -> tuple:
+    def __call__(self, params: hk.Params, units: Units, states: Array, actions: Array) -> _Outputs:
         """The mean next states [B, D], the rewards [B] if `joint_reward`, and if `stochastic` the
         log-variances [B, D], in the units of the outputs."""
         layers = hk.transform(self._layers).apply
@@ -161,10 +164,11 @@ class FactoredNetwork:
         still = 0 if self.predict_change else units.states.origin[ignored]
         w[..., ignored] = 0
         b[..., ignored] = (still - units.outputs.origin[ignored]) / units.outputs.unit[ignored]
-        return {**params, name: {"w": w, "b": b}}  # type: ignore[dict-item]
+        layer: dict[str, Any] = {"w": w, "b": b}
+        return {**params, name: layer}
 
-    def _layers(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        def layer(x: jax.Array, index: int, size: int) -> jax.Array:
+    def _layers(self, states: Array, actions: Array) -> tuple[Array, Array | None]:
+        def layer(x: Array, index: int, size: int) -> Array:
             if self.rank != "full":
                 x = hk.Linear(self.rank, with_bias=False, name=f"layer{index}_K")(x)
             return hk.Linear(size, name=f"layer{index}_D")(x)
@@ -194,7 +198,7 @@ class NeuralWorld(World):
     frame: SlowFeatures | None = None  # Both networks' coordinates, if they are not the task's.
     reward: GivenReward | None = static(default=None)  # It replaces either network's rewards.
 
-    def init(self, key: jax.Array, reward_key: jax.Array, *, members: int) -> Self:
+    def init(self, key: Array, reward_key: Array, *, members: int) -> Self:
         """This world with random weights."""
         reward_params = RewardNetwork(self.spaces).init(reward_key, members)
         return replace(self, params=self.network.init(key, members), reward_params=reward_params)
@@ -236,6 +240,10 @@ class NeuralWorld(World):
         ranges = np.array([np.quantile(kind if kind.size else paid, [0, 1]) for kind in kinds])
         return replace(self, coverage=coverage._replace(rewards=ranges.astype(np.float32)))
 
+    def is_like(self, network: FactoredNetwork, members: int, has_frame: bool) -> bool:
+        ours, theirs = (replace(x, spaces=without_forms(x.spaces)) for x in (self.network, network))
+        return (ours, self.members, bool(self.frame)) == (theirs, members, has_frame)
+
     def continuing(self, start: "NeuralWorld") -> Self:
         """This world with weights that make the predictions of `start`, in its own units."""
         units = self.units
@@ -257,14 +265,14 @@ class NeuralWorld(World):
         params = self.network.multiplied_out(self.params)
         return replace(self, params=params, network=replace(self.network, rank="full"))
 
-    def step(self, key: jax.Array, states: jax.Array, actions: jax.Array) -> Prediction:
+    def step(self, key: Array, states: Array, actions: Array) -> Prediction:
         """Member i mod M predicts row i, so a rollout keeps its member. Only a stochastic network
         draws from `key`."""
         count, members = len(states), self.members
         draws = self.network.stochastic
         noise = jax.random.normal(key, states.shape, np.float32) if draws else None
 
-        def deal(rows: jax.Array) -> jax.Array:
+        def deal(rows: Array) -> Array:
             padded = jnp.pad(rows, [(0, -count % members)] + [(0, 0)] * (rows.ndim - 1))
             return padded.reshape(-1, members, *rows.shape[1:]).swapaxes(0, 1)
 
@@ -272,7 +280,7 @@ class NeuralWorld(World):
         dealt = over_stack(self._member, self.params, self.reward_params, *given)
         return jax.tree.map(lambda x: jax.lax.collapse(x.swapaxes(0, 1), 0, 2)[:count], dealt)
 
-    def mean(self, states: jax.Array, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def mean(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The next states [B, D] and rewards [B], averaged over the members."""
         member = partial(self._member, states=states, actions=actions)
         each = over_stack(member, self.params, self.reward_params)
@@ -281,7 +289,7 @@ class NeuralWorld(World):
     def in_frame(self, data: Transitions) -> Transitions:
         return data._with_states(self.frame) if self.frame else data
 
-    def as_outputs(self, states: jax.Array, next_states: jax.Array) -> jax.Array:
+    def as_outputs(self, states: Array, next_states: Array) -> Array:
         """The standardised outputs [B, D] that stand for these next states."""
         size = states.shape[-1]
         change = next_states - (states if self.network.predict_change else 0)
@@ -292,7 +300,7 @@ class NeuralWorld(World):
     ) -> Prediction:
         given, states = states, self.frame(states) if self.frame else states
         next_states, joint, log_variances = self.network(params, self.units, states, actions)
-        if noise is not None:
+        if noise is not None and log_variances is not None:
             next_states += self.units.deviations(log_variances) * noise
         rewards, continues = joint, jnp.ones(len(states))
         if self.scales is not None:
@@ -303,7 +311,7 @@ class NeuralWorld(World):
         rewards = rewards if joint is None else joint
         if self.reward:
             rewards = self.reward(given, actions, next_states)
-        return Prediction(next_states, rewards, continues)
+        return Prediction(next_states, rewards, continues)  # type: ignore[arg-type]
 
 
 _step = compiling.jit(NeuralWorld.step)
