@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vemodels import InputError, IteratedVELoss, NeuralModel, Transitions, ValueGradientLoss, VELoss
-from vemodels.losses.windows import Critic
+from vemodels.models.neural.training import Critic
 from vemodels.training import Batch
 
 SMALL = NeuralModel(rank=3, width=8, depth=1, max_steps=1000, batch_size=32, learning_rate=2e-2)
@@ -81,6 +81,12 @@ def test_a_bellman_residual_loss_gets_backups_right_where_the_rank_is_too_low_fo
 def test_a_window_needs_a_sensible_length(data, steps):
     with pytest.raises(InputError, match="steps"):
         SMALL.fit(data, KStep(steps))
+
+
+@pytest.mark.slow
+def test_a_tables_basis_is_refused(data):
+    with pytest.raises(InputError, match="basis of functions"):
+        SMALL.fit(data, VELoss(np.eye(3)))
 
 
 @pytest.mark.slow
