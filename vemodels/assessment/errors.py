@@ -11,7 +11,7 @@ without bias.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,14 +25,14 @@ from vemodels.data.columns import from_label
 from vemodels.data.spaces import MAX_COORDINATES, Observation, Spaces
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError, InputError, check_type
-from vemodels.interfaces import Prediction, World
+from vemodels.interfaces import World
 from vemodels.losses.log_values import LogValues
 from vemodels.markov.gains import regress
 from vemodels.models.latent.model import ModelFree
 from vemodels.models.neural.world import NeuralWorld
 from vemodels.nets import Scale, action_inputs
 from vemodels.regression import FOLDS, mean_and_std, ratio_margin
-from vemodels.tabular.bellman import is_tabular
+from vemodels.tabular.bellman import Expects
 
 Values = Callable[[Observation], np.ndarray]
 """A function from a batch of observations to their values, [B, N]."""
@@ -43,53 +43,31 @@ _MOST_NUMBERS = 20_000_000  # In the states of one step of all the rollouts.
 _FEWEST_BLOCKS = 5
 _TABLE_COORDINATES = 32
 _FEWEST_UPDATES, _MOST_UPDATES = 250, 4000
-_RANDOM_DISCOUNTS = np.linspace(0.3, 0.95, 8)
+_DISCOUNTS = np.linspace(0.3, 0.95, 8)  # Those of the random value functions.
 _UNITS, _CHUNK = 128, 2048
-
-
-class RolloutStep(NamedTuple):
-    """What the model predicts for one step of each rollout.
-
-    Attributes:
-        rewards: the rewards, each times the probability that the episode has lasted, [B, H, R].
-        survival: the probability that the episode lasts beyond this step, [B, H, R].
-        states: the indices [B · H · R] or the vectors [B · H · R, Z] after the step.
-    """
-
-    rewards: np.ndarray
-    survival: np.ndarray
-    states: np.ndarray
+_compiled_step = compiling.jit(lambda world, *given: world.step(*given))
 
 
 class Simulator:
-    """Rolls out a tabular model or a `World` from the states of a log.
-
-    Attributes:
-        states: the model's own state at each step of the log, as any pytree.
-        is_latent: whether those are encodings, and not the observations themselves.
-        has_dynamics: false for `ModelFree`, whose state after a step is just its state before it
-            together with the action.
-        draws: (H, R).
-    """
+    """Rolls out a tabular model or a `World` from its own `states` at the steps of a log."""
 
     def __init__(self, model: Any, data: Transitions, seed: int) -> None:
-        world, rng = world_of(model), stream(seed, "rollouts")
+        world, self._spaces = world_of(model), data.spaces
+        self._model = replace(world, coverage=None) if data.spaces.vectors else model
+        self._rng = stream(seed, "rollouts")
         self.is_latent = isinstance(world, World) and world.has("encode")
         self.has_dynamics = not isinstance(model, ModelFree)
         self.states = world._of_observations("encode", data) if self.is_latent else data.states
-        self._step: Callable[[Any, np.ndarray], Any]
-        if not data.spaces.vectors:
-            self._step = partial(_step_table, model, rng)
-        elif not self.has_dynamics:
-            self._step = partial(_append_action, data.spaces)
-        else:
-            self._step = partial(_step_world, replace(world, coverage=None), rng)
         members = world.members if data.spaces.vectors else 1
         is_random = not data.spaces.vectors or self._is_random(data.actions)
-        self.draws = (2, members * -(-_DRAWS // members)) if is_random else (1, members)
+        self.draws = (2, members * -(-_DRAWS // members)) if is_random else (1, members)  # H, R
 
-    def roll_out(self, firsts: np.ndarray, actions: Iterable[np.ndarray]) -> Iterator[RolloutStep]:
-        """Start at the log's rows `firsts` [B], and take a batch of actions [B, ...] per step."""
+    def roll_out(self, firsts: np.ndarray, actions: Iterable[np.ndarray]) -> Iterator[tuple]:
+        """Start at the log's rows `firsts` [B], and take a batch of actions [B, ...] per step.
+
+        Each step gives the rewards times the probability that the episode has lasted so far, the
+        probability that it lasts further, both [B, H, R], and the next states [B · H · R, ...].
+        """
         shape, copies = (len(firsts), *self.draws), int(np.prod(self.draws))
         states = jax.tree.map(lambda column: column[firsts.repeat(copies)], self.states)
         survival = np.ones(shape)
@@ -97,7 +75,18 @@ class Simulator:
             states, rewards, continuation = self._step(states, batch.repeat(copies, 0))
             rewards = survival * rewards.reshape(shape)
             survival = survival * continuation.reshape(shape)
-            yield RolloutStep(rewards, survival, raveled(states) if self.is_latent else states)
+            yield rewards, survival, raveled(states) if self.is_latent else states
+
+    def _step(self, states: Any, actions: np.ndarray) -> Any:
+        model, pairs = self._model, (actions, states)
+        if not self._spaces.vectors:
+            return model.sample(*pairs, self._rng), model.rewards[pairs], model.continuation[pairs]
+        if not self.has_dynamics:  # Its next state is just its state together with the action.
+            inputs = np.asarray(action_inputs(self._spaces, actions))
+            return np.hstack([states, inputs]), np.zeros(len(states)), np.ones(len(states))
+        with compiling.float32():
+            key = jax.random.key(int(self._rng.integers(2**31)))
+            return jax.device_get(_compiled_step(model, key, states, actions))
 
     def _is_random(self, actions: np.ndarray) -> bool:
         twice = (jax.tree.leaves(self._step(self.states, actions)) for _ in range(2))
@@ -106,35 +95,13 @@ class Simulator:
 
 def world_of(model: Any) -> Any:
     world = getattr(model, "world", model)
-    if not (isinstance(world, World) or is_tabular(world)):
-        raise InputError(
-            f"model must be a fitted model, a World or an MDP, not {type(model).__name__}."
-        )
+    check_type("model", world, World | Expects, "a fitted model, a World or an MDP")
     return world.multiplied_out() if isinstance(world, NeuralWorld) else world
 
 
 def raveled(states: Any) -> np.ndarray:
     """A batch of pytrees as vectors."""
     return np.hstack([leaf.reshape(len(leaf), -1) for leaf in jax.tree.leaves(states)], dtype="f")
-
-
-def _step_table(model: Any, rng: np.random.Generator, states: Any, actions: Any) -> Any:
-    pairs = actions, states
-    return model.sample(*pairs, rng), model.rewards[pairs], model.continuation[pairs]
-
-
-def _append_action(spaces: Spaces, states: np.ndarray, actions: Any) -> Any:
-    inputs = np.asarray(action_inputs(spaces, actions))
-    return np.hstack([states, inputs]), np.zeros(len(states)), np.ones(len(states))
-
-
-def _step_world(world: World, rng: np.random.Generator, states: Any, actions: np.ndarray) -> Any:
-    with compiling.float32():
-        key = jax.random.key(int(rng.integers(2**31)))
-        return Prediction(*jax.device_get(_compiled_step(world, key, states, actions)))
-
-
-_compiled_step = compiling.jit(lambda world, *given: world.step(*given))
 
 
 def subsample(data: Transitions, seed: int) -> Transitions:
@@ -170,9 +137,10 @@ def errors_at(
     for horizon, step in enumerate(model.roll_out(firsts, map(actions, range(max(wanted)))), 1):
         if not all(np.isfinite(part).all() for part in step):
             raise DivergedError(f"The model predicts NaN or infinity at step {horizon}.")
+        rewards, survival, states = step
         rows, is_inside = np.minimum(firsts + horizon - 1, lasts), firsts + horizon - 1 <= lasts
         real_rewards = (data.rewards[rows] * is_inside)[:, None]
-        model_rewards = step.rewards.mean(2)[..., None]
+        model_rewards = rewards.mean(2)[..., None]
         real_sums += data.discount ** (horizon - 1) * real_rewards
         model_sums += data.discount ** (horizon - 1) * model_rewards
         if horizon not in wanted:
@@ -180,25 +148,23 @@ def errors_at(
         is_known, is_alive = longest_known >= horizon, is_inside & ~data.terminated[rows]
         real_tails = data.discount**horizon * is_alive[:, None] * following[rows]
         if model.is_latent:
+            # Its values are predicted from the unrolled states, by a fit to other episodes.
             targets = real_tails if model.has_dynamics else real_tails + real_sums
-            tails = _fitted_head(step, targets, is_known, folds, seed)
+            known = states.reshape(*survival.shape, -1), survival, targets, folds
+            tails = np.zeros_like(targets[:, None])
+            tails[is_known, 0] = regress(*(each[is_known] for each in known), seed)
         else:
-            tails = data.discount**horizon * _weighted(step, values(step.states))
+            tails = data.discount**horizon * _weighted(survival, values(states))
         measure = partial(_error, blocks, is_known)
         sums = real_sums + real_tails, model_sums + tails
         found.value_error[horizon] = measure(*sums, present[firsts], None)
         if model.has_dynamics:
             found.reward_error[horizon] = measure(real_rewards, model_rewards, 0 * real_rewards, 1)
-        if coordinates and (is_known & is_alive).any():
-            survival = np.maximum(step.survival.mean(2)[..., None], 1e-30)
-            found.state_error[horizon] = _error(
-                blocks,
-                is_known & is_alive,
-                coordinates(data.next_states[rows]),
-                _weighted(step, coordinates(step.states)) / survival,
-                coordinates(data.states[firsts]),
-                1.0,
-            )
+        if coordinates and (goes_on := is_known & is_alive).any():
+            chance = np.maximum(survival.mean(2)[..., None], 1e-30)
+            predicted = _weighted(survival, coordinates(states)) / chance
+            real, start = coordinates(data.next_states[rows]), coordinates(data.states[firsts])
+            found.state_error[horizon] = _error(blocks, goes_on, real, predicted, start, 1.0)
     return found
 
 
@@ -212,20 +178,9 @@ def _known_horizons(data: Transitions, left: np.ndarray) -> np.ndarray:
     return np.where(terminates, taken.max() + 1 - taken if has_limit else np.inf, left)
 
 
-def _weighted(step: RolloutStep, outcomes: np.ndarray) -> np.ndarray:
+def _weighted(survival: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """The mean over draws of `outcomes` [B · H · R, J] times their `survival`, [B, H, J]."""
-    return (step.survival[..., None] * outcomes.reshape(*step.survival.shape, -1)).mean(2)
-
-
-def _fitted_head(
-    step: RolloutStep, targets: np.ndarray, used: np.ndarray, folds: np.ndarray, seed: int
-) -> np.ndarray:
-    """`targets` [B, N] as predicted from the unrolled states, by a fit to other episodes."""
-    survival = step.survival.reshape(len(targets), -1)
-    states = step.states.reshape(*survival.shape, -1)
-    predicted, rng = np.zeros_like(targets), stream(seed, "head")
-    predicted[used] = regress(states[used], survival[used], targets[used], folds[used], rng)
-    return predicted[:, None]
+    return (survival[..., None] * outcomes.reshape(*survival.shape, -1)).mean(2)
 
 
 def standardiser(states: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -265,17 +220,16 @@ def _error(
     squares = (misses[:, 0] * misses[:, -1] / units**2).mean(1)
     trivial = np.square((centred - slopes * inputs) / units).mean(1)
     totals = np.where(is_scaled, np.square(centred / units), 1).mean(1)
-    mean, margin = _ratio(squares, totals, blocks)
+
+    def share(errors: np.ndarray) -> tuple[float, float]:
+        above, below = np.bincount(blocks, errors), np.bincount(blocks, totals)
+        ratio = float(above.sum() / below.sum())
+        return ratio, ratio_margin(above, below, ratio)
+
+    mean, margin = share(squares)
     roots = np.maximum([mean, mean - margin, mean + margin, trivial.mean()], 0) ** 0.5
-    lead, doubt = _ratio(trivial - squares, totals, blocks)
+    lead, doubt = share(trivial - squares)
     return Error._make([*roots.tolist(), lead > doubt, float(units.mean())])
-
-
-def _ratio(above: np.ndarray, below: np.ndarray, blocks: np.ndarray) -> tuple[float, float]:
-    """The ratio of the sums, and the half-width of Student's 95% interval over the blocks."""
-    above, below = np.bincount(blocks, above), np.bincount(blocks, below)
-    ratio = float(above.sum() / below.sum())
-    return ratio, ratio_margin(above, below, ratio)
 
 
 def learn_values(data: Transitions, kind: str = "log", seed: int = 0) -> Values:
@@ -320,7 +274,7 @@ def _checked(values: ArrayLike, count: int) -> np.ndarray:
             f"values must give one row for each of a batch of {count:,} states, but gave the shape "
             f"{np.shape(values)}. Write it for a batch, as in states[:, 0] ** 2."
         )
-    return arrays.finite("values", np.reshape(values, (count, -1)), (count, None))
+    return arrays.finite("values", np.reshape(values, (count, -1)), None)
 
 
 def before_and_after(function: Callable[[Any], np.ndarray], data: Transitions) -> list[np.ndarray]:
@@ -350,11 +304,9 @@ def as_vector_log(data: Transitions) -> Transitions:
 def _of_table(data: Transitions, kind: str, rng: np.random.Generator) -> Values:
     mdp = data.empirical
     policy = (mdp.visits / np.maximum(mdp.visits.sum(0), 1)).T
-    tasks = [mdp]
+    tasks, shape = [mdp], mdp.rewards.shape
     if kind == "random":
-        cumulants = rng.standard_normal((len(_RANDOM_DISCOUNTS), *mdp.rewards.shape))
-        pairs = zip(cumulants, _RANDOM_DISCOUNTS, strict=True)
-        tasks = [mdp.with_rewards(each).with_discount(discount) for each, discount in pairs]
+        tasks = [mdp.with_rewards(rng.normal(size=shape)).with_discount(g) for g in _DISCOUNTS]
     return partial(np.take, np.column_stack([task.evaluate(policy) for task in tasks]), axis=0)
 
 
@@ -371,7 +323,6 @@ def _random_of_vectors(data: Transitions, rng: np.random.Generator) -> Values:
     gram = now.T @ now
     onward = now.T @ (features(data.next_states) * ~data.terminated[:, None])
     ridged = gram + 1e-3 * len(data) * np.eye(len(gram))
-    solved = np.column_stack(
-        [np.linalg.solve(ridged - g * onward, gram[:, j]) for j, g in enumerate(_RANDOM_DISCOUNTS)]
-    )
+    solutions = [np.linalg.solve(ridged - g * onward, gram[:, j]) for j, g in enumerate(_DISCOUNTS)]
+    solved = np.column_stack(solutions)
     return lambda states: features(states) @ solved

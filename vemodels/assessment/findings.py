@@ -47,18 +47,14 @@ class Error(NamedTuple):
 
     The trivial model knows neither the actions nor the dynamics. It predicts a value or a
     coordinate by linear regression on its present one, and a reward by the mean.
-
-    Attributes:
-        is_better: whether the model beats the trivial one, by a paired 95% interval.
-        unit: one unit of the error in the task's own units, as a mean over what was measured.
     """
 
     error: float
     low: float
     high: float
     trivial: float
-    is_better: bool
-    unit: float
+    is_better: bool  # By a paired 95% interval.
+    unit: float  # One unit of the error in the task's units, as a mean over what was measured.
 
     def __str__(self) -> str:
         return "{:.3g} ({:.3g} to {:.3g})".format(*self)

@@ -2,26 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from vemodels._support.seeds import stream
-from vemodels.assessment.errors import (
-    Simulator,
-    Values,
-    as_vector_log,
-    before_and_after,
-    errors_at,
-    learn_values,
-    own_values,
-    raveled,
-    standardiser,
-    subsample,
-    world_of,
-)
+from vemodels.assessment import errors
+from vemodels.assessment.errors import Values, learn_values, world_of
 from vemodels.assessment.findings import Assessment
 from vemodels.data import episodes, matching
 from vemodels.data.transitions import Transitions, check_log
@@ -49,9 +38,7 @@ def assess(
 ) -> Assessment:
     """Measure how value-equivalent a model is, on steps that it was not fitted to.
 
-    The model is run along k logged actions, and its Σ γ^i r_i + γ^k v(s_k) is compared with the
-    real one. For a latent model the real v still sees the observation, and the model's v is a ridge
-    regression on its unrolled state, fitted on other episodes.
+    Along k logged actions, the model's Σ γ^i r_i + γ^k v(s_k) is compared with the real one.
 
     Args:
         model: a fitted model of any kind, an `MDP` or a `World`.
@@ -62,7 +49,6 @@ def assess(
             a function from a batch of observations, in their real units, to values [B] or [B, N].
             For a table, you may also give an array [S] or [S, N].
         horizons: the values of k, up to 100. A horizon that few episodes reach is shortened.
-        seed: the random seed of the values, the split into halves and the model's samples.
 
     Examples:
         >>> from vemodels import assess
@@ -83,7 +69,7 @@ def assess(
     if len(data) < _FEWEST_STEPS:
         raise InputError(f"{len(data)} steps are too few. Give at least {_FEWEST_STEPS}.")
     if not isinstance(values, str):
-        return measure(model, data, own_values(values, data), horizons, seed)
+        return measure(model, data, errors.own_values(values, data), horizons, seed)
     check_choice("values", values, ["log", "random"], also="give a function")
     is_measured = episodes.held_out(data, len(data) // 2, stream(seed, "measured half"))
     learned = learn_values(data[~is_measured], values, seed)
@@ -94,30 +80,27 @@ def measure(
     model: Any, data: Transitions, values: Values, horizons: Sequence[int], seed: int
 ) -> Assessment:
     """`data` is as the model sees it, and `values` come from other steps."""
-    data = subsample(data, seed)
-    simulator = Simulator(model, data, seed)
-    found = errors_at(horizons, simulator, data, values, seed)
+    data = errors.subsample(data, seed)
+    simulator = errors.Simulator(model, data, seed)
+    found = errors.errors_at(horizons, simulator, data, values, seed)
     if not (data.follows.any() and episodes.is_in_order(data)):
         return found
-    if simulator.is_latent:
-        encoded, real_values = _encoded(world_of(model), data), before_and_after(values, data)
-        history, reward = encoder_gains(as_vector_log(data), encoded, real_values, seed)
-        return replace(found, history_gain=history, reward_gain=reward)
-    test = markov_test(data, by_depth=False, seed=seed)
-    return replace(found, history_gain=test.history_gain, reward_gain=test.reward_gain)
-
-
-def _encoded(world: World, data: Transitions) -> Sequence[np.ndarray]:
-    """A latent model's state before each step, and after it."""
-    if world.recurrence:
-        return world.recurrence.states_of(data)
-    return before_and_after(lambda seen: raveled(world._of_observations("encode", seen)), data)
+    if not simulator.is_latent:
+        test = markov_test(data, by_depth=False, seed=seed)
+        return replace(found, history_gain=test.history_gain, reward_gain=test.reward_gain)
+    if (world := world_of(model)).recurrence:
+        encoded = world.recurrence.states_of(data)
+    else:
+        encode = partial(world._of_observations, "encode")
+        encoded = errors.before_and_after(lambda seen: errors.raveled(encode(seen)), data)
+    real_values = errors.before_and_after(values, data)
+    history, reward = encoder_gains(errors.as_vector_log(data), encoded, real_values, seed)
+    return replace(found, history_gain=history, reward_gain=reward)
 
 
 def as_seen_by(model: Any, data: Transitions) -> Transitions:
     """The log in the model's own indices, columns and form of images."""
-    world = world_of(model)
-    if bellman.is_tabular(world):
+    if not isinstance(world := world_of(model), World):
         return matching.in_table(np.shape(model.rewards), getattr(model, "labels", None), data)
     if not data.spaces.vectors:
         raise InputError(f"The model is for vectors, but was given {data.spaces}.")
@@ -153,11 +136,9 @@ def select_model(
     Args:
         candidates: functions from a log to a fitted model, such as
             `partial(NeuralModel(4).fit, loss=MLELoss())`.
-        data: the whole log.
         by: the error that decides. The value error is that of `assess`, or for a table the error
             in the next state's optimal value. The state error is for models of vector observations.
         horizon: the length of a rollout, for vectors and images.
-        seed: the random seed of the held-out episodes and the values.
     """
     check_log(data)
     check_count("horizon", horizon)
@@ -176,21 +157,20 @@ def select_model(
         logs = (train, held_out) if has_images else (train.flattened(), held_out.flattened())
         return *logs, learn_values(logs[0], seed=seed)
 
-    errors, scores = [], []
+    rows, scores, column = [], [], f"held_out_{by}_error"
     for fit in candidates:
         model = fit(train)
         if data.spaces.vectors:
-            seen = as_seen(world_of(model).spaces.has_images)
-            errors.append(_of_vectors(model, *seen, horizon, seed))
+            row = _of_vectors(model, *as_seen(world_of(model).spaces.has_images), horizon, seed)
         else:
-            errors.append(_of_table(model, held_out, optimal()))
-        if f"held_out_{by}_error" not in errors[-1]:
+            row = _of_table(model, held_out, optimal())
+        if column not in row:
             raise InputError(f'A {type(model).__name__} has no state error. Use by="value".')
-        score = errors[-1][f"held_out_{by}_error"]
-        scores.append(np.inf if score is None else score)
+        rows.append(row)
+        scores.append(np.inf if row[column] is None else row[column])
         if np.argmin(scores) == len(scores) - 1:
             best = model
-    return Selection(int(np.argmin(scores)), errors, best, held_out)
+    return Selection(int(np.argmin(scores)), rows, best, held_out)
 
 
 def _of_table(model: Any, held_out: Transitions, values: np.ndarray) -> HeldOutErrors:
@@ -213,18 +193,17 @@ def _of_table(model: Any, held_out: Transitions, values: np.ndarray) -> HeldOutE
 def _of_vectors(
     model: Any, train: Transitions, held_out: Transitions, values: Values, horizon: int, seed: int
 ) -> HeldOutErrors:
-    measured = subsample(held_out, seed)
-    simulator = Simulator(model, measured, seed)
-    rows = errors_at([1, horizon], simulator, measured, values, seed).rows
-    first, last = rows[0], rows[-1]
-    errors: HeldOutErrors = {"held_out_value_error": last["value_error"]}
+    measured = errors.subsample(held_out, seed)
+    simulator = errors.Simulator(model, measured, seed)
+    rows = errors.errors_at([1, horizon], simulator, measured, values, seed).rows
+    found: HeldOutErrors = {"held_out_value_error": rows[-1]["value_error"]}
     if isinstance(model, NeuralModel):
-        return errors | _of_neural(model, train, held_out, horizon)
-    errors["held_out_reward_error"] = first["reward_error"]
+        return found | _of_neural(model, train, held_out, horizon)
+    found["held_out_reward_error"] = rows[0]["reward_error"]
     if not simulator.is_latent:
-        errors["held_out_state_error"] = first["state_error"]
-        errors["held_out_rollout_error"] = last["state_error"]
-    return errors | {"horizon": last["horizon"]}
+        found["held_out_state_error"] = rows[0]["state_error"]
+        found["held_out_rollout_error"] = rows[-1]["state_error"]
+    return found | {"horizon": rows[-1]["horizon"]}
 
 
 def _of_neural(
@@ -233,7 +212,7 @@ def _of_neural(
     """State errors are in standard deviations of the training log, and leave out constant
     coordinates. A rollout follows the logged actions, as far as an episode goes."""
     states, rewards = model.predict(held_out.states, held_out.actions)
-    scaled = standardiser(train.states)
+    scaled = errors.standardiser(train.states)
     left = episodes.steps_left(held_out)
     horizon = int(min(horizon, left.max()))
     firsts = np.flatnonzero(left >= horizon)

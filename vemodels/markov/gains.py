@@ -1,7 +1,6 @@
 """How much better the past predicts what comes next than the present does alone.
 
-Each function gives, step by step, the fall in held-out squared error and the variance that it is a
-share of. Axes: T steps, K traces, J outcomes, D coordinates.
+Axes: T steps, K traces, J outcomes, D coordinates.
 """
 
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vemodels._support.seeds import stream
 from vemodels.data.transitions import Transitions
 from vemodels.markov.traces import rounded_rewards
 from vemodels.regression import CrossFit, action_vectors, ratio_margin, ridge, standardised
@@ -37,17 +37,11 @@ class Gain(NamedTuple):
 
 
 class Explained(NamedTuple):
-    """What history explains of J outcomes. The last two are the reward and termination.
+    """What history explains of J outcomes. The last two are the reward and termination."""
 
-    Attributes:
-        saved: the fall in held-out squared error, [T, J].
-        variance: the squared distance from the mean, [T, J].
-        unmeasured: the variance in cells too rare to fit, [J]. History might explain it all.
-    """
-
-    saved: np.ndarray
-    variance: np.ndarray
-    unmeasured: np.ndarray
+    saved: np.ndarray  # The fall in held-out squared error, [T, J].
+    variance: np.ndarray  # The squared distance from the mean, [T, J].
+    unmeasured: np.ndarray  # The variance in cells too rare to fit, [J], which might all be saved.
 
     def gain(self, outcomes: int | slice, blocks: np.ndarray) -> Gain:
         """The ratio of the sums, with Student's interval over `blocks`."""
@@ -142,7 +136,7 @@ def on_vectors(
     fit, size = CrossFit(features, targets, folds), sum(each.shape[1] for each in plain)
     is_hidden = np.zeros(features.shape[1], bool)
     is_hidden[linear.shape[1] : size] = is_hidden[size + before.shape[1] :] = True
-    fuller = [np.where(is_hidden, hidden, rest) for hidden, rest in _PENALTIES]
+    fuller = [np.where(is_hidden, *pair) for pair in _PENALTIES]
     without = [each[:size] for each in fuller]
     saved = fit.errors(without) - fit.errors(without + fuller)
     saved[data.terminated, :-2] = 0
@@ -150,22 +144,18 @@ def on_vectors(
 
 
 def regress(
-    inputs: np.ndarray,
-    weights: np.ndarray,
-    targets: np.ndarray,
-    folds: np.ndarray,
-    rng: np.random.Generator,
+    inputs: np.ndarray, weights: np.ndarray, targets: np.ndarray, folds: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Held-out predictions of `targets` [T, J] by the mean over R draws of w f(x), where f is a
-    ridge regression on a random hidden layer, `inputs` x is [T, R, D] and `weights` w is [T, R]."""
+    """Held-out predictions of `targets` [T, J] by the mean over draws of w f(x), where f is a ridge
+    regression on a random hidden layer, `inputs` x is [T, ..., D] and `weights` w is [T, ...]."""
     units = min(len(targets) // _STEPS_PER_HEAD_UNIT + 8, _MOST_HEAD_UNITS)
-    rows = standardised(inputs.reshape(weights.size, -1))
-    layers = np.hstack([np.ones((len(rows), 1)), rows, _hidden_layer(rows, units, rng)], dtype="f")
-    features = np.einsum(
-        "tr,trp->tp", weights / weights.shape[1], layers.reshape(*weights.shape, -1)
-    )
+    rows, weights = standardised(inputs.reshape(weights.size, -1)), weights.reshape(len(folds), -1)
+    hidden = _hidden_layer(rows, units, stream(seed, "head"))
+    layers = np.hstack([np.ones((len(rows), 1)), rows, hidden], dtype="f")
+    by_draw = layers.reshape(*weights.shape, -1)
+    features = np.einsum("tr,trp->tp", weights / weights.shape[1], by_draw)
     is_hidden = np.arange(features.shape[1]) > rows.shape[1]
-    penalties = [np.where(is_hidden, hidden, rest) for hidden, rest in _PENALTIES]
+    penalties = [np.where(is_hidden, *pair) for pair in _PENALTIES]
     return CrossFit(features, targets, folds).predictions(penalties)
 
 

@@ -10,11 +10,12 @@ Axes: M memory states, R restarts, L steps in each of C lanes, G kinds of step, 
 """
 
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ops import segment_sum
 
 from vemodels._support import compiling
 from vemodels._support.arrays import distinct
@@ -38,13 +39,8 @@ _PRIOR_VISITS = 5.0  # A state that is seldom visited must not gain from fitting
 
 
 class LearnedMemory(NamedTuple):
-    """A learned memory, with Markov tests on episodes that it was not learned from.
-
-    Attributes:
-        memory: the deterministic memory, with the log's labels.
-        remembered: the test of the held-out episodes with the memory.
-        memoryless: the test of the same episodes without it.
-    """
+    """A deterministic `memory` with the log's labels, and two Markov tests on the episodes that it
+    was not learned from: `remembered` is with the memory, and `memoryless` is without it."""
 
     memory: Memory
     remembered: MarkovTest
@@ -69,10 +65,8 @@ def learn_memory_from_log(
     Args:
         data: discrete steps, in the order in which they happened.
         states: the number of memory states.
-        steps: the number of Adam updates.
-        learning_rate: Adam's learning rate.
+        steps: the number of Adam updates, at `learning_rate`.
         restarts: the number of memories to train. The one with the lowest discrepancy is kept.
-        seed: the random seed of the split and the initial memories.
         progress: called with the updates done and their total.
 
     Examples:
@@ -92,8 +86,16 @@ def learn_memory_from_log(
     most = min(_MOST_STEPS, MAX_ENTRIES // (states**2 * restarts))
     if len(taught) > most:
         taught = taught[held_out(taught, most, rng)][:most]
-    settings = check_count("steps", steps), check_positive("learning_rate", learning_rate)
-    moves = _learn(taught, states, restarts, *settings, rng, progress)
+    steps, rate = check_count("steps", steps), check_positive("learning_rate", learning_rate)
+    shape = data.num_actions, data.spaces.observations
+    pairs = np.ravel_multi_index((taught.actions, taught.states), shape)
+    seen, pairs = np.unique(pairs, return_inverse=True)
+    logits = rng.standard_normal((len(seen), states, states, restarts))
+    # Half begin by holding their state, or no gradient would reach back along a corridor.
+    logits[..., ::2] = logits[..., ::2] / 2 + (4 + np.log(states)) * np.eye(states)[..., None]
+    moves = np.tile(np.arange(states), (*shape, 1))  # A pair that the log lacks keeps the state.
+    learned = _learn(logits, _lanes(taught, pairs, rng), steps, rate, progress)
+    moves[np.unravel_index(seen, shape)] = learned
     memory, held = Memory(np.eye(states)[moves], labels=data.labels), data[is_held]
     return LearnedMemory(memory, markov_test(held, memory, seed=seed), markov_test(held, seed=seed))
 
@@ -144,40 +146,24 @@ def _lanes(data: Transitions, pairs: np.ndarray, rng: np.random.Generator) -> _L
     return _Lanes(*laid_out, pairs[firsts], outcomes[firsts])
 
 
-def _learn(
-    data: Transitions,
-    states: int,
-    restarts: int,
-    steps: int,
-    rate: float,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> np.ndarray:
-    """The next state for each (a, o, m). A pair that the log lacks leaves the state as it is."""
-    size = data.spaces.observations
-    seen, pairs = np.unique(data.actions.astype(np.intp) * size + data.states, return_inverse=True)
-    logits = rng.standard_normal((len(seen), states, states, restarts))
-    # Half begin by holding their state, or no gradient would reach back along a corridor.
-    logits[..., ::2] = logits[..., ::2] / 2 + (4 + np.log(states)) * np.eye(states)[..., None]
+def _learn(logits: Any, lanes: _Lanes, steps: int, rate: float, progress: Progress) -> np.ndarray:
+    """Descend from `logits` [pairs, M, M, R], and give the best machine's moves, [pairs, M]."""
+    ends = np.zeros((lanes.pairs.shape[1], *logits.shape[2:]), np.float32)
+    ends[:, 0] = 1
     with compiling.float32():
-        lanes = jax.device_put(_lanes(data, pairs, rng))
-        ends = np.zeros((lanes.pairs.shape[1], states, restarts), np.float32)
-        ends[:, 0] = 1
+        lanes, logits = jax.device_put((lanes, logits))
         (adam, ends), _ = train(
             lambda state, numbers: _descend(state, lanes, rate, len(numbers)),
-            (Adam.of(cast(Any, jnp.asarray(logits))), ends),
+            (Adam.of(logits), ends),
             steps,
             chunk=_CHUNK,
             name="Learning a memory",
             advice="Lower learning_rate.",
             progress=progress,
         )
-        rounded = np.asarray(adam.params).argmax(2)
-        certain = np.eye(states)[rounded].swapaxes(2, 3)
-        best = int(np.argmax(_explained(certain, ends, lanes)[0]))
-    moves = np.tile(np.arange(states), (data.num_actions * size, 1))
-    moves[seen] = rounded[..., best]
-    return moves.reshape(data.num_actions, size, states)
+        moves = np.asarray(adam.params).argmax(2)
+        certain = np.eye(logits.shape[1])[moves].swapaxes(2, 3)
+        return moves[..., int(np.argmax(_explained(certain, ends, lanes)[0]))]
 
 
 @jax.jit
@@ -194,12 +180,8 @@ def _explained(updates: jax.Array, ends: jax.Array, lanes: _Lanes) -> tuple[jax.
         return (probs[:, :, None] * moves).sum(1), probs
 
     ends, probs = jax.lax.scan(step, jnp.roll(ends, 1, 0), (updates[lanes.pairs], lanes.follows))
-    by_pair = partial(
-        jax.ops.segment_sum, segment_ids=lanes.pair_of_kind, num_segments=len(updates)
-    )
-    weights = jax.ops.segment_sum(
-        probs.reshape(-1, *first.shape), lanes.kinds.ravel(), len(lanes.outcomes)
-    )
+    by_pair = partial(segment_sum, segment_ids=lanes.pair_of_kind, num_segments=len(updates))
+    weights = segment_sum(probs.reshape(-1, *first.shape), lanes.kinds.ravel(), len(lanes.outcomes))
     totals = by_pair(weights[..., None] * lanes.outcomes[:, None, None])
     return (jnp.square(totals).sum(-1) / (by_pair(weights) + _PRIOR_VISITS)).sum((0, 1)), ends
 

@@ -1,6 +1,6 @@
 """The Markov test: a p-value, the size of the effect, and where in the task it occurs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,9 +46,7 @@ class MarkovTest:
             coordinate's change.
         by_depth: the fraction of the whole gain that the last 1, 2, 4, … steps give. It is empty if
             there is no gain.
-        transitions: the number of steps in the log.
-        episodes: the number of episodes in the log.
-        compared: the number of steps that could be compared with similar ones.
+        compared: how many of the log's `transitions` could be compared with similar ones.
         size: how many states the observation and memory make in the log, or for vectors how
             many coordinates.
         level: the p-value at or below which the test fails.
@@ -106,7 +104,6 @@ def markov_test(
         memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`, to test the
             observation together with what it keeps.
         by_depth: also find how far back history matters, which can double the time.
-        seed: the random seed of the traces, the signs and the held-out episodes.
 
     Examples:
         >>> from vemodels.environments import TMaze, collect
@@ -138,7 +135,8 @@ def _test(data: Transitions, present: np.ndarray, by_depth: bool, seed: int) -> 
         size = int(present.max()) + 1
         present, rng = distinct(present, data.actions), stream(seed, "markov test")
         p_value = traces.p_value(data, present, traces.label_traces(data, rng), rng)
-        compared = traces.comparable(present)
+        # A step counts if it lies between an earlier and a later visit to its cell.
+        compared = int(np.maximum(np.bincount(present) - 2, 0).sum())
 
     sample = _Sample(data, present, _MOST_STEPS[kind][0], seed)
     explained = sample.explain()
@@ -169,23 +167,15 @@ def encoder_gains(
 
     An encoder that forgot everything would leave its own history nothing to predict. So the
     competing predictor sees the raw observations, and the next values count among the outcomes.
-
-    Args:
-        encoded: the encoder's state before each step and after it, each [T, Z].
-        values: value functions of the observations before and after each step, each [T, N].
+    The `encoded` states [T, Z] and the `values` [T, N] are each given before and after the steps.
     """
     sample, rng = _Sample(data, encoded[0], len(data), seed), stream(seed, "encoder gain")
     seen = standardised(data.states)
     seen = seen @ np.linalg.eigh(seen.T @ seen)[1][:, -_MOST_RAW_DIRECTIONS:]
     past = [trace.run(data.follows) for trace in traces.vector_traces(data, rng)]
-    explained = gains.on_vectors(
-        data.with_states(*encoded),
-        encoded[0],
-        np.vstack([seen.T, values[0].T, past]),
-        sample.folds,
-        rng,
-        [standardised(values[1]) * ~data.terminated[:, None]],
-    )
+    rival, log = np.vstack([seen.T, values[0].T, past]), data.with_states(*encoded)
+    next_values = standardised(values[1]) * ~data.terminated[:, None]
+    explained = gains.on_vectors(log, encoded[0], rival, sample.folds, rng, [next_values])
     return explained.gain(slice(-2), sample.blocks), explained.gain(-2, sample.blocks)
 
 
@@ -206,22 +196,14 @@ class _Sample:
         self.folds = rng.permutation(self.blocks[-1] + 1)[self.blocks] % FOLDS
 
     def explain(self, depth: int = traces.DEEPEST, cells: np.ndarray | None = None) -> Explained:
-        data, rng = self.data, stream(self.seed, "markov gain")
-        follows = data.follows
-
-        def run(each: Iterable[traces.Trace], dtype: Any) -> np.ndarray:
-            rows = (trace.run(follows, depth) for trace in each)
-            return np.fromiter(rows, np.dtype((dtype, len(data))))
-
+        data, rng, follows = self.data, stream(self.seed, "markov gain"), self.data.follows
+        drawn = (traces.all_label_traces if data.num_states else traces.vector_traces)(data, rng)
+        row = np.dtype((np.float16 if data.num_states else np.float32, len(data)))
+        past = np.fromiter((trace.run(follows, depth) for trace in drawn), row)
         if not data.num_states:
-            past = run(traces.vector_traces(data, rng), np.float32)
             return gains.on_vectors(data, self.present, past, self.folds, rng)
-        chances = np.zeros(self.present.max() + 1)
-        if cells is None:
-            chances = _chances(np.bincount(self.present))
-        else:
-            chances[cells] = 1
-        past = run(traces.all_label_traces(data, rng), np.float16)
+        visits = np.bincount(self.present)
+        chances = _chances(visits) if cells is None else np.bincount(cells, minlength=len(visits))
         return gains.in_cells(data, self.present, chances, past, self.folds, rng)
 
     def places(self, explained: Explained) -> dict[str, tuple[float, ...]]:
@@ -277,9 +259,8 @@ def _as_labels(data: Transitions) -> Transitions | None:
     first_values = np.unique(data.states[:_FIRST_ROWS], axis=0)
     if len(first_values) * _VISITS_EACH > min(len(data), 10 * _FIRST_ROWS):
         return None
-    values, found = np.unique(
-        np.vstack([data.states, data.next_states]), axis=0, return_inverse=True
-    )
+    vectors = np.vstack([data.states, data.next_states])
+    values, found = np.unique(vectors, axis=0, return_inverse=True)
     if len(values) * _VISITS_EACH > len(data):
         return None
     names = tuple(f"[{' '.join(f'{number:g}' for number in row)}]" for row in values.tolist())

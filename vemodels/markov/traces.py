@@ -22,8 +22,7 @@ DEEPEST = 1024
 _CONSTANT_DISCOUNTS = 0.0, 0.7, 0.9, 0.98
 _NEGLIGIBLE = 1e-4
 _MOST_DIRECTIONS = 48
-SIGN_DRAWS = 999
-_BLOCKS = 1024
+_SIGN_DRAWS, _BLOCKS = 999, 1024
 _NEXT_FEATURES = 4
 # The products are not quite symmetric, and without this MDPs fail a little above the level.
 _MARGIN = 1.04
@@ -56,21 +55,17 @@ def label_traces(data: Transitions, rng: np.random.Generator) -> Iterator[Trace]
     """Random traces of discrete observations. A quarter have a constant discount."""
     seen = np.unique(data.states, return_inverse=True)[1]
     pairs = np.unique(seen * data.num_actions + data.actions, return_inverse=True)[1]
-    rewards = np.clip(standardised(data.rewards), -3, 3)
-
-    def random_function(of: np.ndarray) -> np.ndarray:
-        return rng.standard_normal(of.max() + 1, np.float32)[of]
-
+    rewards, size = np.clip(standardised(data.rewards), -3, 3), seen.max() + 1
     for number in range(COUNT):
         group, kind = divmod(number, 12)
         # What depends on the observation alone is not blurred by random actions.
-        cumulants = random_function(seen if kind % 2 else data.actions if kind == 4 else pairs)
+        labels = seen if kind % 2 else data.actions if kind == 4 else pairs
+        cumulants = rng.standard_normal(labels.max() + 1, np.float32)[labels]
         if kind in (2, 11) and rewards.any():
             cumulants = cumulants * rewards if kind == 2 else rewards
         if kind < 3:
             yield Trace(cumulants, _CONSTANT_DISCOUNTS[group])
         else:
-            size = seen.max() + 1
             yield Trace(cumulants, (rng.uniform(0.5, 1, size) * rng.choice([-1, 1], size))[seen])
 
 
@@ -119,10 +114,7 @@ def p_value(
     its earlier visits and an outcome by its later ones. In an MDP their products then have mean 0
     and are uncorrelated, whatever policy acted, so random signs on blocks of them give the null
     distribution. Centring both by the cell's mean would not do: an outcome is part of the next
-    visit's trace.
-
-    Args:
-        cells: each step's cell, [T], numbered from 0 with no gaps.
+    visit's trace. The `cells` [T] are numbered from 0 with no gaps.
     """
     visits, follows = _Visits(cells), data.follows
     blocks = min(_BLOCKS, len(data))
@@ -132,7 +124,9 @@ def p_value(
         signed = centred * np.repeat(rng.choice([-1, 1], len(visits.counts)), visits.counts)
         return np.pad(signed, (0, -len(data) % blocks)).reshape(-1, blocks)
 
-    centred = [visits.beyond_later(outcome) for outcome in _outcomes(data, rng)]
+    features = rng.standard_normal((_NEXT_FEATURES, data.spaces.observations))
+    centred = [visits.beyond_later(feature[data.next_states]) for feature in features]
+    centred += map(visits.beyond_later, (rounded_rewards(data), data.terminated))
     cell_variances = np.array([visits.squares(outcome) / visits.counts for outcome in centred])
     outcomes = np.array([in_blocks(outcome) for outcome in centred])
 
@@ -145,27 +139,15 @@ def p_value(
         return products / np.sqrt(np.where(variances > 0, variances, 1))[:, None]
 
     products = np.concatenate(list(map(scaled_products, traces)), dtype=np.float32)
-    signs = 2 * rng.integers(2, size=(blocks, 1 + SIGN_DRAWS), dtype=np.int8) - np.float32(1)
+    signs = 2 * rng.integers(2, size=(blocks, 1 + _SIGN_DRAWS), dtype=np.int8) - np.float32(1)
     signs[:, 0] = 1
     largest = np.abs(products @ signs).max(0)
     return float(np.mean(largest * _MARGIN >= largest[0]))
 
 
-def comparable(cells: np.ndarray) -> int:
-    """How many steps lie between an earlier and a later visit to their cell, and so count."""
-    return int(np.maximum(np.bincount(cells) - 2, 0).sum())
-
-
 def rounded_rewards(data: Transitions) -> np.ndarray:
     """The rewards without rounding error. It can depend on the past, which the test would see."""
     return np.round(data.rewards / (np.abs(data.rewards).max() or 1), 10)
-
-
-def _outcomes(data: Transitions, rng: np.random.Generator) -> Iterable[np.ndarray]:
-    for _ in range(_NEXT_FEATURES):
-        yield rng.standard_normal(data.spaces.observations)[data.next_states]
-    yield rounded_rewards(data)
-    yield data.terminated
 
 
 class _Visits:

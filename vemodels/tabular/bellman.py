@@ -13,9 +13,7 @@ from vemodels.errors import InputError, check_type
 
 NO_ACTION = -1
 """A plan's entry for a state in which the model allows no action. Such a state has value 0.
-
-If the real task allows actions there, as in a state that the data missed, the plan acts uniformly.
-"""
+If the real task allows actions there, as where the data missed it, the plan acts uniformly."""
 
 _TIE = 1e-11
 LEAST_STATES = 20_000
@@ -63,22 +61,14 @@ class TabularModel(Protocol):
 
 
 @runtime_checkable
-class _Expects(Protocol):
+class Expects(Protocol):
+    """The one method of a `TabularModel` that every planner needs."""
+
     def expect(self, values: np.ndarray) -> np.ndarray: ...
 
 
-@runtime_checkable
-class _HasTable(Protocol):
-    transitions: sparse.csr_array
-
-
-def is_tabular(model: object) -> bool:
-    return isinstance(model, _Expects)
-
-
 def check_model(model: object, name: str = "model") -> None:
-    """Refuse what is not a tabular model. Only `expect` is needed by every planner."""
-    check_type(name, model, _Expects, "an MDP, such as env.mdp, or a fitted LowRankModel")
+    check_type(name, model, Expects, "an MDP, such as env.mdp, or a fitted LowRankModel")
 
 
 def action_values(model: TabularModel, values: np.ndarray) -> np.ndarray:
@@ -168,9 +158,8 @@ def solve(
     discounts = model.discount * model.continuation * model.allowed
     ends = bool((floor == 0).any() or (model.continuation[model.allowed] < 1).any())
 
-    guess = None
-    if isinstance(model, _HasTable):
-        guess = guess_values(model.transitions, discounts, rewards)
+    table = getattr(model, "transitions", None)
+    guess = guess_values(table, discounts, rewards) if sparse.issparse(table) else None
     values, done, block = np.zeros(rewards.shape[1]) if guess is None else guess, 0, 128
     while True:
         values, sweeps, converged = iterate(
@@ -198,11 +187,7 @@ def guess_values(
     A sweep carries value one step, so a map that is 2,000 steps across takes over 2,000 sweeps. But
     a state's value rests mostly on those nearer the reward. So line the states up by that distance,
     and settle one narrow band after another. The caller checks the result with whole sweeps.
-
-    Args:
-        transitions: P, [A·S, S].
-        discounts: g, [A, S].
-        rewards: r, [A, S], and −∞ where the action is not allowed.
+    P is [A·S, S]. The `discounts` g and the rewards are [A, S], and a forbidden action pays −∞.
     """
     actions, states = rewards.shape
     if states < LEAST_STATES:
@@ -210,8 +195,10 @@ def guess_values(
     # Far from anything unusual, each step pays the usual reward.
     usual, discount = np.median(rewards.max(0)), discounts.max()
     values = np.full(states, usual / (1 - discount))
-    is_source = ~np.isclose((rewards + discounts * values).max(0), values, 1e-13, 0)
-    depths = _steps_to(is_source, transitions)
+    sources = np.flatnonzero(~np.isclose((rewards + discounts * values).max(0), values, 1e-13, 0))
+    moves = sum(transitions[action * states : (action + 1) * states] for action in range(actions))
+    backwards = sparse.csr_array(moves).T
+    depths = csgraph.dijkstra(backwards, indices=sources, unweighted=True, min_only=True)
     order = np.argsort(depths, kind="stable")[: np.isfinite(depths).sum()]
     if not order.size or depths[order[-1]] < _LEAST_DEPTH:
         return None
@@ -233,17 +220,6 @@ def guess_values(
             return None
         values[inside] = settled
     return values
-
-
-def _steps_to(is_source: np.ndarray, transitions: sparse.csr_array) -> np.ndarray:
-    states = len(is_source)
-    moves = sum(
-        transitions[first : first + states] for first in range(0, transitions.shape[0], states)
-    )
-    sources = np.flatnonzero(is_source)
-    return csgraph.dijkstra(
-        sparse.csr_array(moves).T, indices=sources, unweighted=True, min_only=True
-    )
 
 
 def _settle(

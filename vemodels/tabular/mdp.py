@@ -1,7 +1,5 @@
 """The finite Markov decision process, and the one that the counts of a log define."""
 
-from __future__ import annotations
-
 import sys
 from copy import copy
 from functools import cached_property, partial
@@ -19,6 +17,31 @@ from vemodels.tabular import bellman
 
 _QUICKLY_FACTORISED, _ALWAYS_FACTORISED = 300, 2_000
 _CHECKING_SWEEPS = 50
+
+
+class RowSampler:
+    """Draws a column from chosen rows of a row-stochastic matrix, dense or sparse."""
+
+    def __init__(self, matrix: ArrayLike | sparse.sparray) -> None:
+        rows = sparse.csr_array(matrix)
+        self._columns = rows.indices
+        self._first, self._last = rows.indptr[:-1], rows.indptr[1:] - 1
+        # One running total over all rows: row i covers the interval from _before[i] onwards.
+        running = np.concatenate([[0.0], np.cumsum(rows.data)])
+        self._running, self._before = running[1:], running[self._first]
+        self._halvings = int(np.diff(rows.indptr).max(initial=1) - 1).bit_length()
+
+    def __call__(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One draw for each of `rows`. An empty row gives an arbitrary valid column."""
+        if not self._columns.size:
+            return np.zeros_like(rows)
+        target = self._before[rows] + rng.random(np.shape(rows))
+        position, last = self._first[rows], self._last[rows]
+        # A binary search within each row, which is far shorter than the whole matrix.
+        for level in reversed(range(self._halvings)):
+            probe = np.minimum(position + ((1 << level) - 1), last)
+            position = position + ((self._running[probe] <= target) << level)
+        return self._columns[np.minimum(position, last)]
 
 
 class MDP:
@@ -57,15 +80,13 @@ class MDP:
         if not rewards.size:
             raise InputError("An MDP needs at least one state and one action.")
         self.discount = check_discount(discount)
-        if start is None:
-            start = np.full(self.num_states, 1 / self.num_states)
+        start = np.full(self.num_states, 1 / self.num_states) if start is None else start
         self.start = arrays.distributions("start", start, (self.num_states,))
         ones = np.ones(shape)
         self.allowed = arrays.flags("allowed", ones if allowed is None else allowed, shape)
         self.rewards = rewards * self.allowed
-        self.continuation = self.allowed * arrays.finite(
-            "continuation", ones if continuation is None else continuation, shape
-        )
+        continuation = ones if continuation is None else continuation
+        self.continuation = self.allowed * arrays.finite("continuation", continuation, shape)
         if self.continuation.min() < 0 or self.continuation.max() > 1:
             raise InputError("continuation must hold probabilities, from 0 to 1.")
         self.transitions = _stochastic_rows(transitions, self.continuation > 0)
@@ -116,11 +137,8 @@ class MDP:
         """Σ_a π(a|s) · c(a, s) · P(s′|s, a), sparse [S, S]: the chain that a policy induces."""
         weights = (bellman.policy_weights(policy, self.allowed) * self.continuation).ravel()
         pairs = np.flatnonzero(weights)
-        choose = sparse.csr_array(
-            (weights[pairs], (pairs % self.num_states, pairs)),
-            shape=(self.num_states, weights.size),
-        )
-        return choose @ self.transitions
+        entries = weights[pairs], (pairs % self.num_states, pairs)
+        return sparse.csr_array(entries, (self.num_states, weights.size)) @ self.transitions
 
     def evaluate(self, policy: ArrayLike) -> np.ndarray:
         """v_π = (I − γ P_π)⁻¹ r_π, [S], for actions [S] or probabilities [S, A]."""
@@ -213,8 +231,6 @@ class EmpiricalMDP(MDP):
     Attributes:
         counts: N(a, s, s′) of the transitions that did not terminate, sparse [A·S, S].
         visits: how often each pair was tried, [A, S].
-        labels: the names of the states and actions.
-        spaces: the spaces of the transitions.
     """
 
     def __init__(
@@ -227,36 +243,7 @@ class EmpiricalMDP(MDP):
         spaces: Spaces | None = None,
     ) -> None:
         continued = counts.sum(1)
-        super().__init__(
-            sparse.diags_array(1 / np.maximum(continued, 1)) @ counts,
-            rewards,
-            discount,
-            continuation=continued.reshape(visits.shape) / np.maximum(visits, 1),
-            allowed=visits > 0,
-        )
+        shares = sparse.diags_array(1 / np.maximum(continued, 1)) @ counts
+        continuation = continued.reshape(visits.shape) / np.maximum(visits, 1)
+        super().__init__(shares, rewards, discount, continuation=continuation, allowed=visits > 0)
         self.counts, self.visits, self.labels, self.spaces = counts, visits, labels, spaces
-
-
-class RowSampler:
-    """Draws a column from chosen rows of a row-stochastic matrix, dense or sparse."""
-
-    def __init__(self, matrix: ArrayLike | sparse.sparray) -> None:
-        rows = sparse.csr_array(matrix)
-        self._columns = rows.indices
-        self._first, self._last = rows.indptr[:-1], rows.indptr[1:] - 1
-        # One running total over all rows: row i covers the interval from _before[i] onwards.
-        running = np.concatenate([[0.0], np.cumsum(rows.data)])
-        self._running, self._before = running[1:], running[self._first]
-        self._halvings = int(np.diff(rows.indptr).max(initial=1) - 1).bit_length()
-
-    def __call__(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One draw for each of `rows`. An empty row gives an arbitrary valid column."""
-        if not self._columns.size:
-            return np.zeros_like(rows)
-        target = self._before[rows] + rng.random(np.shape(rows))
-        position, last = self._first[rows], self._last[rows]
-        # A binary search within each row, which is far shorter than the whole matrix.
-        for level in reversed(range(self._halvings)):
-            probe = np.minimum(position + ((1 << level) - 1), last)
-            position = position + ((self._running[probe] <= target) << level)
-        return self._columns[np.minimum(position, last)]

@@ -14,8 +14,7 @@ from vemodels.errors import InputError, check_count, check_discount, check_type
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.mdp import MDP
 
-MAX_ENTRIES = 50_000_000
-"""The most entries, A·S·S or A·S·O, in an array of a POMDP that vemodels derives: 400 MB."""
+MAX_ENTRIES = 50_000_000  # In an array of a POMDP that vemodels derives, which is 400 MB.
 
 
 class POMDP:
@@ -56,23 +55,19 @@ class POMDP:
     ) -> None:
         self.emissions = arrays.distributions("emissions", emissions, (None, None))
         self.num_states, self.num_observations = self.emissions.shape
-        states = (self.num_states,)
-        self.terminal = arrays.flags(
-            "terminal", np.zeros(states) if terminal is None else terminal, states
-        )
-        self.transitions = arrays.distributions(
-            "transitions", transitions, (None, *states, *states), exempt=self.terminal
-        )
-        self.transitions[:, self.terminal] = 0
-        self.num_actions = len(self.transitions)
-        if not self.transitions.size:
+        size = self.num_states
+        terminal = np.zeros(size) if terminal is None else terminal
+        self.terminal = ends = arrays.flags("terminal", terminal, (size,))
+        moves = arrays.distributions("transitions", transitions, (None, size, size), exempt=ends)
+        if not moves.size:
             raise InputError("A POMDP needs at least one state and one action.")
-        self.rewards = _reward_tensor(rewards, self.transitions.shape, self.terminal)
+        self.transitions, self.num_actions = moves, len(moves)
+        self.transitions[:, ends] = 0
+        self.rewards = _reward_tensor(rewards, moves.shape, ends)
         self.expected_rewards = np.einsum("ast,ast->as", self.transitions, self.rewards)
         self.discount = check_discount(discount)
-        if start is None:
-            start = np.full(states, 1 / self.num_states)
-        self.start = arrays.distributions("start", start, states)
+        start = np.full(size, 1 / size) if start is None else start
+        self.start = arrays.distributions("start", start, (size,))
         self.observation_names = _names("observation", observation_names, self.num_observations)
         self.action_names = _names("action", action_names, self.num_actions)
 
@@ -113,10 +108,8 @@ class POMDP:
         )
 
     def __repr__(self) -> str:
-        return (
-            f"POMDP(states={self.num_states}, actions={self.num_actions}, "
-            f"observations={self.num_observations}, discount={self.discount})"
-        )
+        sizes = f"states={self.num_states}, actions={self.num_actions}"
+        return f"POMDP({sizes}, observations={self.num_observations}, discount={self.discount})"
 
     def with_discount(self, discount: float) -> Self:
         """The same process at another γ."""
@@ -162,13 +155,10 @@ class Memory:
         return cls(np.tile(stay, (pomdp.num_actions, pomdp.num_observations, 1, 1)))
 
     def __repr__(self) -> str:
-        return (
-            f"Memory(states={self.num_states}, actions={self.num_actions}, "
-            f"observations={self.num_observations})"
-        )
+        sizes = f"states={self.num_states}, actions={self.num_actions}"
+        return f"Memory({sizes}, observations={self.num_observations})"
 
     def check_fits(self, pomdp: POMDP) -> None:
-        """Refuse a POMDP with other numbers of actions or observations."""
         if self.updates.shape[:2] != (pomdp.num_actions, pomdp.num_observations):
             raise InputError(
                 f"{self!r} does not fit {pomdp!r}: they need the same numbers of actions and "
@@ -202,7 +192,7 @@ def augment(pomdp: POMDP, memory: Memory) -> POMDP:
     probs = pomdp.emissions[states, seen]
     onward = pomdp.transitions[:, states][:, :, states] * probs
     transitions = np.einsum("aij,aimn->aimjn", onward, memory.updates[:, seen])
-    hidden = np.repeat(states, slots)
+    hidden, names = np.repeat(states, slots), pomdp.observation_names
     return POMDP(
         transitions.reshape(actions, size, size),
         np.kron(np.eye(pomdp.num_observations)[seen], np.eye(slots)),
@@ -210,9 +200,7 @@ def augment(pomdp: POMDP, memory: Memory) -> POMDP:
         pomdp.discount,
         start=np.kron(pomdp.start[states] * probs, np.eye(slots)[0]),
         terminal=pomdp.terminal[hidden],
-        observation_names=[
-            f"{name}, memory {slot}" for name in pomdp.observation_names for slot in range(slots)
-        ],
+        observation_names=[f"{name}, memory {slot}" for name in names for slot in range(slots)],
         action_names=pomdp.action_names,
     )
 
@@ -224,12 +212,9 @@ def show_rewards(pomdp: POMDP) -> POMDP:
     a different task: an agent that sees rewards may earn more.
     """
     check_pomdp(pomdp)
-    entered = np.nonzero(pomdp.transitions)
-    first = np.flatnonzero(pomdp.start)
-    arrivals = np.column_stack(
-        [np.append(entered[2], first), np.append(pomdp.rewards[entered], np.zeros(len(first)))]
-    )
-    pairs = np.unique(arrivals + 0.0, axis=0)  # Adding 0 turns −0 into 0.
+    entered, first = np.nonzero(pomdp.transitions), np.flatnonzero(pomdp.start)
+    arrivals = np.hstack([[entered[2], pomdp.rewards[entered]], [first, np.zeros(len(first))]])
+    pairs = np.unique(arrivals.T + 0.0, axis=0)  # Adding 0 turns −0 into 0.
     hidden, paid = pairs[:, 0].astype(int), pairs[:, 1]
     emitting, seen = np.nonzero(pomdp.emissions[hidden])
     shown, column = np.unique(np.column_stack([seen, paid[emitting]]), axis=0, return_inverse=True)
@@ -250,20 +235,19 @@ def show_rewards(pomdp: POMDP) -> POMDP:
 
 
 def check_pomdp(pomdp: object, memory: object = None) -> None:
-    """Refuse arguments that are not a POMDP and an optional Memory."""
     check_type("pomdp", pomdp, POMDP, "a POMDP, such as env.pomdp or POMDP.from_mdp(env.mdp)")
     check_type("memory", memory, Memory | None, "a Memory")
 
 
 def check_size(actions: int, states: int, observations: int) -> None:
     """Refuse a POMDP whose dense arrays would be too large, before they are built."""
-    if actions * states * max(states, observations) > MAX_ENTRIES:
+    if (entries := actions * states * max(states, observations)) > MAX_ENTRIES:
         raise InputError(
             f"A POMDP with {states:,} states, {actions:,} actions and {observations:,} "
             f"observations is too large: its dense arrays may hold {MAX_ENTRIES:,} entries each. "
             "Use a smaller task."
         )
-    footprint.check_dense_pomdp(actions * states * max(states, observations))
+    footprint.check_dense_pomdp(entries)
 
 
 def _reward_tensor(rewards: ArrayLike, shape: tuple[int, ...], terminal: np.ndarray) -> np.ndarray:
