@@ -68,11 +68,9 @@ def flags(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> np.ndar
 
 def check_totals(name: str, totals: np.ndarray, exempt: ArrayLike = False) -> None:
     """Refuse rows of probabilities, given by their totals, that do not sum to 1."""
-    wrong = np.atleast_1d(~(np.abs(totals - 1) <= PROBABILITY_TOLERANCE) & ~np.asarray(exempt))
-    if wrong.any():
+    if (wrong := ~((np.abs(totals - 1) <= PROBABILITY_TOLERANCE) | np.asarray(exempt))).any():
         at = _first(wrong)
-        where = f"{name}{list(at)}" if np.ndim(totals) else name
-        raise InputError(f"{where} sums to {np.atleast_1d(totals)[at]:.6g}; it must sum to 1.")
+        raise InputError(f"{name}{list(at) or ''} sums to {totals[at]:.6g}; it must sum to 1.")
 
 
 def distributions(

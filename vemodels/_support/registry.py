@@ -33,8 +33,7 @@ class Given(str):
     """A string that also carries a Python object, so that the object can be passed as a name."""
 
     thing: Any
-    token: str
-    """A unique identifier, since no comparison shows whether two objects behave the same."""
+    token: str  # It is unique, since no comparison shows whether two objects behave the same.
 
     @classmethod
     def of(cls, thing: Any, taken: Container[str]) -> "Given":
@@ -93,9 +92,7 @@ def load_named(text: str, homes: Mapping[str, str]) -> Any:
 def split(reference: str) -> tuple[str, str] | None:
     """The file or module, and the object's name; or None if this is no such reference."""
     match = _REFERENCE.fullmatch(reference)
-    if not match or match["home"].lower() == "gym":
-        return None
-    return match["home"], match["name"]
+    return (match["home"], match["name"]) if match and match["home"].lower() != "gym" else None
 
 
 def is_users(name: str) -> bool:
@@ -106,8 +103,7 @@ def is_users(name: str) -> bool:
 def load(reference: str) -> Any:
     if isinstance(reference, Given):
         return reference.thing
-    parts = split(reference)
-    if parts is None:
+    if (parts := split(reference)) is None:
         raise InputError(f"{reference!r} is not of the form module:object or file.py:object.")
     home, (name, keywords) = parts[0], without_keywords(parts[1])
     if "," in name:
@@ -133,13 +129,10 @@ def run(path: Path | None) -> None:
 
 
 def bound(function: Any, name: str, keywords: dict[str, Any]) -> partial[Any]:
-    if not callable(function):
-        raise InputError(f"{name} takes no arguments. Leave out what follows the comma.")
-    parameters = inspect.signature(function).parameters
+    if not (callable(function) and (parameters := inspect.signature(function).parameters)):
+        raise InputError(f"{name} takes no arguments, so it cannot take {', '.join(keywords)}.")
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for key in keywords.keys() - parameters.keys():
-            if not parameters:
-                raise InputError(f"{name} takes no arguments, so it cannot take {key}.")
             raise unknown(f"argument of {name}:", key, parameters)
     return partial(function, **keywords)
 

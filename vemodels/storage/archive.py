@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+from numpy.lib.format import read_array
 
 import vemodels
 from vemodels.errors import InputError, UnregisteredError, check_path, check_version
@@ -22,8 +23,6 @@ from vemodels.storage.files import check_replaceable, replacing
 
 MAX_BYTES = 8_000_000_000
 _FORMAT = "vemodels"
-# The first checkpoints named a format of their own, and no kind.
-_FIRST_CHECKPOINTS = "vemodels PPO checkpoint"
 # Each kind, and the module whose FORMAT stores it. They load on demand.
 KINDS = {
     "memory": "tabular.pomdp:MEMORY_FORMAT",
@@ -48,19 +47,14 @@ KINDS = {
     "model with a memory": "memories.wrapper:MODEL_FORMAT",
     "recurrent policy": "planners.ppo.trainer",
 }
-# The kinds of users' own models begin with this prefix.
-USERS = "user's "
+USERS = "user's "  # The kinds of users' own models begin with this prefix.
 # Where `unpack` finds the function given to `load`, in the header of an archive and of its parts.
 GIVEN_REWARD = "given reward"
 
 
 class Contents(NamedTuple):
-    """What an archive holds."""
-
-    header: dict[str, Any]
-    """JSON values. Lists come back as tuples."""
-    arrays: dict[str, Any]
-    """Arrays by name. Nested dicts are stored as "outer.inner", and None is left out."""
+    header: dict[str, Any]  # JSON values. Lists come back as tuples.
+    arrays: dict[str, Any]  # Nested dicts are stored as "outer.inner", and None is left out.
 
     def nested(self, prefix: str) -> dict[str, Any]:
         """The arrays that were stored under `prefix`, as the dicts that they were."""
@@ -94,16 +88,11 @@ def write(file: BinaryIO, kind: str, version: int, contents: Contents) -> None:
 
 
 def read(path: Path, what: str, newest: Callable[[str], int | None]) -> Contents:
-    """The archive at `path`, with its arrays flat.
-
-    Args:
-        what: a description of the expected contents, for the error message.
-        newest: gives the latest readable version of a kind, or None for an unknown kind.
-    """
+    """`newest` gives the latest readable version of a kind, or None if the kind is not wanted."""
     stored = read_arrays(path, MAX_BYTES)
     try:
         header = with_tuples(json.loads(stored.pop("header").tobytes()))
-        if header["format"] == _FIRST_CHECKPOINTS:
+        if header["format"] == "vemodels PPO checkpoint":  # The first checkpoints named no kind.
             header |= {"format": _FORMAT, "kind": "PPO checkpoint"}
         version = int(header["version"])
         known = newest(header["kind"]) if header["format"] == _FORMAT else None
@@ -131,19 +120,14 @@ def array_sizes(path: Path) -> dict[str, int]:
         return {entry.filename.removesuffix(".npy"): entry.file_size for entry in entries}
 
 
-def read_arrays(
-    path: Path, limit: int, names: Sequence[str] | None = None
-) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, limit: int, names: Sequence[str] = ()) -> dict[str, np.ndarray]:
     """The arrays of these names, or all of them, if they take at most `limit` bytes. No pickles."""
     sizes = array_sizes(path)
-    names = list(sizes) if names is None else names
+    names = names or list(sizes)
     if sum(sizes[name] for name in names) > limit:
         raise InputError(f"{path} holds more than {limit / 1e9:g} GB, which is the limit.")
     with _opened(path) as archive:
-        return {
-            name: np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)
-            for name in names
-        }
+        return {name: read_array(archive.open(f"{name}.npy"), allow_pickle=False) for name in names}
 
 
 @contextmanager
@@ -195,7 +179,7 @@ def save(thing: Any, path: str | PathLike[str]) -> None:
 
 
 def is_saved(path: Path) -> bool:
-    return _is_known(str(kind_in(path)))
+    return (kind := str(kind_in(path))) in KINDS or kind.startswith(USERS)
 
 
 def save_to(thing: Any, file: BinaryIO) -> None:
@@ -219,7 +203,6 @@ def load(path: str | PathLike[str], *, reward: Callable[..., Any] | None = None)
     """Read the model, `Memory` or `Policy` that `save` wrote, in this or any earlier version.
 
     Args:
-        path: the file to read.
         reward: the function that was given to a neural model's `with_reward`. That model needs it
             again, and so does a policy that looks ahead in it. Any other file ignores it.
 
@@ -229,11 +212,7 @@ def load(path: str | PathLike[str], *, reward: Callable[..., Any] | None = None)
         >>> load("toggle.npz")
         Memory(states=2, actions=1, observations=1)
     """
-    contents = read(
-        check_path(path),
-        "a model, memory or policy",
-        lambda kind: _format(kind).version if _is_known(kind) else None,
-    )
+    contents = read(check_path(path), "a model, memory or policy", _newest)
     contents.header[GIVEN_REWARD] = reward
     try:
         return _format(contents.header["kind"]).unpack(contents)
@@ -245,7 +224,7 @@ def load(path: str | PathLike[str], *, reward: Callable[..., Any] | None = None)
 
 def unpack(kind: str, version: int, contents: Contents) -> Any:
     """Rebuild an object from what `pack` gave, when it was stored inside another archive."""
-    if not _is_known(kind) or version > _format(kind).version:
+    if version > (_newest(kind) or 0):
         raise InputError(f"It holds a {kind} of format version {version}. Upgrade vemodels")
     header = contents.header | {"kind": kind, "version": version}
     return _format(kind).unpack(contents._replace(header=header))
@@ -254,8 +233,7 @@ def unpack(kind: str, version: int, contents: Contents) -> Any:
 def nest(thing: Any, name: str) -> Contents:
     """`thing` as a part of another archive, under `name` in both its header and its arrays."""
     kind, version, (header, arrays) = pack(thing)
-    described = {"kind": kind, "version": version, "header": header}
-    return Contents({name: described}, {name: arrays})
+    return Contents({name: {"kind": kind, "version": version, "header": header}}, {name: arrays})
 
 
 def unnest(contents: Contents, name: str) -> Any:
@@ -265,8 +243,8 @@ def unnest(contents: Contents, name: str) -> Any:
     return unpack(described["kind"], described["version"], Contents(header, arrays))
 
 
-def _is_known(kind: str) -> bool:
-    return kind in KINDS or str(kind).startswith(USERS)
+def _newest(kind: str) -> int | None:
+    return _format(kind).version if kind in KINDS or str(kind).startswith(USERS) else None
 
 
 def _format(kind: str) -> Format:
