@@ -95,10 +95,10 @@ def read(path: Path, what: str, newest: Callable[[str], int | None]) -> Contents
         if header["format"] == "vemodels PPO checkpoint":  # The first checkpoints named no kind.
             header |= {"format": _FORMAT, "kind": "PPO checkpoint"}
         version = int(header["version"])
-        known = newest(header["kind"]) if header["format"] == _FORMAT else None
+        kind = str(header["kind"]) if header["format"] == _FORMAT else None
     except (LookupError, TypeError, ValueError):
-        known = None
-    if known is None:
+        kind = None
+    if kind is None or (known := newest(kind)) is None:
         raise InputError(f"{path} is not {what} that vemodels saved.")
     check_version(path, version, known)
     return Contents(header, stored)

@@ -6,10 +6,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from vemodels import InputError, LowRankModel, Memory, MLELoss, NeuralModel, load, save
+from vemodels import (
+    InputError,
+    LowRankModel,
+    Memory,
+    MLELoss,
+    NeuralModel,
+    Spaces,
+    World,
+    load,
+    register_format,
+    save,
+)
 from vemodels.environments import collect
 from vemodels.experiments import Results
 from vemodels.planners import value_iteration
+from vemodels.storage import archive
 
 # Written by format version 1. They must open for ever, so never write them again.
 STORED = Path(__file__).parents[2] / "stored"
@@ -100,3 +112,18 @@ def test_newer_foreign_and_damaged_files_are_refused(tmp_path, header, arrays, c
 def test_only_fitted_models_and_memories_are_saved(tmp_path, thing):
     with pytest.raises(InputError, match=r"not fitted|thing to save"):
         save(thing, tmp_path / "model")
+
+
+def test_a_users_own_world_asks_for_its_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "registered", {})
+
+    @register_format("mine")
+    class Mine(World):
+        def step(self, key, states, actions):
+            return states, actions, 1
+
+    save(Mine(spaces=Spaces(1, 2, vectors=True)), tmp_path / "mine.npz")
+    assert type(load(tmp_path / "mine.npz")) is Mine
+    archive.registered.clear()
+    with pytest.raises(InputError, match="kind 'mine', which is not registered"):
+        load(tmp_path / "mine.npz")
