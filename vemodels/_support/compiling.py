@@ -1,7 +1,4 @@
-"""Entering compiled code, and compiling it quickly.
-
-Every high-level call runs its JAX inside `float32()` or `float64()`, outside any transformation.
-"""
+"""Entering compiled code, and compiling it quickly."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,19 +17,15 @@ _REGIONS = Path("/proc/self/maps")
 _SECONDS_BETWEEN_COUNTS = 2
 
 
-def float32() -> AbstractContextManager[Any]:
-    """The context for training and acting, whatever precision the user has chosen."""
-    return _enter(x64=False)
-
-
-def float64() -> AbstractContextManager[Any]:
-    """The context for exact quantities."""
-    return _enter(x64=True)
-
-
 def _enter(*, x64: bool) -> AbstractContextManager[Any]:
     _make_room_once_in(time.monotonic() // _SECONDS_BETWEEN_COUNTS)
     return jax.enable_x64(x64) if jax.default_backend() == "cpu" else _on_accelerator(x64)
+
+
+float32 = partial(_enter, x64=False)
+"""The context for training and acting, whatever precision the user has chosen."""
+float64 = partial(_enter, x64=True)
+"""The context for exact quantities. Enter either one outside any transformation."""
 
 
 @contextmanager

@@ -65,10 +65,8 @@ def ran_out(error: Exception) -> bool:
 def _check(needed: int, what: str, advice: str, on_device: bool = False) -> None:
     if needed > _ALWAYS_FITS and needed > (free := _free_on_device() if on_device else _free()):
         memory = "the accelerator's memory" if on_device else "memory"
-        raise InputError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of {memory}, and {free / 1e9:,.1f} GB is "
-            f"free. {advice}"
-        )
+        sizes = f"{needed / 1e9:,.1f} GB of {memory}, and {free / 1e9:,.1f} GB is free"
+        raise InputError(f"{what} needs about {sizes}. {advice}")
 
 
 def _check_compiled(needed: int, what: str, advice: str) -> None:

@@ -96,7 +96,6 @@ def split(reference: str) -> tuple[str, str] | None:
 
 
 def is_users(name: str) -> bool:
-    """Whether `name` refers to a user's own object, which `load` can find."""
     return isinstance(name, Given) or split(name) is not None
 
 

@@ -77,7 +77,7 @@ class Simulator:
             survival = survival * continuation.reshape(shape)
             yield rewards, survival, raveled(states) if self.is_latent else states
 
-    def _step(self, states: Any, actions: np.ndarray) -> Any:
+    def _step(self, states: Any, actions: Any) -> Any:
         model, pairs = self._model, (actions, states)
         if not self._spaces.vectors:
             return model.sample(*pairs, self._rng), model.rewards[pairs], model.continuation[pairs]
@@ -150,9 +150,9 @@ def errors_at(
         if model.is_latent:
             # Its values are predicted from the unrolled states, by a fit to other episodes.
             targets = real_tails if model.has_dynamics else real_tails + real_sums
-            known = states.reshape(*survival.shape, -1), survival, targets, folds
+            draws = states.reshape(*survival.shape, -1)[is_known], survival[is_known]
             tails = np.zeros_like(targets[:, None])
-            tails[is_known, 0] = regress(*(each[is_known] for each in known), seed)
+            tails[is_known, 0] = regress(*draws, targets[is_known], folds[is_known], seed)
         else:
             tails = data.discount**horizon * _weighted(survival, values(states))
         measure = partial(_error, blocks, is_known)

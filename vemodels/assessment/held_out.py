@@ -157,17 +157,17 @@ def select_model(
         logs = (train, held_out) if has_images else (train.flattened(), held_out.flattened())
         return *logs, learn_values(logs[0], seed=seed)
 
-    rows, scores, column = [], [], f"held_out_{by}_error"
+    rows, scores = [], []
     for fit in candidates:
         model = fit(train)
         if data.spaces.vectors:
             row = _of_vectors(model, *as_seen(world_of(model).spaces.has_images), horizon, seed)
         else:
             row = _of_table(model, held_out, optimal())
-        if column not in row:
+        if (column := f"held_out_{by}_error") not in row:
             raise InputError(f'A {type(model).__name__} has no state error. Use by="value".')
         rows.append(row)
-        scores.append(np.inf if row[column] is None else row[column])
+        scores.append(np.inf if (score := row[column]) is None else score)
         if np.argmin(scores) == len(scores) - 1:
             best = model
     return Selection(int(np.argmin(scores)), rows, best, held_out)

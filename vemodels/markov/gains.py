@@ -136,7 +136,7 @@ def on_vectors(
     fit, size = CrossFit(features, targets, folds), sum(each.shape[1] for each in plain)
     is_hidden = np.zeros(features.shape[1], bool)
     is_hidden[linear.shape[1] : size] = is_hidden[size + before.shape[1] :] = True
-    fuller = [np.where(is_hidden, *pair) for pair in _PENALTIES]
+    fuller = [np.where(is_hidden, hidden, rest) for hidden, rest in _PENALTIES]
     without = [each[:size] for each in fuller]
     saved = fit.errors(without) - fit.errors(without + fuller)
     saved[data.terminated, :-2] = 0
@@ -150,12 +150,12 @@ def regress(
     regression on a random hidden layer, `inputs` x is [T, ..., D] and `weights` w is [T, ...]."""
     units = min(len(targets) // _STEPS_PER_HEAD_UNIT + 8, _MOST_HEAD_UNITS)
     rows, weights = standardised(inputs.reshape(weights.size, -1)), weights.reshape(len(folds), -1)
-    hidden = _hidden_layer(rows, units, stream(seed, "head"))
-    layers = np.hstack([np.ones((len(rows), 1)), rows, hidden], dtype="f")
+    layer = _hidden_layer(rows, units, stream(seed, "head"))
+    layers = np.hstack([np.ones((len(rows), 1)), rows, layer], dtype="f")
     by_draw = layers.reshape(*weights.shape, -1)
     features = np.einsum("tr,trp->tp", weights / weights.shape[1], by_draw)
     is_hidden = np.arange(features.shape[1]) > rows.shape[1]
-    penalties = [np.where(is_hidden, *pair) for pair in _PENALTIES]
+    penalties = [np.where(is_hidden, hidden, rest) for hidden, rest in _PENALTIES]
     return CrossFit(features, targets, folds).predictions(penalties)
 
 

@@ -44,8 +44,7 @@ class MarkovTest:
             fit misses the sharp edge at which episodes end, and history would get the credit.
         places: each observation's part in those three shares; for vectors, the share of each
             coordinate's change.
-        by_depth: the fraction of the whole gain that the last 1, 2, 4, … steps give. It is empty if
-            there is no gain.
+        by_depth: the fraction of the gain, if there is any, that the last 1, 2, 4, … steps give.
         compared: how many of the log's `transitions` could be compared with similar ones.
         size: how many states the observation and memory make in the log, or for vectors how
             many coordinates.

@@ -27,9 +27,7 @@ _FORMAT, _VERSION = "vemodels journal of steps", 2
 class Journal:
     """The steps of one run, each with the number of the task's copy that took it.
 
-    Attributes:
-        logged: the number of steps in the log that the run began with.
-        taken: the number of real steps that followed them when the journal was opened.
+    When it was opened, it held `logged` steps of the first log, and then `taken` real ones.
     """
 
     def __init__(self, path: Path) -> None:

@@ -122,7 +122,6 @@ def iterate(
     backup: Callable[[np.ndarray], np.ndarray],
     values: np.ndarray,
     discount: float,
-    *,
     ends: bool,
     tolerance: float,
     sweeps: int,
@@ -158,18 +157,15 @@ def solve(
     discounts = model.discount * model.continuation * model.allowed
     ends = bool((floor == 0).any() or (model.continuation[model.allowed] < 1).any())
 
+    def backup(values: np.ndarray) -> np.ndarray:
+        return (rewards + discounts * model.expect(values)).max(0)
+
     table = getattr(model, "transitions", None)
     guess = guess_values(table, discounts, rewards) if sparse.issparse(table) else None
     values, done, block = np.zeros(rewards.shape[1]) if guess is None else guess, 0, 128
     while True:
-        values, sweeps, converged = iterate(
-            lambda values: (rewards + discounts * model.expect(values)).max(0),
-            values,
-            model.discount,
-            ends=ends,
-            tolerance=tolerance,
-            sweeps=min(block, max_sweeps - done),
-        )
+        most = min(block, max_sweeps - done)
+        values, sweeps, converged = iterate(backup, values, model.discount, ends, tolerance, most)
         done += sweeps
         policy = greedy(action_values(model, values))
         if converged or done == max_sweeps:

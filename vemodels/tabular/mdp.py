@@ -145,13 +145,12 @@ class MDP:
         rewards = (bellman.policy_weights(policy, self.allowed) * self.rewards).sum(0)
         chain = self.chain(policy)
         system = sparse.eye_array(self.num_states, format="csr") - self.discount * chain
-        check = partial(
-            bellman.iterate,
-            lambda values: rewards + self.discount * (chain @ values),
-            discount=self.discount,
-            ends=self.continuation.min() < 1,
-            tolerance=1e-11,
-        )
+
+        def backup(values: np.ndarray) -> np.ndarray:
+            return rewards + self.discount * (chain @ values)
+
+        ends = self.continuation.min() < 1
+        check = partial(bellman.iterate, backup, discount=self.discount, ends=ends, tolerance=1e-11)
         # Value flows one way under a deterministic plan, and spreads evenly under a mixed policy.
         # The wavefront method often fails on a poor plan, so it is tried only where factorising
         # costs much more.

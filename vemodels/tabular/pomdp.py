@@ -63,7 +63,11 @@ class POMDP:
             raise InputError("A POMDP needs at least one state and one action.")
         self.transitions, self.num_actions = moves, len(moves)
         self.transitions[:, ends] = 0
-        self.rewards = _reward_tensor(rewards, moves.shape, ends)
+        if np.asarray(rewards, dtype=object if isinstance(rewards, list) else None).ndim == 3:
+            self.rewards = arrays.finite("rewards", rewards, moves.shape) * ~ends[:, None]
+        else:
+            by_pair = arrays.finite("rewards", rewards, moves.shape[:2]) * ~ends
+            self.rewards = np.broadcast_to(by_pair[..., None], moves.shape)
         self.expected_rewards = np.einsum("ast,ast->as", self.transitions, self.rewards)
         self.discount = check_discount(discount)
         start = np.full(size, 1 / size) if start is None else start
@@ -248,13 +252,6 @@ def check_size(actions: int, states: int, observations: int) -> None:
             "Use a smaller task."
         )
     footprint.check_dense_pomdp(entries)
-
-
-def _reward_tensor(rewards: ArrayLike, shape: tuple[int, ...], terminal: np.ndarray) -> np.ndarray:
-    if np.asarray(rewards, dtype=object if isinstance(rewards, list) else None).ndim == 3:
-        return arrays.finite("rewards", rewards, shape) * ~terminal[:, None]
-    by_pair = arrays.finite("rewards", rewards, shape[:2]) * ~terminal
-    return np.broadcast_to(by_pair[..., None], shape)
 
 
 def _names(kind: str, names: Sequence[str] | None, count: int) -> tuple[str, ...]:
