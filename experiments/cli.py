@@ -107,12 +107,12 @@ def _grid_flags(experiment: type[Experiment], shared: _Flags) -> _Flags:
     own = _flags_of(experiment)
     axes = {name: flag for name, flag in own.items() if flag[1].metadata.get("axis")}
     if own.pop("seed", None):
-        seeds = option(None, "The number of seeds to run. The default is 1 to 5.")
+        seeds = option("The number of seeds to run. The default is 1 to 5.")
         shared = {"seeds": (int | None, seeds), "first_seed": (int, options.first_seed()), **shared}
     if not experiment.makes_policy:
         del shared["keep"]
     if experiment.save_help:
-        shared["save"] = Path | None, option(None, experiment.save_help)
+        shared["save"] = Path | None, option(experiment.save_help)
     return axes | shared | own
 
 

@@ -21,7 +21,7 @@ from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.experiments import options
 from vemodels.experiments.results import Results
-from vemodels.experiments.settings import Settings, option
+from vemodels.experiments.settings import Settings, option, switch
 from vemodels.experiments.sweeps.cell import forget_shared, opened
 
 Rows = Sequence[Mapping[str, Any]]
@@ -49,18 +49,16 @@ def execute(tool: Tool) -> int:
 @dataclass(frozen=True, kw_only=True)
 class GridFlags(Tool):
     out: Path | None = option(
-        None,
         "A folder for results.csv, the settings and the figures. Run the same command again to "
-        "resume from it.",
+        "resume from it."
     )
-    keep: bool = option(
-        False,
+    keep: bool = switch(
         "Also save the policy and model of each cell (one combination of settings and seed) in the "
-        "--out folder.",
+        "--out folder."
     )
     baseline: str | None = options.baseline()
     json: bool = options.json()
-    workers: int = option(1, "The number of local processes to run in parallel.")
+    workers: int = option("The number of local processes to run in parallel.", default=1)
 
 
 @dataclass(frozen=True, kw_only=True)

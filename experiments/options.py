@@ -9,11 +9,13 @@ from vemodels.experiments.catalog import LOSSES, PLANNERS
 from vemodels.experiments.settings import (
     ENV_HELP,
     Experiment,
+    axis,
     check_grid_size,
     count,
     option,
     positional,
     positive,
+    switch,
 )
 
 _FORMATS = "a CSV, Parquet, Feather, .npz or D4RL file, or a Minari folder"
@@ -26,25 +28,23 @@ OR_GRU = "Or gru[,auxiliary=sf|gvd], which is learned with --model latent (its d
 LOSS_HELP = f"The model's loss: {', '.join(LOSSES)}, or your own."
 PLANNER_HELP = f"The planner: {', '.join(PLANNERS)}, or your own."
 
-json = partial(option, False, "Print only the rows, as a JSON list.")
-code = partial(option, None, "The Python file that defines and registers your own model's class.")
+json = partial(switch, "Print only the rows, as a JSON list.")
+code = partial(option, "The Python file that defines and registers your own model's class.")
 baseline = partial(
-    option,
-    None,
-    "The loss (or model, objective or method) that paired differences subtract.",
+    option, "The loss (or model, objective or method) that paired differences subtract."
 )
 seed = partial(count, "The random seed.", default=0, least=0)
 first_seed = partial(count, "The first random seed.", default=0, least=0)
-seeds = partial(option, 1, check=lambda name, seeds: check_grid_size(check_count(name, seeds)))
+seeds = partial(
+    option, default=1, check=lambda name, seeds: check_grid_size(check_count(name, seeds))
+)
 protocol = partial(
-    option, "fast", "Which defaults to use: fast suits a CPU, and paper follows the paper."
+    option, "Which defaults to use: fast suits a CPU, and paper follows the paper.", default="fast"
 )
 
 # The task.
 hide = partial(count, "The observation's coordinates to hide, counted from 0.", least=0)
-show_rewards = partial(
-    option, False, "Add each reward to the next observation. This changes the task."
-)
+show_rewards = partial(switch, "Add each reward to the next observation. This changes the task.")
 random_hold = partial(
     count,
     "The number of steps to repeat each random action, in a task with vector observations. With "
@@ -58,7 +58,7 @@ MODEL_HELP = (
     "file.py:object."
 )
 NEURAL_BY_DEFAULT = " The default is neural, or a table if the states are finite."
-model = partial(option, None, MODEL_HELP + NEURAL_BY_DEFAULT)
+model = partial(option, MODEL_HELP + NEURAL_BY_DEFAULT)
 basis_size = partial(
     count, "The size of the VE loss's basis: its value functions, clusters or network width."
 )
@@ -76,7 +76,6 @@ model_width = partial(count, "The number of units in each hidden layer of the mo
 members = partial(count, "The number of networks in a neural model's ensemble.")
 unmix = partial(
     option,
-    None,
     "Fit a neural model to the data's slow features, which can separate the task from distractors "
     "that are mixed into its coordinates.",
 )
@@ -94,7 +93,6 @@ max_episode_steps = partial(
 hold = partial(count, "The number of steps for which dqn, fvi or search repeats an action.")
 wariness = partial(
     option,
-    None,
     "The uncertainty penalty of the planners fvi and search: how many of an ensemble's standard "
     "deviations they subtract from a predicted return.",
 )
@@ -112,39 +110,40 @@ class LogFlags:
     """The flags of every command that reads a log. `stages.logs` acts on them."""
 
     columns: tuple[str, ...] = option(
-        (),
         "The log's column names, each as ROLE=NAME, such as state=stock,backlog reward=profit. The "
         "roles are state, action, reward, next_state, terminated, truncated, done, continues, "
         "propensity, action_mask, next_action_mask, episode and step.",
+        default=(),
     )
     states: Literal["labels", "vectors"] | None = option(
-        None, "Whether the log's states are labels or vectors. By default their columns decide."
+        "Whether the log's states are labels or vectors. By default their columns decide."
     )
     decimal: Literal["point", "comma"] | None = option(
-        None, "The log's decimal mark, for numbers such as 1,234 that are ambiguous."
+        "The log's decimal mark, for numbers such as 1,234 that are ambiguous."
     )
     actions: Literal["discrete", "continuous"] | None = option(
-        None, "The kind of the log's numeric actions. By default, fractions are continuous."
+        "The kind of the log's numeric actions. By default, fractions are continuous."
     )
-    one_step: bool = option(False, "Treat each row of the log as a whole episode, as in a bandit.")
+    one_step: bool = switch("Treat each row of the log as a whole episode, as in a bandit.")
     episode_length: int | None = count(
         "The number of steps after which the log's episodes terminate. The state then includes the "
         "step count, and the discount may be 1."
     )
     lagged: tuple[Literal["action", "reward", "done"], ...] = option(
-        (), "The columns that the log records one row late, such as a reward for the step before."
+        "The columns that the log records one row late, such as a reward for the step before.",
+        default=(),
     )
     spellings: Literal["merge", "keep"] | None = option(
-        None, "Whether to merge labels that differ only as New and new do, or as 1 and 1.0."
+        "Whether to merge labels that differ only as New and new do, or as 1 and 1.0."
     )
     ends: Literal["terminated", "time-limit"] | None = option(
-        None,
         "Why the log's episodes end, if no column says. With time-limit, the longest were cut "
-        "short and the others terminated.",
+        "short and the others terminated."
     )
-    as_written: bool = option(False, "Keep the usual reading of a log that shows signs of another.")
+    as_written: bool = switch("Keep the usual reading of a log that shows signs of another.")
     after_action: tuple[str, ...] = option(
-        (), "Left-out columns that were recorded after the action, and so cannot have driven it."
+        "Left-out columns that were recorded after the action, and so cannot have driven it.",
+        default=(),
     )
 
 
@@ -163,7 +162,7 @@ class LogOrTask(LogFlags, Experiment):
 class MemoryInTask(Experiment):
     """An experiment that acts in a task, and may keep a memory. `stages.tasks` applies it."""
 
-    memory: str | None = option(
-        None, f"{MEMORY_HELP} {OR_GRU} With a memory, a task's exact table is not used.", axis=True
+    memory: str | None = axis(
+        f"{MEMORY_HELP} {OR_GRU} With a memory, a task's exact table is not used."
     )
     hide: tuple[int, ...] | None = hide()

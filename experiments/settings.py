@@ -31,24 +31,24 @@ Check = Callable[[str, Any], object]
 _type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
-def option(default: Any, help: str, *, check: Check | None = None, axis: bool = False) -> Any:
-    """Declare a setting.
+def option(
+    help: str, default: Any = None, *, check: Check | None = None, axis: bool = False
+) -> Any:
+    """Declare a setting. If its default is None, then `Experiment.resolve` may choose one.
 
-    Args:
-        default: the default value, or None if `Experiment.resolve` chooses it.
-        check: a function of the name and a number, which raises if the number is out of range.
-        axis: whether the flag takes several values, and its column comes first in the results. In
-            Python and TOML, every setting takes several values.
+    `check(name, number)` raises if a number is out of range. The flag of an `axis` takes several
+    values, as every setting does in Python and TOML, and its column comes first in the results.
     """
     return field(default=default, metadata={"help": help, "check": check, "axis": axis})
 
 
+axis = partial(option, axis=True)
+switch = partial(option, default=False)
+positive = partial(option, check=check_positive)
+
+
 def count(help: str, default: Any = None, *, least: int = 1, axis: bool = False) -> Any:
-    return option(default, help, check=partial(check_count, least=least), axis=axis)
-
-
-def positive(help: str) -> Any:
-    return option(None, help, check=check_positive)
+    return option(help, default, check=partial(check_count, least=least), axis=axis)
 
 
 def positional(help: str, default: Any = MISSING, *, axis: bool = False) -> Any:
@@ -133,7 +133,6 @@ class Experiment(Settings):
 
     env: str = positional(ENV_HELP, axis=True)
     discount: float | None = option(
-        None,
         "The discount factor, in [0, 1). By default it is the task's own.",
         check=lambda _, value: check_discount(value),
     )

@@ -37,24 +37,22 @@ class Assess(options.LogFlags, Tool):
         f"The task in which to take random actions, named as for `run`. {options.OR_A_LOG}"
     )
     values: str = option(
-        "log",
         "The value function that measures the value error: log (the logging policy's), random "
         "(random general value functions), or file.py:object (a function from a batch of "
         "observations to their values).",
+        default="log",
     )
     horizon: int = option(
-        10, "The longest rollout, in steps.", check=lambda _, steps: check_horizon(steps)
+        "The longest rollout, in steps.", default=10, check=lambda _, steps: check_horizon(steps)
     )
     transitions: int = count("The number of steps to collect in a task.", default=20000)
     discount: float | None = option(
-        None,
-        "The discount factor. The default is the model's own.",
-        check=lambda _, x: check_discount(x),
+        "The discount factor. The default is the model's own.", check=lambda _, x: check_discount(x)
     )
     hide: tuple[int, ...] | None = options.hide()
     code: Path | None = options.code()
     first_seed: int = options.first_seed()
-    out: Path | None = option(None, "A folder for results.csv and the figure of the errors.")
+    out: Path | None = option("A folder for results.csv and the figure of the errors.")
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:

@@ -21,7 +21,7 @@ from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.commands.memory import MemorySearch
 from vemodels.experiments.commands.run import Run
-from vemodels.experiments.settings import Experiment, Outcome, count, option
+from vemodels.experiments.settings import Experiment, Outcome, axis, count, option
 from vemodels.experiments.sweeps.cell import shared
 
 if TYPE_CHECKING:
@@ -48,20 +48,18 @@ class Compare(MemorySearch):
         "Show the agent only the state's k-means cluster, out of this many clusters.", axis=True
     )
     hide: tuple[int, ...] | None = options.hide()
-    memory: str | None = option(
-        None,
+    memory: str | None = axis(
         f"{options.MEMORY_HELP} {options.OR_GRU} By default a machine is learned if the task has "
-        "an exact table. Otherwise none and frames,count=2 are compared.",
-        axis=True,
+        "an exact table. Otherwise none and frames,count=2 are compared."
     )
-    stepped: bool | None = option(None, "Sample episodes even if the task has an exact table.")
+    stepped: bool | None = option("Sample episodes even if the task has an exact table.")
     transitions: int = count(
         "The number of transitions to collect. If episodes are sampled, the default is 20,000.",
         default=1000000,
     )
     random_hold: int | Literal["varied"] | None = options.random_hold()
     model: str | None = options.model(axis=True)
-    loss: str | None = option("ve", f"{options.LOSS_HELP} The default is mle and ve.", axis=True)
+    loss: str | None = axis(f"{options.LOSS_HELP} The default is mle and ve.", default="ve")
     rank: int | Literal["full"] | None = count(
         "The model's rank. By default several are compared.", default=2, axis=True
     )
@@ -73,14 +71,13 @@ class Compare(MemorySearch):
     learning_rate: float | None = options.learning_rate()
     max_steps: int | None = options.max_steps()
     tolerance: float | None = options.tolerance()
-    basis: str | None = option(
-        "improvement",
+    basis: str | None = axis(
         "The value functions that the VE loss matches: improvement (the default), polytope, "
         "kmeans, or your own.",
-        axis=True,
+        default="improvement",
     )
     basis_size: int | None = options.basis_size(axis=True)
-    planner: str | None = option(None, options.PLANNER_HELP, axis=True)
+    planner: str | None = axis(options.PLANNER_HELP)
     lstd_iterations: int | None = options.lstd_iterations()
     lstd_samples: int | None = options.lstd_samples()
 

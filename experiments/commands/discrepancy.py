@@ -14,7 +14,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import InputError, unknown
 from vemodels.experiments import options, stages
 from vemodels.experiments.catalog import NO_MEMORY
-from vemodels.experiments.settings import Outcome, count, option
+from vemodels.experiments.settings import Outcome, axis, count, option, switch
 from vemodels.experiments.sweeps.cell import shared
 from vemodels.gvd.settings import Norm, Weighting
 
@@ -33,9 +33,7 @@ class Discrepancy(options.LogOrTask):
 
     usual_flags = "memory columns transitions hide policy out"
 
-    memory: str | None = option(
-        None, f"{options.MEMORY_HELP} Each memory is tested in turn.", axis=True
-    )
+    memory: str | None = axis(f"{options.MEMORY_HELP} Each memory is tested in turn.")
     transitions: int | None = count(
         f"The number of steps to sample in a task. The default is {USUAL_TRANSITIONS:,}. A task "
         "with an exact table is sampled only if this or --memory is given."
@@ -43,28 +41,27 @@ class Discrepancy(options.LogOrTask):
     hide: tuple[int, ...] | None = options.hide()
 
     policy: str = option(
-        "random",
         "The policy to test under. For exact discrepancies: random (drawn from Dirichlet(1) for "
         "each seed), uniform, or a .csv, .json or .npy file with a row of action probabilities for "
         "each observation. Sampling takes uniformly random actions, unless the task has no exact "
         "table and this names a saved policy.",
+        default="random",
     )
     discounts: tuple[float, ...] | None = option(
-        None,
         "The discount of each observation in the general value discrepancy (GVD). The default is 5 "
-        "random draws from [0.8, 0.99].",
+        "random draws from [0.8, 0.99]."
     )
     show_rewards: bool = options.show_rewards()
     lambdas: tuple[float, ...] = option(
-        (0.0, 1.0), "The two values of λ whose TD(λ) values are compared."
+        "The two values of λ whose TD(λ) values are compared.", default=(0.0, 1.0)
     )
     weighting: Weighting = option(
-        "occupancy",
         "How to weight the observations: by their visits, equally, or with a weight of 1 each.",
+        default="occupancy",
     )
-    action_values: bool = option(False, "Compare action values instead of state values.")
+    action_values: bool = switch("Compare action values instead of state values.")
     occupancy_discount: float | None = option(
-        None, "The discount used in counting visits. The paper uses 1. The default is the task's."
+        "The discount used in counting visits. The paper uses 1. The default is the task's."
     )
     seed: int = options.seed()
 

@@ -35,19 +35,18 @@ class Evaluate(options.LogFlags, Tool):
     episodes: int | None = count("The number of episodes to run in a task. The default is 100.")
     max_episode_steps: int | None = options.max_episode_steps()
     discount: float | None = option(
-        None, "The discount factor. The default is the task's own, or 0.99 for a log."
+        "The discount factor. The default is the task's own, or 0.99 for a log."
     )
     flatten: bool = option(
-        True,
         "In a task, give your function each observation as an index or a flat vector. With "
         "--no-flatten, it gets the task's own, such as a dict.",
+        default=True,
     )
     first_seed: int = count("The random seed of the episodes.", default=0, least=0)
     code: Path | None = options.code()
     reward: str | None = option(
-        None,
         "The function that `plan --reward` was given, for a policy that looks ahead with it. The "
-        "score is still in the rewards of the task or the log.",
+        "score is still in the rewards of the task or the log."
     )
     hide: tuple[int, ...] | None = options.hide()
     json: bool = options.json()

@@ -35,33 +35,31 @@ class Fit(options.LogFlags, Tool):
 
     log: Path = positional(options.LOG_HELP)
     memory: str | None = option(
-        None, f"{options.MEMORY_HELP} {options.OR_GRU} The saved model includes it."
+        f"{options.MEMORY_HELP} {options.OR_GRU} The saved model includes it."
     )
-    save: Path | None = option(None, "A file to save the model in. Without it, nothing is saved.")
-    model: tuple[str, ...] = option((), options.MODEL_HELP + options.NEURAL_BY_DEFAULT)
+    save: Path | None = option("A file to save the model in. Without it, nothing is saved.")
+    model: tuple[str, ...] = option(options.MODEL_HELP + options.NEURAL_BY_DEFAULT, default=())
     loss: str | None = option(
-        None,
         f"{options.LOSS_HELP} The default is ve for a tabular model, mle for neural, and "
-        "self-predictive for latent.",
+        "self-predictive for latent."
     )
     rank: tuple[int | Literal["full"], ...] = count(
         "The model's rank (10 by default), or the size of its latent state.", default=()
     )
     basis: str | None = option(
-        None,
         "The value functions that the VE loss matches: improvement (a tabular model's default), "
-        "polytope (for tables), networks (a neural model's default), or your own.",
+        "polytope (for tables), networks (a neural model's default), or your own."
     )
     basis_size: int | None = options.basis_size()
     discount: float = option(
-        0.99, "The discount factor, stored with the model. 1 needs --episode-length."
+        "The discount factor, stored with the model. 1 needs --episode-length.", default=0.99
     )
     learning_rate: float | None = options.learning_rate()
     max_steps: int | None = options.max_steps()
     members: int | None = options.members()
     unmix: bool | None = options.unmix()
     kept_states: int | None = option(
-        None, "The maximum number of logged states that a neural model's file keeps for planning."
+        "The maximum number of logged states that a neural model's file keeps for planning."
     )
     horizon: int = count("The length of the held-out rollouts, for vector states.", default=10)
     seeds: int = options.seeds("The number of seeds to run.")

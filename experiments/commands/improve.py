@@ -36,26 +36,26 @@ class Improve(options.LogFlags, Tool):
     usual_flags = "columns discount min_visits memory save out"
 
     log: Path = positional(options.LOG_HELP)
-    memory: str | None = option(None, f"{options.MEMORY_HELP} The saved policy includes it.")
+    memory: str | None = option(f"{options.MEMORY_HELP} The saved policy includes it.")
     discount: float = option(
-        0.99, "The discount factor, in [0, 1). With --episode-length it may be 1."
+        "The discount factor, in [0, 1). With --episode-length it may be 1.", default=0.99
     )
     min_visits: tuple[int, ...] = count(
         "How often an action must be logged in a state to be trusted. The default is 5 10 20 50 "
         "100.",
         default=(),
     )
-    save: Path | None = option(None, "A file to save the chosen policy in.")
-    out: Path | None = option(None, "A folder for results.csv, changes.csv and the figure.")
+    save: Path | None = option("A file to save the chosen policy in.")
+    out: Path | None = option("A folder for results.csv, changes.csv and the figure.")
     loss: tuple[str, ...] = option(
-        (), f"{options.LOSS_HELP} With --rank alone, it is ve, or mle for vector states."
+        f"{options.LOSS_HELP} With --rank alone, it is ve, or mle for vector states.", default=()
     )
     rank: tuple[int | Literal["full"], ...] = count(
         "The rank of a model to plan in. With --loss alone, it is 10. With neither flag, the plan "
         "comes directly from the log.",
         default=(),
     )
-    basis: str | None = option(None, "The value functions that the VE loss matches, as in `fit`.")
+    basis: str | None = option("The value functions that the VE loss matches, as in `fit`.")
     basis_size: int | None = options.basis_size()
     learning_rate: float | None = options.learning_rate()
     max_steps: int | None = options.max_steps()

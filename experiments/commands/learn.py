@@ -13,7 +13,7 @@ from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_chance
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import LOSSES, PLANNERS
-from vemodels.experiments.settings import Outcome, count, option
+from vemodels.experiments.settings import Outcome, axis, count, option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,32 +30,26 @@ class Learn(options.LogFlags, options.MemoryInTask):
     protocol: ClassVar[str] = "online"
     """This gives planners a smaller budget, since each continues from the previous round."""
 
-    model: str | None = option(
-        None,
+    model: str | None = axis(
         f"{options.MODEL_HELP} The default is latent, or a table if the states are finite, or "
-        "neural if another flag needs it.",
-        axis=True,
+        "neural if another flag needs it."
     )
-    loss: str | None = option(
-        None,
-        f"{options.LOSS_HELP} The default is self-predictive for a latent model, or else mle.",
-        axis=True,
+    loss: str | None = axis(
+        f"{options.LOSS_HELP} The default is self-predictive for a latent model, or else mle."
     )
     rank: int | Literal["full"] | None = count(
         "The model's rank, which is full by default, or the size of its latent state.", axis=True
     )
-    planner: str | None = option(
-        None,
+    planner: str | None = axis(
         "The planner, which uses only the model. The default is greedy for a latent model, search "
-        "for a neural one, and vi for a table.",
-        axis=True,
+        "for a neural one, and vi for a table."
     )
     steps: int | None = count(
         "The total number of real environment steps. The default is 5,000 for a neural model, "
         "50,000 for a tabular one, and otherwise 10,000."
     )
     data: str | None = option(
-        None, "A log of this task to start from. Its steps do not count towards --steps."
+        "A log of this task to start from. Its steps do not count towards --steps."
     )
     rounds: int = count(
         "The number of rounds of acting and refitting. Each gives a point of the learning curve.",
@@ -66,9 +60,9 @@ class Learn(options.LogFlags, options.MemoryInTask):
     )
     max_episode_steps: int | None = options.max_episode_steps()
     exploration: float = option(
-        0.05,
         "The probability, at each step, of starting to repeat a random action for a few steps. A "
         "latent or model-free learner takes more while rewards are rare, and less later on.",
+        default=0.05,
         check=check_chance,
     )
     curve_episodes: int = count(
@@ -78,9 +72,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     )
 
     basis: str | None = option(
-        None,
         "The value functions that the VE loss matches. The default is networks, or improvement for "
-        "a tabular model.",
+        "a tabular model."
     )
     basis_size: int | None = options.basis_size()
     max_steps: int | None = options.max_steps()

@@ -13,7 +13,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.results import Results
-from vemodels.experiments.settings import Experiment, Outcome, count, option, positive
+from vemodels.experiments.settings import Experiment, Outcome, axis, count, option, positive, switch
 from vemodels.gvd.settings import MemorySettings, Norm, Objective
 
 _FOR_ALL = ("restarts", "rounds", "policy_steps")
@@ -40,18 +40,17 @@ class MemorySearch(Experiment):
 
     protocol: Literal["fast", "paper"] = options.protocol()
     show_rewards: bool = options.show_rewards()
-    objective: Objective = option(
-        "gvd",
+    objective: Objective = axis(
         "How the memory is trained: none has no memory, random is untrained, ld and gvd minimise "
         "the λ-discrepancy and the general value discrepancy, and return maximises the return. The "
         "default is to compare several.",
-        axis=True,
+        default="gvd",
     )
     memory_states: int = count(
         "The number of memory states. The default is 2.", default=2, axis=True
     )
-    polish: bool = option(
-        False, "After each round, optimise the memory and policy together for the exact return."
+    polish: bool = switch(
+        "After each round, optimise the memory and policy together for the exact return."
     )
 
     restarts: int | None = count("The number of independent attempts. The best is kept.")
@@ -64,17 +63,17 @@ class MemorySearch(Experiment):
     policy_steps: int | None = count("The number of updates of the policy in each round.")
     policy_learning_rate: float | None = positive("The policy's learning rate.")
     lambdas: tuple[float, ...] | None = option(
-        None, "The two values of λ whose TD(λ) values the discrepancy compares."
+        "The two values of λ whose TD(λ) values the discrepancy compares."
     )
-    action_values: bool = option(False, "Compare action values instead of state values.")
+    action_values: bool = switch("Compare action values instead of state values.")
     polish_steps: int | None = count("The number of updates that --polish makes in each round.")
     polish_learning_rate: float | None = positive(
         "The learning rate of --polish and --objective return."
     )
 
-    reward_weight: float | None = option(None, "The scale of the reward among GVD's cumulants.")
-    min_discount: float | None = option(None, "The lower bound of GVD's random discounts.")
-    max_discount: float | None = option(None, "The upper bound of GVD's random discounts.")
+    reward_weight: float | None = option("The scale of the reward among GVD's cumulants.")
+    min_discount: float | None = option("The lower bound of GVD's random discounts.")
+    max_discount: float | None = option("The upper bound of GVD's random discounts.")
     discount_count: int | None = count("The number of discount vectors that GVD averages over.")
 
     seed: int = options.seed()

@@ -28,25 +28,20 @@ class Plan(Tool):
 
     model: Path = positional("A model file that `vemodels fit` or `vemodels.save` wrote.")
     planner: str | None = option(
-        None,
         "The planner. The default is vi for a tabular model, dqn for a neural model with --env, "
-        "greedy for a latent model, and otherwise search.",
+        "greedy for a latent model, and otherwise search."
     )
     save: Path | None = option(
-        None,
         "A file to save the policy in. With several seeds, the best is saved, or with --reward "
-        "the first.",
+        "the first."
     )
     reward: str | None = option(
-        None,
         "A new reward to plan for in a tabular or neural model, as file.py:function. The function "
-        "takes a batch of states, actions and next states.",
+        "takes a batch of states, actions and next states."
     )
-    discount: float | None = option(None, "The discount factor. The default is the model's own.")
+    discount: float | None = option("The discount factor. The default is the model's own.")
     env: str | None = option(
-        None,
-        "The task in which to evaluate a neural or latent model's policy. Only dqn uses it to "
-        "plan.",
+        "The task in which to evaluate a neural or latent model's policy. Only dqn uses it to plan."
     )
     code: Path | None = options.code()
     hide: tuple[int, ...] | None = options.hide()
@@ -56,7 +51,7 @@ class Plan(Tool):
     dqn_steps: int | None = options.dqn_steps()
     seeds: int = options.seeds("The number of seeds of a neural planner to run.")
     first_seed: int = options.first_seed()
-    out: Path | None = option(None, "A folder for results.csv and the settings.")
+    out: Path | None = option("A folder for results.csv and the settings.")
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:

@@ -14,7 +14,7 @@ from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
-from vemodels.experiments.settings import Experiment, Outcome, count, option
+from vemodels.experiments.settings import Experiment, Outcome, axis, count, option
 from vemodels.experiments.sweeps.cell import opened, shared
 from vemodels.planners.ppo.settings import (
     PROJECTED,
@@ -47,64 +47,57 @@ class PPO(Experiment):
     time_limit: int | None = count(
         "The time limit of an episode. A task with none gets 1,000 steps, or 200 if it is tabular."
     )
-    method: MethodName = option(
-        "gvd",
+    method: MethodName = axis(
         "The agent: memoryless, rnn, an RNN with the λ-discrepancy (ld), successor features (sf) "
         "or the general value discrepancy (gvd), or full-state, which sees the hidden state. The "
         "default is memoryless, rnn and gvd.",
-        axis=True,
+        default="gvd",
     )
 
-    steps: int | None = option(None, "The number of environment steps, including pre-training.")
+    steps: int | None = option("The number of environment steps, including pre-training.")
     continue_from: tuple[int, ...] | None = count(
         "Continue the finished run of this many steps in --out. If that run was itself a "
         "continuation, list the steps of the earlier runs first."
     )
     pretrain_steps: int | None = option(
-        None, "The number of initial steps in which sf or gvd acts at random and sees no reward."
+        "The number of initial steps in which sf or gvd acts at random and sees no reward."
     )
-    hidden: int | None = option(None, "The number of units in the GRU and in every other layer.")
-    copies: int | None = option(None, "The number of parallel environments.")
-    rollout_steps: int | None = option(None, "The steps per environment in each rollout.")
-    epochs: int | None = option(None, "The number of training passes over each rollout.")
+    hidden: int | None = option("The number of units in the GRU and in every other layer.")
+    copies: int | None = option("The number of parallel environments.")
+    rollout_steps: int | None = option("The steps per environment in each rollout.")
+    epochs: int | None = option("The number of training passes over each rollout.")
     minibatches: int | None = option(
-        None, "The number of minibatches in an epoch. It must divide --copies."
+        "The number of minibatches in an epoch. It must divide --copies."
     )
-    learning_rate: float | None = option(None, "Adam's learning rate. It falls linearly to 0.")
-    clip: float | None = option(None, "PPO's clipping range for the probability ratio.")
-    max_gradient_norm: float | None = option(None, "The norm to which gradients are clipped.")
-    entropy_weight: float | None = option(None, "The weight of the entropy bonus.")
-    entropy_decay: float | None = option(None, "The fraction of --entropy-weight left at the end.")
-    value_weight: float | None = option(None, "The weight of each value head's error.")
+    learning_rate: float | None = option("Adam's learning rate. It falls linearly to 0.")
+    clip: float | None = option("PPO's clipping range for the probability ratio.")
+    max_gradient_norm: float | None = option("The norm to which gradients are clipped.")
+    entropy_weight: float | None = option("The weight of the entropy bonus.")
+    entropy_decay: float | None = option("The fraction of --entropy-weight left at the end.")
+    value_weight: float | None = option("The weight of each value head's error.")
     scale_rewards: bool | None = option(
-        None, "Divide rewards by the standard deviation of the discounted return."
+        "Divide rewards by the standard deviation of the discounted return."
     )
-    scale_advantages: bool | None = option(None, "Divide advantages by their standard deviation.")
-    standardize: bool | None = option(None, "Standardise observations to mean 0 and variance 1.")
+    scale_advantages: bool | None = option("Divide advantages by their standard deviation.")
+    standardize: bool | None = option("Standardise observations to mean 0 and variance 1.")
 
     first_lambda: float | None = option(
-        None, "The TD(λ) parameter of the advantages and of the first value or successor head."
+        "The TD(λ) parameter of the advantages and of the first value or successor head."
     )
-    second_lambda: float | None = option(
-        None, "The TD(λ) parameter of ld's, sf's or gvd's second head."
-    )
-    features: int | None = option(None, "The number of random features for the successor heads.")
+    second_lambda: float | None = option("The TD(λ) parameter of ld's, sf's or gvd's second head.")
+    features: int | None = option("The number of random features for the successor heads.")
     feature_type: FeatureType | None = option(
-        None,
         "What the successor features accumulate: observations or their differences, randomly "
-        "projected or not.",
+        "projected or not."
     )
     observation_discounts: bool | None = option(
-        None, "Discount the successor features by a random function of the observation, not by γ."
+        "Discount the successor features by a random function of the observation, not by γ."
     )
     # Their defaults follow from the features, so they come later.
     discrepancy_weight: float | None = option(
-        None,
-        "The weight β of the discrepancy loss in ld and gvd. It multiplies a sum over features.",
+        "The weight β of the discrepancy loss in ld and gvd. It multiplies a sum over features."
     )
-    successor_weight: float | None = option(
-        None, "The weight of the successor heads' summed error."
-    )
+    successor_weight: float | None = option("The weight of the successor heads' summed error.")
 
     seed: int = options.seed()
 

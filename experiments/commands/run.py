@@ -18,7 +18,7 @@ from vemodels._support.progress import Progress
 from vemodels.errors import InputError, VemodelsWarning, check_horizon
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import MODEL_FLAGS
-from vemodels.experiments.settings import Outcome, count, option, positive
+from vemodels.experiments.settings import Outcome, axis, count, option, positive, switch
 from vemodels.experiments.sweeps.cell import shared
 
 if TYPE_CHECKING:
@@ -44,15 +44,14 @@ class Run(options.MemoryInTask):
     protocol: Literal["fast", "paper"] = options.protocol()
     transitions: int | None = count("The number of transitions to collect.")
     starts: Literal["spread", "task"] | None = option(
-        None, "Where data collection starts: spread over all states, or at the task's own starts."
+        "Where data collection starts: spread over all states, or at the task's own starts."
     )
     random_hold: int | Literal["varied"] | None = options.random_hold()
 
     model: str | None = options.model(axis=True)
-    loss: str | None = option(
-        "ve",
+    loss: str | None = axis(
         f"{options.LOSS_HELP} The default is mle and ve, or self-predictive for a latent model.",
-        axis=True,
+        default="ve",
     )
     rank: int | Literal["full"] | None = count(
         "The model's rank, or the size of its latent state. By default several are compared.",
@@ -66,12 +65,12 @@ class Run(options.MemoryInTask):
 
     model_width: int | None = options.model_width()
     model_depth: int | None = count("The number of hidden layers in a neural model.")
-    anneal: bool | None = option(None, "Lower the model's learning rate linearly to 0.")
-    predict_change: bool | None = option(None, "Make a neural model predict the change in state.")
-    standardize: bool | None = option(None, "Standardise a neural model's inputs and outputs.")
+    anneal: bool | None = option("Lower the model's learning rate linearly to 0.")
+    predict_change: bool | None = option("Make a neural model predict the change in state.")
+    standardize: bool | None = option("Standardise a neural model's inputs and outputs.")
     unmix: bool | None = options.unmix()
     joint_reward: bool | None = option(
-        None, "Predict the reward with the rank-limited network too, as in the paper."
+        "Predict the reward with the rank-limited network too, as in the paper."
     )
     reward_weight: float | None = positive(
         "The weight of the reward's error in a neural model's loss. It implies --joint-reward."
@@ -82,50 +81,44 @@ class Run(options.MemoryInTask):
         "model of the same log is kept."
     )
 
-    basis: str | None = option(
-        None,
+    basis: str | None = axis(
         "The value functions that the VE loss matches: improvement, polytope or kmeans (for "
-        "tables), networks (for vectors), a .npy file, or your own.",
-        axis=True,
+        "tables), networks (for vectors), a .npy file, or your own."
     )
     basis_size: int | None = options.basis_size(axis=True)
     basis_source: Literal["true", "empirical"] | None = option(
-        None,
         "The MDP in which a table's basis evaluates its policies. The default is empirical, or "
-        "true for polytope under --protocol paper.",
+        "true for polytope under --protocol paper."
     )
     network_count: int | None = count("The number of random value networks in each VE update.")
     network_scale: float | None = positive("The scale of the random value networks' first layer.")
 
-    planner: str | None = option(None, options.PLANNER_HELP, axis=True)
+    planner: str | None = axis(options.PLANNER_HELP)
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()
     lstd_iterations: int | None = options.lstd_iterations()
     lstd_samples: int | None = options.lstd_samples()
     lstd_states: Literal["uniform", "policy"] | None = option(
-        None, "How LSTD samples states: uniformly, or by following the policy in the real task."
+        "How LSTD samples states: uniformly, or by following the policy in the real task."
     )
     dqn_steps: int | None = options.dqn_steps()
     dqn_learning_rate: float | None = positive("DQN's learning rate.")
-    dqn_anneal: bool | None = option(None, "Lower DQN's learning rate linearly to 0.")
+    dqn_anneal: bool | None = option("Lower DQN's learning rate linearly to 0.")
     dqn_batch_size: int | None = count("DQN's minibatch size.")
     dqn_update_every: int | None = count("The number of environment steps per DQN update.")
     dqn_target_every: int | None = count("The steps between updates of DQN's target network.")
-    dqn_epsilon: float | None = option(None, "DQN's probability of taking a random action.")
+    dqn_epsilon: float | None = option("DQN's probability of taking a random action.")
     dqn_replay_size: int | None = count("The capacity of DQN's replay buffer.")
     dqn_round_steps: int | None = count("The steps that DQN takes between batches of updates.")
     dqn_copies: int | None = count("The number of parallel environments for DQN.")
 
     episodes: int | None = options.episodes()
     max_episode_steps: int | None = options.max_episode_steps()
-    assess: bool | None = option(None, "Also measure the model's errors, as `assess` does.")
+    assess: bool | None = option("Also measure the model's errors, as `assess` does.")
     horizon: int | None = count("How many steps ahead --assess measures. The default is 5.")
-    discrepancies: bool = option(
-        False, "Also measure the model's reward and successor discrepancies."
-    )
+    discrepancies: bool = switch("Also measure the model's reward and successor discrepancies.")
     fitted_q: bool | None = option(
-        None,
-        "Also run model-free fitted Q iteration on the same data. It needs vector observations.",
+        "Also run model-free fitted Q iteration on the same data. It needs vector observations."
     )
     other_goals: int | None = count(
         "The number of other goal states to plan for in the same model."

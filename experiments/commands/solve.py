@@ -8,7 +8,7 @@ from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import stages
-from vemodels.experiments.settings import Experiment, Outcome, option
+from vemodels.experiments.settings import Experiment, Outcome, switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,9 +18,7 @@ class Solve(Experiment):
 
     usual_flags = "belief discount"
 
-    belief: bool = option(
-        False, "Also bound the best return of an agent that sees only the observations."
-    )
+    belief: bool = switch("Also bound the best return of an agent that sees only the observations.")
 
     def resolve(self) -> Self:
         return stages.tasks.resolve(self)

@@ -13,7 +13,7 @@ from vemodels.experiments import options, presets
 from vemodels.experiments.commands import SUMMARISED
 from vemodels.experiments.frame import Grid, GridFlags, Report, Tool, progress_bars, tell
 from vemodels.experiments.results import Results, check_folder
-from vemodels.experiments.settings import option, positional
+from vemodels.experiments.settings import option, positional, switch
 
 _SCHEDULER = "The address of a dask scheduler, such as tcp://127.0.0.1:8786."
 
@@ -29,7 +29,7 @@ class Sweep(GridFlags):
         "A TOML file. Its key `command` names the experiment, the other keys are that command's "
         "options, and each list is an axis of the grid."
     )
-    scheduler: str | None = option(None, _SCHEDULER)
+    scheduler: str | None = option(_SCHEDULER)
 
     def execute(self, report: Report) -> None:
         from vemodels.experiments.sweeps.grid import read_config
@@ -50,15 +50,15 @@ class Figures(Tool):
         "basis size.",
         (),
     )
-    out: Path = option(Path("results"), "The folder for the results.")
-    seeds: int | None = option(None, "The number of seeds. The default is the preset's own.")
-    first_seed: int | None = option(None, "The first random seed.")
-    discount: float | None = option(None, "The discount factor. The default is each task's own.")
+    out: Path = option("The folder for the results.", default=Path("results"))
+    seeds: int | None = option("The number of seeds. The default is the preset's own.")
+    first_seed: int | None = option("The first random seed.")
+    discount: float | None = option("The discount factor. The default is each task's own.")
     json: bool = options.json()
     workers: int | None = option(
-        None, "The number of local processes. The default is one for each core, up to 4."
+        "The number of local processes. The default is one for each core, up to 4."
     )
-    scheduler: str | None = option(None, _SCHEDULER)
+    scheduler: str | None = option(_SCHEDULER)
 
     def execute(self, report: Report) -> None:
         from vemodels.experiments.sweeps.grid import read_config, run_grid
@@ -91,16 +91,17 @@ class Plot(Tool):
     """Draw stored results again, and print their summary. Nothing is run."""
 
     folder: Path = positional("A folder that --out wrote, or one that holds several.")
-    out: Path | None = option(None, "A folder for the figures. The default is the results' own.")
+    out: Path | None = option("A folder for the figures. The default is the results' own.")
     baseline: str | None = options.baseline()
-    titles: bool = option(True, "Draw titles. Those that tell panels apart are always drawn.")
-    rename: tuple[str, ...] = option(
-        (), "New names for series, panels or axes, each as OLD=NEW, such as ve=ours."
+    titles: bool = option(
+        "Draw titles. Those that tell panels apart are always drawn.", default=True
     )
-    points: bool = option(
-        False,
+    rename: tuple[str, ...] = option(
+        "New names for series, panels or axes, each as OLD=NEW, such as ve=ours.", default=()
+    )
+    points: bool = switch(
         "Show each seed as a point, or as a thin line among curves. Two or three seeds are always "
-        "shown.",
+        "shown."
     )
 
     def execute(self, report: Report) -> None:
