@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import vemodels
 from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A model, loss, basis or planner in its table below.
-
-    `NAME,key=value` sets one key, and changes no other.
+    """A model, loss, basis or planner. `NAME,key=value` sets one key, and changes no other.
 
     Attributes:
         home: the function or class, as `module:object`. Its keys are its keyword arguments.
@@ -35,21 +34,20 @@ class Entry:
     implies: Mapping[str, Any] = field(default_factory=dict)
     otherwise: "Entry | None" = None
 
+    def serving(self, kind: ModelKind) -> "Entry":
+        return self.otherwise if self.otherwise and kind not in self.models else self
 
-_SHARED = {"width": "model_width"} | {
-    name: name for name in ("rank", "batch_size", "learning_rate", "max_steps", "kept_states")
-}
-_NEURAL = "anneal predict_change standardize reward_weight joint_reward members unmix"
-MODEL_FLAGS = _SHARED | {"depth": "model_depth"} | {name: name for name in _NEURAL.split()}
-"""Each argument of a model that is also a flag, and that flag's name."""
+
+_SHARED = {name: name for name in ("rank", "batch_size", "learning_rate", "max_steps", "anneal")}
+_SHARED |= {"width": "model_width", "kept_states": "kept_states"}
+_NEURAL = "predict_change standardize reward_weight joint_reward members unmix"
 
 
 def _neural_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
     from vemodels.models.fitted import settings_of
-    from vemodels.models.neural.model import NeuralModel
 
     if protocol == "paper":
-        return settings_of(NeuralModel.paper(10))
+        return settings_of(vemodels.NeuralModel.paper(10))
     usual = {"rank": "full", "max_steps": 2000} if protocol == "online" else {"rank": 10}
     return usual | ({"joint_reward": True} if given.get("reward_weight") is not None else {})
 
@@ -60,18 +58,16 @@ MODELS = {
         "vemodels.models.neural.model:NeuralModel",
         ("neural",),
         defaults=_neural_defaults,
-        flags=MODEL_FLAGS,
+        flags=_SHARED | {"depth": "model_depth"} | {name: name for name in _NEURAL.split()},
         implies={"loss": "mle"},
     ),
     "latent": Entry(
         "vemodels.models.latent.model:LatentModel",
         ("latent",),
-        flags=_SHARED | {"anneal": "anneal"},
+        flags=_SHARED,
         implies={"loss": "self-predictive"},
     ),
-    "none": Entry(
-        "vemodels.models.latent.model:ModelFree", ("none",), flags=_SHARED | {"anneal": "anneal"}
-    ),
+    "none": Entry("vemodels.models.latent.model:ModelFree", ("none",), flags=_SHARED),
 }
 
 LOSSES = {
@@ -137,19 +133,13 @@ def _lstd_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[s
     samples = given.get("samples", 10_000 if protocol == "paper" else 0)
     if given.get("states") == "policy" and not samples:
         raise InputError("lstd_states policy needs sampled states. Set lstd_samples, say to 10000.")
-    return {
-        "samples": samples,
-        "states": "policy" if protocol == "paper" and samples else "uniform",
-    }
-
-
-def _stated_by_the_task(protocol: str, task: Any) -> dict[str, Any]:
-    return dict(task.defaults_for("planner", "fast")) if task and protocol != "paper" else {}
+    states = "policy" if protocol == "paper" and samples else "uniform"
+    return {"samples": samples, "states": states}
 
 
 def _lookahead_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
-    budget = {"backups": 100} if protocol == "online" else {}
-    return budget | _stated_by_the_task(protocol, task)
+    own = task.defaults_for("planner", "fast") if task and protocol != "paper" else {}
+    return {"backups": 100, **own} if protocol == "online" else dict(own)
 
 
 def _tree_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[str, Any]:
@@ -171,7 +161,13 @@ def _dqn_defaults(given: Mapping[str, Any], protocol: str, task: Any) -> dict[st
     budget = {} if task is None or task.dynamics else {"steps": 150_000}
     if protocol == "online":
         budget = {"steps": 100_000}
-    return budget | _stated_by_the_task(protocol, task)
+    return budget | dict(task.defaults_for("planner", "fast") if task else {})
+
+
+def _lookahead(name: str, settings: str, defaults: Callable) -> Entry:
+    module, flags = "vemodels.planners.lookahead.search", {"hold": "hold", "wariness": "wariness"}
+    home = f"{module}:{name}_for_commands"
+    return Entry(home, ("neural", "latent"), f"{module}:{settings}", defaults, flags)
 
 
 PLANNERS = {
@@ -190,20 +186,9 @@ PLANNERS = {
         flags={"width": "basis_size", "hold": "hold"}
         | {key: f"dqn_{key}" for key in _DQN_FLAGS.split()},
     ),
-    **{
-        name: Entry(
-            f"vemodels.planners.lookahead.search:{name}_for_commands",
-            ("neural", "latent"),
-            settings=f"vemodels.planners.lookahead.search:{settings}Settings",
-            defaults=defaults,
-            flags={"hold": "hold", "wariness": "wariness"},
-        )
-        for name, settings, defaults in (
-            ("fvi", "FVI", _lookahead_defaults),
-            ("search", "Search", _lookahead_defaults),
-            ("tree", "Tree", _tree_defaults),
-        )
-    },
+    "fvi": _lookahead("fvi", "FVISettings", _lookahead_defaults),
+    "search": _lookahead("search", "SearchSettings", _lookahead_defaults),
+    "tree": _lookahead("tree", "TreeSettings", _tree_defaults),
     "greedy": Entry("vemodels.planners.lookahead.search:greedy_for_commands", ("latent", "none")),
 }
 

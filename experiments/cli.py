@@ -20,12 +20,11 @@ from vemodels._support.footprint import OUT_OF_MEMORY, ran_out
 from vemodels.errors import InputError, modules_behind, unknown
 from vemodels.experiments import options
 from vemodels.experiments.commands import COMMANDS, COMPARED, EXPERIMENTS, QUESTIONS
-from vemodels.experiments.frame import Grid, GridFlags, Tool, execute, tell
+from vemodels.experiments.frame import Grid, GridFlags, Tool, tell
 from vemodels.experiments.settings import Experiment, alternatives, option, setting_types
 from vemodels.experiments.sweeps.cell import keep_compiled_code, route_warnings, use_one_thread
 
-_Flags = dict[str, tuple[Any, Field[Any]]]
-"""The type and the field of each flag."""
+_Flags = dict[str, tuple[Any, Field[Any]]]  # The type and the field of each flag.
 _MOST_FLAGS_SHOWN = 10
 
 
@@ -47,7 +46,7 @@ def run(arguments: Sequence[str]) -> int:
         else:
             with warnings.catch_warnings():
                 route_warnings("default", lambda note: tell(f"Note: {note}"))
-                status = execute(parse(name, rest))
+                status = parse(name, rest).run()
         sys.stdout.flush()
         return status
     except BrokenPipeError as error:  # As after `| head`. Python would complain again as it exits.
@@ -88,10 +87,7 @@ def parse(name: str, arguments: Sequence[str]) -> Tool:
     record = registry.load(f"vemodels.experiments.commands.{COMMANDS[name][0]}")
     if name not in EXPERIMENTS:
         return record(**_read(_flags_of(record), record, name, arguments))
-    shared = _flags_of(GridFlags)
-    if name not in COMPARED:
-        del shared["baseline"]
-    given = _read(_grid_flags(record, shared), record, name, arguments)
+    given = _read(_grid_flags(record, name), record, name, arguments)
     of_the_grid = {flag: given.pop(flag) for flag in setting_types(Grid) if flag in given}
     chosen = {flag: value for flag, value in given.items() if value not in (None, ())}
     return Grid(command=name, options=chosen, **of_the_grid)
@@ -102,13 +98,15 @@ def _flags_of(record: type[Any]) -> _Flags:
     return {each.name: (kinds[each.name], each) for each in fields(record)}
 
 
-def _grid_flags(experiment: type[Experiment], shared: _Flags) -> _Flags:
+def _grid_flags(experiment: type[Experiment], command: str) -> _Flags:
     """The axes first, then seeds and output, then the other settings."""
-    own = _flags_of(experiment)
+    own, shared = _flags_of(experiment), _flags_of(GridFlags)
     axes = {name: flag for name, flag in own.items() if flag[1].metadata.get("axis")}
     if own.pop("seed", None):
         seeds = option("The number of seeds to run. The default is 1 to 5.")
         shared = {"seeds": (int | None, seeds), "first_seed": (int, options.first_seed()), **shared}
+    if command not in COMPARED:
+        del shared["baseline"]
     if not experiment.makes_policy:
         del shared["keep"]
     if experiment.save_help:
@@ -128,13 +126,9 @@ def _read(flags: _Flags, record: type[Any], name: str, arguments: Sequence[str])
     elif {"-h", "--help"} & set(arguments) and len(flags) > _MOST_FLAGS_SHOWN:
         shown, arguments = usual, ["--help"]
         description = f"{description} --help-all lists {len(flags) - len(usual)} more flags."
-    parsed: object = tyro.cli(
-        make_dataclass("Flags", [_for_tyro(flag, *flags[flag]) for flag in shown], kw_only=True),
-        prog=f"vemodels {name}",
-        description=description,
-        args=arguments,
-    )
-    given = vars(parsed)
+    declared = [_for_tyro(flag, *flags[flag]) for flag in shown]
+    form: Any = make_dataclass("Flags", declared, kw_only=True)
+    given = vars(tyro.cli(form, prog=f"vemodels {name}", description=description, args=arguments))
     # A switch that was left out is read as off, though its default may depend on the task.
     written = {word.replace("-", "_") for word in arguments}
     for flag, (kind, _) in flags.items():

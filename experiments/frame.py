@@ -4,8 +4,6 @@ Standard output holds the rows as JSON, or else tables and sentences for a perso
 and whatever a user's own code prints go to standard error.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import sys
@@ -28,22 +26,91 @@ Rows = Sequence[Mapping[str, Any]]
 _CELLS_NAMED = 5
 
 
+class Report:
+    """A command's standard output. It gives both forms, and `--json` chooses between them."""
+
+    def __init__(self, as_json: bool = False) -> None:
+        self.as_json, self.status, self._stdout = as_json, 0, sys.stdout
+
+    def rows(self, rows: Rows) -> None:
+        if self.as_json:
+            print(json.dumps(rows, ensure_ascii=False, allow_nan=False), file=self._stdout)
+
+    def say(self, *lines: str) -> None:
+        if not self.as_json:
+            print(*lines, sep="\n", file=self._stdout)
+
+    def explain(self, *lines: str) -> None:
+        """Say what a reader of the JSON rows needs too. They get it on standard error."""
+        if self.as_json:
+            tell(*filter(None, lines))
+        self.say(*lines)
+
+    def table(self, rows: Rows) -> None:
+        """Lay a table out without cutting any number. A single wide row becomes a list."""
+        if self.as_json:
+            return
+        from rich import box
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        is_list = len(rows) == 1 and len(names) > 8
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=not is_list)
+        table.padding = 0, 0, 0, 1
+        for name in () if is_list else names:
+            is_text = all(isinstance(row.get(name), str | None) for row in rows)
+            table.add_column(Text(name), justify="left" if is_text else "right")
+        for line in rows[0].items() if is_list else (map(row.get, names) for row in rows):
+            table.add_row(*(Text(_text(value)) for value in line))
+        Console(width=sys.maxsize, color_system=None, file=(drawn := io.StringIO())).print(table)
+        self.say(*(line.rstrip() for line in drawn.getvalue().splitlines()))
+
+    def summary(self, results: Results) -> None:
+        if self.as_json or not results.rows:
+            return
+        first = results.summary()
+        for summary in first, *first.further:
+            if summary is not first:
+                self.say("")
+            self.table(summary.table.to_dict("records"))
+            if summary.remarks:
+                self.say("", *summary.remarks)
+
+    def cells(self, results: Results, out: Path | None) -> None:
+        """Tell how a grid went: its notes, its failures and where the results are."""
+        tell(*(f"Note: {note}" for note in results.notes))
+        for cause in dict.fromkeys(failure.cause for failure in results.failures):
+            alike = [failure for failure in results.failures if failure.cause == cause]
+            tell(f"{alike[0].trace}Failed: {cause}")
+            for failure in alike[:_CELLS_NAMED]:
+                if failure.cell:
+                    tell("  in " + ", ".join(f"{k}={v}" for k, v in failure.cell.items()))
+            if len(alike) > _CELLS_NAMED:
+                tell(f"  and in {len(alike) - _CELLS_NAMED:,} more cells")
+        if failed := len(results.failures):
+            tell(f"{failed:,} of {failed + len(results.rows):,} cells failed.")
+            self.status = 1
+        if out and results.rows:
+            ran = len(results.rows) - results.reused
+            tell(f"Ran {ran:,} cells and reused {results.reused:,}. Results are in {out}.")
+
+
 class Tool(Settings):
     """A command that does one piece of work. An `Experiment` becomes one as a `Grid`."""
 
     def execute(self, report: Report) -> None:
         raise NotImplementedError
 
-
-def execute(tool: Tool) -> int:
-    """Run a command, with its `--json` and `--code` if it has them, and return its exit status."""
-    flags = vars(tool)
-    report = Report(flags.get("json", False))
-    forget_shared()
-    with redirect_stdout(sys.stderr), opened:
-        registry.run(flags.get("code"))
-        tool.execute(report)
-    return report.status
+    def run(self) -> int:
+        """Execute it, with its `--json` and `--code` if it has them, and return the exit status."""
+        report = Report(getattr(self, "json", False))
+        forget_shared()
+        with redirect_stdout(sys.stderr), opened:
+            registry.run(getattr(self, "code", None))
+            self.execute(report)
+        return report.status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,75 +164,15 @@ class Grid(GridFlags):
         report.summary(results)
         has_plot = self.command == "run" and len(results.settings.get("rank", ())) > 1
         if has_plot and results.rows and not (self.out or self.json):
-            _draw_aside(results, "value-vs-rank")
+            from vemodels.experiments.figures import style
+
+            name, folder = "value-vs-rank", mkdtemp(prefix="vemodels-")  # Not the user's folder.
+            with style.plot_style():
+                path, _ = style.save(results.figures()[name], folder, name)
+            tell(f"Drew the plot in {path}. Give --out DIR to keep it with the results.")
         if self.save and results.rows:
             tell(experiment.save(results, self.save))
         report.cells(results, self.out)
-
-
-def _draw_aside(results: Results, figure: str) -> None:
-    """Without --out, nothing is written among the user's own files."""
-    from vemodels.experiments.figures import style
-
-    with style.plot_style():
-        path, _ = style.save(results.figures()[figure], mkdtemp(prefix="vemodels-"), figure)
-    tell(f"Drew the plot in {path}. Give --out DIR to keep it with the results.")
-
-
-class Report:
-    """A command's standard output. It gives both forms, and `--json` chooses between them."""
-
-    def __init__(self, as_json: bool = False) -> None:
-        self.as_json, self.status, self._stdout = as_json, 0, sys.stdout
-
-    def rows(self, rows: Rows) -> None:
-        """All that `--json` prints."""
-        if self.as_json:
-            print(json.dumps(rows, ensure_ascii=False, allow_nan=False), file=self._stdout)
-
-    def say(self, *lines: str) -> None:
-        if not self.as_json:
-            print(*lines, sep="\n", file=self._stdout)
-
-    def explain(self, *lines: str) -> None:
-        """Say what a reader of the JSON rows needs too. They get it on standard error."""
-        if self.as_json:
-            tell(*filter(None, lines))
-        self.say(*lines)
-
-    def table(self, rows: Rows) -> None:
-        if not self.as_json:
-            self.say(*_table_lines(rows))
-
-    def summary(self, results: Results) -> None:
-        if self.as_json or not results.rows:
-            return
-        first = results.summary()
-        for summary in first, *first.further:
-            if summary is not first:
-                self.say("")
-            self.table(summary.table.to_dict("records"))
-            if summary.remarks:
-                self.say("", *summary.remarks)
-
-    def cells(self, results: Results, out: Path | None) -> None:
-        """Tell how a grid went: its notes, its failures and where the results are."""
-        for note in results.notes:
-            tell(f"Note: {note}")
-        for cause in dict.fromkeys(failure.cause for failure in results.failures):
-            alike = [failure for failure in results.failures if failure.cause == cause]
-            tell(f"{alike[0].trace}Failed: {cause}")
-            for failure in alike[:_CELLS_NAMED]:
-                if failure.cell:
-                    tell("  in " + ", ".join(f"{k}={v}" for k, v in failure.cell.items()))
-            if len(alike) > _CELLS_NAMED:
-                tell(f"  and in {len(alike) - _CELLS_NAMED:,} more cells")
-        if failed := len(results.failures):
-            tell(f"{failed:,} of {failed + len(results.rows):,} cells failed.")
-            self.status = 1
-        if out and results.rows:
-            ran = len(results.rows) - results.reused
-            tell(f"Ran {ran:,} cells and reused {results.reused:,}. Results are in {out}.")
 
 
 def tell(*lines: str) -> None:
@@ -185,28 +192,20 @@ def progress_bars(*titles: str) -> Iterator[list[Progress]]:
     from rich.console import Console
 
     console = Console(stderr=True)
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.fields[note]}"),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
+    counts = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    columns = "{task.description}", *counts, "{task.fields[note]}"
+    bars = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    bars.disable = not console.is_terminal
 
     def reporter(title: str) -> Progress:
         task, last_told = bars.add_task(title, visible=False, note=""), 0.0
 
         def report(done: int, total: int) -> None:
             nonlocal last_told
-            if done < bars.tasks[task].completed:
+            if done < (bar := bars.tasks[task]).completed:
                 bars.reset(task, note="")
             bars.update(task, completed=done, total=total, visible=True)
-            elapsed = bars.tasks[task].elapsed or 0.0
-            note = bars.tasks[task].fields["note"]
+            elapsed, note = bar.elapsed or 0.0, bar.fields["note"]
             if bars.disable and (title == titles[0] or note) and elapsed > last_told + 30:
                 last_told = elapsed
                 tell(f"{title}: {done:,} of {total:,}" + f", {note}" * bool(note))
@@ -216,30 +215,6 @@ def progress_bars(*titles: str) -> Iterator[list[Progress]]:
 
     with bars:
         yield [reporter(title) for title in titles]
-
-
-def _table_lines(rows: Rows) -> list[str]:
-    """Lay a table out without cutting any number. A single wide row becomes a list."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    is_list = len(rows) == 1 and len(names) > 8
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=not is_list)
-    table.padding = 0, 0, 0, 1
-    if is_list:
-        lines: Any = rows[0].items()
-    else:
-        lines = ([row.get(name) for name in names] for row in rows)
-        for name in names:
-            is_text = all(isinstance(row.get(name), str | None) for row in rows)
-            table.add_column(Text(name), justify="left" if is_text else "right")
-    for line in lines:
-        table.add_row(*(Text(_text(value)) for value in line))
-    Console(width=sys.maxsize, color_system=None, file=(drawn := io.StringIO())).print(table)
-    return [line.rstrip() for line in drawn.getvalue().splitlines()]
 
 
 def _text(value: Any) -> str:

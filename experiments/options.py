@@ -5,18 +5,9 @@ from functools import partial
 from typing import Literal
 
 from vemodels.errors import check_count
+from vemodels.experiments import settings
 from vemodels.experiments.catalog import LOSSES, PLANNERS
-from vemodels.experiments.settings import (
-    ENV_HELP,
-    Experiment,
-    axis,
-    check_grid_size,
-    count,
-    option,
-    positional,
-    positive,
-    switch,
-)
+from vemodels.experiments.settings import Experiment, axis, count, option, positive, switch
 
 _FORMATS = "a CSV, Parquet, Feather, .npz or D4RL file, or a Minari folder"
 LOG_HELP, OR_A_LOG = f"A log of transitions: {_FORMATS}.", f"Or give a log: {_FORMATS}."
@@ -35,9 +26,7 @@ baseline = partial(
 )
 seed = partial(count, "The random seed.", default=0, least=0)
 first_seed = partial(count, "The first random seed.", default=0, least=0)
-seeds = partial(
-    option, default=1, check=lambda name, seeds: check_grid_size(check_count(name, seeds))
-)
+seeds = partial(option, check=lambda name, n: settings.check_grid_size(check_count(name, n)))
 protocol = partial(
     option, "Which defaults to use: fast suits a CPU, and paper follows the paper.", default="fast"
 )
@@ -151,7 +140,7 @@ class LogFlags:
 class LogOrTask(LogFlags, Experiment):
     """An experiment that takes a log in place of a task. Its `unused` lists what a log ignores."""
 
-    env: str = positional(f"{ENV_HELP} {OR_A_LOG}", axis=True)
+    env: str = settings.positional(f"{settings.ENV_HELP} {OR_A_LOG}", axis=True)
 
     def all_but(self, *names: str) -> set[str]:
         """Every setting except `names`, `env`, the seed and the log's flags."""

@@ -1,7 +1,4 @@
-"""A cell's model, loss, basis and planner: choosing each by its name, and resolving its defaults.
-
-A user's own part is called as ours are.
-"""
+"""A cell's model, loss, basis, planner and memory: choosing each by name, with its defaults."""
 
 from __future__ import annotations
 
@@ -10,32 +7,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import vemodels
+from vemodels import memories
 from vemodels._support import registry
 from vemodels._support.registry import ModelKind
 from vemodels.errors import InputError, unknown
-from vemodels.experiments import stages
-from vemodels.experiments.catalog import BASES, LOSSES, MODEL_FLAGS, MODELS, PLANNERS, Entry
+from vemodels.experiments.catalog import BASES, LOSSES, MEMORIES, MODELS, NO_MEMORY, PLANNERS, Entry
 from vemodels.losses.protocols import suits
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
 
 _CATALOGS = {"model": MODELS, "loss": LOSSES, "basis": BASES, "planner": PLANNERS}
+_ENTRIES = *MODELS.values(), *LOSSES.values(), *BASES.values(), *PLANNERS.values()
+_FLAGS = {flag for entry in _ENTRIES for flag in entry.flags.values()}
 Keywords = Mapping[str, Callable[[], Any]]
 """The keyword arguments that a part may ask for. Each is computed only if it does."""
+TABLE_TRAINING = "batch_size", "learning_rate", "max_steps", "tolerance"
 _Cell = TypeVar("_Cell", bound=Any)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A model, loss, basis or planner with all its arguments. Equal choices do the same work.
+    """A model, loss, basis or planner, with its `arguments` as text. Equal choices do equal work.
 
-    Attributes:
-        arguments: all its arguments as text, by which two choices are compared.
-        found: the function with its arguments bound, or the object that the name stands for.
-        columns: the value of each of its flags.
+    `found` is the function with those arguments bound, or the object that the name stands for.
+    `columns` holds the value of each of its flags.
     """
 
     name: str
@@ -58,27 +57,16 @@ class Choice:
         return registry.call(self.found, keywords, *first) if self.is_called else self.found
 
 
-class ModelRecipe(NamedTuple):
-    """The model, loss and basis that a resolved cell names, where the states are vectors."""
+def blank_model(cell: Any) -> Any:
+    """The unfitted model that a cell names, where the states are vectors."""
+    if not hasattr(model := choose("model", cell).make({}), "fit"):
+        raise InputError(f"The model {cell.model} needs a method fit(data, loss).")
+    return model
 
-    model: Choice
-    loss: Choice
-    basis: Choice
 
-    @classmethod
-    def of(cls, cell: Any, task: Task | None = None) -> ModelRecipe:
-        kind = kind_of(cell)
-        return cls(*(choose(part, cell, kind, task) for part in cls._fields))
-
-    def blank_model(self) -> Any:
-        model = self.model.make({})
-        if not hasattr(model, "fit"):
-            raise InputError(f"The model {self.model.name} needs a method fit(data, loss).")
-        return model
-
-    def built_loss(self, seed: int, basis: Callable[[], Any] | None = None) -> Any:
-        basis = basis or partial(self.basis.make, {})
-        return self.loss.make({"basis": basis, "seed": lambda: seed})
+def built_loss(cell: Any, seed: int, basis: Callable[[], Any] | None = None) -> Any:
+    basis = basis or partial(choose("basis", cell).make, {})
+    return choose("loss", cell).make({"basis": basis, "seed": lambda: seed})
 
 
 def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool) -> _Cell:
@@ -87,9 +75,12 @@ def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool) -> _Cell:
     The flags of the other parts are cleared, so that equivalent cells merge. `vectors` says
     whether the states are vectors or images. Otherwise the model is a table.
     """
-    cell, plans = for_its_memory(cell), "planner" in vars(cell)
+    plans = "planner" in vars(cell)
     if vectors:
         cell = replace(cell, model=cell.model or "neural", basis=cell.basis or "networks")
+    # A GRU needs a latent state. In a grid of several models, `neural` is for other memories.
+    if name_of(cell.model) == "neural" and learned_memory(cell.memory):
+        cell = replace(cell, model="latent")
     kind = kind_of(cell) if vectors else "tabular"
     if kind in ("latent", "none") and cell.rank == "full":
         cell = replace(cell, rank=None)
@@ -105,26 +96,21 @@ def resolve(cell: _Cell, task: Task | None = None, *, vectors: bool) -> _Cell:
     for part in ["model"] * vectors + ["loss", "basis"] + ["planner"] * plans:
         if part == "planner":  # The basis may have implied one.
             cell = cell.with_defaults(planner=usual_planner(cell, kind))
-        chosen[part] = choose(part, cell, kind, task)
-        cell = _with_choice(cell, part, chosen[part])
+        choice = chosen[part] = choose(part, cell, kind, task)
+        has = vars(cell)
+        implied = {name: x for name, x in choice.entry.implies.items() if has.get(name, 0) is None}
+        columns = {name: value for name, value in choice.columns.items() if name in has}
+        cell = replace(cell, **{part: choice.name}, **implied, **columns)
 
     if vectors:  # A model or a basis refuses settings that are out of range when it is made.
-        recipe = ModelRecipe.of(cell, task)
-        recipe.blank_model()
-        if plans and not recipe.basis.asks_for("data"):
-            recipe.basis.make({})
-        if kind != "neural" and not recipe.loss.asks_for("basis"):
+        blank_model(cell)
+        if plans and not chosen["basis"].asks_for("data"):
+            chosen["basis"].make({})
+        if kind != "neural" and not chosen["loss"].asks_for("basis"):
             del chosen["basis"]
     used = {column for choice in chosen.values() for column in choice.columns}
-    used |= set() if vectors else set(MODEL_FLAGS.values())  # A table reads these for itself.
-    return replace(cell, **dict.fromkeys(_flags_of_all_but() & vars(cell).keys() - used))
-
-
-def _with_choice(cell: _Cell, part: str, choice: Choice) -> _Cell:
-    has = vars(cell)
-    implied = {name: x for name, x in choice.entry.implies.items() if has.get(name, 0) is None}
-    columns = {name: value for name, value in choice.columns.items() if name in has}
-    return replace(cell, **{part: choice.name}, **implied, **columns)
+    used |= set() if vectors else {"rank", *TABLE_TRAINING}
+    return replace(cell, **dict.fromkeys(_FLAGS & vars(cell).keys() - used))
 
 
 def name_of(part: str | None) -> str:
@@ -135,22 +121,16 @@ def name_of(part: str | None) -> str:
 def own_defaults(axes: Mapping[str, Any]) -> dict[str, str | None]:
     """In a grid with a model other than neural, each model chooses its own loss and rank."""
     check_axes(axes)
-    if "model" not in axes and _has_learned_memory(axes):  # Then only the memory differs.
+    if "model" not in axes and has_learned_memory(axes):  # Then only the memory differs.
         return {"model": "latent", "loss": None, "rank": None}
     others = {name_of(model) for model in axes.get("model", ()) if model} - {"neural"}
     return dict.fromkeys(("loss", "rank") if others else ())
 
 
-def for_its_memory(cell: _Cell) -> _Cell:
-    """A GRU needs a latent state. In a grid of several models, `neural` is for other memories."""
-    needs_one = _learned_memory(cell) and name_of(cell.model or "neural") == "neural"
-    return replace(cell, model="latent") if needs_one else cell
-
-
 def check_axes(axes: Mapping[str, Any]) -> None:
     """Refuse a loss, planner or memory that no model of the grid takes."""
     models = {name_of(model) for model in axes.get("model", ()) if model}
-    if models == {"neural"} and _has_learned_memory(axes):
+    if models == {"neural"} and has_learned_memory(axes):
         raise InputError(
             "A neural model predicts observations, so it has no state for a GRU to learn. Give "
             "--model latent or none, or try --memory frames."
@@ -164,48 +144,38 @@ def check_axes(axes: Mapping[str, Any]) -> None:
                 )
 
 
-def _has_learned_memory(axes: Mapping[str, Any]) -> bool:
-    return any(map(stages.memories.learned, axes.get("memory", ())))
-
-
-def _learned_memory(cell: Any) -> Any:
-    return stages.memories.learned(getattr(cell, "memory", None))
+def has_learned_memory(axes: Mapping[str, Any]) -> bool:
+    return any(map(learned_memory, axes.get("memory", ())))
 
 
 def kind_of(cell: Any) -> ModelKind:
     """The kind of the cell's model. Once it is resolved, only a table has no `model`."""
-    return choose("model", cell, None).entry.models[0] if cell.model else "tabular"
-
-
-def values_learned_by(cell: Any) -> str:
-    """Which planner's values the cell's planner learns: "dqn", or else "fvi"."""
-    return "dqn" if name_of(getattr(cell, "planner", None)) == "dqn" else "fvi"
+    return choose("model", cell).entry.models[0] if cell.model else "tabular"
 
 
 def usual_planner(cell: Any, kind: ModelKind) -> str:
     """The planner of a cell that names none. A flag that only DQN takes chooses DQN."""
     if kind == "tabular":
         return "vi"
-    of_dqn = set(PLANNERS["dqn"].flags.values()) - _flags_of_all_but("dqn")
-    if any(getattr(cell, flag, None) is not None for flag in of_dqn):
+    if any(flag.startswith("dqn_") and value is not None for flag, value in vars(cell).items()):
         return "dqn"
     return "greedy" if kind in ("latent", "none") else "search"
 
 
-def _flags_of_all_but(name: str = "") -> set[str]:
-    entries = (entry for each in _CATALOGS.values() for key, entry in each.items() if key != name)
-    return {flag for entry in entries for flag in entry.flags.values()}
+def choose(
+    kind: str, cell: Any, models: ModelKind | None = None, task: Task | None = None
+) -> Choice:
+    """The part that the setting `kind` names, for the cell's own model or else for `models`.
 
-
-def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = None) -> Choice:
-    """The part that the setting `kind` names. A key after the name wins over its flag, and the
-    flag over the part's default for the cell's protocol."""
+    A key after the name wins over its flag, and the flag over the default of the cell's protocol.
+    """
     name, catalog = getattr(cell, kind), _CATALOGS[kind]
+    models = models or ("own" if kind == "model" else kind_of(cell))
     if usual := registry.respelled(name, catalog):
         plain, keys = registry.without_keywords(usual)
         if "," in plain:
             raise InputError(f"Write each argument after the comma as key=value, not as in {name}.")
-        entry = _serving(catalog[plain], models)
+        entry = catalog[plain].serving(models)
         name, found = usual, registry.load(entry.home)
     else:
         plain, keys, found = name, {}, _users_own(kind, name)
@@ -214,8 +184,7 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
     # Every model may be given a basis, though only a loss that asks for it uses it.
     served |= {"neural"} if kind == "basis" and models != "tabular" else set()
     if kind != "model" and not served & set(entry.models):
-        serving = {other: _serving(each, models).models for other, each in catalog.items()}
-        others = ", ".join(other for other in catalog if served & set(serving[other]))
+        others = ", ".join(x for x in catalog if served & set(catalog[x].serving(models).models))
         raise InputError(f"The {kind} {name} does not fit a {models} model. These do: {others}.")
 
     flags = dict(entry.flags)
@@ -224,32 +193,26 @@ def choose(kind: str, cell: Any, models: ModelKind | None, task: Task | None = N
     flagged = {key: getattr(cell, column, None) for key, column in flags.items()}
     keys = {key: value for key, value in flagged.items() if value is not None} | keys
     keys = {**entry.defaults(keys, getattr(cell, "protocol", "fast"), task), **keys}
-    if kind == "model" and (memory := _learned_memory(cell)):
-        keys["memory"] = memory
-    takes_keys = registry.load(entry.settings) if entry.settings else found
-    found = with_keys = registry.bound(takes_keys, plain, keys) if keys else takes_keys
-    if entry.settings:
-        found = registry.bound(registry.load(entry.home), plain, {"settings": with_keys()})
-    columns = {
-        column: _default(inspect.signature(with_keys).parameters[key])
-        for key, column in flags.items()
-    }
+    if kind == "model" and (gru := learned_memory(cell.memory)):
+        keys["memory"] = gru
+    keyed = registry.load(entry.settings) if entry.settings else found
+    keyed = registry.bound(keyed, plain, keys) if keys else keyed
+    found = partial(found, settings=keyed()) if entry.settings else keyed
+    taken = {column: inspect.signature(keyed).parameters[key] for key, column in flags.items()}
+    columns = {name: None if x.default is x.empty else x.default for name, x in taken.items()}
     return Choice(name, repr(sorted(keys.items())), entry, found, columns)
-
-
-def _serving(entry: Entry, models: ModelKind | None) -> Entry:
-    return entry.otherwise if entry.otherwise and models not in entry.models else entry
-
-
-def _default(parameter: inspect.Parameter) -> Any:
-    return None if parameter.default is parameter.empty else parameter.default
 
 
 def _users_own(kind: str, name: str) -> Any:
     if registry.is_users(name):
         return registry.load(name)
     if kind == "basis" and Path(name).suffix.lower() == ".npy":
-        return _read_array(name)
+        import numpy as np
+
+        try:
+            return np.load(name, allow_pickle=False)
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{name} is not an array of numbers that numpy.save wrote.") from error
     if name.endswith(".py"):
         raise InputError(f"Name the {kind} within its file, as in {name}:object.")
     also = "give a .npy file, or " if kind == "basis" else ""
@@ -265,11 +228,11 @@ def entry_of_model(model: Any) -> Entry:
     return next((by_home[home] for home in homes if home in by_home), own)
 
 
-def _as_entry(kind: str, found: Any, models: ModelKind | None) -> Entry:
+def _as_entry(kind: str, found: Any, models: ModelKind) -> Entry:
     """Infer a catalog entry for a user's own part from its signature and methods."""
     plain = getattr(found, "func", found)
-    if kind == "model" or models is None:
-        taken = MODEL_FLAGS.items() if callable(found) else ()
+    if kind == "model":
+        taken = MODELS["neural"].flags.items() if callable(found) else ()
         flags = {key: flag for key, flag in taken if registry.asks_for(found, key)}
         return replace(entry_of_model(plain), flags=flags, defaults=lambda *_: {})
     if kind == "loss" and models == "own":
@@ -290,10 +253,28 @@ def _as_entry(kind: str, found: Any, models: ModelKind | None) -> Entry:
     return Entry("", ("tabular", "neural", "latent"))
 
 
-def _read_array(path: str) -> Any:
-    import numpy as np
+def memory(name: str | None) -> Any:
+    """A `CandidateMemory`, a `Memory` or a `GRU`; None for the observation alone."""
+    if name is None or registry.respelled(name, [NO_MEMORY]) == NO_MEMORY:
+        return None
+    if usual := registry.respelled(name, MEMORIES):
+        found = registry.load_named(usual, MEMORIES)
+    elif registry.is_users(name):
+        found = registry.load(name)
+    elif not Path(name).is_file():
+        also = f"give a saved memory's file, or {registry.HINT}"
+        raise unknown("memory", name, [NO_MEMORY, *MEMORIES], also=also)
+    elif not isinstance(found := vemodels.load(name), vemodels.Memory):
+        raise InputError(f"{name} holds a model or a policy. Give what `memory LOG --save` wrote.")
+    return registry.call(found, {}) if callable(found) else found
 
-    try:
-        return np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{path} is not an array of numbers that numpy.save wrote.") from error
+
+def memory_name(name: str) -> str:
+    """The standard spelling of a memory's name. An unknown name is refused."""
+    memory(name)
+    return registry.respelled(name, [NO_MEMORY, *MEMORIES]) or name
+
+
+def learned_memory(name: str | None) -> memories.GRU | None:
+    """The memory, if it is a part of the model. Any other is added to the task or the log."""
+    return found if (found := memory(name)) and isinstance(found, memories.GRU) else None

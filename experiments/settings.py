@@ -3,36 +3,25 @@
 This module imports neither NumPy nor JAX, so that `--help` is instant.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache, partial
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike, fspath
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import (
-    Any,
-    ClassVar,
-    Literal,
-    NamedTuple,
-    Self,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from types import NoneType
+from typing import Any, ClassVar, Literal, NamedTuple, Self, get_args, get_origin, get_type_hints
 
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError, check_count, check_discount, check_positive
 from vemodels.experiments.results import Results
 
 MAX_CELLS = 200_000
-Check = Callable[[str, Any], object]
 _type_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def option(
-    help: str, default: Any = None, *, check: Check | None = None, axis: bool = False
+    help: str, default: Any = None, *, check: Callable | None = None, axis: bool = False
 ) -> Any:
     """Declare a setting. If its default is None, then `Experiment.resolve` may choose one.
 
@@ -45,6 +34,7 @@ def option(
 axis = partial(option, axis=True)
 switch = partial(option, default=False)
 positive = partial(option, check=check_positive)
+discount = partial(option, check=lambda _, value: check_discount(value))
 
 
 def count(help: str, default: Any = None, *, least: int = 1, axis: bool = False) -> Any:
@@ -84,6 +74,10 @@ class Settings:
                         check(setting.name, number)
             object.__setattr__(self, setting.name, value)
 
+    def given(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of these settings that are not None."""
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
     def with_defaults(self, **defaults: Any) -> Self:
         """A copy with these values for the settings that are None."""
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
@@ -91,13 +85,8 @@ class Settings:
 
 
 class Outcome(NamedTuple):
-    """What one cell measured.
-
-    Attributes:
-        measures: the row's columns beside the settings: numbers, text, booleans or None.
-        details: anything more that a summary or figure needs, such as a curve, as JSON values.
-        policy, model, log: what `--keep` saves. `log` holds the steps taken in the environment.
-    """
+    """What one cell measured: its row's columns, and any `details` that a summary or figure needs,
+    both as JSON values. `--keep` saves the policy, the model and the log of its real steps."""
 
     measures: Mapping[str, Any]
     details: Mapping[str, Any] = {}
@@ -132,9 +121,8 @@ class Experiment(Settings):
     """The settings that change none of those steps."""
 
     env: str = positional(ENV_HELP, axis=True)
-    discount: float | None = option(
-        "The discount factor, in [0, 1). By default it is the task's own.",
-        check=lambda _, value: check_discount(value),
+    discount: float | None = discount(
+        "The discount factor, in [0, 1). By default it is the task's own."
     )
 
     def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -146,10 +134,8 @@ class Experiment(Settings):
         raise NotImplementedError
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
-        """Run this cell, which is resolved. The numbers depend on the settings alone.
-
-        A long cell may save its work in `checkpoint`, and resume from it.
-        """
+        """Run this resolved cell, whose numbers depend on its settings alone. A long cell may save
+        its work in `checkpoint`, and resume from it."""
         raise NotImplementedError
 
     def without(self, *names: str) -> Self:
@@ -187,8 +173,8 @@ def setting_types(record: Any) -> dict[str, Any]:
 
 
 def alternatives(kind: Any) -> tuple[Any, ...]:
-    """The members of a union type, or the type alone."""
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    """The members of a setting's type, which is a class, a Literal, a tuple or their union."""
+    return (kind,) if get_origin(kind) in (None, Literal, tuple) else get_args(kind)
 
 
 @cache
@@ -209,12 +195,9 @@ def _conform(value: Any, kind: Any) -> Any:
             if isinstance(value, list | tuple):
                 items = tuple(_conform(item, get_args(member)[0]) for item in value)
                 return MISSING if MISSING in items else items
-        elif member is int:
-            if is_number and (isinstance(value, Integral) or float(value).is_integer()):
-                return int(value)
-        elif member is float:
-            if is_number:
-                return float(value)
+        elif member in (int, float):
+            if is_number and (member is float or value % 1 == 0):
+                return member(value)
         elif member is str and isinstance(value, PathLike):
             return fspath(value)
         elif isinstance(value, member):

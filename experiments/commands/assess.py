@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import vemodels
+from vemodels import environments
 from vemodels._support import registry
-from vemodels.errors import check_discount, check_horizon
+from vemodels.errors import check_horizon
 from vemodels.experiments import options, stages
 from vemodels.experiments.frame import Report, Tool, tell
-from vemodels.experiments.settings import count, option, positional
+from vemodels.experiments.settings import count, discount, option, positional
 
 _REACTS_TO_NOISE = (
     "If the logging policy reacts to noise, its later actions reveal that noise. Beyond one step, "
@@ -30,8 +31,7 @@ class Assess(options.LogFlags, Tool):
     usual_flags = "values horizon out"
 
     model: str = positional(
-        "The model: a file that `fit`, --keep or `vemodels.save` wrote, or your own as "
-        "file.py:object."
+        "A file that `fit`, --keep or `vemodels.save` wrote, or your own model as file.py:object."
     )
     env: str = positional(
         f"The task in which to take random actions, named as for `run`. {options.OR_A_LOG}"
@@ -46,9 +46,7 @@ class Assess(options.LogFlags, Tool):
         "The longest rollout, in steps.", default=10, check=lambda _, steps: check_horizon(steps)
     )
     transitions: int = count("The number of steps to collect in a task.", default=20000)
-    discount: float | None = option(
-        "The discount factor. The default is the model's own.", check=lambda _, x: check_discount(x)
-    )
+    discount: float | None = discount("The discount factor. The default is the model's own.")
     hide: tuple[int, ...] | None = options.hide()
     code: Path | None = options.code()
     first_seed: int = options.first_seed()
@@ -78,10 +76,10 @@ class Assess(options.LogFlags, Tool):
         """The held-out steps, and what a reader should know about them."""
         from vemodels.assessment.errors import world_of
         from vemodels.data.doubts import Doubts
-        from vemodels.environments import TabularEnv, collect
+        from vemodels.memories.wrapper import ModelWithMemory
 
         stages.logs.check_flags(self.env, self, self.hide)
-        wrapper, model = stages.memories.unwrap_model(model)
+        wrapper, model = model if isinstance(model, ModelWithMemory) else (None, model)
         world = world_of(model)
         discount = getattr(world, "discount", None) if self.discount is None else self.discount
         if stages.logs.is_log(self.env):
@@ -96,6 +94,6 @@ class Assess(options.LogFlags, Tool):
         if not (wrapper or hasattr(world, "expect")):
             task = stages.tasks.with_vectors(task)
         elif not wrapper and task.build_pomdp and world.rewards.shape == task.mdp.rewards.shape:
-            task = TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
+            task = environments.TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
         seed = stages.tasks.held_out_seed(self.first_seed)
-        return collect(task, self.transitions, seed=seed), []
+        return environments.collect(task, self.transitions, seed=seed), []

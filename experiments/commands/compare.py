@@ -1,8 +1,4 @@
-"""`vemodels compare`: how much return the memory, the planner and the model each lose.
-
-A task with a table gets exact returns. Any other is stepped: its cell is `run --assess`, with the
-Markov test of its memory.
-"""
+"""`vemodels compare`: how much return the memory, the planner and the model each lose."""
 
 from __future__ import annotations
 
@@ -14,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import gvd, markov
+from vemodels import environments, gvd, markov
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
@@ -28,7 +24,6 @@ if TYPE_CHECKING:
     from vemodels.environments.task import Task
     from vemodels.experiments.stages.fits import TabularFits
 
-_ONLY_STEPPED = "hide", "model", "stepped"
 _TESTED_STEPS = 10_000
 
 
@@ -83,14 +78,13 @@ class Compare(MemorySearch):
 
     def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         task = stages.tasks.named(self.env, self.discount)
-        memories = map(stages.memories.named, given.get("memory", ()))
+        memories = map(parts.memory, given.get("memory", ()))
         is_exact = all(isinstance(each, vemodels.Memory | None) for each in memories) and task.mdp
-        if is_exact and not any(any(given.get(name, ())) for name in _ONLY_STEPPED):
+        if is_exact and not any(any(given.get(name, ())) for name in ("hide", "model", "stepped")):
             objectives = ["none", "ld", "gvd"] if task.build_pomdp else ["none"]
             return {"objective": objectives, "loss": ["mle", "ve"], "rank": [1, 2, 5, 10]}
-        axes: dict[str, Any]
-        axes = {"stepped": True, "transitions": 20_000, "seeds": 3, "loss": None, "basis": None}
-        axes |= {"memory": ["none", "frames,count=2"], "rank": "full"}
+        axes: dict[str, Any] = {"stepped": True, "transitions": 20_000, "seeds": 3, "rank": "full"}
+        axes |= {"memory": ["none", "frames,count=2"], "loss": None, "basis": None}
         if task.spaces.has_images:
             axes |= {"memory": "none", "model": "latent"}
         if (own := parts.own_defaults(given)) or task.spaces.has_images:
@@ -104,7 +98,12 @@ class Compare(MemorySearch):
         return Experiment.shared_work(self), self.clusters
 
     def resolve(self) -> Self:
-        return self._resolve_stepped() if self.stepped else self._resolve_exact()
+        if not self.stepped:
+            return self._resolve_exact()
+        if self.clusters or self.show_rewards:
+            raise InputError("--clusters and --show-rewards need the task's table. Leave them out.")
+        settled = {name: x for name, x in vars(self.as_run()).items() if name in _SHARED_WITH_RUN}
+        return replace(self.without_unused(), **settled).with_defaults(memory=NO_MEMORY)
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
         return (_stepped if self.stepped else _exact)(self, progress)
@@ -119,36 +118,30 @@ class Compare(MemorySearch):
         pomdp = cell.pomdp()
         if cell.hide or cell.model:
             raise InputError("With --hide or --model the task is stepped. Leave out --no-stepped.")
-        cell = cell.without(
-            "random_hold", "model_width", "episodes", "max_episode_steps", "horizon"
-        )
-        if cell.memory and stages.memories.named(cell.memory) is None:
-            cell = replace(cell, memory=None, objective="none")
-        if cell.memory is not None:
+        cell = cell.without("random_hold", "episodes", "max_episode_steps", "horizon")
+        given = parts.memory(cell.memory)
+        if cell.memory:
+            cell = replace(cell, memory=None if given is None else cell.memory, objective="none")
+        if given is not None:
             if cell.polish:
                 raise InputError("Polishing would change the memory you gave. Leave --polish out.")
-            given = _users_memory(cell.memory)
+            if not isinstance(given, vemodels.Memory):
+                raise InputError(
+                    f"{cell.memory} is not a Memory. Exact returns need a saved Memory or your own."
+                )
             given.check_fits(pomdp)
             check_pairs(pomdp, given.num_states)
-            cell = replace(cell, objective="none")
-        cell = stages.fits.with_schedule(cell.resolve_search(pomdp))
+        cell = stages.fits.with_schedule(cell.resolve_search())
         resolved = parts.resolve(cell.for_parts(), vectors=False)
-        return replace(resolved, protocol=cell.protocol)
+        return replace(resolved, protocol=cell.protocol, reward_weight=cell.reward_weight)
 
     def for_parts(self) -> Self:
         """The paper's LSTD follows its policy in the true states, which this agent cannot see."""
         return replace(self, protocol="fast")
 
-    def _resolve_stepped(self) -> Self:
-        if self.clusters or self.show_rewards:
-            raise InputError("--clusters and --show-rewards need the task's table. Leave them out.")
-        run = self.as_run()
-        settled = {name: getattr(run, name) for name in _SHARED_WITH_RUN}
-        return replace(self.without_unused(), **settled).with_defaults(memory=NO_MEMORY)
-
     def as_run(self) -> Run:
         given = {name: getattr(self, name) for name in _SHARED_WITH_RUN}
-        if stages.memories.named(self.memory) is None:
+        if parts.memory(self.memory) is None:
             # Without a wrapper, `run` would see the states of a table.
             has_table = stages.tasks.named(self.env, self.discount).mdp
             given["memory"] = NO_MEMORY if has_table else None
@@ -161,11 +154,25 @@ _SHARED_WITH_RUN -= {"reward_weight"}  # In `compare` this weight belongs to the
 
 def _exact(cell: Compare, progress: Progress) -> Outcome:
     from vemodels.planners.tabular.point_based import is_fully_observed
-    from vemodels.planners.tabular.regret import References
+    from vemodels.planners.tabular.regret import References, best_return_with
     from vemodels.policies import TablePolicy
 
-    pomdp = cell.pomdp()
-    memory, attainable = _memory(cell, pomdp, progress)
+    pomdp, settings = cell.pomdp(), cell.search_settings()
+    scale = stages.pomdps.scale_of(pomdp)
+
+    def find_memory() -> tuple[vemodels.Memory, float]:
+        """The memory, and the best return that a search finds for any policy on it."""
+        if cell.objective == "none":
+            memory, earned = parts.memory(cell.memory) or vemodels.Memory.blank(pomdp), -inf
+        else:
+            agent = cell.learn(progress)
+            memory, earned = agent.memory, agent.value
+        searched = best_return_with(pomdp, memory, scale.optimal, settings, cell.seed)
+        return memory, max(earned, searched)
+
+    # The cells that share a memory get one object, so that they share their data too.
+    key = cell.memory, cell.objective, cell.memory_states, settings, cell.seed
+    memory, attainable = stages.fits.memo_of(pomdp).once(key, find_memory)
     # Bases never see the hidden states, so only a task that shows them gives its coordinates.
     shows_states = not (cell.clusters or cell.show_rewards) and memory.num_states == 1
     observed = stages.tasks.named(cell.env, cell.discount) if shows_states else None
@@ -173,104 +180,65 @@ def _exact(cell: Compare, progress: Progress) -> Outcome:
     cell = cell.for_parts()
     model = fits.fit(cell, progress)
 
-    plan, scale = partial(fits.plan, cell), stages.pomdps.scale_of(pomdp)
-    references = fits.once(
-        fits.plans_with(cell),
-        lambda: References.of(pomdp, memory, fits.data, plan, scale.optimal, attainable),
-    )
+    plan = partial(fits.plan, cell)
+    find = partial(References.of, pomdp, memory, fits.data, plan, scale.optimal, attainable)
+    references = fits.once(fits.plans_with(cell), find)
     policy = plan(model)
     value = gvd.ClosedLoop(pomdp, policy, memory).start_value
     discounts = gvd.draw_discounts(pomdp, seed=0)  # The same for every seed, to keep one scale.
     split = gvd.model_discrepancy(pomdp, model, memory=memory, discounts=discounts)
-    return Outcome(
-        {
-            "objective": "given" if cell.memory else cell.objective,
-            "memory_states": memory.num_states,
-            "basis_size": cell.basis_size or fits.basis(cell).shape[1],
-            **references.split(value)._asdict(),
-            "memory_part": split.memory_part,
-            "model_part": split.model_part,
-            "total_discrepancy": split.total,
-            **stages.pomdps.discrepancies_at_gamma(pomdp, model, memory=memory),
-            **scale.columns(value),
-            "fully_observed": is_fully_observed(pomdp),
-            "train_loss": model.record.loss,
-            "converged": model.record.converged,
-        },
-        policy=TablePolicy.of(policy, pomdp.num_actions, memory=memory),
-        model=model,
-    )
-
-
-def _memory(
-    cell: Compare, pomdp: vemodels.POMDP, progress: Progress
-) -> tuple[vemodels.Memory, float]:
-    """The memory, and the best return that a search finds for any policy on it.
-
-    It is one object for all the cells that share it, so that they share their data too.
-    """
-    from vemodels.planners.tabular.regret import best_return_with
-
-    def find() -> tuple[vemodels.Memory, float]:
-        if cell.objective == "none":
-            memory = _users_memory(cell.memory) if cell.memory else vemodels.Memory.blank(pomdp)
-            earned = -inf
-        else:
-            agent = cell.learn(pomdp, progress)
-            memory, earned = agent.memory, agent.value
-        optimal = stages.pomdps.scale_of(pomdp).optimal
-        return memory, max(earned, best_return_with(pomdp, memory, optimal, settings, cell.seed))
-
-    settings = cell.search_settings()
-    key = cell.memory, cell.objective, cell.memory_states, settings, cell.seed
-    return stages.fits.memo_of(pomdp).once(key, find)
+    measures = {
+        "objective": "given" if cell.memory else cell.objective,
+        "memory_states": memory.num_states,
+        "basis_size": cell.basis_size or fits.basis(cell).shape[1],
+        **references.split(value)._asdict(),
+        "memory_part": split.memory_part,
+        "model_part": split.model_part,
+        "total_discrepancy": split.total,
+        **stages.pomdps.discrepancies_at_gamma(pomdp, model, memory=memory),
+        **scale.columns(value),
+        "fully_observed": is_fully_observed(pomdp),
+        "train_loss": model.record.loss,
+        "converged": model.record.converged,
+    }
+    agent = TablePolicy.of(policy, pomdp.num_actions, memory=memory)
+    return Outcome(measures, policy=agent, model=model)
 
 
 @shared(1)
-def _log(
-    pomdp: Any, memory: Any, observed: Task | None, transitions: int, seed: int
-) -> TabularFits:
-    from vemodels.environments import collect
-
-    data = collect(pomdp, transitions, seed=seed, memory=memory)
+def _log(pomdp: Any, memory: Any, observed: Task | None, steps: int, seed: int) -> TabularFits:
+    data = environments.collect(pomdp, steps, seed=seed, memory=memory)
     return stages.fits.TabularFits(data, seed, coordinates=observed and observed.coordinates)
 
 
-@shared(8)
-def _users_memory(name: str) -> vemodels.Memory:
-    found = stages.memories.named(name)
-    if not isinstance(found, vemodels.Memory):
-        raise InputError(f"{name} is not a Memory. Exact returns need a saved Memory or your own.")
-    return found
-
-
 def _stepped(cell: Compare, progress: Progress) -> Outcome:
+    """`run --assess`, with the Markov test of the cell's memory."""
     from vemodels.experiments.summaries import findings
     from vemodels.markov.test import learned_state_test
 
-    outcome = cell.as_run().measure(progress)
+    outcome = cell.as_run().measure(progress)._replace(details={})
     seen = stages.tasks.named(cell.env, cell.discount, cell.hide)
     if seen.spaces.has_images:  # The Markov test takes vectors, so the encoder's gains stand.
-        return outcome._replace(details={})
-    if stages.memories.learned(cell.memory):
+        return outcome
+    if parts.learned_memory(cell.memory):
         log = _random_steps(stages.tasks.with_vectors(seen), stages.tasks.held_out_seed(cell.seed))
         test = learned_state_test(log, outcome.model.encode(log), cell.seed)
     else:
         test = _test_memory(seen, cell.memory, cell.seed)
     found = findings.columns_of(test)
     gains = {name: found[name] for name in outcome.measures if "_gain" in name}
-    return outcome._replace(measures={**outcome.measures, **gains}, details={})
+    return outcome._replace(measures={**outcome.measures, **gains})
 
 
 @shared(8)
 def _test_memory(seen: Task, memory: str | None, seed: int) -> markov.MarkovTest:
     data = _random_steps(seen, seed)
-    return markov.markov_test(data, stages.memories.named(memory), by_depth=False, seed=seed)
+    return markov.markov_test(data, parts.memory(memory), by_depth=False, seed=seed)
 
 
 def _random_steps(seen: Task, seed: int) -> vemodels.Transitions:
-    from vemodels.environments import collect
     from vemodels.policies import UniformPolicy
 
     # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
-    return collect(seen, _TESTED_STEPS, seed=seed, policy=UniformPolicy(spaces=seen.spaces))
+    policy = UniformPolicy(spaces=seen.spaces)
+    return environments.collect(seen, _TESTED_STEPS, seed=seed, policy=policy)

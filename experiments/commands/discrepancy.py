@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import vemodels
-from vemodels import gvd, markov
+from vemodels import environments, gvd, markov
 from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError, unknown
-from vemodels.experiments import options, stages
+from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import NO_MEMORY
 from vemodels.experiments.settings import Outcome, axis, count, option, switch
 from vemodels.experiments.sweeps.cell import shared
 from vemodels.gvd.settings import Norm, Weighting
 
-if TYPE_CHECKING:
-    from vemodels.environments.task import Task
-
-USUAL_TRANSITIONS = 20_000
+_USUAL_STEPS = 20_000
 _ROUNDING = 1e-11  # As a share of the largest value that the cumulant can have.
 
 
@@ -35,7 +32,7 @@ class Discrepancy(options.LogOrTask):
 
     memory: str | None = axis(f"{options.MEMORY_HELP} Each memory is tested in turn.")
     transitions: int | None = count(
-        f"The number of steps to sample in a task. The default is {USUAL_TRANSITIONS:,}. A task "
+        f"The number of steps to sample in a task. The default is {_USUAL_STEPS:,}. A task "
         "with an exact table is sampled only if this or --memory is given."
     )
     hide: tuple[int, ...] | None = options.hide()
@@ -70,7 +67,6 @@ class Discrepancy(options.LogOrTask):
 
     @property
     def is_exact(self) -> bool:
-        """Whether it has a closed form."""
         if stages.logs.is_log(self.env) or self.hide:
             return False
         return stages.tasks.named(self.env, self.discount).mdp is not None
@@ -92,135 +88,114 @@ class Discrepancy(options.LogOrTask):
             return cell._with_memory(data.spaces, data.labels)
         cell = stages.tasks.resolve(self).without_unused()
         if cell.is_exact:
-            _norm(cell)
-            _discounts(cell, _closed_loop(cell).pomdp)
+            cell._closed_loop()
             if not (cell.transitions or cell.memory):
                 return cell
-        _sampling_policy(cell)
-        return cell._with_memory(_stepped(cell).spaces).with_defaults(transitions=USUAL_TRANSITIONS)
+        cell._sampling_policy()
+        return cell._with_memory(cell._stepped().spaces).with_defaults(transitions=_USUAL_STEPS)
 
     def _with_memory(self, *description: Any) -> Self:
         """The cell with its memory's usual name. One that does not fit the steps is refused."""
-        name = stages.memories.canonical(self.memory or NO_MEMORY)
-        if (memory := stages.memories.named(name)) is not None:
+        name = parts.memory_name(self.memory or NO_MEMORY)
+        if (memory := parts.memory(name)) is not None:
             from vemodels.memories.kinds import as_candidate
 
             as_candidate(memory, *description)
         return replace(self, memory=name)
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
-        closed = _closed_form(self) if self.is_exact else Outcome({})
-        tested = _test(self) if self.memory else Outcome({})
+        closed = self._closed_form() if self.is_exact else Outcome({})
+        tested = self._test() if self.memory else Outcome({})
         return Outcome({**closed.measures, **tested.measures}, {**closed.details, **tested.details})
 
     def pomdp(self) -> vemodels.POMDP:
         return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards)
 
+    def _stepped(self) -> stages.tasks.Task:
+        if self.is_exact:
+            return stages.tasks.open_task(self.pomdp())
+        return stages.tasks.named(self.env, self.discount, self.hide)
 
-def _test(cell: Discrepancy) -> Outcome:
-    from vemodels.experiments.summaries import findings
+    def _test(self) -> Outcome:
+        from vemodels.experiments.summaries import findings
 
-    if cell.transitions is None:
-        data, about = stages.logs.read(cell.env, cell)
-    else:
-        data, about = _collected(replace(cell, memory=None)), []
-    test = markov.markov_test(data, stages.memories.named(cell.memory), seed=cell.seed)
-    names = _place_names(cell) if cell.transitions else str
-    return Outcome(findings.columns_of(test), findings.details_of(test, names) | {"log": about})
+        if self.transitions is None:
+            data, about = stages.logs.read(self.env, self)
+        else:
+            data, about = replace(self, memory=None)._collected(), []
+        test = markov.markov_test(data, parts.memory(self.memory), seed=self.seed)
+        names = self._place_names() if self.transitions else str
+        return Outcome(findings.columns_of(test), findings.details_of(test, names) | {"log": about})
 
+    @shared(2)
+    def _collected(self) -> vemodels.Transitions:
+        """Every candidate memory is tested on the same steps."""
+        task, steps, policy = self._stepped(), self.transitions or 0, self._sampling_policy()
+        return environments.collect(task, steps, seed=self.seed, starts="task", policy=policy)
 
-def _stepped(cell: Discrepancy) -> Task:
-    from vemodels.environments.task import open_task
+    def _sampling_policy(self) -> Any:
+        """The policy to sample with, or None for uniformly random actions."""
+        name = self.policy
+        if self.is_exact or name.lower() in ("random", "uniform"):
+            return None
+        if registry.is_users(name):
+            return registry.load(name)
+        if not Path(name).is_file():
+            raise unknown("policy", name, ["random", "uniform"], also="give a saved policy's file")
+        return vemodels.load(name)
 
-    if cell.is_exact:
-        return open_task(cell.pomdp())
-    return stages.tasks.named(cell.env, cell.discount, cell.hide)
+    def _place_names(self) -> Callable[[str], str]:
+        """A collected step knows its observation or coordinate by number alone."""
+        import numpy as np
 
+        if self.is_exact:
+            names = self.pomdp().observation_names
+            return lambda index: names[int(index)]
+        spaces, hidden = self._stepped().spaces, set(self.hide or ())
+        if spaces.vectors:
+            shown = [n for n in range(spaces.observations + len(hidden)) if n not in hidden]
+            renamed = {f"coordinate {n}": f"coordinate {own}" for n, own in enumerate(shown)}
+            return lambda place: renamed.get(place, place)
+        firsts, sizes = zip(*spaces.digits, strict=True)
+        return lambda index: " ".join(map(str, np.add(np.unravel_index(int(index), sizes), firsts)))
 
-@shared(2)
-def _collected(cell: Discrepancy) -> vemodels.Transitions:
-    """Every candidate memory is tested on the same steps."""
-    from vemodels.environments import collect
+    def _closed_form(self) -> Outcome:
+        """Four discrepancies, and each observation's part in them."""
+        import numpy as np
 
-    steps, policy = cell.transitions or 0, _sampling_policy(cell)
-    return collect(_stepped(cell), steps, seed=cell.seed, starts="task", policy=policy)
+        loop, norm, varied = self._closed_loop()
+        pomdp = loop.pomdp
+        largest = {"reward": np.abs(pomdp.expected_rewards).max(), "one-hot": 1.0}
 
+        def terms(cumulants: str, discounts: Any) -> Any:
+            squares = loop.contributions(cumulants, discounts, norm=norm)
+            noise = _ROUNDING * largest[cumulants] / (1 - np.max(discounts))
+            # Rounding error would be shared out among the observations as if it meant something.
+            return squares * (squares.sum() > noise**2)
 
-def _sampling_policy(cell: Discrepancy) -> Any:
-    """The policy to sample with, or None for uniformly random actions."""
-    name = cell.policy
-    if cell.is_exact or name.lower() in ("random", "uniform"):
-        return None
-    if registry.is_users(name):
-        return registry.load(name)
-    if not Path(name).is_file():
-        raise unknown("policy", name, ["random", "uniform"], also="give a saved policy's file")
-    return vemodels.load(name)
+        found = {
+            "ld": terms("reward", pomdp.discount),
+            "sr_gvd": terms("one-hot", pomdp.discount),
+            "gvd": terms("one-hot", varied),
+            "reward_gvd": terms("reward", varied),
+        }
+        totals = {name: np.sqrt(squares.sum()) for name, squares in found.items()}
+        return Outcome(totals, {"observations": pomdp.observation_names, "squares": found})
 
-
-def _place_names(cell: Discrepancy) -> Callable[[str], str]:
-    """A collected step knows its observation or coordinate by number alone."""
-    import numpy as np
-
-    if cell.is_exact:
-        names = cell.pomdp().observation_names
-        return lambda index: names[int(index)]
-    spaces, hidden = _stepped(cell).spaces, set(cell.hide or ())
-    if spaces.vectors:
-        shown = [n for n in range(spaces.observations + len(hidden)) if n not in hidden]
-        renamed = {f"coordinate {n}": f"coordinate {own}" for n, own in enumerate(shown)}
-        return lambda place: renamed.get(place, place)
-    firsts, sizes = zip(*spaces.digits, strict=True)
-    return lambda index: " ".join(map(str, np.add(np.unravel_index(int(index), sizes), firsts)))
-
-
-def _closed_form(cell: Discrepancy) -> Outcome:
-    """Four discrepancies, and each observation's part in them."""
-    import numpy as np
-
-    loop, norm = _closed_loop(cell), _norm(cell)
-    pomdp, varied = loop.pomdp, _discounts(cell, loop.pomdp)
-    largest = {"reward": np.abs(pomdp.expected_rewards).max(), "one-hot": 1.0}
-
-    def terms(cumulants: str, discounts: Any) -> Any:
-        squares = loop.contributions(cumulants, discounts, norm=norm)
-        noise = _ROUNDING * largest[cumulants] / (1 - np.max(discounts))
-        # Rounding error would be shared out among the observations as if it meant something.
-        return squares * (squares.sum() > noise**2)
-
-    found = {
-        "ld": terms("reward", pomdp.discount),
-        "sr_gvd": terms("one-hot", pomdp.discount),
-        "gvd": terms("one-hot", varied),
-        "reward_gvd": terms("reward", varied),
-    }
-    return Outcome(
-        {name: np.sqrt(squares.sum()) for name, squares in found.items()},
-        {"observations": pomdp.observation_names, "squares": found},
-    )
-
-
-def _closed_loop(cell: Discrepancy) -> gvd.ClosedLoop:
-    pomdp = cell.pomdp()
-    policy = stages.pomdps.policy_table(cell.policy, cell.env, pomdp, cell.seed)
-    return gvd.ClosedLoop(pomdp, policy, occupancy_discount=cell.occupancy_discount)
-
-
-def _norm(cell: Discrepancy) -> Norm:
-    lambdas: Any = cell.lambdas  # Norm checks that there are two.
-    return Norm(lambdas=lambdas, weighting=cell.weighting, action_values=cell.action_values)
-
-
-def _discounts(cell: Discrepancy, pomdp: vemodels.POMDP) -> Any:
-    import numpy as np
-
-    if cell.discounts is None:
-        return gvd.draw_discounts(pomdp, seed=cell.seed)
-    if len(cell.discounts) not in (1, pomdp.num_observations):
-        raise InputError(
-            f"discounts has {len(cell.discounts)} numbers, but {cell.env} has "
-            f"{pomdp.num_observations} observations. Give one for each, or one for all."
-        )
-    if not all(0 <= discount < 1 for discount in cell.discounts):
-        raise InputError(f"discounts must each be in [0, 1), not {list(cell.discounts)}.")
-    return np.ones(pomdp.num_observations) * cell.discounts
+    def _closed_loop(self) -> tuple[gvd.ClosedLoop, Norm, Any]:
+        """The task under the cell's policy, with the norm and GVD's discounts. Each is checked."""
+        lambdas: Any = self.lambdas  # Norm checks that there are two.
+        norm = Norm(lambdas=lambdas, weighting=self.weighting, action_values=self.action_values)
+        pomdp, discounts = self.pomdp(), self.discounts
+        policy = stages.pomdps.policy_table(self.policy, self.env, pomdp, self.seed)
+        loop = gvd.ClosedLoop(pomdp, policy, occupancy_discount=self.occupancy_discount)
+        if discounts is None:
+            return loop, norm, gvd.draw_discounts(pomdp, seed=self.seed)
+        if len(discounts) not in (1, pomdp.num_observations):
+            raise InputError(
+                f"discounts has {len(discounts)} numbers, but {self.env} has "
+                f"{pomdp.num_observations} observations. Give one for each, or one for all."
+            )
+        if not all(0 <= discount < 1 for discount in discounts):
+            raise InputError(f"discounts must each be in [0, 1), not {list(discounts)}.")
+        return loop, norm, discounts if len(discounts) > 1 else discounts[0]

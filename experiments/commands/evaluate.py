@@ -1,7 +1,5 @@
 """`vemodels evaluate`: what a policy earns, beside random actions or the policy of a log."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import dataclass
 from math import isnan
@@ -17,7 +15,6 @@ from vemodels.experiments.frame import Report, Tool, progress_bars, short
 from vemodels.experiments.settings import count, option, positional
 
 _UNIFORM = "uniformly random"
-_SHOWN = "logged_value", "held_out_value", "low", "high", "unsupported_share"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +25,7 @@ class Evaluate(options.LogFlags, Tool):
     usual_flags = "episodes discount columns"
 
     policy: str = positional(
-        "The policy: a file that --keep, --save or `vemodels.save` wrote, or your own as "
-        "file.py:object."
+        "A file that --keep, --save or `vemodels.save` wrote, or your own policy as file.py:object."
     )
     env: str = positional(f"The task, named as for `run`. {options.OR_A_LOG}")
     episodes: int | None = count("The number of episodes to run in a task. The default is 100.")
@@ -80,15 +76,11 @@ class Evaluate(options.LogFlags, Tool):
             **stages.tasks.cap_columns(played),
         }
         report.rows([row])
-        lines = [
-            {
-                "policy": name,
-                "mean return": Interval(each.mean_return, each.interval),
-                "discounted value": f"{each.discounted_value:.5g}",
-                **stages.tasks.cap_columns(each),
-            }
-            for name, each in scores.items()
-        ]
+        lines = []
+        for name, each in scores.items():
+            line = {"policy": name, "mean return": Interval(each.mean_return, each.interval)}
+            line["discounted value"] = f"{each.discounted_value:.5g}"
+            lines.append(line | stages.tasks.cap_columns(each))
         report.table(lines)
         count = " or ".join(dict.fromkeys(f"{len(each.returns):,}" for each in scores.values()))
         about = f"These are means of {count} episodes, with 95% intervals."
@@ -106,7 +98,8 @@ class Evaluate(options.LogFlags, Tool):
         row = {"log": self.env, "discount": log.data.discount, **values, **tested}
         report.explain(*log.describe(), "")
         report.rows([row])
-        shown = [*_SHOWN, *["weighted_value"] * (found.weighted_value is not None)]
+        shown = ["logged_value", "held_out_value", "low", "high", "unsupported_share"]
+        shown += [] if found.weighted_value is None else ["weighted_value"]
         report.table([{name: short(row[name]) for name in shown}])
         if found.held_out_value is None:
             verdict = (

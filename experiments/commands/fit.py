@@ -7,7 +7,7 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import vemodels
 from vemodels import planners
@@ -16,11 +16,7 @@ from vemodels.experiments.frame import Report, Tool, progress_bars, short, tell
 from vemodels.experiments.settings import count, option, positional
 from vemodels.storage.files import check_replaceable, is_our_figure
 
-if TYPE_CHECKING:
-    from vemodels.experiments.stages.fits import LogModel
-
 _MOST_COLUMNS_SHOWN = 40
-
 Row = dict[str, Any]
 
 
@@ -62,18 +58,20 @@ class Fit(options.LogFlags, Tool):
         "The maximum number of logged states that a neural model's file keeps for planning."
     )
     horizon: int = count("The length of the held-out rollouts, for vector states.", default=10)
-    seeds: int = options.seeds("The number of seeds to run.")
+    seeds: int = options.seeds("The number of seeds to run.", default=1)
     first_seed: int = options.first_seed()
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
+        from vemodels.memories.wrapper import ModelWithMemory
+
         stages.outputs.check("fit", None, self.save, self.log)
         for model in self.model if self.save else ():
             stages.outputs.check_storable(model)
         parts.check_axes({"model": self.model, "loss": [self.loss], "memory": [self.memory]})
-        has_gru = stages.memories.learned(self.memory)
+        has_gru = parts.learned_memory(self.memory)
         log = stages.logs.open_log(self.log, self, self.discount)
-        data, wrapper = (log.data, None) if has_gru else stages.memories.add_to_log(log.data, self)
+        data, wrapper = (log.data, None) if has_gru else stages.logs.with_memory(log.data, self)
         grid = product(self.model or [None], self.rank or [None])
         tried = (stages.fits.LogModel.of(self, data, model=name, rank=rank) for name, rank in grid)
         cells = list(dict.fromkeys(tried))
@@ -85,7 +83,7 @@ class Fit(options.LogFlags, Tool):
         rows, best, selection = self._fit_all(cells, by, data)
         importances, coverage = _importances(best, data), _coverage(data)
         if self.save:
-            vemodels.save(stages.memories.wrap_model(best, wrapper), self.save)
+            vemodels.save(ModelWithMemory(wrapper, best) if wrapper else best, self.save)
             if isinstance(selection.model, vemodels.NeuralModel) and selection.held_out:
                 from vemodels.experiments.figures.fit import save_trajectories
 
@@ -98,12 +96,16 @@ class Fit(options.LogFlags, Tool):
         report.say(", ".join(f"{name.replace('_', ' ')} {n:,}" for name, n in coverage.items()), "")
         report.table([{name: short(value) for name, value in row.items()} for row in rows])
         if importances:
-            _report_importances(importances, report)
+            report.say("\nHow much the values of the log's own policy depend on each column:\n")
+            shown = list(importances.items())[:_MOST_COLUMNS_SHOWN]
+            report.table([{"column": name, "importance": f"{found:.4f}"} for name, found in shown])
+        if rest := list(importances.values())[_MOST_COLUMNS_SHOWN:]:
+            report.say(f"The other {len(rest):,} have at most {rest[0]:.4f}. --json gives them.")
         if not self.json:
-            report.say("", *self._remarks(cells[0], rows, by))
+            report.say("", *self._remarks(rows, by, cells[0].basis))
 
     def _fit_all(
-        self, cells: list[LogModel], by: Any, data: vemodels.Transitions
+        self, cells: list[stages.fits.LogModel], by: Any, data: vemodels.Transitions
     ) -> tuple[list[Row], Any, vemodels.Selection]:
         """Each cell and seed is fitted twice: for the held-out errors, and then on every row."""
         grid = list(product(range(self.first_seed, self.first_seed + self.seeds), cells))
@@ -111,7 +113,7 @@ class Fit(options.LogFlags, Tool):
         rows: list[Row] = []
         with progress_bars("fits", "steps") as (fits, steps):
 
-            def fit(seed: int, cell: LogModel, fitted_to: vemodels.Transitions) -> Any:
+            def fit(seed: int, cell: stages.fits.LogModel, fitted_to: vemodels.Transitions) -> Any:
                 fits(next(done), 2 * len(grid))
                 return cell.fit(fitted_to, seed, steps)
 
@@ -121,14 +123,19 @@ class Fit(options.LogFlags, Tool):
             )
             for (seed, cell), errors in zip(grid, selection.errors, strict=True):
                 model, is_chosen = fit(seed, cell, data), len(rows) == selection.best
-                rows.append(_row(cell, seed, model, errors, data) | {"chosen": is_chosen})
+                row: Row = {"model": cell.model} if cell.model else {}
+                row |= {"loss": cell.loss, "rank": cell.rank, "seed": seed}
+                rows.append(row | _measures(model, errors, data) | {"chosen": is_chosen})
                 if is_chosen:
                     best = model
-                    if record := getattr(model, "record", None):
-                        record.settings.update(_provenance(cell, self.log), seed=seed)
+        seed, cell = grid[selection.best]
+        if record := getattr(best, "record", None):
+            record.settings.update(loss=cell.loss, log=self.log.name, seed=seed)
+            if parts.choose("loss", cell).asks_for("basis"):
+                record.settings.update(basis=cell.basis, basis_size=cell.basis_size)
         return rows, best, selection
 
-    def _remarks(self, first: LogModel, rows: list[Row], by: str) -> list[str]:
+    def _remarks(self, rows: list[Row], by: str, basis: str | None) -> list[str]:
         from vemodels.experiments.summaries.run import is_far_worse, what_to_try
 
         chosen = next(row for row in rows if row["chosen"])
@@ -146,7 +153,7 @@ class Fit(options.LogFlags, Tool):
         if not chosen.get("converged", True):
             remarks.append("The loss was still falling. Raise --max-steps.")
         if is_far_worse(chosen.get("plan_value", 0), chosen.get("empirical_value", 0)):
-            advice = what_to_try(chosen["loss"] == "ve" and first.basis == "improvement")
+            advice = what_to_try(chosen["loss"] == "ve" and basis == "improvement")
             remarks.append(f"This plan is far worse than the empirical model's. {advice}")
         if self.save is None:
             return [*remarks, "Nothing was saved. Give --save MODEL to keep the chosen model."]
@@ -160,35 +167,23 @@ class Fit(options.LogFlags, Tool):
         return [*remarks, f"Saved {' of '.join(saved)}, fitted on every row, to {self.save}."]
 
 
-def _row(cell: LogModel, seed: int, model: Any, errors: Any, data: vemodels.Transitions) -> Row:
-    row: Row = {"model": cell.model} if cell.model else {}
-    row |= {"loss": cell.loss, "rank": cell.rank, "seed": seed}
-    if record := getattr(model, "record", None):
-        row |= {"train_loss": record.loss, "converged": record.converged}
-    row |= errors
-    if not data.spaces.vectors:
-        planned = data.empirical.evaluate(planners.value_iteration(model).policy)
-        optimal = planners.value_iteration(data.empirical).values
-        row |= {"plan_value": float(planned.mean()), "empirical_value": float(optimal.mean())}
-    return row
+def _measures(model: Any, errors: Any, data: vemodels.Transitions) -> Row:
+    record = getattr(model, "record", None)
+    row = {"train_loss": record.loss, "converged": record.converged, **errors} if record else errors
+    if data.spaces.vectors:
+        return row
+    planned = data.empirical.evaluate(planners.value_iteration(model).policy)
+    optimal = planners.value_iteration(data.empirical).values
+    return {**row, "plan_value": float(planned.mean()), "empirical_value": float(optimal.mean())}
 
 
-def _is_value_aware(cell: LogModel, seed: int) -> bool:
+def _is_value_aware(cell: stages.fits.LogModel, seed: int) -> bool:
     """Only a neural model whose loss ignores values is judged by the state that it predicts."""
-    if parts.kind_of(cell) != "neural":
+    if parts.kind_of(cell) != "neural" or parts.choose("loss", cell).asks_for("basis"):
         return True
-    recipe = parts.ModelRecipe.of(cell)
-    if recipe.loss.asks_for("basis"):
-        return True
-    loss = recipe.built_loss(seed)
+    loss = parts.built_loss(cell, seed)
     is_ours = isinstance(loss, vemodels.VELoss | vemodels.ValueRelevanceLoss)
     return is_ours or hasattr(loss, "value_error")
-
-
-def _provenance(cell: LogModel, log: Path) -> Row:
-    named = {"loss": cell.loss, "log": log.name}
-    has_basis = parts.choose("loss", cell, parts.kind_of(cell)).asks_for("basis")
-    return named | ({"basis": cell.basis, "basis_size": cell.basis_size} if has_basis else {})
 
 
 def _importances(model: Any, data: vemodels.Transitions) -> dict[str, float]:
@@ -215,11 +210,3 @@ def _coverage(data: vemodels.Transitions) -> dict[str, int]:
         "pairs_logged": int((visits > 0).sum()),
         "median_visits": int(median(visits[visits > 0].tolist())),
     }
-
-
-def _report_importances(importances: dict[str, float], report: Report) -> None:
-    report.say("\nHow much the values of the log's own policy depend on each column:\n")
-    shown = list(importances.items())[:_MOST_COLUMNS_SHOWN]
-    report.table([{"column": name, "importance": f"{found:.4f}"} for name, found in shown])
-    if rest := list(importances.values())[len(shown) :]:
-        report.say(f"The other {len(rest):,} have at most {rest[0]:.4f}. --json gives them all.")

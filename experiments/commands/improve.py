@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import vemodels
 from vemodels import planners
@@ -20,12 +20,7 @@ from vemodels.experiments.settings import count, option, positional
 from vemodels.storage.files import to_csv, write_text
 
 _MOST_CHANGES = 25
-
-
-class _ModelOption(NamedTuple):
-    loss: str | None
-    rank: int | str | None
-    fit: Any
+_ESTIMATES = "held_out_value low high gain_low in_sample_value fell_back weighted_value"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +62,8 @@ class Improve(options.LogFlags, Tool):
         from vemodels.planners.improvement.estimator import Change
         from vemodels.planners.improvement.spibb import MIN_VISITS
 
-        of_a_model = self.basis, self.basis_size, self.learning_rate, self.max_steps
-        if not (self.loss or self.rank) and any(each is not None for each in of_a_model):
+        of_a_model = self.given(["basis", "basis_size", "learning_rate", "max_steps"])
+        if of_a_model and not (self.loss or self.rank):
             raise InputError(
                 "--basis, --basis-size, --learning-rate and --max-steps are for a fitted model. "
                 "Give --loss or --rank too."
@@ -76,19 +71,32 @@ class Improve(options.LogFlags, Tool):
         stages.outputs.check("improve", self.out, self.save, self.log)
         with progress_bars("folds", "steps") as (folds, steps), without_repeats(self.json):
             log = stages.logs.open_discrete_log(self.log, self, self.discount)
-            data, wrapper = stages.memories.add_to_log(log.data, self)
+            data, wrapper = stages.logs.with_memory(log.data, self)
             models = self._models(data, steps)
             found = planners.improve(
                 data,
                 min_visits=self.min_visits or MIN_VISITS,
-                models={name: model.fit for name, model in models.items()},
+                models={name: fit for name, (_, _, fit) in models.items()},
                 seed=self.first_seed,
                 progress=folds,
             )
 
         tested, details = checked(found)
+        used = {"log": str(self.log), "discount": self.discount, "seed": self.first_seed}
+        of_the_log = {"transitions": len(data), "episodes": int(data.episodes[-1]) + 1}
         tested = {"memory": self.memory or NO_MEMORY} | tested
-        rows = [row | tested for row in self._rows(data, found, models)]
+        rows = []
+        for each in found.candidates:
+            loss, rank, _ = models[each.model]
+            tried = {"loss": loss, "rank": rank, "min_visits": each.min_visits}
+            measures = {
+                "logged_value": found.logged_value,
+                **{name: getattr(each, name) for name in _ESTIMATES.split()},
+                "unexplored_share": found.unexplored_share,
+                "changed_states": len(each.changes),
+                "chosen": each is found.chosen,
+            }
+            rows.append(used | tried | measures | of_the_log | tested)
         axes = "log", "memory", "discount", "seed", "loss", "rank", "min_visits"
         results = stages.outputs.as_results("improve", rows, axes, details)
         if self.out:
@@ -97,7 +105,7 @@ class Improve(options.LogFlags, Tool):
             header = ",".join(Change._fields) + "\r\n"
             write_text(self.out / "changes.csv", changes if found.supports_change else header)
         if self.save:
-            vemodels.save(stages.memories.wrap_policy(found.agent, wrapper), self.save)
+            vemodels.save(wrapper.attach(found.agent) if wrapper else found.agent, self.save)
         report.explain(*log.describe(), "")
         report.rows(rows)
         report.summary(results)
@@ -112,66 +120,30 @@ class Improve(options.LogFlags, Tool):
         else:
             report.say("Give --out DIR to draw the estimates and keep every change.")
 
-    def _models(self, data: vemodels.Transitions, progress: Progress) -> dict[str, _ModelOption]:
-        """The models to plan in. Each is fitted as in `fit`, and never on held-out episodes."""
+    def _models(self, data: vemodels.Transitions, progress: Progress) -> dict[str, tuple]:
+        """The loss, rank and fitting function of each model. The log itself needs no fit."""
         if not self.loss and not self.rank:
-            return {"log": _ModelOption(None, None if data.spaces.vectors else "full", None)}
-        models: dict[str, _ModelOption] = {}
+            return {"log": (None, None if data.spaces.vectors else "full", None)}
+        models: dict[str, tuple] = {}
         for loss, rank in product(self.loss or [None], self.rank or [10]):
             cell = stages.fits.LogModel.of(self, data, loss=loss, rank=rank)
             if rank == "full" and not data.spaces.vectors:  # Any loss gives the empirical model.
-                models.setdefault("log", _ModelOption(cell.loss, rank, None))
+                models.setdefault("log", (cell.loss, rank, None))
             else:
-                fitting = partial(cell.fit, seed=self.first_seed, progress=progress)
-                models[f"{cell.loss} {rank}"] = _ModelOption(cell.loss, rank, fitting)
+                fit = partial(cell.fit, seed=self.first_seed, progress=progress)
+                models[f"{cell.loss} {rank}"] = cell.loss, rank, fit
         return models
-
-    def _rows(
-        self,
-        data: vemodels.Transitions,
-        found: planners.Improvement,
-        models: dict[str, _ModelOption],
-    ) -> list[dict[str, Any]]:
-        return [
-            {
-                "log": str(self.log),
-                "discount": self.discount,
-                "seed": self.first_seed,
-                "loss": models[each.model].loss,
-                "rank": models[each.model].rank,
-                "min_visits": each.min_visits,
-                "logged_value": found.logged_value,
-                "held_out_value": each.held_out_value,
-                "low": each.low,
-                "high": each.high,
-                "gain_low": each.gain_low,
-                "in_sample_value": each.in_sample_value,
-                "fell_back": each.fell_back,
-                "weighted_value": each.weighted_value,
-                "unexplored_share": found.unexplored_share,
-                "changed_states": len(each.changes),
-                "chosen": each is found.chosen,
-                "transitions": len(data),
-                "episodes": int(data.episodes[-1]) + 1,
-            }
-            for each in found.candidates
-        ]
 
 
 def _report_changes(changes: Sequence[Any], report: Report) -> None:
     busiest = sorted(changes, key=lambda change: -change.steps)[:_MOST_CHANGES]
     part = f" (the {len(busiest)} most visited of {len(changes):,})" * (len(busiest) < len(changes))
     report.say(f"\nWhere the chosen policy differs{part}:\n")
-    report.table(
-        [
-            {
-                "state": change.state,
-                "steps": change.steps,
-                "usual action": change.logged_action,
-                "better action": change.action,
-                "logged probability": f"{change.logged_probability:.0%}",
-                "new probability": f"{change.probability:.0%}",
-            }
-            for change in busiest
-        ]
-    )
+    lines = []
+    for change in busiest:
+        line = {"state": change.state, "steps": change.steps}
+        line |= {"usual action": change.logged_action, "better action": change.action}
+        line["logged probability"] = f"{change.logged_probability:.0%}"
+        line["new probability"] = f"{change.probability:.0%}"
+        lines.append(line)
+    report.table(lines)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 import vemodels
 from vemodels import planners
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import InputError, check_chance
+from vemodels.errors import InputError, check_chance, check_count
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import LOSSES, PLANNERS
 from vemodels.experiments.settings import Outcome, axis, count, option
@@ -20,15 +20,13 @@ from vemodels.experiments.settings import Outcome, axis, count, option
 class Learn(options.LogFlags, options.MemoryInTask):
     """Learn online. Start with random actions, and then repeat: act, refit the model from its last
     weights, and plan. With --out, each step is stored as it is taken, so the same command resumes,
-    and a larger --steps continues.
-    """
+    and a larger --steps continues."""
 
     usual_flags = "model steps loss data seeds save out"
     save_help = "A file to save the policy in. With several seeds or settings, the best is saved."
     makes_policy = saves_policy = keeps_steps = True
     only_scoring = "episodes", "curve_episodes", "max_episode_steps"
-    protocol: ClassVar[str] = "online"
-    """This gives planners a smaller budget, since each continues from the previous round."""
+    protocol: ClassVar[str] = "online"  # A planner resumes each round, so its budget is smaller.
 
     model: str | None = axis(
         f"{options.MODEL_HELP} The default is latent, or a table if the states are finite, or "
@@ -87,10 +85,9 @@ class Learn(options.LogFlags, options.MemoryInTask):
 
     def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         seeds = 3 if stages.tasks.named(self.env, self.discount).is_safe_to_copy else 1
-        own = parts.own_defaults(given)
         if "model" not in given and _need_a_neural_model(given, stages.tasks.resolve(self)):
             return {"model": "neural", "seeds": seeds}
-        return {**own, "seeds": seeds}
+        return {**parts.own_defaults(given), "seeds": seeds}
 
     def resolve(self) -> Self:
         from vemodels.environments.collection import MAX_STEPS
@@ -98,19 +95,16 @@ class Learn(options.LogFlags, options.MemoryInTask):
 
         if type(self.data) is str and not Path(self.data).exists():
             raise InputError(f"{self.data} does not exist. Give --data a log of this task.")
-        cell = parts.for_its_memory(stages.tasks.resolve(self))
-        if cell.model or _needs_networks(stages.tasks.seen_by(cell).spaces):
+        cell = stages.tasks.resolve(self)
+        if (spaces := stages.tasks.seen_by(cell).spaces).vectors or spaces.bounds:
             cell = cell.with_defaults(model="latent")
             cell = parts.resolve(cell, stages.tasks.seen_by(cell), vectors=True)
             is_neural = parts.name_of(cell.model) == "neural"
             cell = cell.with_defaults(steps=5000 if is_neural else 10_000)
         else:
-            cell = cell.without("model_width", "members", "batch_size")
             cell = cell.with_defaults(steps=50_000, basis="improvement", loss="mle", rank="full")
-            cell = parts.resolve(cell, vectors=False)
-        steps = cell.steps or 0
-        if steps > MAX_STEPS:
-            raise InputError(f"{steps:,} steps is past the limit of {MAX_STEPS:,}.")
+            cell = parts.resolve(cell.without("batch_size"), vectors=False)
+        steps = check_count("steps", cell.steps, most=MAX_STEPS)
         if cell.episodes == USUAL_EPISODES and not stages.tasks.seen_by(cell).time_limit:
             # Scoring may end early by default. With a cap, it runs all that were asked for.
             cell = cell.with_defaults(max_episode_steps=USUAL_CAP)
@@ -124,7 +118,13 @@ class Learn(options.LogFlags, options.MemoryInTask):
         try:
             last = self.learn(lambda _: None, checkpoint, progress)
         except Exception as error:
-            _name_steps(error, checkpoint)
+            error.__notes__ = []  # The library's note is for a caller in Python.
+            if checkpoint and getattr(error, "data", None):
+                error.add_note(
+                    f"The steps so far are in {checkpoint.with_suffix('.steps')}. Run the same "
+                    "command to continue from them. If you change the task, pass that file as "
+                    "--data."
+                )
             raise
         cap = self.max_episode_steps
         how: dict[str, Any] = {"seed": self.seed, "max_episode_steps": cap}
@@ -155,9 +155,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     ) -> planners.Round:
         task = stages.tasks.seen_by(self)
         if task.spaces.vectors:
-            recipe = parts.ModelRecipe.of(self, task)
-            model, loss = recipe.blank_model(), recipe.built_loss(self.seed)
-            planner = parts.choose("planner", self, parts.kind_of(self), task).found
+            model, loss = parts.blank_model(self), parts.built_loss(self, self.seed)
+            planner = parts.choose("planner", self, task=task).found
         else:
             model = _Table(self, None if task.build_pomdp else task.coordinates)
             loss, planner = None, model.plan
@@ -188,14 +187,10 @@ class Learn(options.LogFlags, options.MemoryInTask):
                 wrapper.check_storable()
 
 
-def _needs_networks(spaces: vemodels.Spaces) -> bool:
-    return spaces.vectors or bool(spaces.bounds)
-
-
 def _need_a_neural_model(given: Mapping[str, Any], cell: Learn) -> bool:
     """Whether the flags are for a model that predicts observations."""
     spaces = stages.tasks.seen_by(cell).spaces
-    if not _needs_networks(spaces) or any(map(stages.memories.learned, given.get("memory", ()))):
+    if not (spaces.vectors or spaces.bounds) or parts.has_learned_memory(given):
         return False
     for_latent = {name for name, entry in LOSSES.items() if entry.models == ("latent",)}
     for_latent |= {"mle"} if spaces.has_images else set()
@@ -223,12 +218,3 @@ class _Table:
 
         fits = stages.fits.TabularFits(data, seed, coordinates=self.coordinates)
         return TablePolicy.of(fits.plan(self.cell, model), data.num_actions)
-
-
-def _name_steps(error: Exception, checkpoint: Path | None) -> None:
-    error.__notes__ = []
-    if checkpoint and getattr(error, "data", None):
-        error.add_note(
-            f"The steps so far are in {checkpoint.with_suffix('.steps')}. Run the same command to "
-            "continue from them. If you change the task, pass that file as --data."
-        )

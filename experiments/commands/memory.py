@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,15 +17,14 @@ from vemodels.experiments.results import Results
 from vemodels.experiments.settings import Experiment, Outcome, axis, count, option, positive, switch
 from vemodels.gvd.settings import MemorySettings, Norm, Objective
 
-_FOR_ALL = ("restarts", "rounds", "policy_steps")
-_FOR_A_FIXED_MEMORY = (*_FOR_ALL, "policy_learning_rate")
+_FOR_A_FIXED_MEMORY = ("restarts", "rounds", "policy_steps", "policy_learning_rate")
 _FOR_LD = (*_FOR_A_FIXED_MEMORY, "candidates", "memory_steps", "memory_learning_rate", "lambdas")
 _USED_BY = {
     "none": _FOR_A_FIXED_MEMORY,
     "random": _FOR_A_FIXED_MEMORY,
     "ld": _FOR_LD,
     "gvd": (*_FOR_LD, "reward_weight", "min_discount", "max_discount", "discount_count"),
-    "return": (*_FOR_ALL, "memory_steps", "polish_learning_rate"),
+    "return": ("restarts", "rounds", "policy_steps", "memory_steps", "polish_learning_rate"),
 }
 _FOR_POLISHING = ("polish_steps", "polish_learning_rate")
 _FROM_THE_PROTOCOL = (*_USED_BY["gvd"], *_FOR_POLISHING)
@@ -83,42 +83,41 @@ class MemorySearch(Experiment):
         norm = self.lambdas, self.action_values
         return self.env, self.show_rewards, self.objective, self.memory_states, norm
 
+    def pomdp(self) -> vemodels.POMDP:
+        return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards)
+
     def search_settings(self) -> MemorySettings:
         """The protocol's settings, with the cell's own where it has them."""
         settings = MemorySettings.paper() if self.protocol == "paper" else MemorySettings()
         task = stages.tasks.named(self.env, self.discount)
         settings = replace(settings, **task.defaults_for("memory", self.protocol))
-        given = {name: getattr(self, name) for name in _FROM_THE_PROTOCOL}
-        given = {name: value for name, value in given.items() if value is not None}
+        given = self.given(_FROM_THE_PROTOCOL)
         low, high = settings.discount_range
         discounts = given.pop("min_discount", low), given.pop("max_discount", high)
         lambdas = given.pop("lambdas", settings.norm.lambdas)
         norm = Norm(lambdas=lambdas, action_values=self.action_values)
         return replace(settings, norm=norm, polish=self.polish, discount_range=discounts, **given)
 
-    def resolve_search(self, pomdp: vemodels.POMDP) -> Self:
+    def resolve_search(self) -> Self:
         """Fill in the protocol, and blank what the objective ignores so that cells merge."""
         from vemodels.gvd.closed_loop import check_pairs
         from vemodels.gvd.memory_search import MAX_LEARNING_PAIRS
 
         settings = self.search_settings()
         low, high = settings.discount_range
-        known = vars(settings) | {"lambdas": settings.norm.lambdas, "min_discount": low}
-        known |= {"max_discount": high}
+        known = vars(settings) | vars(settings.norm) | {"min_discount": low, "max_discount": high}
         used = {*_USED_BY[self.objective], *_FOR_POLISHING * self.polish}
         if settings.first_policy == "return":
             used.discard("candidates")
         resolved: dict[str, Any] = {n: known[n] if n in used else None for n in _FROM_THE_PROTOCOL}
         resolved["action_values"] = self.action_values and "lambdas" in used
         states = 1 if self.objective == "none" else self.memory_states
-        check_pairs(pomdp, states, MAX_LEARNING_PAIRS)
+        check_pairs(self.pomdp(), states, MAX_LEARNING_PAIRS)
         return replace(self, memory_states=states, **resolved)
 
-    def learn(self, pomdp: vemodels.POMDP, progress: Progress) -> gvd.Agent:
-        given: dict[str, Any] = {"objective": self.objective, "settings": self.search_settings()}
-        return gvd.learn_memory(
-            pomdp, self.memory_states, seed=self.seed, progress=progress, **given
-        )
+    def learn(self, progress: Progress) -> gvd.Agent:
+        search = partial(gvd.learn_memory, self.pomdp(), self.memory_states, progress=progress)
+        return search(objective=self.objective, settings=self.search_settings(), seed=self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,8 +143,7 @@ class LearnMemory(options.LogOrTask, MemorySearch):
     def resolve(self) -> Self:
         stages.logs.check_flags(self.env, self)
         if not stages.logs.is_log(self.env):
-            cell = stages.tasks.resolve(self)
-            return cell.resolve_search(cell.pomdp())
+            return stages.tasks.resolve(self).resolve_search()
         from vemodels.markov.memory_search import check_learnable
 
         if self.objective != "gvd" or self.protocol == "paper":
@@ -157,21 +155,15 @@ class LearnMemory(options.LogOrTask, MemorySearch):
         check_learnable(stages.logs.read(cell.env, cell)[0], cell.memory_states, cell.restarts or 1)
         return cell
 
-    def pomdp(self) -> vemodels.POMDP:
-        return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards)
-
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
         if stages.logs.is_log(self.env):
             return _from_log(self, progress)
         pomdp = self.pomdp()
-        scale, agent = stages.pomdps.scale_of(pomdp), self.learn(pomdp, progress)
-        measures = {
-            "value": agent.value,
-            "unpolished_value": agent.unpolished_value if self.polish else agent.value,
-            **scale.columns(agent.value),
-        }
+        scale, agent = stages.pomdps.scale_of(pomdp), self.learn(progress)
+        unpolished = agent.unpolished_value if self.polish else agent.value
+        measures = {"value": agent.value, "unpolished_value": unpolished}
         details = {"rules": rules(pomdp, agent)} if self.memory_states > 1 else {}
-        return Outcome(measures, details, agent.agent)
+        return Outcome(measures | scale.columns(agent.value), details, agent.agent)
 
     @classmethod
     def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:

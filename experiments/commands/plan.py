@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import vemodels
-from vemodels import planners
+from vemodels import environments, planners
 from vemodels._support import registry
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
@@ -32,8 +33,7 @@ class Plan(Tool):
         "greedy for a latent model, and otherwise search."
     )
     save: Path | None = option(
-        "A file to save the policy in. With several seeds, the best is saved, or with --reward "
-        "the first."
+        "A file for the policy. With several seeds, the best is saved, or with --reward the first."
     )
     reward: str | None = option(
         "A new reward to plan for in a tabular or neural model, as file.py:function. The function "
@@ -49,17 +49,20 @@ class Plan(Tool):
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()
     dqn_steps: int | None = options.dqn_steps()
-    seeds: int = options.seeds("The number of seeds of a neural planner to run.")
+    seeds: int = options.seeds("The number of seeds of a neural planner to run.", default=1)
     first_seed: int = options.first_seed()
     out: Path | None = option("A folder for results.csv and the settings.")
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
+        from vemodels.memories.wrapper import ModelWithMemory
+
         if self.hide and self.env is None:
             raise InputError("--hide is for a task. Give --env too.")
-        stages.outputs.check("plan", self.out, self.save, self.model, "model")
+        stages.outputs.check("plan", self.out, self.save, self.model)
         reward = None if self.reward is None else registry.load(self.reward)
-        wrapper, model = stages.memories.unwrap_model(vemodels.load(self.model, reward=reward))
+        loaded = vemodels.load(self.model, reward=reward)
+        wrapper, model = loaded if isinstance(loaded, ModelWithMemory) else (None, loaded)
         is_table = isinstance(model, vemodels.LowRankModel)
         if not (is_table or isinstance(model, vemodels.World) or "world" in dir(model)):
             raise InputError(f"{self.model} is a memory or a policy, not a model.")
@@ -78,7 +81,7 @@ class Plan(Tool):
             used |= {"reward": self.reward} if self.reward else {}
             stages.outputs.as_results("plan", [row | used for row in rows], used, {}).save(self.out)
         if self.save:
-            vemodels.save(stages.memories.wrap_policy(policy, wrapper), self.save)
+            vemodels.save(wrapper.attach(policy) if wrapper else policy, self.save)
         report.rows(rows)
         report.table(rows)
         if "predicted_value" in rows[0]:
@@ -100,9 +103,8 @@ class Plan(Tool):
 
     def _in_table(self, model: vemodels.LowRankModel, discount: float) -> tuple[_Rows, Any]:
         """A row for each state."""
-        import numpy as np
-
         from vemodels.models.fitted import fit_of
+        from vemodels.planners.tabular.dynamic_programming import policy_of
         from vemodels.policies import TablePolicy
         from vemodels.tabular.bellman import NO_ACTION
 
@@ -111,24 +113,20 @@ class Plan(Tool):
             raise InputError(f"{planner.name} needs a basis, which a saved model lacks. Use vi.")
         mdp = model.mdp.with_discount(discount)
         plan = planner.make({"seed": lambda: self.first_seed}, mdp)
-        if not isinstance(plan, planners.Plan):
-            plan = planners.Plan(np.asarray(plan), mdp.evaluate(plan), 0, True)
+        table = policy_of(plan)
+        values = plan.values if isinstance(plan, planners.Plan) else mdp.evaluate(table)
         num_actions, num_states = model.rewards.shape
-        policy = TablePolicy.of(plan.policy, num_actions, labels=model.labels, spaces=model.spaces)
-        likeliest = plan.policy if plan.policy.ndim == 1 else plan.policy.argmax(1)
         states, actions = model.labels or (range(num_states), range(num_actions))
-        chosen = (None if action == NO_ACTION else actions[action] for action in likeliest.tolist())
-        values = (plan.values + np.float64(0)).tolist()
-        columns = {"state": states, "action": chosen, "value": values}
-        if (visits := fit_of(model).visits) is not None:
-            columns["rows"] = visits[likeliest, range(num_states)].astype(int).tolist()
-        rows = zip(*columns.values(), strict=True)
-        return [dict(zip(columns, row, strict=True)) for row in rows], policy
+        rows, visits = [], fit_of(model).visits
+        for state, action in enumerate((table if table.ndim == 1 else table.argmax(1)).tolist()):
+            name = None if action == NO_ACTION else actions[action]
+            value = float(values[state]) + 0.0  # This turns −0.0 into 0.0.
+            counted = {} if visits is None else {"rows": int(visits[action, state])}
+            rows.append({"state": states[state], "action": name, "value": value, **counted})
+        return rows, TablePolicy.of(table, num_actions, labels=model.labels, spaces=model.spaces)
 
     def _in_world(self, model: Any, wrapper: Any, discount: float) -> tuple[_Rows, Any]:
         """A row for each seed, and the best seed's policy."""
-        from vemodels.environments import with_memory
-        from vemodels.environments.task import open_task
         from vemodels.planners.planned import plan_with
 
         task = None
@@ -136,7 +134,7 @@ class Plan(Tool):
             task = stages.tasks.named(self.env, discount, self.hide)
             if wrapper:
                 wrapper.spaces.check_same(task.spaces, "model")
-                task = open_task(with_memory(task, wrapper.memory)[0])
+                task = stages.tasks.open_task(environments.with_memory(task, wrapper.memory)[0])
             task = stages.tasks.with_vectors(task)
             model.spaces.check_same(task.spaces, "model")
         kind = parts.entry_of_model(model).models[0]
@@ -168,8 +166,6 @@ class Plan(Tool):
 
 def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     """Count the log's rows that took the policy's action near each of some logged states."""
-    import numpy as np
-
     from vemodels.policies import sampled_actions
 
     world = getattr(model, "world", model)
@@ -177,6 +173,5 @@ def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     if not (is_comparable and world.coverage and world.coverage.support):
         return {}
     states = world.coverage.states[:_STATES_COUNTED]
-    actions = sampled_actions(agent, states, seed)
-    rows = world.coverage.support.rows(states, actions)
-    return {"median_rows": int(np.median(rows)), "fewest_rows": int(rows.min())}
+    rows = world.coverage.support.rows(states, sampled_actions(agent, states, seed))
+    return {"median_rows": int(median(rows.tolist())), "fewest_rows": int(rows.min())}

@@ -8,25 +8,15 @@ from dataclasses import dataclass, fields, replace
 from math import isnan
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from vemodels import planners
 from vemodels._support.progress import Progress
 from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.settings import Experiment, Outcome, axis, count, option
-from vemodels.experiments.sweeps.cell import opened, shared
-from vemodels.planners.ppo.settings import (
-    PROJECTED,
-    FeatureType,
-    MethodName,
-    PPOSettings,
-    choose_method,
-)
+from vemodels.planners.ppo.settings import FeatureType, MethodName, PPOSettings, choose_method
 from vemodels.storage.files import copy_file
-
-if TYPE_CHECKING:
-    from vemodels.environments.task import Task
 
 _SETTINGS = [setting.name for setting in fields(PPOSettings)]
 _FOR_SUCCESSORS = ["successor_weight", "features", "feature_type", "observation_discounts"]
@@ -105,8 +95,7 @@ class PPO(Experiment):
         return {"method": ["memoryless", "rnn", "gvd"], "seeds": 3}
 
     def shared_work(self) -> Hashable:
-        # These fix what is compiled.
-        return self.env, self.hide, self.method, self.hidden, self.copies
+        return self.env, self.hide, self.method, self.hidden, self.copies  # They fix what compiles.
 
     def resolve(self) -> Self:
         """Fill in the task's defaults, and blank what the method ignores so that cells merge."""
@@ -115,8 +104,8 @@ class PPO(Experiment):
 
         cell = stages.tasks.resolve(self)
         task = stages.tasks.named(cell.env, cell.discount)
-        seen = task.of(_training_env(task, cell.time_limit, cell.hide))
-        settings = replace(_default_settings(task, cell.protocol), **_own_settings(cell))
+        seen = task.of(stages.tasks.for_ppo(task, cell.time_limit, cell.hide))
+        settings = replace(cell._default_settings(), **cell.given(_SETTINGS))
         method = choose_method(cell.method, settings)
         if method.sees_state:
             with_state_shown(seen)
@@ -129,26 +118,68 @@ class PPO(Experiment):
         spaces = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
         settings = replace(settings, **settings.default_weights(method, spaces.observations))
         unused = _FOR_SUCCESSORS * (not method.successors)
-        unused += ["features"] * (settings.feature_type not in PROJECTED)
+        unused += ["features"] * ("projected" not in settings.feature_type)
         unused += ["second_lambda"] * (method.critics == 1 and not method.successors)
         unused += ["discrepancy_weight"] * (not method.discrepancy)
         cell = replace(cell, time_limit=seen.step_limit, continue_from=cell.continue_from or None)
         return replace(cell, **vars(settings)).without(*unused)
+
+    def _default_settings(self) -> PPOSettings:
+        task = stages.tasks.named(self.env, self.discount)
+        if own := task.defaults_for("ppo", self.protocol):
+            return PPOSettings(**own)
+        if self.protocol == "paper":
+            raise InputError(
+                "The paper ran only rock-sample, the mazes and walker. Use --protocol fast."
+            )
+        if task.mdp:
+            return PPOSettings()
+        return _CONTINUOUS if task.spaces.bounds else _VECTORS
 
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
         if self.continue_from and not checkpoint:
             with TemporaryDirectory() as out:
                 Path(out, "cells").mkdir()
                 return self.measure(progress, Path(out, "cells", "run.npz"))
-        result = _train(self, progress, checkpoint)
+        result = self._train(progress, checkpoint)
         if checkpoint:
-            copy_file(checkpoint, _final_checkpoint(self, checkpoint))
+            copy_file(checkpoint, self._final_checkpoint(checkpoint))
         if isnan(result.value):
             raise InputError(
                 "No episode ended, so there is no return. Raise steps, or lower time_limit."
             )
         measures = {"value": result.value, "discounted_value": result.discounted_value}
         return Outcome(measures, _curves(result), result.agent)
+
+    def _train(self, progress: Progress, checkpoint: Path | None) -> planners.PPOResult:
+        if checkpoint and self.continue_from and not checkpoint.exists():
+            # A run that is not stored is made first, so the numbers depend on the settings alone.
+            *others, last = self.continue_from
+            earlier = replace(self, steps=last, continue_from=tuple(others) or None)
+            stored = earlier._final_checkpoint(checkpoint)
+            try:
+                earlier._train(progress, stored)
+            except CheckpointError as error:  # It is not this cell's own, which a sweep sets aside.
+                raise InputError(f"Cannot continue from {last:,} steps: {error}") from error
+            copy_file(stored, checkpoint)
+        task = stages.tasks.named(self.env, self.discount)
+        return planners.recurrent_ppo(
+            stages.tasks.for_ppo(task, self.time_limit, self.hide),
+            self.method,
+            seed=self.seed,
+            settings=PPOSettings(**self.given(_SETTINGS)),
+            discount=self.discount,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+
+    def _final_checkpoint(self, checkpoint: Path) -> Path:
+        """Where the cell's last checkpoint stays, in a folder beside that of `checkpoint`."""
+        names = "env", "discount", "hide", "time_limit", "method", "seed", "continue_from"
+        own = [getattr(self, name) for name in names], sorted(self.given(_SETTINGS).items())
+        folder = checkpoint.parents[1] / "checkpoints"
+        folder.mkdir(exist_ok=True)
+        return folder / f"{hashlib.sha256(repr(own).encode()).hexdigest()[:24]}.npz"
 
 
 def _curves(result: planners.PPOResult) -> dict[str, Any]:
@@ -166,70 +197,3 @@ def _curves(result: planners.PPOResult) -> dict[str, Any]:
         for name, curve in curves.items()
     }
     return details | {"steps": steps, "episodes": np.bincount(spans, result.episodes).astype(int)}
-
-
-def _train(cell: PPO, progress: Progress, checkpoint: Path | None) -> planners.PPOResult:
-    if checkpoint and cell.continue_from and not checkpoint.exists():
-        # A run that is not stored is made first, so the numbers depend on the settings alone.
-        *others, last = cell.continue_from
-        earlier = replace(cell, steps=last, continue_from=tuple(others) or None)
-        stored = _final_checkpoint(earlier, checkpoint)
-        try:
-            _train(earlier, progress, stored)
-        except CheckpointError as error:  # It is not this cell's own, which a sweep sets aside.
-            raise InputError(f"Cannot continue from {last:,} steps: {error}") from error
-        copy_file(stored, checkpoint)
-    return planners.recurrent_ppo(
-        _training_env(stages.tasks.named(cell.env, cell.discount), cell.time_limit, cell.hide),
-        cell.method,
-        seed=cell.seed,
-        settings=PPOSettings(**_own_settings(cell)),
-        discount=cell.discount,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
-
-
-def _final_checkpoint(cell: PPO, checkpoint: Path) -> Path:
-    """Where the cell's last checkpoint stays, in a folder beside that of `checkpoint`."""
-    names = "env", "discount", "hide", "time_limit", "method", "seed", "continue_from"
-    own = [getattr(cell, name) for name in names], sorted(_own_settings(cell).items())
-    folder = checkpoint.parents[1] / "checkpoints"
-    folder.mkdir(exist_ok=True)
-    return folder / f"{hashlib.sha256(repr(own).encode()).hexdigest()[:24]}.npz"
-
-
-def _own_settings(cell: PPO) -> dict[str, Any]:
-    return {name: value for name in _SETTINGS if (value := getattr(cell, name)) is not None}
-
-
-@shared(16)
-def _training_env(task: Task, time_limit: int | None, hide: tuple[int, ...] | None) -> Any:
-    """What PPO runs: `Dynamics`, or a Gymnasium environment."""
-    from vemodels.environments import hide_coordinates, tabular_dynamics
-    from vemodels.environments.gym.copies import with_time_limit
-    from vemodels.environments.gym.spaces import spaces_of
-    from vemodels.environments.task import TABULAR_STEP_LIMIT
-
-    env: Any
-    if task.dynamics:
-        env = replace(task.dynamics, step_limit=time_limit or task.step_limit)
-    elif task.mdp:
-        limit = time_limit or TABULAR_STEP_LIMIT
-        env = tabular_dynamics(task.source, step_limit=limit)
-    else:
-        env = with_time_limit(task.env, time_limit, opened) if time_limit else task.env
-        spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
-    return hide_coordinates(env, hide) if hide else env
-
-
-def _default_settings(task: Task, protocol: str) -> PPOSettings:
-    if own := task.defaults_for("ppo", protocol):
-        return PPOSettings(**own)
-    if protocol == "paper":
-        raise InputError(
-            "The paper ran only rock-sample, the mazes and walker. Use --protocol fast."
-        )
-    if task.mdp:
-        return PPOSettings()
-    return _CONTINUOUS if task.spaces.bounds else _VECTORS

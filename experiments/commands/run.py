@@ -1,11 +1,7 @@
-"""`vemodels run`: collect a log, fit a model to it, plan in the model, and evaluate the plan.
-
-A task with finitely many states gets a low-rank table. One with vectors or images gets a network.
-"""
+"""`vemodels run`: collect a log, fit a model to it, plan in the model, and evaluate the plan."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import planners
+from vemodels import environments, planners
+from vemodels._support import footprint
 from vemodels._support.progress import Progress
-from vemodels.errors import InputError, VemodelsWarning, check_horizon
+from vemodels.errors import InputError, check_horizon, warn
 from vemodels.experiments import options, parts, stages
-from vemodels.experiments.catalog import MODEL_FLAGS
 from vemodels.experiments.settings import Outcome, axis, count, option, positive, switch
 from vemodels.experiments.sweeps.cell import shared
 
@@ -25,9 +21,6 @@ if TYPE_CHECKING:
     from vemodels.environments.task import Task
     from vemodels.experiments.stages.fits import Fits, TabularFits, VectorFits
 
-_FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
-_FOR_VECTORS = {*MODEL_FLAGS.values(), "random_hold", "fitted_q", "episodes", "restarts"}
-_FOR_VECTORS = _FOR_VECTORS - _FOR_ANY_MODEL | {"max_episode_steps"}
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 _HELD_OUT_STEPS = 5000
 _ERROR_ROWS = 4096
@@ -151,10 +144,12 @@ class Run(options.MemoryInTask):
 
     def _resolve_table(self, task: Task) -> Self:
         from vemodels.environments.collection import MAX_STEPS
+        from vemodels.models.low_rank.factors import check_rank
 
         is_paper = self.protocol == "paper"
         enough = max(1_000_000, _VISITS_A_PAIR * task.mdp.rewards.size) if task.mdp else 100_000
-        cell = self.without(*_FOR_VECTORS).with_defaults(
+        cell = self.without("random_hold", "fitted_q", "episodes", "restarts", "max_episode_steps")
+        cell = cell.with_defaults(
             loss="ve",
             rank=10,
             transitions=1_000_000 if is_paper else min(enough, MAX_STEPS),
@@ -164,7 +159,11 @@ class Run(options.MemoryInTask):
         )
         cell = parts.resolve(stages.fits.with_schedule(cell), vectors=False)
         states = task.spaces.observations if task.mdp is None else task.mdp.num_states
-        stages.fits.check_sizes(cell, states, task.spaces.actions)
+        footprint.check_transitions(cell.transitions or 0, 1)  # Refuse sizes before collecting.
+        if isinstance(cell.rank, int):
+            check_rank(cell.rank, states * task.spaces.actions)
+        if cell.basis_size and parts.choose("loss", cell, "tabular").asks_for("basis"):
+            footprint.check_basis(cell.basis_size, states * task.spaces.actions)
         if not parts.choose("basis", cell, "tabular").asks_for("mdp"):
             return cell.without("basis_source")
         return cell.with_defaults(basis_source="true" if task.mdp and is_paper else "empirical")
@@ -233,22 +232,15 @@ def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
 
 @shared(1)
 def _tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int) -> TabularFits:
-    from vemodels.environments import TabularEnv, collect
-
     if task.build_pomdp and task.mdp:
-        warnings.warn(
-            f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.",
-            VemodelsWarning,
-            stacklevel=1,
-        )
-        task = task.of(TabularEnv(task.mdp))
-    data = collect(task, transitions, seed=seed, starts=starts)
+        warn(f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.")
+        task = task.of(environments.TabularEnv(task.mdp))
+    data = environments.collect(task, transitions, seed=seed, starts=starts)
     return stages.fits.TabularFits(data, seed, task, task.coordinates)
 
 
 def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.data.constants import less_constant, note_constant
-    from vemodels.environments import evaluate
     from vemodels.planners.improvement_basis import imagined_return
     from vemodels.planners.planned import plan_with
 
@@ -256,11 +248,10 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     how: dict[str, Any] = {"seed": seed, "max_episode_steps": cap}
     fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     note_constant(fits.constant)
-    recipe = parts.ModelRecipe.of(cell, task)
-    planner = parts.choose("planner", cell, parts.kind_of(cell), task)
+    loss, planner = parts.choose("loss", cell), parts.choose("planner", cell, task=task)
     plan = partial(plan_with, data=fits.data, discount=task.discount, seed=seed, progress=progress)
     # Under MLE, every basis size has the same model.
-    key = recipe.model, recipe.loss, recipe.loss.asks_for("basis") and fits.basis_key(cell)
+    key = parts.choose("model", cell), loss, loss.asks_for("basis") and fits.basis_key(cell)
 
     def fitted(restart: int) -> Any:
         return fits.once(("fit", key, restart), lambda: fits.fit(cell, progress, restart))
@@ -279,9 +270,10 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
-    def model_free() -> float:
+    def model_free() -> dict[str, float]:
         policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
-        return evaluate(task, policy, episodes, progress=progress, **how).mean_return
+        played = environments.evaluate(task, policy, episodes, progress=progress, **how)
+        return {"fitted_q_value": played.mean_return}
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
@@ -289,19 +281,15 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     of_the_task = stages.fits.memo_of(task)
     once = (fits if planner.asks_for("data") else of_the_task).once
     truth = planners.Planned(None)  # A plan in the true task would lack a learned memory.
-    if not stages.memories.learned(cell.memory):
+    if not parts.learned_memory(cell.memory):
         truth = once(("true plan", planner, seed, episodes, cap), lambda: scored(None)[0])
-    uniform = of_the_task.once(
-        ("random", seed, cap), lambda: stages.tasks.score_random(task, **how)
-    )
+    at_random = partial(stages.tasks.score_random, task, **how)
     measures = {
         **planned.columns,
         "value": planned.value,
         "true_model_value": truth.value,
-        "uniform_value": uniform.mean_return,
-        **(
-            {"fitted_q_value": fits.once(("Q", episodes, cap), model_free)} if cell.fitted_q else {}
-        ),
+        "uniform_value": of_the_task.once(("random", seed, cap), at_random).mean_return,
+        **(fits.once(("Q", episodes, cap), model_free) if cell.fitted_q else {}),
         "discounted_value": played and played.discounted_value,
         **stages.tasks.cap_columns(played),
         "train_loss": model.record.loss if hasattr(model, "record") else None,
@@ -315,19 +303,14 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 @shared(1)
 def _vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
     from vemodels.data.constants import idle_constant, less_constant
-    from vemodels.environments import collect
 
-    data = collect(task, transitions, seed=seed, starts=starts, hold=hold)
+    data = environments.collect(task, transitions, seed=seed, starts=starts, hold=hold)
     constant = 0.0 if task.is_well_scaled else idle_constant(data)
-    fits = stages.fits.VectorFits(less_constant(data, constant), seed, task)
-    fits.constant = constant
-    return fits
+    return stages.fits.VectorFits(less_constant(data, constant), seed, task, constant=constant)
 
 
 def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
     """`--assess`: all models of one log are tested on the same fresh steps, with its values."""
-    from vemodels.environments import collect
-
     if not cell.horizon:
         return {}
     from vemodels.assessment.errors import learn_values
@@ -335,14 +318,12 @@ def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
     from vemodels.data.constants import less_constant
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
-    fresh = partial(collect, fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold)
-    seen = as_seen_by(model, less_constant(fits.once("held out", fresh), fits.constant))
-    learned = fits.once(
-        ("values", seen.spaces),
-        lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),
-    )
-    (row,) = measure(model, seen, learned, [cell.horizon], cell.seed).rows
-    return row
+    collect = partial(environments.collect, seed=seed, starts=cell.starts, hold=hold)
+    fresh = fits.once("held out", lambda: collect(fits.task, _HELD_OUT_STEPS))
+    seen = as_seen_by(model, less_constant(fresh, fits.constant))
+    key = "values", seen.spaces
+    learned = fits.once(key, lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed))
+    return measure(model, seen, learned, [cell.horizon], cell.seed).rows[0]
 
 
 def _coordinates(model: Any, data: vemodels.Transitions) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """`vemodels sweep`, `figures` and `plot`: grids from a file or a preset, and stored results."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import closing
@@ -65,11 +63,9 @@ class Figures(Tool):
         from vemodels.experiments.sweeps.pools import open_pool
 
         configs = {name: read_config(presets.find(name)) for name in self.names or presets.DEFAULT}
-        given = {"seeds": self.seeds, "first_seed": self.first_seed, "discount": self.discount}
-        changes = {name: value for name, value in given.items() if value is not None}
-        workers = self.workers
-        if workers is None:
-            workers = 1 if self.scheduler else min(os.cpu_count() or 1, 4)
+        changes = self.given(["seeds", "first_seed", "discount"])
+        usual = 1 if self.scheduler else min(os.cpu_count() or 1, 4)
+        workers = usual if self.workers is None else self.workers
 
         for name, (command, _) in configs.items():
             check_folder(self.out / name, command)
@@ -100,14 +96,17 @@ class Plot(Tool):
         "New names for series, panels or axes, each as OLD=NEW, such as ve=ours.", default=()
     )
     points: bool = switch(
-        "Show each seed as a point, or as a thin line among curves. Two or three seeds are always "
-        "shown."
+        "Show each seed as a point, or as a thin line among curves. Two or three are always shown."
     )
 
     def execute(self, report: Report) -> None:
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is not a folder. Give one that --out wrote.")
-        rename = dict(map(_old_and_new, self.rename))
+        rename = {}
+        for text in self.rename:  # The old name may have keys, as in proper-ve,order=5=ours.
+            if not (match := re.fullmatch(r"((?:,\w+=|[^=])++)=(.+)", text)):
+                raise InputError(f"--rename takes OLD=NEW, such as ve=ours, not {text!r}.")
+            rename[match[1]] = match[2]
         found = [*self.folder.glob("settings.json"), *sorted(self.folder.glob("*/settings.json"))]
         for folder in [path.parent for path in found] or [self.folder]:
             results = Results.load(folder)
@@ -120,10 +119,3 @@ class Plot(Tool):
             drawn = results.plot(out, titles=self.titles, rename=rename, points=self.points)
             report.summary(results)
             tell(f"Drew {len(drawn)} files in {out}.")
-
-
-def _old_and_new(text: str) -> tuple[str, str]:
-    """The old name may have keys of its own, as in proper-ve,order=5=ours."""
-    if not (match := re.fullmatch(r"((?:,\w+=|[^=])++)=(.+)", text)):
-        raise InputError(f"--rename takes OLD=NEW, such as ve=ours, not {text!r}.")
-    return match[1], match[2]

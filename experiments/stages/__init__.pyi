@@ -1,3 +1,3 @@
-from . import fits, logs, memories, outputs, pomdps, tasks
+from . import fits, logs, outputs, pomdps, tasks
 
-__all__ = ["fits", "logs", "memories", "outputs", "pomdps", "tasks"]
+__all__ = ["fits", "logs", "outputs", "pomdps", "tasks"]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from vemodels import memories
 from vemodels._support.registry import Given
 from vemodels.data.transitions import Transitions
 from vemodels.environments.catalog import is_task_name
@@ -14,6 +15,7 @@ from vemodels.environments.readers.logs import reader
 from vemodels.environments.readers.logs.steps import Log
 from vemodels.environments.task import USUAL_DISCOUNT
 from vemodels.errors import InputError
+from vemodels.experiments import parts
 from vemodels.experiments.options import LogFlags, LogOrTask
 from vemodels.experiments.sweeps.cell import shared
 
@@ -76,6 +78,16 @@ def open_discrete_log(source: Any, flags: LogFlags, discount: float | None) -> L
     if data.bounds and not flags.actions and len(np.unique(data.actions, axis=0)) <= _FEW_ACTIONS:
         return open_log(source, replace(flags, actions="discrete"), discount)
     return log
+
+
+def with_memory(data: Transitions, command: Any) -> tuple[Transitions, Any]:
+    """The log with the command's `--memory`, and the wrapper, if any, that `--save` will store."""
+    if (memory := parts.memory(command.memory)) is None:
+        return data, None
+    data, wrapper = memories.remember(data, memory, seed=command.first_seed)
+    if command.save:
+        wrapper.check_storable()
+    return data, wrapper
 
 
 def read(name: str, flags: LogFlags) -> tuple[Transitions, list[str]]:

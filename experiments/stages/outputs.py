@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import vemodels
 from vemodels._support import registry
 from vemodels.errors import InputError
 from vemodels.experiments.results import Results, check_folder
@@ -14,49 +15,35 @@ from vemodels.storage.archive import is_saved, registered
 from vemodels.storage.files import check_replaceable
 
 
-def check(
-    command: str, out: Path | None, save: Path | None = None, source: Any = None, what: str = "log"
-) -> None:
+def check(command: str, out: Path | None, save: Path | None = None, source: Any = None) -> None:
     """Refuse an `--out` or a `--save` that would fail or lose a file, such as the `source`."""
-    if save:
-        _check_save(save, source, what, out)
     if out:
         check_folder(out, command)
-
-
-def _check_save(path: Path, source: str | Path | None, what: str, out: Path | None) -> None:
-    """`out` will exist by the time that the command saves."""
-    place, folder = path.resolve(), out and out.resolve()
-    made = [folder, *folder.parents] if folder else []
+    if save is None:
+        return
+    place, folder = save.resolve(), out and out.resolve()
+    made = [folder, *folder.parents] if folder else []  # They will exist by the time of saving.
     if place.is_dir() or place in made or not (place.parent.is_dir() or place.parent in made):
-        raise InputError(f"Cannot write {path}. Name a file in a folder that exists.")
+        raise InputError(f"Cannot write {save}. Name a file in a folder that exists.")
     if place.parent.is_dir() and not os.access(place.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}, since its folder is read-only.")
+        raise InputError(f"Cannot write {save}, since its folder is read-only.")
     if place.parent == folder and place.suffix in (".csv", ".json", ".png", ".pdf"):
-        raise InputError(f"--out keeps its own {place.suffix} files there. End {path} in .npz.")
+        raise InputError(f"--out keeps its own {place.suffix} files there. End {save} in .npz.")
     if source and place.exists() and Path(source).resolve() in (place, *place.parents):
-        raise InputError(
-            f"Saving to {path} would overwrite the {what} {source}. Name another file."
-        )
-    check_replaceable(path, is_saved)
+        what = f"the model {source}" if command == "plan" else f"the log {source}"
+        raise InputError(f"Saving to {save} would overwrite {what}. Name another file.")
+    check_replaceable(save, is_saved)
 
 
 def check_storable(name: str | None) -> None:
     """Refuse a user's model whose code shows that no file could hold it or its policies."""
     if not (name and registry.is_users(name)):
         return
-    from vemodels.interfaces import World  # It loads JAX.
-
     found = registry.load(name)
     found = getattr(found, "func", found)
     beside = getattr(inspect.getmodule(found), "__dict__", {}).values()
-    worlds = [
-        each
-        for each in beside
-        if isinstance(each, type)
-        and issubclass(each, World)
-        and each.__module__ == found.__module__
-    ]
+    worlds = [x for x in beside if isinstance(x, type) and issubclass(x, vemodels.World)]
+    worlds = [world for world in worlds if world.__module__ == found.__module__]
     needs_format = worlds or (hasattr(found, "step") and not hasattr(found, "world"))
     if needs_format and not any(f.holds in worlds for f in registered.values()):
         raise InputError(

@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import is_zipfile
@@ -13,7 +12,7 @@ from vemodels import gvd
 from vemodels._support import arrays, registry
 from vemodels._support.seeds import stream
 from vemodels.bases import kmeans_basis
-from vemodels.errors import InputError, VemodelsWarning, unknown
+from vemodels.errors import InputError, unknown, warn
 from vemodels.experiments.stages import tasks
 from vemodels.experiments.sweeps.cell import shared
 from vemodels.planners.tabular.point_based import belief_bounds
@@ -22,39 +21,26 @@ from vemodels.tabular.pomdp import show_rewards as with_rewards_shown
 
 
 class ReturnScale(NamedTuple):
-    """The returns that score 0 and 1."""
+    """The returns that score 0 and 1: the mean over memoryless Dirichlet(1) policies, and the best
+    that point-based value iteration finds. The optimum lies between that and `upper`."""
 
     random: float
-    """The mean over memoryless Dirichlet(1) policies."""
     optimal: float
-    """The best return that point-based value iteration finds: a lower bound on the optimum."""
     upper: float
-    """An upper bound on the optimum."""
 
     def columns(self, value: float) -> dict[str, float | None]:
-        """A return's score, and the scale that it is on."""
-        return {
-            "normalized": self.normalize(value),
-            "optimal_value": self.optimal,
-            "belief_upper": self.upper,
-            "random_value": self.random,
-        }
-
-    def normalize(self, value: float) -> float | None:
-        """None where every policy earns the same."""
+        """A return's score, which is None if every policy earns the same, and its scale."""
         span = self.optimal - self.random
-        if span <= 1e-9 * abs(self.optimal):
-            return None
-        score = (value - self.random) / span
-        if score <= 1 + 1e-6:  # The planner's own tolerance.
-            return min(score, 1.0)
-        warnings.warn(
-            f"A score is above 1 because 1 is only a lower bound on the best return, which lies "
-            f"between {self.optimal:.6g} and {self.upper:.6g}.",
-            VemodelsWarning,
-            stacklevel=2,
-        )
-        return score
+        score = None if span <= 1e-9 * abs(self.optimal) else (value - self.random) / span
+        if score and score > 1 + 1e-6:  # The planner's own tolerance.
+            warn(
+                f"A score is above 1 because 1 is only a lower bound on the best return, which "
+                f"lies between {self.optimal:.6g} and {self.upper:.6g}."
+            )
+        elif score:
+            score = min(score, 1.0)
+        bounds = {"optimal_value": self.optimal, "belief_upper": self.upper}
+        return {"normalized": score, **bounds, "random_value": self.random}
 
 
 @shared(8)
@@ -81,10 +67,6 @@ def pomdp_of(
 @shared(32)
 def scale_of(pomdp: POMDP) -> ReturnScale:
     """The scale is the same for every seed, so that scores differ only by what was learned."""
-    return ReturnScale(_random_return(pomdp), *belief_bounds(pomdp))
-
-
-def _random_return(pomdp: POMDP) -> float:
     # A large task costs more for each policy, and averages over more observations within it.
     shape = 1000 if pomdp.num_states <= 100 else 100, pomdp.num_observations
     returns = []
@@ -94,7 +76,7 @@ def _random_return(pomdp: POMDP) -> float:
         rewards = np.einsum("sa,as->s", by_state, pomdp.expected_rewards)
         values = np.linalg.solve(np.eye(len(steps)) - pomdp.discount * steps, rewards)
         returns.append(pomdp.start @ values)
-    return float(np.mean(returns))
+    return ReturnScale(float(np.mean(returns)), *belief_bounds(pomdp))
 
 
 def discrepancies_at_gamma(task: Any, model: Any, **agent: Any) -> dict[str, float]:

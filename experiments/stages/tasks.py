@@ -14,12 +14,13 @@ from vemodels.data.episodes import check_order
 from vemodels.data.spaces import leaves_of
 from vemodels.data.transitions import Transitions
 from vemodels.environments import catalog
-from vemodels.environments.gym.spaces import is_from
-from vemodels.environments.task import Task, open_task
+from vemodels.environments.gym.copies import with_time_limit
+from vemodels.environments.gym.spaces import is_from, spaces_of
+from vemodels.environments.task import TABULAR_STEP_LIMIT, Task, open_task
 from vemodels.errors import warn
+from vemodels.experiments import parts
 from vemodels.experiments.options import MemoryInTask
 from vemodels.experiments.settings import Experiment, Outcome
-from vemodels.experiments.stages import memories
 from vemodels.experiments.sweeps.cell import opened, shared
 
 _Cell = TypeVar("_Cell", bound=Experiment)
@@ -43,7 +44,7 @@ def named(name: str, discount: float | None, hide: tuple[int, ...] | None = None
 def resolve(cell: _Cell) -> _Cell:
     """The cell with the usual spelling of its task and memory, and the task's own discount."""
     if isinstance(cell, MemoryInTask) and cell.memory:
-        cell = replace(cell, memory=memories.canonical(cell.memory))
+        cell = replace(cell, memory=parts.memory_name(cell.memory))
     name = catalog.canonical(cell.env)
     return replace(cell, env=name, discount=named(name, cell.discount).discount)
 
@@ -51,14 +52,14 @@ def resolve(cell: _Cell) -> _Cell:
 def seen_by(cell: MemoryInTask) -> Task:
     """The task under `--hide` and `--memory`. With `--model`, labels become one-hot vectors."""
     task = remembered(cell)[0]
-    needs_vectors = getattr(cell, "model", None) or memories.learned(cell.memory)
+    needs_vectors = getattr(cell, "model", None) or parts.learned_memory(cell.memory)
     return with_vectors(task) if needs_vectors else task
 
 
 def remembered(cell: MemoryInTask) -> tuple[Task, Any]:
     """The task as an agent with the cell's memory sees it, and the memory's wrapper or None."""
     task = named(cell.env, cell.discount, cell.hide)
-    if cell.memory is None or memories.learned(cell.memory):
+    if cell.memory is None or parts.learned_memory(cell.memory):
         return task, None
     return _with_memory(task, cell.memory)
 
@@ -72,7 +73,7 @@ def log_as_seen_by(cell: Any, log: Transitions) -> Transitions:
     from vemodels.planners.online.loop import in_task_numbering
 
     bare, (task, wrapper) = named(cell.env, cell.discount, cell.hide), remembered(cell)
-    if memories.learned(cell.memory):  # New states would hide the disorder, as truncations.
+    if parts.learned_memory(cell.memory):  # New states would hide the disorder, as truncations.
         check_order(log)
     log = _without_memory(log, bare)
     own = log.spaces.observations
@@ -85,7 +86,7 @@ def log_as_seen_by(cell: Any, log: Transitions) -> Transitions:
     sizes = _sizes(task)
     entries = (np.unravel_index(each, sizes) for each in (log.states, log.next_states))
     one_hot = ([np.c_[x] == range(n) for x, n in zip(e, sizes, strict=True)] for e in entries)
-    return log.with_states(*(np.hstack(parts, dtype=np.float32) for parts in one_hot))
+    return log.with_states(*(np.hstack(each, dtype=np.float32) for each in one_hot))
 
 
 def _without_memory(log: Transitions, bare: Task) -> Transitions:
@@ -132,10 +133,10 @@ def with_its_memory(cell: MemoryInTask, outcome: Outcome) -> Outcome:
     """The outcome, with a policy and a model that take the task's own observations."""
     if (wrapper := remembered(cell)[1]) is None:
         return outcome
-    return outcome._replace(
-        policy=memories.wrap_policy(outcome.policy, wrapper),
-        model=memories.wrap_model(outcome.model, wrapper),
-    )
+    from vemodels.memories.wrapper import ModelWithMemory  # It loads JAX.
+
+    policy = outcome.policy and wrapper.attach(outcome.policy)
+    return outcome._replace(policy=policy, model=ModelWithMemory(wrapper, outcome.model))
 
 
 @shared(8)
@@ -144,6 +145,21 @@ def with_vectors(task: Task) -> Task:
         return task
     env = TimeLimit(task.env, task.step_limit) if task.mdp else task.env  # Its table is hidden.
     return replace(Task.of(FlattenObservation(env), task.discount), from_gymnasium=True)
+
+
+@shared(16)
+def for_ppo(task: Task, time_limit: int | None, hide: tuple[int, ...] | None) -> Any:
+    """What PPO runs: `Dynamics`, or a Gymnasium environment."""
+    env: Any
+    if task.dynamics:
+        env = replace(task.dynamics, step_limit=time_limit or task.step_limit)
+    elif task.mdp:
+        limit = time_limit or TABULAR_STEP_LIMIT
+        env = environments.tabular_dynamics(task.source, step_limit=limit)
+    else:
+        env = with_time_limit(task.env, time_limit, opened) if time_limit else task.env
+        spaces_of(env, vectors=True)  # It refuses what PPO cannot take.
+    return environments.hide_coordinates(env, hide) if hide else env
 
 
 def held_out_seed(seed: int) -> int:
@@ -161,8 +177,7 @@ def score(
         warn(
             f"Scoring cut episodes at its cap of {played.max_episode_steps:,} steps, so their "
             "return stops there. cut_share gives their share, and --max-episode-steps sets the cap."
-            + " Unless you set it, scoring ends at the second cut."
-            * is_short
+            + (" Unless you set it, scoring ends at the second cut." if is_short else "")
         )
     elif played.is_cut:
         warn(
@@ -181,7 +196,6 @@ def cap_columns(played: environments.Evaluation | None) -> dict[str, Any]:
 
 
 def score_random(task: Task, episodes: int | None = None, **how: Any) -> environments.Evaluation:
-    """What uniformly random actions earn."""
     from vemodels.policies import UniformPolicy
 
     return environments.evaluate(task, UniformPolicy(spaces=task.spaces), episodes, **how)
@@ -208,5 +222,5 @@ def _with_hidden(whole: Task, hide: tuple[int, ...]) -> Task:
 def _with_memory(bare: Task, memory: str) -> tuple[Task, Any]:
     from vemodels.memories.kinds import Nothing  # It loads JAX.
 
-    env, wrapper = environments.with_memory(bare, memories.named(memory) or Nothing())
+    env, wrapper = environments.with_memory(bare, parts.memory(memory) or Nothing())
     return open_task(env), wrapper
