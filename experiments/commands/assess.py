@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import vemodels
-from vemodels import environments
 from vemodels._support import registry
 from vemodels.errors import check_horizon
 from vemodels.experiments import options, stages
@@ -76,6 +75,7 @@ class Assess(options.LogFlags, Tool):
         """The held-out steps, and what a reader should know about them."""
         from vemodels.assessment.errors import world_of
         from vemodels.data.doubts import Doubts
+        from vemodels.environments import TabularEnv, collect
         from vemodels.memories.wrapper import ModelWithMemory
 
         stages.logs.check_flags(self.env, self, self.hide)
@@ -94,6 +94,6 @@ class Assess(options.LogFlags, Tool):
         if not (wrapper or hasattr(world, "expect")):
             task = stages.tasks.with_vectors(task)
         elif not wrapper and task.build_pomdp and world.rewards.shape == task.mdp.rewards.shape:
-            task = environments.TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
+            task = TabularEnv(task.mdp)  # `run` fits a model to the hidden states.
         seed = stages.tasks.held_out_seed(self.first_seed)
-        return environments.collect(task, self.transitions, seed=seed), []
+        return collect(task, self.transitions, seed=seed), []

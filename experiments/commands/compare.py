@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import environments, gvd, markov
+from vemodels import gvd, markov
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
@@ -22,7 +22,6 @@ from vemodels.experiments.sweeps.cell import shared
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
-    from vemodels.experiments.stages.fits import TabularFits
 
 _TESTED_STEPS = 10_000
 
@@ -176,7 +175,7 @@ def _exact(cell: Compare, progress: Progress) -> Outcome:
     # Bases never see the hidden states, so only a task that shows them gives its coordinates.
     shows_states = not (cell.clusters or cell.show_rewards) and memory.num_states == 1
     observed = stages.tasks.named(cell.env, cell.discount) if shows_states else None
-    fits = _log(pomdp, memory, observed, cell.transitions, cell.seed)
+    fits = stages.fits.pomdp_log(pomdp, memory, observed, cell.transitions, cell.seed)
     cell = cell.for_parts()
     model = fits.fit(cell, progress)
 
@@ -205,12 +204,6 @@ def _exact(cell: Compare, progress: Progress) -> Outcome:
     return Outcome(measures, policy=agent, model=model)
 
 
-@shared(1)
-def _log(pomdp: Any, memory: Any, observed: Task | None, steps: int, seed: int) -> TabularFits:
-    data = environments.collect(pomdp, steps, seed=seed, memory=memory)
-    return stages.fits.TabularFits(data, seed, coordinates=observed and observed.coordinates)
-
-
 def _stepped(cell: Compare, progress: Progress) -> Outcome:
     """`run --assess`, with the Markov test of the cell's memory."""
     from vemodels.experiments.summaries import findings
@@ -237,8 +230,8 @@ def _test_memory(seen: Task, memory: str | None, seed: int) -> markov.MarkovTest
 
 
 def _random_steps(seen: Task, seed: int) -> vemodels.Transitions:
+    from vemodels.environments import collect
     from vemodels.policies import UniformPolicy
 
     # With no policy, a POMDP's episodes would be cut at random, and seldom show a long memory.
-    policy = UniformPolicy(spaces=seen.spaces)
-    return environments.collect(seen, _TESTED_STEPS, seed=seed, policy=policy)
+    return collect(seen, _TESTED_STEPS, seed=seed, policy=UniformPolicy(spaces=seen.spaces))

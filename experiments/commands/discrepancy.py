@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import vemodels
-from vemodels import environments, gvd, markov
+from vemodels import gvd, markov
 from vemodels._support import registry
 from vemodels._support.progress import Progress
 from vemodels.errors import InputError, unknown
@@ -130,8 +130,10 @@ class Discrepancy(options.LogOrTask):
     @shared(2)
     def _collected(self) -> vemodels.Transitions:
         """Every candidate memory is tested on the same steps."""
+        from vemodels.environments import collect
+
         task, steps, policy = self._stepped(), self.transitions or 0, self._sampling_policy()
-        return environments.collect(task, steps, seed=self.seed, starts="task", policy=policy)
+        return collect(task, steps, seed=self.seed, starts="task", policy=policy)
 
     def _sampling_policy(self) -> Any:
         """The policy to sample with, or None for uniformly random actions."""

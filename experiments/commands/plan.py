@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 import vemodels
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels._support import registry
 from vemodels.errors import InputError
 from vemodels.experiments import options, parts, stages
@@ -127,6 +127,7 @@ class Plan(Tool):
 
     def _in_world(self, model: Any, wrapper: Any, discount: float) -> tuple[_Rows, Any]:
         """A row for each seed, and the best seed's policy."""
+        from vemodels.environments import with_memory
         from vemodels.planners.planned import plan_with
 
         task = None
@@ -134,7 +135,7 @@ class Plan(Tool):
             task = stages.tasks.named(self.env, discount, self.hide)
             if wrapper:
                 wrapper.spaces.check_same(task.spaces, "model")
-                task = stages.tasks.open_task(environments.with_memory(task, wrapper.memory)[0])
+                task = stages.tasks.open_task(with_memory(task, wrapper.memory)[0])
             task = stages.tasks.with_vectors(task)
             model.spaces.check_same(task.spaces, "model")
         kind = parts.entry_of_model(model).models[0]

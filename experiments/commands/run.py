@@ -9,17 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
-from vemodels import environments, planners
+from vemodels import planners
 from vemodels._support import footprint
 from vemodels._support.progress import Progress
-from vemodels.errors import InputError, check_horizon, warn
+from vemodels.errors import InputError, check_horizon
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.settings import Outcome, axis, count, option, positive, switch
-from vemodels.experiments.sweeps.cell import shared
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
-    from vemodels.experiments.stages.fits import Fits, TabularFits, VectorFits
 
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 _HELD_OUT_STEPS = 5000
@@ -199,7 +197,7 @@ def _is_table(task: Task) -> bool:
 def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.policies import TablePolicy
 
-    fits = _tabular_log(cell.env, task, cell.transitions, cell.starts, cell.seed)
+    fits = stages.fits.tabular_log(cell.env, task, cell.transitions, cell.starts, cell.seed)
     model = fits.fit(cell, progress)
     policy = fits.plan(cell, model)
     value, start_value = fits.score(policy)
@@ -230,23 +228,15 @@ def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
     return Outcome(measures | _assessed(cell, model, fits), policy=agent, model=model)
 
 
-@shared(1)
-def _tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int) -> TabularFits:
-    if task.build_pomdp and task.mdp:
-        warn(f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.")
-        task = task.of(environments.TabularEnv(task.mdp))
-    data = environments.collect(task, transitions, seed=seed, starts=starts)
-    return stages.fits.TabularFits(data, seed, task, task.coordinates)
-
-
 def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.data.constants import less_constant, note_constant
+    from vemodels.environments import evaluate
     from vemodels.planners.improvement_basis import imagined_return
     from vemodels.planners.planned import plan_with
 
     seed, episodes, cap = cell.seed, cell.episodes, cell.max_episode_steps
     how: dict[str, Any] = {"seed": seed, "max_episode_steps": cap}
-    fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
+    fits = stages.fits.vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     note_constant(fits.constant)
     loss, planner = parts.choose("loss", cell), parts.choose("planner", cell, task=task)
     plan = partial(plan_with, data=fits.data, discount=task.discount, seed=seed, progress=progress)
@@ -272,7 +262,7 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
     def model_free() -> dict[str, float]:
         policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
-        played = environments.evaluate(task, policy, episodes, progress=progress, **how)
+        played = evaluate(task, policy, episodes, progress=progress, **how)
         return {"fitted_q_value": played.mean_return}
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
@@ -300,27 +290,18 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     return Outcome(measures, details, planned.acting_in(task.spaces), model)
 
 
-@shared(1)
-def _vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
-    from vemodels.data.constants import idle_constant, less_constant
-
-    data = environments.collect(task, transitions, seed=seed, starts=starts, hold=hold)
-    constant = 0.0 if task.is_well_scaled else idle_constant(data)
-    return stages.fits.VectorFits(less_constant(data, constant), seed, task, constant=constant)
-
-
-def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
+def _assessed(cell: Run, model: Any, fits: stages.fits.Fits) -> dict[str, Any]:
     """`--assess`: all models of one log are tested on the same fresh steps, with its values."""
     if not cell.horizon:
         return {}
     from vemodels.assessment.errors import learn_values
     from vemodels.assessment.held_out import as_seen_by, measure
     from vemodels.data.constants import less_constant
+    from vemodels.environments import collect
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
-    collect = partial(environments.collect, seed=seed, starts=cell.starts, hold=hold)
-    fresh = fits.once("held out", lambda: collect(fits.task, _HELD_OUT_STEPS))
-    seen = as_seen_by(model, less_constant(fresh, fits.constant))
+    fresh = partial(collect, fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold)
+    seen = as_seen_by(model, less_constant(fits.once("held out", fresh), fits.constant))
     key = "values", seen.spaces
     learned = fits.once(key, lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed))
     return measure(model, seen, learned, [cell.horizon], cell.seed).rows[0]

@@ -9,13 +9,15 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 import vemodels
+from vemodels import environments
 from vemodels._support import arrays, registry
 from vemodels._support.progress import Progress
 from vemodels._support.seeds import stream
+from vemodels.data.constants import idle_constant, less_constant
 from vemodels.data.transitions import Transitions
 from vemodels.environments.evaluation import sampled_value
 from vemodels.environments.task import Task
-from vemodels.errors import InputError
+from vemodels.errors import InputError, warn
 from vemodels.experiments import parts
 from vemodels.experiments.parts import TABLE_TRAINING, Keywords
 from vemodels.experiments.sweeps.cell import shared
@@ -189,6 +191,28 @@ class VectorFits(Fits):
         }
         asked = (keywords[name]() for name in ("model", "planner", "hold") if basis.asks_for(name))
         return self.once((basis, *asked), partial(basis.make, keywords))
+
+
+@shared(1)
+def tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int) -> TabularFits:
+    if task.build_pomdp and task.mdp:
+        warn(f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.")
+        task = task.of(environments.TabularEnv(task.mdp))
+    data = environments.collect(task, transitions, seed=seed, starts=starts)
+    return TabularFits(data, seed, task, task.coordinates)
+
+
+@shared(1)
+def vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
+    data = environments.collect(task, transitions, seed=seed, starts=starts, hold=hold)
+    constant = 0.0 if task.is_well_scaled else idle_constant(data)
+    return VectorFits(less_constant(data, constant), seed, task, constant=constant)
+
+
+@shared(1)
+def pomdp_log(pomdp: Any, memory: Any, seen: Task | None, steps: int, seed: int) -> TabularFits:
+    data = environments.collect(pomdp, steps, seed=seed, memory=memory)
+    return TabularFits(data, seed, coordinates=seen and seen.coordinates)
 
 
 @dataclass(frozen=True, kw_only=True)
