@@ -8,10 +8,10 @@ from typing import Any
 
 import vemodels
 from vemodels._support import registry
-from vemodels.errors import check_discount, check_horizon
+from vemodels.errors import check_horizon
 from vemodels.experiments import options, stages
 from vemodels.experiments.frame import Report, Tool, tell
-from vemodels.experiments.settings import count, option, positional
+from vemodels.experiments.settings import count, discount, option, positional
 
 _REACTS_TO_NOISE = (
     "If the logging policy reacts to noise, its later actions reveal that noise. Beyond one step, "
@@ -30,31 +30,26 @@ class Assess(options.LogFlags, Tool):
     usual_flags = "values horizon out"
 
     model: str = positional(
-        "The model: a file that `fit`, --keep or `vemodels.save` wrote, or your own as "
-        "file.py:object."
+        "A file that `fit`, --keep or `vemodels.save` wrote, or your own model as file.py:object."
     )
     env: str = positional(
         f"The task in which to take random actions, named as for `run`. {options.OR_A_LOG}"
     )
     values: str = option(
-        "log",
         "The value function that measures the value error: log (the logging policy's), random "
         "(random general value functions), or file.py:object (a function from a batch of "
         "observations to their values).",
+        default="log",
     )
     horizon: int = option(
-        10, "The longest rollout, in steps.", check=lambda _, steps: check_horizon(steps)
+        "The longest rollout, in steps.", default=10, check=lambda _, steps: check_horizon(steps)
     )
     transitions: int = count("The number of steps to collect in a task.", default=20000)
-    discount: float | None = option(
-        None,
-        "The discount factor. The default is the model's own.",
-        check=lambda _, x: check_discount(x),
-    )
+    discount: float | None = discount("The discount factor. The default is the model's own.")
     hide: tuple[int, ...] | None = options.hide()
     code: Path | None = options.code()
     first_seed: int = options.first_seed()
-    out: Path | None = option(None, "A folder for results.csv and the figure of the errors.")
+    out: Path | None = option("A folder for results.csv and the figure of the errors.")
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
@@ -81,9 +76,10 @@ class Assess(options.LogFlags, Tool):
         from vemodels.assessment.errors import world_of
         from vemodels.data.doubts import Doubts
         from vemodels.environments import TabularEnv, collect
+        from vemodels.memories.wrapper import ModelWithMemory
 
         stages.logs.check_flags(self.env, self, self.hide)
-        wrapper, model = stages.memories.unwrap_model(model)
+        wrapper, model = model if isinstance(model, ModelWithMemory) else (None, model)
         world = world_of(model)
         discount = getattr(world, "discount", None) if self.discount is None else self.discount
         if stages.logs.is_log(self.env):

@@ -10,52 +10,44 @@ from typing import Any, ClassVar, Literal, Self
 import vemodels
 from vemodels import planners
 from vemodels._support.progress import Progress, silent
-from vemodels.errors import InputError, check_chance
+from vemodels.errors import InputError, check_chance, check_count
 from vemodels.experiments import options, parts, stages
 from vemodels.experiments.catalog import LOSSES, PLANNERS
-from vemodels.experiments.settings import Outcome, count, option
+from vemodels.experiments.settings import Outcome, axis, count, option
 
 
 @dataclass(frozen=True, kw_only=True)
 class Learn(options.LogFlags, options.MemoryInTask):
     """Learn online. Start with random actions, and then repeat: act, refit the model from its last
     weights, and plan. With --out, each step is stored as it is taken, so the same command resumes,
-    and a larger --steps continues.
-    """
+    and a larger --steps continues."""
 
     usual_flags = "model steps loss data seeds save out"
     save_help = "A file to save the policy in. With several seeds or settings, the best is saved."
     makes_policy = saves_policy = keeps_steps = True
     only_scoring = "episodes", "curve_episodes", "max_episode_steps"
-    protocol: ClassVar[str] = "online"
-    """This gives planners a smaller budget, since each continues from the previous round."""
+    protocol: ClassVar[str] = "online"  # A planner resumes each round, so its budget is smaller.
 
-    model: str | None = option(
-        None,
+    model: str | None = axis(
         f"{options.MODEL_HELP} The default is latent, or a table if the states are finite, or "
-        "neural if another flag needs it.",
-        axis=True,
+        "neural if another flag needs it."
     )
-    loss: str | None = option(
-        None,
-        f"{options.LOSS_HELP} The default is self-predictive for a latent model, or else mle.",
-        axis=True,
+    loss: str | None = axis(
+        f"{options.LOSS_HELP} The default is self-predictive for a latent model, or else mle."
     )
     rank: int | Literal["full"] | None = count(
         "The model's rank, which is full by default, or the size of its latent state.", axis=True
     )
-    planner: str | None = option(
-        None,
+    planner: str | None = axis(
         "The planner, which uses only the model. The default is greedy for a latent model, search "
-        "for a neural one, and vi for a table.",
-        axis=True,
+        "for a neural one, and vi for a table."
     )
     steps: int | None = count(
         "The total number of real environment steps. The default is 5,000 for a neural model, "
         "50,000 for a tabular one, and otherwise 10,000."
     )
     data: str | None = option(
-        None, "A log of this task to start from. Its steps do not count towards --steps."
+        "A log of this task to start from. Its steps do not count towards --steps."
     )
     rounds: int = count(
         "The number of rounds of acting and refitting. Each gives a point of the learning curve.",
@@ -66,9 +58,9 @@ class Learn(options.LogFlags, options.MemoryInTask):
     )
     max_episode_steps: int | None = options.max_episode_steps()
     exploration: float = option(
-        0.05,
         "The probability, at each step, of starting to repeat a random action for a few steps. A "
         "latent or model-free learner takes more while rewards are rare, and less later on.",
+        default=0.05,
         check=check_chance,
     )
     curve_episodes: int = count(
@@ -78,9 +70,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     )
 
     basis: str | None = option(
-        None,
         "The value functions that the VE loss matches. The default is networks, or improvement for "
-        "a tabular model.",
+        "a tabular model."
     )
     basis_size: int | None = options.basis_size()
     max_steps: int | None = options.max_steps()
@@ -94,10 +85,9 @@ class Learn(options.LogFlags, options.MemoryInTask):
 
     def default_axes(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         seeds = 3 if stages.tasks.named(self.env, self.discount).is_safe_to_copy else 1
-        own = parts.own_defaults(given)
         if "model" not in given and _need_a_neural_model(given, stages.tasks.resolve(self)):
             return {"model": "neural", "seeds": seeds}
-        return {**own, "seeds": seeds}
+        return {**parts.own_defaults(given), "seeds": seeds}
 
     def resolve(self) -> Self:
         from vemodels.environments.collection import MAX_STEPS
@@ -105,19 +95,16 @@ class Learn(options.LogFlags, options.MemoryInTask):
 
         if type(self.data) is str and not Path(self.data).exists():
             raise InputError(f"{self.data} does not exist. Give --data a log of this task.")
-        cell = parts.for_its_memory(stages.tasks.resolve(self))
-        if cell.model or _needs_networks(stages.tasks.seen_by(cell).spaces):
+        cell = stages.tasks.resolve(self)
+        if (spaces := stages.tasks.seen_by(cell).spaces).vectors or spaces.bounds:
             cell = cell.with_defaults(model="latent")
             cell = parts.resolve(cell, stages.tasks.seen_by(cell), vectors=True)
             is_neural = parts.name_of(cell.model) == "neural"
             cell = cell.with_defaults(steps=5000 if is_neural else 10_000)
         else:
-            cell = cell.without("model_width", "members", "batch_size")
             cell = cell.with_defaults(steps=50_000, basis="improvement", loss="mle", rank="full")
-            cell = parts.resolve(cell, vectors=False)
-        steps = cell.steps or 0
-        if steps > MAX_STEPS:
-            raise InputError(f"{steps:,} steps is past the limit of {MAX_STEPS:,}.")
+            cell = parts.resolve(cell.without("batch_size"), vectors=False)
+        steps = check_count("steps", cell.steps, most=MAX_STEPS)
         if cell.episodes == USUAL_EPISODES and not stages.tasks.seen_by(cell).time_limit:
             # Scoring may end early by default. With a cap, it runs all that were asked for.
             cell = cell.with_defaults(max_episode_steps=USUAL_CAP)
@@ -131,7 +118,13 @@ class Learn(options.LogFlags, options.MemoryInTask):
         try:
             last = self.learn(lambda _: None, checkpoint, progress)
         except Exception as error:
-            _name_steps(error, checkpoint)
+            error.__notes__ = []  # The library's note is for a caller in Python.
+            if checkpoint and getattr(error, "data", None):
+                error.add_note(
+                    f"The steps so far are in {checkpoint.with_suffix('.steps')}. Run the same "
+                    "command to continue from them. If you change the task, pass that file as "
+                    "--data."
+                )
             raise
         cap = self.max_episode_steps
         how: dict[str, Any] = {"seed": self.seed, "max_episode_steps": cap}
@@ -162,9 +155,8 @@ class Learn(options.LogFlags, options.MemoryInTask):
     ) -> planners.Round:
         task = stages.tasks.seen_by(self)
         if task.spaces.vectors:
-            recipe = parts.ModelRecipe.of(self, task)
-            model, loss = recipe.blank_model(), recipe.built_loss(self.seed)
-            planner = parts.choose("planner", self, parts.kind_of(self), task).found
+            model, loss = parts.blank_model(self), parts.built_loss(self, self.seed)
+            planner = parts.choose("planner", self, task=task).found
         else:
             model = _Table(self, None if task.build_pomdp else task.coordinates)
             loss, planner = None, model.plan
@@ -195,14 +187,10 @@ class Learn(options.LogFlags, options.MemoryInTask):
                 wrapper.check_storable()
 
 
-def _needs_networks(spaces: vemodels.Spaces) -> bool:
-    return spaces.vectors or bool(spaces.bounds)
-
-
 def _need_a_neural_model(given: Mapping[str, Any], cell: Learn) -> bool:
     """Whether the flags are for a model that predicts observations."""
     spaces = stages.tasks.seen_by(cell).spaces
-    if not _needs_networks(spaces) or any(map(stages.memories.learned, given.get("memory", ()))):
+    if not (spaces.vectors or spaces.bounds) or parts.has_learned_memory(given):
         return False
     for_latent = {name for name, entry in LOSSES.items() if entry.models == ("latent",)}
     for_latent |= {"mle"} if spaces.has_images else set()
@@ -230,12 +218,3 @@ class _Table:
 
         fits = stages.fits.TabularFits(data, seed, coordinates=self.coordinates)
         return TablePolicy.of(fits.plan(self.cell, model), data.num_actions)
-
-
-def _name_steps(error: Exception, checkpoint: Path | None) -> None:
-    error.__notes__ = []
-    if checkpoint and getattr(error, "data", None):
-        error.add_note(
-            f"The steps so far are in {checkpoint.with_suffix('.steps')}. Run the same command to "
-            "continue from them. If you change the task, pass that file as --data."
-        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,18 +14,17 @@ from vemodels._support.progress import Progress
 from vemodels.errors import InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.results import Results
-from vemodels.experiments.settings import Experiment, Outcome, count, option, positive
+from vemodels.experiments.settings import Experiment, Outcome, axis, count, option, positive, switch
 from vemodels.gvd.settings import MemorySettings, Norm, Objective
 
-_FOR_ALL = ("restarts", "rounds", "policy_steps")
-_FOR_A_FIXED_MEMORY = (*_FOR_ALL, "policy_learning_rate")
+_FOR_A_FIXED_MEMORY = ("restarts", "rounds", "policy_steps", "policy_learning_rate")
 _FOR_LD = (*_FOR_A_FIXED_MEMORY, "candidates", "memory_steps", "memory_learning_rate", "lambdas")
 _USED_BY = {
     "none": _FOR_A_FIXED_MEMORY,
     "random": _FOR_A_FIXED_MEMORY,
     "ld": _FOR_LD,
     "gvd": (*_FOR_LD, "reward_weight", "min_discount", "max_discount", "discount_count"),
-    "return": (*_FOR_ALL, "memory_steps", "polish_learning_rate"),
+    "return": ("restarts", "rounds", "policy_steps", "memory_steps", "polish_learning_rate"),
 }
 _FOR_POLISHING = ("polish_steps", "polish_learning_rate")
 _FROM_THE_PROTOCOL = (*_USED_BY["gvd"], *_FOR_POLISHING)
@@ -40,18 +40,17 @@ class MemorySearch(Experiment):
 
     protocol: Literal["fast", "paper"] = options.protocol()
     show_rewards: bool = options.show_rewards()
-    objective: Objective = option(
-        "gvd",
+    objective: Objective = axis(
         "How the memory is trained: none has no memory, random is untrained, ld and gvd minimise "
         "the λ-discrepancy and the general value discrepancy, and return maximises the return. The "
         "default is to compare several.",
-        axis=True,
+        default="gvd",
     )
     memory_states: int = count(
         "The number of memory states. The default is 2.", default=2, axis=True
     )
-    polish: bool = option(
-        False, "After each round, optimise the memory and policy together for the exact return."
+    polish: bool = switch(
+        "After each round, optimise the memory and policy together for the exact return."
     )
 
     restarts: int | None = count("The number of independent attempts. The best is kept.")
@@ -64,17 +63,17 @@ class MemorySearch(Experiment):
     policy_steps: int | None = count("The number of updates of the policy in each round.")
     policy_learning_rate: float | None = positive("The policy's learning rate.")
     lambdas: tuple[float, ...] | None = option(
-        None, "The two values of λ whose TD(λ) values the discrepancy compares."
+        "The two values of λ whose TD(λ) values the discrepancy compares."
     )
-    action_values: bool = option(False, "Compare action values instead of state values.")
+    action_values: bool = switch("Compare action values instead of state values.")
     polish_steps: int | None = count("The number of updates that --polish makes in each round.")
     polish_learning_rate: float | None = positive(
         "The learning rate of --polish and --objective return."
     )
 
-    reward_weight: float | None = option(None, "The scale of the reward among GVD's cumulants.")
-    min_discount: float | None = option(None, "The lower bound of GVD's random discounts.")
-    max_discount: float | None = option(None, "The upper bound of GVD's random discounts.")
+    reward_weight: float | None = option("The scale of the reward among GVD's cumulants.")
+    min_discount: float | None = option("The lower bound of GVD's random discounts.")
+    max_discount: float | None = option("The upper bound of GVD's random discounts.")
     discount_count: int | None = count("The number of discount vectors that GVD averages over.")
 
     seed: int = options.seed()
@@ -84,42 +83,41 @@ class MemorySearch(Experiment):
         norm = self.lambdas, self.action_values
         return self.env, self.show_rewards, self.objective, self.memory_states, norm
 
+    def pomdp(self) -> vemodels.POMDP:
+        return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards)
+
     def search_settings(self) -> MemorySettings:
         """The protocol's settings, with the cell's own where it has them."""
         settings = MemorySettings.paper() if self.protocol == "paper" else MemorySettings()
         task = stages.tasks.named(self.env, self.discount)
         settings = replace(settings, **task.defaults_for("memory", self.protocol))
-        given = {name: getattr(self, name) for name in _FROM_THE_PROTOCOL}
-        given = {name: value for name, value in given.items() if value is not None}
+        given = self.given(_FROM_THE_PROTOCOL)
         low, high = settings.discount_range
         discounts = given.pop("min_discount", low), given.pop("max_discount", high)
         lambdas = given.pop("lambdas", settings.norm.lambdas)
         norm = Norm(lambdas=lambdas, action_values=self.action_values)
         return replace(settings, norm=norm, polish=self.polish, discount_range=discounts, **given)
 
-    def resolve_search(self, pomdp: vemodels.POMDP) -> Self:
+    def resolve_search(self) -> Self:
         """Fill in the protocol, and blank what the objective ignores so that cells merge."""
         from vemodels.gvd.closed_loop import check_pairs
         from vemodels.gvd.memory_search import MAX_LEARNING_PAIRS
 
         settings = self.search_settings()
         low, high = settings.discount_range
-        known = vars(settings) | {"lambdas": settings.norm.lambdas, "min_discount": low}
-        known |= {"max_discount": high}
+        known = vars(settings) | vars(settings.norm) | {"min_discount": low, "max_discount": high}
         used = {*_USED_BY[self.objective], *_FOR_POLISHING * self.polish}
         if settings.first_policy == "return":
             used.discard("candidates")
         resolved: dict[str, Any] = {n: known[n] if n in used else None for n in _FROM_THE_PROTOCOL}
         resolved["action_values"] = self.action_values and "lambdas" in used
         states = 1 if self.objective == "none" else self.memory_states
-        check_pairs(pomdp, states, MAX_LEARNING_PAIRS)
+        check_pairs(self.pomdp(), states, MAX_LEARNING_PAIRS)
         return replace(self, memory_states=states, **resolved)
 
-    def learn(self, pomdp: vemodels.POMDP, progress: Progress) -> gvd.Agent:
-        given: dict[str, Any] = {"objective": self.objective, "settings": self.search_settings()}
-        return gvd.learn_memory(
-            pomdp, self.memory_states, seed=self.seed, progress=progress, **given
-        )
+    def learn(self, progress: Progress) -> gvd.Agent:
+        search = partial(gvd.learn_memory, self.pomdp(), self.memory_states, progress=progress)
+        return search(objective=self.objective, settings=self.search_settings(), seed=self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,8 +143,7 @@ class LearnMemory(options.LogOrTask, MemorySearch):
     def resolve(self) -> Self:
         stages.logs.check_flags(self.env, self)
         if not stages.logs.is_log(self.env):
-            cell = stages.tasks.resolve(self)
-            return cell.resolve_search(cell.pomdp())
+            return stages.tasks.resolve(self).resolve_search()
         from vemodels.markov.memory_search import check_learnable
 
         if self.objective != "gvd" or self.protocol == "paper":
@@ -158,21 +155,15 @@ class LearnMemory(options.LogOrTask, MemorySearch):
         check_learnable(stages.logs.read(cell.env, cell)[0], cell.memory_states, cell.restarts or 1)
         return cell
 
-    def pomdp(self) -> vemodels.POMDP:
-        return stages.pomdps.pomdp_of(self.env, self.discount, self.show_rewards)
-
     def measure(self, progress: Progress, checkpoint: Path | None = None) -> Outcome:
         if stages.logs.is_log(self.env):
             return _from_log(self, progress)
         pomdp = self.pomdp()
-        scale, agent = stages.pomdps.scale_of(pomdp), self.learn(pomdp, progress)
-        measures = {
-            "value": agent.value,
-            "unpolished_value": agent.unpolished_value if self.polish else agent.value,
-            **scale.columns(agent.value),
-        }
+        scale, agent = stages.pomdps.scale_of(pomdp), self.learn(progress)
+        unpolished = agent.unpolished_value if self.polish else agent.value
+        measures = {"value": agent.value, "unpolished_value": unpolished}
         details = {"rules": rules(pomdp, agent)} if self.memory_states > 1 else {}
-        return Outcome(measures, details, agent.agent)
+        return Outcome(measures | scale.columns(agent.value), details, agent.agent)
 
     @classmethod
     def check_saves(cls, options: Mapping[str, Any], path: Path, out: Path | None) -> None:

@@ -1,7 +1,5 @@
 """`vemodels sweep`, `figures` and `plot`: grids from a file or a preset, and stored results."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import closing
@@ -13,7 +11,7 @@ from vemodels.experiments import options, presets
 from vemodels.experiments.commands import SUMMARISED
 from vemodels.experiments.frame import Grid, GridFlags, Report, Tool, progress_bars, tell
 from vemodels.experiments.results import Results, check_folder
-from vemodels.experiments.settings import option, positional
+from vemodels.experiments.settings import option, positional, switch
 
 _SCHEDULER = "The address of a dask scheduler, such as tcp://127.0.0.1:8786."
 
@@ -29,7 +27,7 @@ class Sweep(GridFlags):
         "A TOML file. Its key `command` names the experiment, the other keys are that command's "
         "options, and each list is an axis of the grid."
     )
-    scheduler: str | None = option(None, _SCHEDULER)
+    scheduler: str | None = option(_SCHEDULER)
 
     def execute(self, report: Report) -> None:
         from vemodels.experiments.sweeps.grid import read_config
@@ -50,26 +48,24 @@ class Figures(Tool):
         "basis size.",
         (),
     )
-    out: Path = option(Path("results"), "The folder for the results.")
-    seeds: int | None = option(None, "The number of seeds. The default is the preset's own.")
-    first_seed: int | None = option(None, "The first random seed.")
-    discount: float | None = option(None, "The discount factor. The default is each task's own.")
+    out: Path = option("The folder for the results.", default=Path("results"))
+    seeds: int | None = option("The number of seeds. The default is the preset's own.")
+    first_seed: int | None = option("The first random seed.")
+    discount: float | None = option("The discount factor. The default is each task's own.")
     json: bool = options.json()
     workers: int | None = option(
-        None, "The number of local processes. The default is one for each core, up to 4."
+        "The number of local processes. The default is one for each core, up to 4."
     )
-    scheduler: str | None = option(None, _SCHEDULER)
+    scheduler: str | None = option(_SCHEDULER)
 
     def execute(self, report: Report) -> None:
         from vemodels.experiments.sweeps.grid import read_config, run_grid
         from vemodels.experiments.sweeps.pools import open_pool
 
         configs = {name: read_config(presets.find(name)) for name in self.names or presets.DEFAULT}
-        given = {"seeds": self.seeds, "first_seed": self.first_seed, "discount": self.discount}
-        changes = {name: value for name, value in given.items() if value is not None}
-        workers = self.workers
-        if workers is None:
-            workers = 1 if self.scheduler else min(os.cpu_count() or 1, 4)
+        changes = self.given(["seeds", "first_seed", "discount"])
+        usual = 1 if self.scheduler else min(os.cpu_count() or 1, 4)
+        workers = usual if self.workers is None else self.workers
 
         for name, (command, _) in configs.items():
             check_folder(self.out / name, command)
@@ -91,22 +87,26 @@ class Plot(Tool):
     """Draw stored results again, and print their summary. Nothing is run."""
 
     folder: Path = positional("A folder that --out wrote, or one that holds several.")
-    out: Path | None = option(None, "A folder for the figures. The default is the results' own.")
+    out: Path | None = option("A folder for the figures. The default is the results' own.")
     baseline: str | None = options.baseline()
-    titles: bool = option(True, "Draw titles. Those that tell panels apart are always drawn.")
-    rename: tuple[str, ...] = option(
-        (), "New names for series, panels or axes, each as OLD=NEW, such as ve=ours."
+    titles: bool = option(
+        "Draw titles. Those that tell panels apart are always drawn.", default=True
     )
-    points: bool = option(
-        False,
-        "Show each seed as a point, or as a thin line among curves. Two or three seeds are always "
-        "shown.",
+    rename: tuple[str, ...] = option(
+        "New names for series, panels or axes, each as OLD=NEW, such as ve=ours.", default=()
+    )
+    points: bool = switch(
+        "Show each seed as a point, or as a thin line among curves. Two or three are always shown."
     )
 
     def execute(self, report: Report) -> None:
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is not a folder. Give one that --out wrote.")
-        rename = dict(map(_old_and_new, self.rename))
+        rename = {}
+        for text in self.rename:  # The old name may have keys, as in proper-ve,order=5=ours.
+            if not (match := re.fullmatch(r"((?:,\w+=|[^=])++)=(.+)", text)):
+                raise InputError(f"--rename takes OLD=NEW, such as ve=ours, not {text!r}.")
+            rename[match[1]] = match[2]
         found = [*self.folder.glob("settings.json"), *sorted(self.folder.glob("*/settings.json"))]
         for folder in [path.parent for path in found] or [self.folder]:
             results = Results.load(folder)
@@ -119,10 +119,3 @@ class Plot(Tool):
             drawn = results.plot(out, titles=self.titles, rename=rename, points=self.points)
             report.summary(results)
             tell(f"Drew {len(drawn)} files in {out}.")
-
-
-def _old_and_new(text: str) -> tuple[str, str]:
-    """The old name may have keys of its own, as in proper-ve,order=5=ours."""
-    if not (match := re.fullmatch(r"((?:,\w+=|[^=])++)=(.+)", text)):
-        raise InputError(f"--rename takes OLD=NEW, such as ve=ours, not {text!r}.")
-    return match[1], match[2]
