@@ -92,9 +92,7 @@ class Checkpoint:
     ) -> tuple[Run, list[Any]]:
         """The stored run or else `fresh`, and the `sums` and `losses` of each finished update.
 
-        Args:
-            task: what its runner's `probe` gives.
-            fresh: a new run. Only its shapes are read if there is a stored one.
+        `task` is what a runner's `probe` gives. A stored run needs only the shapes of `fresh`.
         """
         self._identity = {"run": settings, "task": task}
         if not self.has_run:

@@ -15,12 +15,11 @@ from vemodels.data.spaces import Spaces
 from vemodels.environments.rollout import Experience
 from vemodels.gvd import sampled
 from vemodels.planners.ppo.network import AgentNetwork, Carry
-from vemodels.planners.ppo.settings import DIFFERENCED, PROJECTED, Method, PPOSettings
+from vemodels.planners.ppo.settings import PROJECTED, Method, PPOSettings
 from vemodels.returns import lambda_returns
 
 _CLIP_LIMIT = 10.0  # In standard deviations. A first reward after many zeros would be far larger.
 LOSSES = "critic_loss", "successor_loss", "discrepancy_loss"
-
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
 
@@ -58,7 +57,7 @@ class Rates(NamedTuple):
             discrepancy_weight=float(settings.discrepancy_weight or 0),
             lambdas=(float(settings.first_lambda), float(settings.second_lambda)),
             scale_advantages=bool(settings.scale_advantages),
-            differenced=settings.feature_type in DIFFERENCED,
+            differenced=settings.feature_type.endswith("differences"),
             rewarded=rewarded,
             begins_phase=update == first,
         )
@@ -125,9 +124,7 @@ class Rollout(NamedTuple):
 class Targets(NamedTuple):
     """What the epochs of an update hold fixed, [T, C, ...]."""
 
-    observations: Array
-    actions: Array
-    ended: Array
+    seen: Experience  # Its observations are the network's inputs.
     log_densities: Array
     advantages: Array
     returns: dict[str, Array]
@@ -150,14 +147,9 @@ class Learner:
     def of(cls, method: Method, spaces: Spaces, settings: PPOSettings, shares_layer: bool) -> Self:
         projects = settings.feature_type in PROJECTED
         features = settings.features if projects else spaces.observations
-        return cls(
-            AgentNetwork(method, spaces, settings.hidden, features, shares_layer),
-            settings.copies,
-            settings.observation_discounts,
-            settings.scale_rewards,
-            settings.standardize,
-            projects,
-        )
+        network = AgentNetwork(method, spaces, settings.hidden, features, shares_layer)
+        switches = settings.observation_discounts, settings.scale_rewards, settings.standardize
+        return cls(network, settings.copies, *switches, projects)
 
     @partial(jit, static_argnums=0)
     def init(self, network_key: Array, probe_key: Array) -> LearnerState:
@@ -172,16 +164,10 @@ class Learner:
         return LearnerState(params, _ADAM.init(params), probes, *moments, jnp.zeros(self.copies))
 
     def act(
-        self,
-        state: LearnerState,
-        before: Carry,
-        observations: Array,
-        noise: Array,
-        masks: Any = None,
+        self, state: LearnerState, before: Carry, shown: Array, noise: Array, masks: Any = None
     ) -> tuple[Carry, Array]:
         """An action for each copy. Call `forget` on the carry after the task has stepped."""
-        inputs = self._inputs(state, observations)
-        return self.network.act(state.params, before, inputs, noise, masks)
+        return self.network.act(state.params, before, self._inputs(state, shown), noise, masks)
 
     def learn(
         self, state: LearnerState, rollout: Rollout, minibatches: Array, rates: Rates
@@ -228,15 +214,8 @@ class Learner:
             returns[name] = over_heads(cumulants, discounts * ~seen.terminated, after, lambdas)
         advantages = returns["critic"] - predictions["critic"]
         policy = network.policy(params, rollout.states, rollout.masks)
-        return Targets(
-            seen.observations,
-            seen.actions,
-            seen.ended,
-            network.distribution.log_density(policy, seen.actions),
-            advantages[..., 0, 0],
-            returns,
-            rollout.masks,
-        )
+        log_densities = network.distribution.log_density(policy, seen.actions)
+        return Targets(seen, log_densities, advantages[..., 0, 0], returns, rollout.masks)
 
     def loss(
         self, params: hk.Params, first: Carry, batch: Targets, rates: Rates
@@ -245,10 +224,10 @@ class Learner:
 
         It also returns the unweighted `LOSSES`, with NaN for those that the method lacks.
         """
-        network, distribution = self.network, self.network.distribution
-        states = network.replay(params, first, batch.observations, batch.actions, batch.ended)
+        network, distribution, seen = self.network, self.network.distribution, batch.seen
+        states = network.replay(params, first, seen.observations, seen.actions, seen.ended)
         policy = network.policy(params, states, batch.masks)
-        ratios = jnp.exp(distribution.log_density(policy, batch.actions) - batch.log_densities)
+        ratios = jnp.exp(distribution.log_density(policy, seen.actions) - batch.log_densities)
         advantages = batch.advantages - batch.advantages.mean()
         advantages /= jnp.where(rates.scale_advantages, advantages.std() + 1e-8, 1)
         clipped = jnp.clip(ratios, 1 - rates.clip, 1 + rates.clip)
@@ -310,10 +289,7 @@ class Learner:
             running = rates.discount * running + reward
             return running * ~ended, running
 
-        steps = rewards, seen.ended
-        running, returns = jax.lax.scan(accumulate, state.running_returns, steps)
-        earlier = state.returns._replace(
-            samples=jnp.where(rates.begins_phase, 0, state.returns.samples)
-        )
-        moments = earlier.including(returns)
+        running, returns = jax.lax.scan(accumulate, state.running_returns, (rewards, seen.ended))
+        samples = jnp.where(rates.begins_phase, 0, state.returns.samples)
+        moments = state.returns._replace(samples=samples).including(returns)
         return state._replace(returns=moments, running_returns=running), moments.scale(rewards)

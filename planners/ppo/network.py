@@ -51,10 +51,7 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`size` independent normal coordinates, with learned, state-independent standard deviations.
-
-    Its parameters are the means and the log standard deviations, [2, ..., A].
-    """
+    """`size` independent normals. Its parameters are the means and log deviations, [2, ..., A]."""
 
     size: int
 
@@ -91,14 +88,24 @@ class Carry(NamedTuple):
         return Carry(*(gru.forget(part, ended) for part in self))
 
 
+def _given_params(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a method of Haiku layers pure. It takes their parameters first, or None in `init`."""
+
+    def apply(network: "AgentNetwork", params: hk.Params | None, *arguments: Any) -> Any:
+        if params is None:
+            return method(network, *arguments)
+        return hk.transform(method).apply(params, None, network, *arguments)
+
+    return apply
+
+
 @dataclass(frozen=True)
 class AgentNetwork:
     method: Method
     spaces: Spaces
     hidden: int
     features: int = 0
-    shares_layer: bool = False
-    """Whether a pair of heads has one hidden layer, as in a run that version 0.1 began."""
+    shares_layer: bool = False  # A pair of heads has one hidden layer, as in a run that 0.1 began.
 
     @property
     def distribution(self) -> Categorical | Gaussian:
@@ -110,14 +117,10 @@ class AgentNetwork:
 
     def init(self, key: Array) -> hk.Params:
         def everything() -> None:
-            states = self._step(self.blank(1), jnp.zeros((1, self.spaces.observations)))
-            self._policy(states), self._predictions(states)
+            states = self.step(None, self.blank(1), jnp.zeros((1, self.spaces.observations)))
+            self.policy(None, states), self.predictions(None, states)
 
         return hk.transform(everything).init(key)
-
-    def step(self, params: hk.Params, before: Carry, observations: Array) -> Array:
-        """The states [..., H] after seeing `observations` [..., D]."""
-        return _apply(self._step, params, before, observations)
 
     def act(
         self, params: hk.Params, before: Carry, observations: Array, noise: Array, masks: Any = None
@@ -131,34 +134,39 @@ class AgentNetwork:
             actions = jnp.where(is_allowed, actions, policy.argmax(-1))
         return Carry(states, self.distribution.encode(actions)), actions
 
-    def replay(
-        self, params: hk.Params, first: Carry, observations: Array, actions: Array, ended: Array
-    ) -> Array:
-        """The states [T, C, H] that `step` gives along a rollout."""
-        return _apply(self._replay, params, first, observations, actions, ended)
-
-    def policy(self, params: hk.Params, states: Array, masks: Any = None) -> Array:
-        """The parameters of `distribution`, over the actions that any `masks` [..., A] allow."""
-        return _apply(self._policy, params, states, masks)
-
-    def predictions(self, params: hk.Params, states: Array) -> dict[str, Array]:
-        """[..., N, K] for the "critic" heads, and for any "successors"."""
-        return _apply(self._predictions, params, states)
-
-    def _step(self, before: Carry, observations: Array) -> Array:
+    @_given_params
+    def step(self, before: Carry, observations: Array) -> Array:
+        """The states [..., H] after seeing `observations` [..., D]."""
         if not self.method.recurrent:
             return self._layer("core", self._layer("embedding", observations))
         inputs = self._gate_inputs(observations, before.action)
         return gru.step(self._recurrent(), before.hidden, inputs)
 
-    def _replay(self, first: Carry, observations: Array, actions: Array, ended: Array) -> Array:
+    @_given_params
+    def replay(self, first: Carry, observations: Array, actions: Array, ended: Array) -> Array:
+        """The states [T, C, H] that `step` gives along a rollout."""
         if not self.method.recurrent:
-            return self._step(first, observations)
+            return self.step(None, first, observations)
         remembered = gru.forget(self.distribution.encode(actions), ended)
-        inputs = self._gate_inputs(
-            observations, jnp.concatenate([first.action[None], remembered[:-1]])
-        )
+        previous_actions = jnp.concatenate([first.action[None], remembered[:-1]])
+        inputs = self._gate_inputs(observations, previous_actions)
         return gru.replay(self._recurrent(), first.hidden, inputs, ended)
+
+    @_given_params
+    def policy(self, states: Array, masks: Any = None) -> Array:
+        """The parameters of `distribution`, over the actions that any `masks` [..., A] allow."""
+        # A gain of 0 makes the first policy exactly uniform.
+        outputs = _linear("policy", self._layer("actor", states), self.distribution.size, 0.0)
+        outputs = outputs if masks is None else jnp.where(masks, outputs, _FORBIDDEN)
+        return self.distribution.parameters(outputs)
+
+    @_given_params
+    def predictions(self, states: Array) -> dict[str, Array]:
+        """[..., N, K] for the "critic" heads, and for any "successors"."""
+        found = {"critic": self._heads("critic", states, self.method.critics, 1)}
+        if self.method.successors:
+            found["successors"] = self._heads("successors", states, 2, self.features)
+        return found
 
     def _gate_inputs(self, observations: Array, previous_actions: Array) -> Array:
         embedded = self._layer("embedding", jnp.concatenate([observations, previous_actions], -1))
@@ -167,18 +175,6 @@ class AgentNetwork:
     def _recurrent(self) -> Array:
         shape = self.hidden, 3 * self.hidden
         return hk.get_parameter("recurrent", shape, init=hk.initializers.Orthogonal(3**0.5))
-
-    def _policy(self, states: Array, masks: Any = None) -> Array:
-        # A gain of 0 makes the first policy exactly uniform.
-        outputs = _linear("policy", self._layer("actor", states), self.distribution.size, 0.0)
-        outputs = outputs if masks is None else jnp.where(masks, outputs, _FORBIDDEN)
-        return self.distribution.parameters(outputs)
-
-    def _predictions(self, states: Array) -> dict[str, Array]:
-        found = {"critic": self._heads("critic", states, self.method.critics, 1)}
-        if self.method.successors:
-            found["successors"] = self._heads("successors", states, 2, self.features)
-        return found
 
     def _heads(self, name: str, states: Array, count: int, size: int) -> Array:
         names = [name, f"second_{name}"][: 1 if self.shares_layer else count]
@@ -194,7 +190,3 @@ def _linear(name: str, inputs: Array, size: int, gain: float) -> Array:
     init = hk.initializers.VarianceScaling(gain, distribution="uniform") if gain else jnp.zeros
     rows = hk.Linear(size, w_init=init, name=name)(inputs.reshape(-1, inputs.shape[-1]))
     return rows.reshape(*inputs.shape[:-1], size)
-
-
-def _apply(function: Callable[..., Any], params: hk.Params, *arguments: Any) -> Any:
-    return hk.transform(function).apply(params, None, *arguments)

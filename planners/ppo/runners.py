@@ -15,7 +15,7 @@ from vemodels.data.masks import or_random, stacked
 from vemodels.environments.dynamics import Dynamics, begin, draw_keys, replay_actions, unroll
 from vemodels.environments.rollout import Copies, Experience
 from vemodels.environments.task import Task
-from vemodels.errors import InputError
+from vemodels.errors import check_count
 from vemodels.planners.ppo.learner import Learner, LearnerState, Rates, Rollout
 from vemodels.planners.ppo.network import Carry
 
@@ -67,8 +67,7 @@ def act(dynamics: Dynamics, learner: Learner, run: Run, draws: Draws) -> tuple[R
     (episodes, carry), (seen, carried) = unroll(
         dynamics, run.episodes, choose, draws.noise, draws.keys, run.carry, blank
     )
-    rollout = Rollout(run.carry, seen, carried.hidden)
-    return run._replace(carry=carry, episodes=episodes), rollout
+    return run._replace(carry=carry, episodes=episodes), Rollout(run.carry, seen, carried.hidden)
 
 
 def learn(
@@ -157,10 +156,7 @@ class HostRunner:
     """Runs a Gymnasium environment. Each step of the agent is compiled, and so is learning."""
 
     def __init__(self, task: Task, copies: int, opened: ExitStack) -> None:
-        if task.step_limit > MAX_STEP_LIMIT:
-            raise InputError(
-                f"Episodes may last at most {MAX_STEP_LIMIT:,} steps. Lower the limit."
-            )
+        check_count("The time limit of an episode", task.step_limit, most=MAX_STEP_LIMIT)
         self._new_copies = partial(
             task.copies, opened=opened, vectors=True, flat=True, limit=task.step_limit
         )

@@ -6,10 +6,10 @@ from typing import Any, Literal, get_args
 from vemodels.errors import (
     InputError,
     check_chance,
+    check_choice,
     check_count,
     check_not_negative,
     check_positive,
-    unknown,
 )
 
 MethodName = Literal["memoryless", "rnn", "ld", "sf", "gvd", "full-state"]
@@ -18,32 +18,20 @@ FeatureType = Literal[
 ]
 
 PROJECTED = "projected-differences", "projected-observations"
-DIFFERENCED = "projected-differences", "differences"
-
 MAX_ACTIVATIONS = 100_000_000
-"""The limit on rollout_steps × copies × hidden, and on hidden²."""
-
 _COUNTS = "steps hidden copies rollout_steps epochs minibatches features"
 _WEIGHTS = "entropy_weight value_weight successor_weight discrepancy_weight"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """What an agent sees, whether it remembers, and what its heads predict.
+    """What an agent sees, whether it remembers, and what its heads predict."""
 
-    Attributes:
-        recurrent: it has a GRU, and is also given its previous action.
-        sees_state: it sees what the observation hides.
-        critics: the number of heads that predict the return. The first gives the advantages.
-        successors: it also has two heads that predict the discounted sum of features.
-        discrepancy: the gap between its pair of heads is a loss.
-    """
-
-    recurrent: bool = True
-    sees_state: bool = False
-    critics: int = 1
-    successors: bool = False
-    discrepancy: bool = False
+    recurrent: bool = True  # It has a GRU, and is also given its previous action.
+    sees_state: bool = False  # It sees what the observation hides.
+    critics: int = 1  # The heads that predict the return. The first gives the advantages.
+    successors: bool = False  # It also has two heads that predict the discounted sum of features.
+    discrepancy: bool = False  # The gap between its pair of heads is a loss.
 
 
 METHODS = {
@@ -121,8 +109,7 @@ class PPOSettings:
                 f"pretrain_steps ({self.pretrain_steps:,}) count among the steps "
                 f"({self.steps:,}). Raise steps."
             )
-        if self.feature_type not in get_args(FeatureType):
-            raise unknown("feature_type", self.feature_type, get_args(FeatureType))
+        check_choice("feature_type", self.feature_type, get_args(FeatureType))
         if self.copies % self.minibatches:
             raise InputError(
                 f"copies ({self.copies}) must be a multiple of minibatches ({self.minibatches})."
@@ -161,8 +148,7 @@ class PPOSettings:
 
 
 def choose_method(name: str, settings: PPOSettings) -> Method:
-    if name not in METHODS:
-        raise unknown("method", name, METHODS)
+    check_choice("method", name, METHODS)
     if settings.pretrain_steps and not METHODS[name].successors:
         raise InputError(f"{name} learns nothing without rewards. Pre-train sf or gvd.")
     return METHODS[name]

@@ -33,7 +33,6 @@ from vemodels.tabular.pomdp import POMDP
 
 FINAL_SHARE = 0.05
 FINAL_EPISODES = 30
-
 CHECKPOINT_SECONDS = 30.0
 _DEFAULTS = PPOSettings()
 
@@ -97,14 +96,10 @@ class PPOResult:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RecurrentPolicy(Policy):
-    """Samples its actions as in training. The carry is the GRU's state and the last action.
-
-    Attributes:
-        moments: the observations' means and variances, if the policy standardises them.
-    """
+    """Samples its actions as in training. The carry is the GRU's state and the last action."""
 
     params: hk.Params
-    moments: Moments | None
+    moments: Moments | None  # Those of the observations, if the policy standardises them.
     recurrent: bool = static()
 
     def init(self) -> Carry:
@@ -155,7 +150,7 @@ def recurrent_ppo(
     checkpoint: str | PathLike[str] | None = None,
     progress: Progress = silent,
 ) -> PPOResult:
-    """Train one agent by PPO.
+    """Train one agent by PPO, and return it with its learning curve.
 
     After Schulman et al. (2017), https://arxiv.org/abs/1707.06347, and Koepernik et al. (2025),
     https://openreview.net/forum?id=IrpcqYhREq.
@@ -171,9 +166,6 @@ def recurrent_ppo(
             from it, and gives the same result as an uninterrupted run. If `steps` has been raised,
             training continues on the learning-rate schedule of the longer run.
         progress: a function that is called with the steps done and their total.
-
-    Returns:
-        The agent and its learning curve.
     """
     check_type("settings", settings, PPOSettings, "PPOSettings")
     parts = choose_method(method, settings)

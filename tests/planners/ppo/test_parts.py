@@ -137,7 +137,8 @@ def test_each_method_has_its_own_terms_in_the_loss(method):
     rates = Rates.at(
         0, PPOSettings(entropy_weight=0.1, successor_weight=0.25, discrepancy_weight=0.7), 0.9
     )
-    batch = Targets(*steps, old, 3 * advantages + 1, returns)
+    seen = Experience(*steps[:2], None, None, steps[2], steps[2])
+    batch = Targets(seen, old, 3 * advantages + 1, returns)
     loss = jax.jit(learner.loss)
     total, logged = loss(state.params, first, batch, rates)
     assert total == pytest.approx(expected, 1e-4)
