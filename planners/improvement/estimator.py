@@ -25,78 +25,51 @@ _CONFIDENCE = 0.95
 _RESAMPLES = 4_000
 _FEWEST_BLOCKS = 10
 _ROUNDING = 1e-9
+_ESTIMATED = "held_out_value", "low", "high", "gain_low", "fell_back"
 _CROSS_FIT_WIDENING = 2**0.5
 """Noise in one fold also steers the other folds' plans towards it. That can double the variance of
 a cross-fitted gain, so its margin is this much wider."""
 
 
 class Reweighting(NamedTuple):
-    """A policy as weights on a log's T steps. Where it lacks support, it takes the logged action.
+    """A policy as weights on a log's steps, [T]. Without support, it takes the logged action."""
 
-    Attributes:
-        ratios: how much likelier it is than the logging policy to take each step's action, [T].
-        doubts: the probability that it really takes another action, which lacks support, [T].
-    """
-
-    ratios: np.ndarray
-    doubts: np.ndarray
+    ratios: np.ndarray  # How much likelier it is than the logging policy to take the step's action.
+    doubts: np.ndarray  # The probability that it really takes another action, which lacks support.
 
 
 class Values(NamedTuple):
-    """One estimate of a policy's values, at each of a log's steps, [T].
+    """One estimate of a policy's values, at each of a log's steps, [T]."""
 
-    Attributes:
-        here: the value of the step's state.
-        following: the value of its next state.
-        weights: how much its reward counts towards the value that was asked for.
-        doubts: the policy's `Reweighting.doubts`, with any that this estimate adds.
-        strayed: the fraction of the policy's steps that are in states unlike the log's.
-    """
-
-    here: np.ndarray
-    following: np.ndarray
-    weights: np.ndarray
-    doubts: np.ndarray
-    strayed: float = 0.0
+    here: np.ndarray  # The value of the step's state.
+    following: np.ndarray  # The value of its next state.
+    weights: np.ndarray  # How much its reward counts towards the value that was asked for.
+    doubts: np.ndarray  # The policy's `Reweighting.doubts`, with any that this estimate adds.
+    strayed: float = 0.0  # The fraction of the policy's steps in states that are unlike the log's.
 
 
 class Change(NamedTuple):
-    """A state in which the policy departs from the logging one.
+    """A state in which the policy departs from the logging one."""
 
-    Attributes:
-        state: the state's label, or for vectors the most unusual coordinates of a region's centre.
-        steps: how many of the log's steps are there.
-        logged_action: the action that the log took most often.
-        action: the action to which the policy moves probability.
-        logged_probability: how often the log took `action`.
-        probability: how often the policy takes it.
-    """
-
-    state: str
-    steps: int
-    logged_action: str
-    action: str
-    logged_probability: float
-    probability: float
+    state: str  # Its label, or for vectors the most unusual coordinates of a region's centre.
+    steps: int  # How many of the log's steps are there.
+    logged_action: str  # The action that the log took most often.
+    action: str  # The action to which the policy moves probability.
+    logged_probability: float  # How often the log took `action`.
+    probability: float  # How often the policy takes it.
 
 
 class LogMethod(Protocol):
-    """Planning and estimating values on one log. A plan of None is the logging policy.
-
-    Attributes:
-        places: for each step, its row in the two arrays below, [T].
-        logged: the estimate of the logging policy, [P, A].
-        supported: which actions the log has tried there, [P, A].
-        misplaced: the probability that a step is on the wrong side of a boundary in `logged`, [T].
-    """
+    """Planning and estimating values on one log."""
 
     data: Transitions
     folds: int
     most_visits: int
-    places: np.ndarray
-    logged: np.ndarray
-    supported: np.ndarray
-    misplaced: np.ndarray
+    unchanged: Any  # The plan that changes nothing.
+    places: np.ndarray  # Each step's row in the next two arrays, [T].
+    logged: np.ndarray  # The estimate of the logging policy, [P, A].
+    supported: np.ndarray  # Which actions the log has tried there, [P, A].
+    misplaced: np.ndarray  # Each step's chance of being on the wrong side of a `logged` boundary.
 
     def plans(self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]) -> list[Any]:
         """A plan for each threshold, made from the steps in the mask `rows` alone."""
@@ -117,37 +90,23 @@ class LogMethod(Protocol):
     def describe(self, plan: Any) -> tuple[Policy, float | None, list[Change]]:
         """A plan's policy, its value in the model that made it if it has one, and its changes."""
 
+    def change(self, state: str, steps: int, before: np.ndarray, after: np.ndarray) -> Change:
+        """The change from the logged probabilities `before` [A] to the policy's `after`."""
+        names = self.data.labels.actions if self.data.labels else range(len(before))
+        usual, action = before.argmax(), (after - before).argmax()
+        labels = str(names[usual]), str(names[action])
+        return Change(state, int(steps), *labels, float(before[action]), float(after[action]))
+
 
 class Score(NamedTuple):
-    """The estimate of one policy's value, and the sources of its uncertainty.
+    """The estimate of one policy's value, and the sources of its uncertainty."""
 
-    Attributes:
-        value: the discounted return from the log's start states.
-        variants: a low-bias and a smoothed estimate, [2]. They differ where the log has few steps.
-        influence: how far each block moves `value`, to first order, [E].
-        unsupported: the fraction of the policy's steps that lack support.
-        stake: how far its unsupported actions could move `value`.
-        leverage: how far one more surprising step could move it. Rare events show no variance.
-    """
-
-    value: float
-    variants: np.ndarray
-    influence: np.ndarray
-    unsupported: float
-    stake: float
-    leverage: float
-
-
-class ValueEstimate(NamedTuple):
-    """The fields of a `Candidate` that a score gives."""
-
-    held_out_value: float
-    low: float
-    high: float
-    gain_low: float
-    fell_back: float
-    weighted_value: float | None = None
-    disagrees: bool = False
+    value: float  # The discounted return from the log's start states.
+    variants: np.ndarray  # A low-bias and a smoothed estimate. They differ where steps are few.
+    influence: np.ndarray  # How far each block moves `value`, to first order, [E].
+    unsupported: float  # The fraction of the policy's steps that lack support.
+    stake: float  # How far its unsupported actions could move `value`.
+    leverage: float  # How far one more surprising step could move it. Rare events show no variance.
 
 
 class Scorer:
@@ -158,6 +117,11 @@ class Scorer:
         self.blocks, self._rng = episodes.blocks(data), stream(seed, "resamples")
         self.has_intervals = self.blocks[-1] + 1 >= _FEWEST_BLOCKS
         self._firsts, self._is_sample = episodes.starts(data)
+        # The lowest and highest returns that the logged rewards allow. A terminal state pays 0.
+        horizon = min(1 / (1 - data.discount), data.episode_length or np.inf)
+        self._bounds = horizon * np.array(
+            [data.rewards.min(initial=0), data.rewards.max(initial=0)]
+        )
         self._unchanged = self.score(Reweighting(np.ones(len(data)), np.zeros(len(data))))
         self.logged_value, self._logged_influence = self._unchanged.value, self._unchanged.influence
         if known := method.logged_value():
@@ -173,9 +137,7 @@ class Scorer:
             if self._is_sample:
                 at_first = values.here[firsts]
                 influence[firsts] += (at_first - at_first.mean()) / len(firsts) / len(found)
-        variants = np.clip(
-            [values.here[firsts].mean() for values in found], *_possible_values(data)
-        )
+        variants = np.clip([values.here[firsts].mean() for values in found], *self._bounds)
         weights, doubts = np.abs(found[-1].weights), found[-1].doubts
         # An action that the log has not tried is taken to cost or pay as much as any that it has.
         stake = weights @ doubts * np.ptp(np.quantile(errors, [0.01, 0.99]))
@@ -190,12 +152,11 @@ class Scorer:
 
     def estimates(
         self, policies: Sequence[Reweighting], in_sample: Sequence[float] | None = None
-    ) -> tuple[float, list[ValueEstimate]]:
-        """The margin of the logging policy's value, and intervals that all hold at once.
+    ) -> tuple[float, list[dict[str, Any]]]:
+        """The margin of the logging policy's value, and the `_ESTIMATED` fields of each policy.
 
-        Args:
-            in_sample: for policies that were each planned on the other folds, the value of the
-                plan that was made from all the folds. The intervals are for that plan.
+        Their intervals all hold at once. If each policy was planned on the other folds, give as
+        `in_sample` the value of its plan from all the folds. The intervals are for that plan.
         """
         scores = list(map(self.score, policies))
         drift: np.ndarray = np.zeros(len(scores))
@@ -214,21 +175,18 @@ class Scorer:
         ]
         pairs = list(zip(scores, weighted, strict=True))
         by_chance = margins(np.array([a.influence - b.influence for a, b in pairs]), self._rng)
-        found = []
-        for one, other, gap in zip(
-            direct, self._intervals(weighted, drift, widening)[1], by_chance, strict=True
-        ):
-            one = one._replace(weighted_value=other.held_out_value)
+        second = self._intervals(weighted, drift, widening)[1]
+        for one, other, gap in zip(direct, second, by_chance, strict=True):
+            one["weighted_value"] = value = other["held_out_value"]
             # A difference that is small beside the interval does not matter, however sure it is.
-            if abs(one.held_out_value - other.held_out_value) > gap + (one.high - one.low) / 4:
-                low, high = min(one.low, other.low), max(one.high, other.high)
-                one = one._replace(low=low, high=high, disagrees=True)
-            found.append(one)
-        return margin, found
+            if abs(one["held_out_value"] - value) > gap + (one["high"] - one["low"]) / 4:
+                low, high = min(one["low"], other["low"]), max(one["high"], other["high"])
+                one.update(low=low, high=high, disagrees=True)
+        return margin, direct
 
     def _intervals(
         self, scores: list[Score], drift: np.ndarray, widening: float
-    ) -> tuple[float, list[ValueEstimate]]:
+    ) -> tuple[float, list[dict[str, Any]]]:
         fields = map(np.array, zip(*scores, strict=True))
         value, variants, influence, unsupported, stake, leverage = fields
         by_value = margins(np.vstack([self._logged_influence, influence]), self._rng)
@@ -238,9 +196,10 @@ class Scorer:
         by_gain = margins(influence - self._unchanged.influence, self._rng)
         gain = (variants - self._unchanged.variants).min(1) - np.hypot(widening * by_gain, drift)
         gain = np.minimum(gain, value - self.logged_value) - stake
-        bounds = np.array(_possible_values(self.data)) * (1 + _ROUNDING)
-        columns = np.stack([value, *np.clip(ends, *bounds), gain, unsupported], 1)
-        return float(by_value[0]), [ValueEstimate(*row) for row in columns.tolist()]
+        bounds = self._bounds * (1 + _ROUNDING)
+        rows = np.stack([value, *np.clip(ends, *bounds), gain, unsupported], 1).tolist()
+        found = [dict(zip(_ESTIMATED, row, strict=True), disagrees=False) for row in rows]
+        return float(by_value[0]), found
 
 
 def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -259,9 +218,3 @@ def margins(influence: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     critical = np.quantile(np.abs(resampled).max(1), _CONFIDENCE)
     freedom = np.minimum(3 / np.maximum((unit**4).sum(1), 1e-300), count - 1)
     return special.stdtrit(freedom, special.ndtr(critical)) * sizes * np.sqrt(count / (count - 1))
-
-
-def _possible_values(data: Transitions) -> tuple[float, float]:
-    """The lowest and highest returns that the logged rewards allow. A terminal state pays 0."""
-    steps = min(1 / (1 - data.discount), data.episode_length or np.inf)
-    return min(data.rewards.min(), 0) * steps, max(data.rewards.max(), 0) * steps

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 from typing import Any, TypeVar
 
 import jax
@@ -40,8 +39,7 @@ class LogEvaluation:
         unsupported_share: the fraction of the policy's steps at which it takes an action that the
             log has not tried in similar states. If it is above 0.1, the remaining fields are None.
         held_out_value: the estimate of the policy's value.
-        low: the lower end of a 95% interval for that value.
-        high: the upper end of that interval.
+        low, high: a 95% interval for that value.
         gain_low: the lower end of a 95% interval for the policy's gain over the logging policy.
             It is None if a check failed.
         weighted_value: a second estimate, from the logged propensities if there are any.
@@ -75,9 +73,6 @@ def evaluate_on_log(
         policy: a `Policy`, or a function from a state to an action, both as the log has them. A
             state of several named columns is a tuple that can also be indexed by name.
         seed: the random seed of the policy's choices and of the features of vector states.
-
-    Returns:
-        The policy's value with its interval, beside the logging policy's value.
 
     Examples:
         >>> from vemodels.environments import GridWorld, collect
@@ -136,24 +131,22 @@ def _score(data: Transitions, policy: Any, seed: int) -> LogEvaluation:
     reweighting = Reweighting(ratios, np.maximum(doubts, method.misplaced * (ratios != 1)))
     method.focus_on(reweighting)
     (found,) = scorer.estimates([reweighting])[1]
-    if found.fell_back > MOST_UNSUPPORTED:
-        return LogEvaluation(scorer.logged_value, found.fell_back)
-    fields = found._asdict()
-    return LogEvaluation(scorer.logged_value, fields.pop("fell_back"), **fields)
+    if (unsupported := found.pop("fell_back")) > MOST_UNSUPPORTED:
+        return LogEvaluation(scorer.logged_value, unsupported)
+    return LogEvaluation(scorer.logged_value, unsupported, **found)
 
 
 def action_probabilities(
-    policy: Policy | Callable[[Any], Any], data: Transitions, seed: int
+    policy: Policy | Callable[..., Any], data: Transitions, seed: int
 ) -> np.ndarray:
     """The probability of each of the log's actions at each step, [T, A]. Others are left out."""
     states, actions = data.labels or (range(data.num_states or 0), range(data.num_actions))
     masks: Any = data.action_masks
     if not isinstance(policy, Policy):
         is_told = masks is not None and registry.asks_for(policy, "mask")
-        told = ({"mask": mask} for mask in masks) if is_told else repeat({})
         chosen = [
-            _label_of(policy(seen, **more))
-            for seen, more in zip(_observations(data), told, strict=False)
+            _label_of(policy(seen, mask=masks[step]) if is_told else policy(seen))
+            for step, seen in enumerate(_observations(data))
         ]
         return np.eye(len(actions) + 1)[matching.places(chosen, actions, "action", "policy"), :-1]
     spaces = policy.spaces

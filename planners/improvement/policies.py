@@ -16,21 +16,13 @@ from vemodels.storage.archive import Contents, Format
 
 
 class Regions(NamedTuple):
-    """M centres among the standardised states. Its methods take NumPy or JAX arrays, [B, D].
+    """M centres among the standardised states. Its methods take NumPy or JAX arrays, [B, D]."""
 
-    Attributes:
-        mean: the mean of each coordinate, [D].
-        scale: one over each coordinate's standard deviation, or 0 if it is constant, [D].
-        centres: the standardised centres, [M, D].
-        reach: the squared distance from each centre to its furthest logged state, [M].
-        width: the squared distance over which a feature decays.
-    """
-
-    mean: Any
-    scale: Any
-    centres: Any
-    reach: Any
-    width: Any
+    mean: Any  # [D]
+    scale: Any  # One over each coordinate's standard deviation, or 0 if it is constant, [D].
+    centres: Any  # [M, D]
+    reach: Any  # The squared distance from each centre to its furthest logged state, [M].
+    width: Any  # The squared distance over which a feature decays.
 
     @classmethod
     def unpack(cls, stored: dict[str, Any], size: int) -> "Regions":
@@ -61,53 +53,46 @@ class View(NamedTuple):
     region: Any
     is_within: Any
 
+    def shift_to_best(
+        self, logged: Any, tried: Any, values: Any, visits: Any, min_visits: Any
+    ) -> Any:
+        """π, [B, A]. The best trusted action takes the logged probability of all the trusted ones.
 
-def trusted_actions(view: View, visits: Any, tried: Any, min_visits: Any) -> Any:
-    """The actions [B, A] with enough evidence. A region's `visits` [M, A] count only as far as the
-    log would act so at each state, which it does with the probabilities `tried` [B, A]."""
-    xp = view.features.__array_namespace__()
-    visits = xp.asarray(visits)[view.region]
-    evidence = xp.minimum(visits, visits.sum(1)[:, None] * tried)
-    return (evidence >= min_visits) & view.is_within[:, None]
-
-
-def shift_to_best(logged: Any, trusted: Any, values: Any) -> Any:
-    """π, [B, A]. The best trusted action takes the logged probability of all the trusted ones."""
-    xp = values.__array_namespace__()
-    best = xp.where(trusted, values, -xp.inf).argmax(1)
-    is_best = xp.arange(logged.shape[1]) == best[:, None]
-    return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
+        An action is trusted if it has `min_visits`. A region's `visits` [M, A] count only as far as
+        the log would act so at each state, which it does with the probabilities `tried` [B, A].
+        """
+        xp = self.features.__array_namespace__()
+        visits = xp.asarray(visits)[self.region]
+        evidence = xp.minimum(visits, visits.sum(1)[:, None] * tried)
+        trusted = (evidence >= min_visits) & self.is_within[:, None]
+        best = xp.where(trusted, values, -xp.inf).argmax(1)
+        is_best = xp.arange(logged.shape[1]) == best[:, None]
+        return logged * ~trusted + is_best * (logged * trusted).sum(1)[:, None]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SupportedPolicy(Policy):
     """The policy that `improve` returns for vector states. Its methods take NumPy or JAX arrays.
 
-    Attributes:
-        visits: the steps that took each action in each of the M regions, [M, A].
-        min_visits: the number of visits that an action needs to be trusted.
-        weights: the weights of the advantages on the regions' features, [M + D, A].
-        tree: a regression tree for the sharp changes in the advantages that those features miss.
-            Its inputs are the coordinates and then the logging policy's probabilities.
-        offsets: the advantages in each of the tree's leaves, [N, A].
+    Its advantages are linear in the regions' features, plus a regression tree for the sharp changes
+    that those miss.
     """
 
     support: Support
     regions: Regions
-    visits: Any
+    visits: Any  # The steps that took each action in each of the M regions, [M, A].
     min_visits: Any
-    weights: Any
-    tree: Tree
-    offsets: Any
+    weights: Any  # Those of the regions' features, [M + D, A].
+    tree: Tree  # Its inputs are the coordinates and then the logging policy's probabilities.
+    offsets: Any  # The advantages in each of the tree's leaves, [N, A].
 
     def probabilities(self, states: Any, seen: tuple[View, Local] | None = None) -> Any:
         """π, [B, A]. `seen` is what the regions and the support say of `states`, if it is known."""
         xp = states.__array_namespace__()
         view, local = seen or (self.regions.view(states), self.support.near(states))
-        trusted = trusted_actions(view, self.visits, local.tried, self.min_visits)
         leaves = self.tree.nodes(xp.concat([states, local.logged], axis=1))
-        advantages = view.features @ self.weights + xp.asarray(self.offsets)[leaves]
-        return shift_to_best(local.logged, trusted, advantages)
+        values = view.features @ self.weights + xp.asarray(self.offsets)[leaves]
+        return view.shift_to_best(local.logged, local.tried, values, self.visits, self.min_visits)
 
     def act(
         self, carry: Any, observation: jax.Array, key: jax.Array, context: Context = NO_CONTEXT
@@ -145,9 +130,8 @@ FORMAT = Format(SupportedPolicy, 2, _pack, _unpack)
 class RegionPolicy(Policy):
     """What `improve` gave in version 0.2, so that its files load and act as they did.
 
-    Attributes:
-        rule: `visits`, `min_visits` and `weights` as in `SupportedPolicy`, and the `logits`
-            [M + D, A] and `offsets` [A] of a softmax that is the logging policy.
+    Its `rule` has `visits`, `min_visits` and `weights` as in `SupportedPolicy`, and the `logits`
+    [M + D, A] and `offsets` [A] of a softmax that is the logging policy.
     """
 
     regions: Regions
@@ -159,8 +143,8 @@ class RegionPolicy(Policy):
         regions, rule = jax.tree.map(jnp.asarray, (self.regions, self.rule))
         view = regions.view(jnp.asarray(observation)[None])
         logged = jax.nn.softmax(view.features @ rule["logits"] + rule["offsets"])
-        trusted = trusted_actions(view, rule["visits"], logged, rule["min_visits"])
-        probs = shift_to_best(logged, trusted, view.features @ rule["weights"])
+        values = view.features @ rule["weights"]
+        probs = view.shift_to_best(logged, logged, values, rule["visits"], rule["min_visits"])
         return carry, sample_allowed(key, probs[0], context.mask)
 
 

@@ -30,36 +30,20 @@ _SAME_POLICY = 0.1  # The share of the steps at which two policies may differ.
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One policy that was tried. Values are discounted returns from the log's start states.
+    """One policy that was tried. Its numbers are the columns that docs/improve.md explains."""
 
-    Attributes:
-        model: the name of the model in which it was planned.
-        min_visits: the number of visits that a state-action pair needed to be trusted.
-        held_out_value: its value, estimated on episodes that were not used for planning.
-        low: the lower end of a 95% interval for that value, or None for a log of a few rows.
-        high: the upper end of that interval.
-        gain_low: the lower end of a 95% interval for its gain over the logging policy, and at
-            most 0 if a check failed.
-        in_sample_value: its value according to the model in which it was planned.
-        fell_back: the fraction of its steps whose action lacks support in the log.
-        changes: the states in which it departs from the logging policy.
-        agent: the policy, planned on the whole log.
-        weighted_value: a second estimate, from the logged propensities if there are any.
-        disagrees: whether the two estimates differ significantly. The interval then spans both.
-    """
-
-    model: str
+    model: str  # The name of the model in which it was planned.
     min_visits: int
     held_out_value: float
-    low: float | None
+    low: float | None  # A log of a few rows gives no interval.
     high: float | None
-    gain_low: float
+    gain_low: float  # It is at most 0 if a check failed.
     in_sample_value: float
     fell_back: float
     changes: tuple[Change, ...] = field(repr=False)
-    agent: Policy = field(repr=False)
+    agent: Policy = field(repr=False)  # It is planned on the whole log.
     weighted_value: float | None = None
-    disagrees: bool = False
+    disagrees: bool = False  # The two estimates differ significantly, and the interval spans both.
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,9 +110,6 @@ def improve(
         seed: the random seed of the folds and of the features of vector states.
         progress: a function that is called with the folds done and their total.
 
-    Returns:
-        Every candidate policy with its estimates, and the chosen one.
-
     Examples:
         >>> from vemodels.environments import GridWorld, collect
         >>> from vemodels.planners import improve
@@ -173,7 +154,7 @@ def _search(
     scorer = Scorer(method_for(data, seed), seed)
     method, logged, rng = scorer.method, scorer.logged_value, stream(seed, "folds")
     # With a threshold that no pair reaches, nothing changes.
-    beyond, agent = max(method.most_visits, *thresholds) + 1, method.describe(None)[0]
+    beyond, agent = max(method.most_visits, *thresholds) + 1, method.describe(method.unchanged)[0]
     unchanged = Candidate(next(iter(fits)), beyond, logged, None, None, 0.0, logged, 0.0, (), agent)
     if not scorer.has_intervals:
         return Improvement(logged, (unchanged,), unchanged)
@@ -201,7 +182,7 @@ def _search(
         candidate = replace(unchanged, model=model, min_visits=least)
         if changes:
             own = replace(candidate, in_sample_value=value if claim is None else claim)
-            candidate = replace(own, **estimate._asdict(), changes=tuple(changes), agent=agent)
+            candidate = replace(own, **estimate, changes=tuple(changes), agent=agent)
         candidates.append(candidate)
     # In a tie the last candidate wins, since it asks for the most evidence.
     best = max(candidates[::-1], key=lambda candidate: candidate.gain_low)

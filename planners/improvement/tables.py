@@ -25,17 +25,11 @@ _STEPS_PER_TIMED_STATE = 20
 
 
 class TablePlan(NamedTuple):
-    """In each state, all the probability of the trusted actions goes to one of them.
+    """In each state, all the probability of the trusted actions goes to one of them."""
 
-    Attributes:
-        trusted: the pairs that were seen often enough.
-        choice: the action that receives the probability, [S], or −1 where nothing changes.
-        values: the state values in the model that made the plan, [S].
-    """
-
-    trusted: np.ndarray
-    choice: np.ndarray
-    values: np.ndarray | None = None
+    trusted: np.ndarray  # The pairs that were seen often enough.
+    choice: np.ndarray  # The action that receives the probability, or −1 for no change, [S].
+    values: np.ndarray | None = None  # The state values in the model that made the plan, [S].
 
     def policy(self, visits: np.ndarray) -> np.ndarray:
         """The policy π [A, S], given the logging policy's visit counts."""
@@ -73,8 +67,8 @@ class TabularMethod(LogMethod):
     def __init__(self, data: Transitions) -> None:
         self.data, self._visits = data, data.empirical.visits
         self.most_visits, shape = int(self._visits.max()), self._visits.shape
-        self._logging = TablePlan(np.zeros(shape, bool), np.full(shape[1], NO_ACTION))
-        self.places, self.logged = data.states, self._logging.policy(self._visits).T
+        self.unchanged = TablePlan(np.zeros(shape, bool), np.full(shape[1], NO_ACTION))
+        self.places, self.logged = data.states, self.unchanged.policy(self._visits).T
         self.supported = self._visits.T >= _LEAST_VISITS
         self.misplaced = np.zeros(len(data))
         self._states, self._following = _scored_states(data)
@@ -113,27 +107,17 @@ class TabularMethod(LogMethod):
         is_trapped = abs(starts @ unsmoothed.here) > 2 * np.abs(smooth.here).max()
         return [smooth if is_trapped else unsmoothed, smooth]
 
-    def describe(self, plan: TablePlan | None) -> tuple[TablePolicy, float | None, list[Change]]:
-        data, visits = self.data, self._visits
-        plan = plan or self._logging
-        logged, policy = self._logging.policy(visits), plan.policy(visits)
-        states, actions = data.labels or (range(visits.shape[1]), range(len(visits)))
+    def describe(self, plan: TablePlan) -> tuple[TablePolicy, float | None, list[Change]]:
+        data, visits, policy = self.data, self._visits, plan.policy(self._visits).T
+        names = data.labels.states if data.labels else range(len(policy))
         changes = [
-            Change(
-                str(states[state]),
-                int(visits[:, state].sum()),
-                str(actions[visits[:, state].argmax()]),
-                str(actions[action]),
-                float(logged[action, state]),
-                float(policy[action, state]),
-            )
-            for state, action in enumerate(plan.choice.tolist())
-            if action != NO_ACTION
+            self.change(str(names[each]), visits[:, each].sum(), self.logged[each], policy[each])
+            for each in np.flatnonzero(plan.choice != NO_ACTION)
         ]
         starts = data.states[episodes.starts(data)[0]]
-        is_timed = self._count > len(policy.T)  # The plan's own model has no clock.
+        is_timed = self._count > len(policy)  # The plan's own model has no clock.
         claim = None if plan.values is None or is_timed else float(plan.values[starts].mean())
-        agent = TablePolicy.of(policy.T, len(visits), labels=data.labels, spaces=data.spaces)
+        agent = TablePolicy.of(policy, len(visits), labels=data.labels, spaces=data.spaces)
         return agent, claim, changes
 
     def _values(self, ratios: np.ndarray, doubts: np.ndarray, starts: np.ndarray) -> Values:

@@ -43,15 +43,12 @@ _MOST_EXTRAPOLATION = 1.25
 
 
 class Features(NamedTuple):
-    """The states [T, F] and next states of a log.
-
-    The first `bumps` features sum to 1, and the last `sharp` ones are never smoothed.
-    """
+    """The states [T, F] and next states of a log."""
 
     here: np.ndarray
     following: np.ndarray
-    bumps: int
-    sharp: int = 0
+    bumps: int  # This many features come first, and sum to 1.
+    sharp: int = 0  # This many come last, and are never smoothed.
 
 
 class LinearValues:
@@ -138,7 +135,7 @@ class VectorMethod(LogMethod):
         visits = np.zeros((len(self._regions.centres), data.num_actions))
         np.add.at(visits, (self._view.region, data.actions), 1)
         self.most_visits = int(visits.max())
-        self._logging = SupportedPolicy(
+        self.unchanged = SupportedPolicy(
             spaces=data.spaces,
             support=self._support,
             regions=self._regions,
@@ -152,10 +149,10 @@ class VectorMethod(LogMethod):
         took = np.eye(data.num_actions)[data.actions]
         means = data.rewards @ took / took.sum(0).clip(1)
         residuals = took * (data.rewards[:, None] - means)
-        self._set_features(_fit_tree(data.states, residuals, self._rng))
+        self._set_features(self._fit_tree(data.states, residuals))
 
     def focus_on(self, policy: Reweighting) -> None:
-        self._set_features(_fit_tree(self.data.states, self.data.rewards, self._rng, policy.ratios))
+        self._set_features(self._fit_tree(self.data.states, self.data.rewards, policy.ratios))
 
     def plans(
         self, rows: np.ndarray, fit: Fit | None, min_visits: Sequence[float]
@@ -174,7 +171,7 @@ class VectorMethod(LogMethod):
         # Only the random part of the logging policy's choice can show an action's effect.
         surprises = np.eye(data.num_actions)[actions] - self.logged[rows]
         beside = np.hstack([states, self.logged[rows]])
-        tree = _fit_tree(beside, errors[:, None] * surprises, self._rng)
+        tree = self._fit_tree(beside, errors[:, None] * surprises)
         leaves, sample_weights = tree.nodes(beside), np.ones(len(here))
         if data.propensities is not None:
             sample_weights = self.logged[rows, actions] / data.propensities[rows]
@@ -186,7 +183,7 @@ class VectorMethod(LogMethod):
             weights[:, action] = ridge.coef_
             weights[here.shape[1] :, action] += ridge.intercept_
         by_feature, by_leaf = np.split(weights, [here.shape[1]])
-        plan = replace(self._logging, weights=by_feature, tree=tree, offsets=by_leaf)
+        plan = replace(self.unchanged, weights=by_feature, tree=tree, offsets=by_leaf)
         return [replace(plan, min_visits=np.float64(least)) for least in min_visits]
 
     def reweighting(self, plan: SupportedPolicy) -> Reweighting:
@@ -224,12 +221,10 @@ class VectorMethod(LogMethod):
         influence[firsts] += (returns - returns.mean()) / len(firsts)
         return float(returns.mean()), influence
 
-    def describe(self, plan: SupportedPolicy | None) -> tuple[SupportedPolicy, None, list[Change]]:
+    def describe(self, plan: SupportedPolicy) -> tuple[SupportedPolicy, None, list[Change]]:
         data, regions = self.data, self._view.region
-        plan = plan or self._logging
         policy = self._probabilities(plan)
         names = data.coordinate_names or [f"x{each}" for each in range(data.states.shape[1])]
-        actions = data.labels.actions if data.labels else range(data.num_actions)
         changes = []
         for region in np.unique(regions[np.abs(policy - self.logged).max(1) > 1e-9]):
             rows = regions == region
@@ -237,11 +232,7 @@ class VectorMethod(LogMethod):
             centre, unusual = data.states[rows].mean(0), -np.abs(self._regions.centres[region])
             shown = np.sort(np.argsort(unusual)[:_MOST_NAMED])
             near = "near " + " ".join(f"{names[each]}={centre[each]:.3g}" for each in shown)
-            usual, action = before.argmax(), (after - before).argmax()
-            labels = str(actions[usual]), str(actions[action])
-            changes.append(
-                Change(near, int(rows.sum()), *labels, float(before[action]), float(after[action]))
-            )
+            changes.append(self.change(near, rows.sum(), before, after))
         return plan, None, changes
 
     def _probabilities(self, plan: SupportedPolicy) -> np.ndarray:
@@ -269,15 +260,28 @@ class VectorMethod(LogMethod):
         for (width, _), used in zip(_SCORERS, (read, slice(None)), strict=True):
             regions = _fit_regions(data.states[:, used], self._bumps, width, self._rng)
             bumps = len(regions.centres)
-            here, following = (
-                np.hstack(
-                    [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more],
-                    dtype=np.float32,
-                )
+            parts = (
+                [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more]
                 for x, more in zip(both, sharp, strict=True)
             )
+            here, following = (np.hstack(each, dtype=np.float32) for each in parts)
             num_sharp = sum(each.shape[1] for each in sharp[0])
             self._scorers.append(Features(here, following, bumps, num_sharp))
+
+    def _fit_tree(
+        self, states: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+    ) -> Tree:
+        """Fit a tree that splits only where the targets [T, A] differ significantly."""
+        by_chance = 3 * np.log(states.size) * targets.var(0).mean() / len(states)
+        by_chance *= 1 if weights is None else np.mean(weights**2) / np.mean(weights) ** 2
+        grown = DecisionTreeRegressor(
+            max_depth=6,
+            max_leaf_nodes=_MOST_LEAVES,
+            min_samples_leaf=30,
+            min_impurity_decrease=by_chance,
+            random_state=self._rng.integers(2**31),
+        )
+        return Tree.of(grown.fit(states, targets, weights))
 
 
 def _misplaced(local: Local, actions: np.ndarray) -> np.ndarray:
@@ -300,22 +304,3 @@ def _fit_regions(states: np.ndarray, count: int, width: float, rng: np.random.Ge
     # The slack lets float32 agree that a logged state lies within its region.
     np.maximum.at(regions.reach, distances.argmin(1), 1.01 * least + 1e-3)
     return regions._replace(width=np.float64(max(width * least.mean(), 1e-2)))
-
-
-def _fit_tree(
-    states: np.ndarray,
-    targets: np.ndarray,
-    rng: np.random.Generator,
-    weights: np.ndarray | None = None,
-) -> Tree:
-    """Fit a tree that splits only where the targets [T, A] differ significantly."""
-    by_chance = 3 * np.log(states.size) * targets.var(0).mean() / len(states)
-    by_chance *= 1 if weights is None else np.mean(weights**2) / np.mean(weights) ** 2
-    grown = DecisionTreeRegressor(
-        max_depth=6,
-        max_leaf_nodes=_MOST_LEAVES,
-        min_samples_leaf=30,
-        min_impurity_decrease=by_chance,
-        random_state=rng.integers(2**31),
-    )
-    return Tree.of(grown.fit(states, targets, weights))

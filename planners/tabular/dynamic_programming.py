@@ -70,9 +70,6 @@ def value_iteration(
         tolerance: stop when v is provably this close to optimal, relative to its largest entry.
         max_sweeps: the largest number of sweeps to make.
 
-    Returns:
-        The policy and its values in the model.
-
     Examples:
         >>> from vemodels import MDP
         >>> from vemodels.planners import value_iteration
@@ -113,9 +110,6 @@ def lstd_policy_iteration(
         walk_in: an MDP in which to sample those states by following the policy, as the paper does,
             from a uniform state every 100 steps. By default states are sampled uniformly.
         seed: the random seed of the first policy and the samples.
-
-    Returns:
-        The last policy and its estimated values.
 
     Examples:
         >>> import numpy as np

@@ -84,9 +84,6 @@ def point_based_value_iteration(
         tolerance: backups stop when no value rises by more than this fraction of the largest.
         progress: a function that is called with the beliefs in the set and their limit.
 
-    Returns:
-        The value of every belief, and a policy that earns it.
-
     Examples:
         >>> from vemodels.environments import Tiger
         >>> from vemodels.planners import point_based_value_iteration

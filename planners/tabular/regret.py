@@ -1,9 +1,7 @@
 """What a plan loses: through its memory, planner or model in a POMDP, and on other goals."""
 
-from __future__ import annotations
-
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,14 +11,12 @@ from vemodels.errors import InputError, check_count, check_type
 from vemodels.gvd.closed_loop import ClosedLoop, check_sizes
 from vemodels.gvd.memory_search import best_policy
 from vemodels.gvd.settings import MemorySettings
+from vemodels.models.low_rank.model import LowRankModel
 from vemodels.planners.tabular.dynamic_programming import Planner, policy_of, value_iteration
 from vemodels.planners.tabular.point_based import belief_bounds, is_fully_observed
 from vemodels.tabular.bellman import TabularModel
 from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp
-
-if TYPE_CHECKING:
-    from vemodels.models.low_rank.model import LowRankModel
 
 _DEFAULTS = MemorySettings()
 
@@ -66,9 +62,6 @@ def split_regret(
         planner: a function of a model that returns a `Plan` or a policy.
         settings: the budget of the search for the best policy with this memory.
         seed: the random seed of that search.
-
-    Returns:
-        The plan's return, and the regrets of the memory, the planner and the model.
     """
     check_pomdp(pomdp, memory)
     check_log(data)
@@ -106,7 +99,7 @@ class References(NamedTuple):
         planner: Planner,
         optimal: float,
         with_memory: float,
-    ) -> References:
+    ) -> Self:
         uniform = np.full((pomdp.num_observations, pomdp.num_actions), 1 / pomdp.num_actions)
         models = ClosedLoop(pomdp, uniform, memory).effective_mdp(), data.empirical
         loops = (ClosedLoop(pomdp, policy_of(planner(model)), memory) for model in models)

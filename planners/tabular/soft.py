@@ -71,12 +71,9 @@ def soft_value_iteration(
 
 
 def soft_values(mdp: TabularModel, q: jax.Array, temperature: Any) -> jax.Array:
-    """v = τ log Σ_a exp(q / τ) over the allowed actions, [S], and 0 in a state with none.
+    """v = τ log Σ_a exp(q / τ), [S], for action values q [A, S] and a temperature τ above 0.
 
-    Args:
-        mdp: the model that says which actions are allowed.
-        q: the action values, [A, S].
-        temperature: τ, above 0.
+    The sum is over the actions that `mdp` allows, and v is 0 in a state with none.
     """
     has_action = mdp.allowed.any(0)
     counted = mdp.allowed | ~has_action  # An empty sum would make the gradient NaN.
