@@ -11,6 +11,7 @@ The functions are pure and differentiable, check nothing, and compute in their i
 Batch them with `jax.lax.map`: under `vmap`, batched linear solves can deadlock on the CPU.
 """
 
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -50,14 +51,10 @@ class Chain(NamedTuple):
     """A process under a policy and a memory, and what the agent can infer in it."""
 
     process: Process
-    policy: Array
-    """π, [O, M, A]."""
-    memory: Array
-    """μ, [A, O, M, M]."""
-    occupancy: Array
-    """n(z) = Σ_t βᵗ P(z_t = z), [Z]. It is exactly 0 where z cannot occur."""
-    beliefs: Array
-    """W(s | z), [O, M, S]. It is 0 where z cannot occur."""
+    policy: Array  # π, [O, M, A].
+    memory: Array  # μ, [A, O, M, M].
+    occupancy: Array  # n(z) = Σ_t βᵗ P(z_t = z), [Z]. It is exactly 0 where z cannot occur.
+    beliefs: Array  # W(s | z), [O, M, S]. It is 0 where z cannot occur.
 
 
 def induce(
@@ -70,7 +67,6 @@ def induce(
         d = (I − K_βᵀ)⁻¹ (p₀ ⊗ e₀)    n(z) = Σ_s d(s, m) Φ(s, o)    W(s|z) = d(s, m) Φ(s, o) / n(z)
 
     Args:
-        process: the task's arrays.
         policy: the action probabilities, [Z, A].
         memory: the updates μ, [A, O, M, M].
         occupancy_discount: β, a static number, or γ by default. β = 1 needs episodes that end.
@@ -95,12 +91,7 @@ def induce(
 def start_value(process: Process, policy: Array, memory: Array) -> Array:
     """The expected discounted return from the start, (p₀ ⊗ e₀)ᵀ (I − K_γ)⁻¹ r, as a scalar.
 
-    It is differentiable in the policy and the memory.
-
-    Args:
-        process: the task's arrays.
-        policy: the action probabilities, [Z, A].
-        memory: the updates μ, [A, O, M, M].
+    It is differentiable in the policy π [Z, A] and in the memory's updates μ [A, O, M, M].
     """
     _, observations, states, _ = memory.shape
     policy = policy.reshape(observations, states, -1)
@@ -119,30 +110,10 @@ def kernel(process: Process, policy: Array, memory: Array, discounts: ArrayLike)
     return steps.reshape(steps.shape[0] * steps.shape[1], -1)
 
 
-def successors(chain: Chain) -> Array:
-    """B_a[z, x′] = Σ_s W(s|z) T(a, s, s′) μ(a, o, m, m′), [A, Z, X]."""
-    next_states = jnp.einsum("oms,ast->aomt", chain.beliefs, chain.process.transitions)
-    pairs = next_states[..., None] * chain.memory[..., None, :]
-    return pairs.reshape(len(pairs), len(chain.occupancy), -1)
-
-
-def mean_successors(chain: Chain) -> Array:
-    """B = Σ_a π(a|z) B_a, [Z, X], without building each B_a."""
-    next_states = jnp.einsum("oms,ast->omat", chain.beliefs, chain.process.transitions)
-    pairs = jnp.einsum("omat,oma,aomn->omtn", next_states, chain.policy, chain.memory)
-    return pairs.reshape(len(chain.occupancy), -1)
-
-
 def observe(process: Process, by_observation: Array) -> Array:
     """E f with E = Φ ⊗ I: the mean given x of a function of z. [Z, K] to [X, K]."""
     grouped = by_observation.reshape(process.emissions.shape[1], -1)
     return (process.emissions @ grouped).reshape(-1, by_observation.shape[-1])
-
-
-def emit(process: Process, pairs: Array) -> Array:
-    """p E: the distribution over z that one over x gives. [..., X] to [..., Z]."""
-    grouped = pairs.reshape(*pairs.shape[:-1], len(process.emissions), -1)
-    return jnp.einsum("...sm,so->...om", grouped, process.emissions).reshape(*pairs.shape[:-1], -1)
 
 
 def pair_rewards(process: Process, policy: Array) -> Array:
@@ -183,21 +154,13 @@ def resolve(steps: Array, sources: Array, *, transpose: bool = False) -> Array:
 class Cumulant(NamedTuple):
     """The means of the K signals whose discounted sums are predicted."""
 
-    given_state: Array
-    """c_x, [X, K]."""
-    given_observation: Array
-    """c_z, [Z, K]."""
-    given_action: Array
-    """The mean given a and z, [A, Z, K]."""
+    given_state: Array  # c_x, [X, K].
+    given_observation: Array  # c_z, [Z, K].
+    given_action: Array  # The mean given a and z, [A, Z, K].
 
 
 def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
-    """The reward as a cumulant with K = 1, for `general_values` and `discrepancy`.
-
-    Args:
-        chain: the closed loop, from `induce`.
-        scale: multiplies the reward, which the agent need not observe.
-    """
+    """The reward times `scale`, as a cumulant with K = 1. The agent need not observe it."""
     by_action = jnp.einsum("oms,as->oma", chain.beliefs, chain.process.rewards) * scale
     return Cumulant(
         pair_rewards(chain.process, chain.policy)[:, None] * scale,
@@ -207,12 +170,7 @@ def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
 
 
 def feature_cumulant(chain: Chain, features: Array | None = None) -> Cumulant:
-    """Features of z as a cumulant, for `general_values` and `discrepancy`.
-
-    Args:
-        chain: the closed loop, from `induce`.
-        features: f(z), [Z, K]. The default is one-hot, which gives the successor representation.
-    """
+    """Features f(z), [Z, K], as a cumulant. By default they are one-hot."""
     if features is None:
         features = jnp.eye(len(chain.occupancy), dtype=chain.occupancy.dtype)
     seen = features * (chain.occupancy > 0)[:, None]
@@ -220,57 +178,40 @@ def feature_cumulant(chain: Chain, features: Array | None = None) -> Cumulant:
     return Cumulant(observe(chain.process, features), seen, by_action)
 
 
-def join(*cumulants: Cumulant) -> Cumulant:
-    """Several cumulants side by side."""
-    return Cumulant(*(jnp.concatenate(means, -1) for means in zip(*cumulants, strict=True)))
-
-
-def general_values(chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float) -> Array:
+def general_values(
+    chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float, by_action: bool = False
+) -> Array:
     """The fixed point of TD(λ): V_λ = c_z + G B Y, [Z, K], where G = diag g and
 
-        Y = λ (c_x + K_g Y) + (1 − λ) E (c_z + G B Y).
+        Y = λ (c_x + K_g Y) + (1 − λ) E (c_z + G B Y),
+        B = Σ_a π(a|z) B_a,    B_a[z, x′] = Σ_s W(s|z) T(a, s, s′) μ(a, o, m, m′).
 
     Args:
-        chain: the closed loop, from `induce`.
         cumulant: the signal c, from `reward_cumulant` or `feature_cumulant`.
         discounts: g, [O] or a scalar. Step t is weighted by g(o₀) ⋯ g(o_{t−1}).
         lambda_: a static λ. 1 gives the Monte Carlo value, and 0 the value in the effective MDP.
+        by_action: give Q_λ(a, ·) = c_{a,z} + G B_a Y, [A, Z, K], instead. It is static too.
     """
-    onward = _discount_column(chain, discounts) * mean_successors(chain)
-    if lambda_ == 0:
-        # Y = E V, which leaves a system of size Z.
-        return resolve(emit(chain.process, onward), cumulant.given_observation)
-    future = _mean_return(chain, cumulant, discounts, lambda_, onward)
-    return cumulant.given_observation + onward @ future
+    process, policy, memory, _, beliefs = chain
+    by_row = jnp.broadcast_to(jnp.reshape(discounts, (-1, 1)), policy.shape[:2]).reshape(-1, 1)
+    next_states = jnp.einsum("oms,ast->omat", beliefs, process.transitions)
+    mean_pairs = jnp.einsum("omat,oma,aomn->omtn", next_states, policy, memory)
+    onward = by_row * mean_pairs.reshape(len(by_row), -1)  # G B, without building each B_a.
+    if lambda_ == 0 and not by_action:
+        # Y = E V, which leaves a system of size Z in the matrix G B E.
+        by_state = onward.reshape(len(onward), len(process.emissions), -1)
+        steps = jnp.einsum("zsm,so->zom", by_state, process.emissions).reshape(len(onward), -1)
+        return resolve(steps, cumulant.given_observation)
 
-
-def general_action_values(
-    chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float
-) -> Array:
-    """Q_λ(a, ·) = c_{a,z} + G B_a Y, [A, Z, K], with Y as in `general_values`."""
-    by_row = _discount_column(chain, discounts)
-    onward = by_row * mean_successors(chain)
-    future = _mean_return(chain, cumulant, discounts, lambda_, onward)
-    return cumulant.given_action + by_row * successors(chain) @ future
-
-
-def _mean_return(
-    chain: Chain, cumulant: Cumulant, discounts: ArrayLike, lambda_: float, onward: Array
-) -> Array:
-    """Y, the mean λ-return given x, [X, K]. `onward` is G B."""
-    steps = kernel(chain.process, chain.policy, chain.memory, discounts)
-    signal = cumulant.given_state
+    steps, signal = kernel(process, policy, memory, discounts), cumulant.given_state
     if lambda_ != 1:
-        steps = lambda_ * steps + (1 - lambda_) * observe(chain.process, onward)
-        bootstrapped = observe(chain.process, cumulant.given_observation)
-        signal = lambda_ * signal + (1 - lambda_) * bootstrapped
-    return resolve(steps, signal)
-
-
-def _discount_column(chain: Chain, discounts: ArrayLike) -> Array:
-    """g(o) for each z, [Z, 1]."""
-    column = jnp.reshape(discounts, (-1, 1))
-    return jnp.broadcast_to(column, chain.policy.shape[:2]).reshape(-1, 1)
+        steps = lambda_ * steps + (1 - lambda_) * observe(process, onward)
+        signal = lambda_ * signal + (1 - lambda_) * observe(process, cumulant.given_observation)
+    future = resolve(steps, signal)
+    if not by_action:
+        return cumulant.given_observation + onward @ future
+    pairs = next_states.transpose(2, 0, 1, 3)[..., None] * memory[..., None, :]
+    return cumulant.given_action + by_row * pairs.reshape(len(pairs), *onward.shape) @ future
 
 
 def lambda_discrepancy(chain: Chain, *, norm: Norm = DEFAULT_NORM) -> Array:
@@ -284,15 +225,11 @@ def lambda_discrepancy(chain: Chain, *, norm: Norm = DEFAULT_NORM) -> Array:
 def successor_discrepancy(
     chain: Chain, features: Array | None = None, *, norm: Norm = DEFAULT_NORM
 ) -> Array:
-    """The discrepancy of the successor features (SF-GVD) at the discount γ, as a scalar.
+    """The `discrepancy` of the successor features of f(z), [Z, K], at the discount γ (SF-GVD).
 
-    Args:
-        chain: the closed loop, from `induce`.
-        features: f(z), [Z, K]. The default is one-hot, for the successor representation (SR-GVD).
-        norm: which two λ to compare, and how to weigh observations.
+    The default features are one-hot, for the successor representation (SR-GVD).
     """
-    cumulant = feature_cumulant(chain, features)
-    return discrepancy(chain, cumulant, chain.process.discount, norm=norm)
+    return discrepancy(chain, feature_cumulant(chain, features), chain.process.discount, norm=norm)
 
 
 def discrepancy(
@@ -303,11 +240,9 @@ def discrepancy(
     Where it is 0, its gradient is 0 and not NaN.
 
     Args:
-        chain: the closed loop, from `induce`.
         cumulant: what is summed over time, from `reward_cumulant` or `feature_cumulant`.
         discounts: a scalar, one discount for each observation [O], or several such vectors [N, O],
             over which the square is averaged.
-        norm: which two λ to compare, and how to weigh observations.
     """
     square = contributions(chain, cumulant, discounts, norm=norm).sum()
     return jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0)
@@ -319,8 +254,8 @@ def contributions(
     """Each z's term in the squared `discrepancy`, [Z]."""
 
     def squared_gap(g: Array) -> Array:
-        solve = general_action_values if norm.action_values else general_values
-        first, second = (solve(chain, cumulant, g, lambda_) for lambda_ in norm.lambdas)
+        solve = partial(general_values, chain, cumulant, g, by_action=norm.action_values)
+        first, second = map(solve, norm.lambdas)
         gap = jnp.square(second - first).sum(-1)
         if norm.action_values:
             return jnp.einsum("az,za->z", gap, chain.policy.reshape(-1, len(gap)))

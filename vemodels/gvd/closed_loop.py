@@ -20,14 +20,12 @@ from vemodels.tabular.pomdp import POMDP, Memory, check_pomdp
 from vemodels.tabular.pomdp import augment as augment  # `vemodels.gvd` exports these two.
 from vemodels.tabular.pomdp import show_rewards as show_rewards
 
-MAX_PAIRS = 2_500
-"""The most pairs (s, m), and the most pairs (o, m). The solves are dense, so time is cubic."""
+MAX_PAIRS = 2_500  # Of (s, m), and of (o, m). The solves are dense, so time is cubic.
 
 _induce = jax.jit(closed_form.induce, static_argnames="occupancy_discount")
 start_value = jax.jit(closed_form.start_value)
 _weights = jax.jit(closed_form.weights, static_argnames="weighting")
-_values = jax.jit(closed_form.general_values, static_argnames="lambda_")
-_action_values = jax.jit(closed_form.general_action_values, static_argnames="lambda_")
+_values = jax.jit(closed_form.general_values, static_argnames=("lambda_", "by_action"))
 _contributions = jax.jit(closed_form.contributions, static_argnames="norm")
 _reward_cumulant = jax.jit(closed_form.reward_cumulant)
 _feature_cumulant = jax.jit(closed_form.feature_cumulant)
@@ -39,10 +37,7 @@ class ClosedLoop:
     Methods that take `cumulants` accept "reward", "one-hot" or features f(z), [Z, K]. Those that
     take `discounts` accept a number or g(o), [O], and use γ by default.
 
-    After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
-
     Args:
-        pomdp: the task.
         policy: probabilities [Z, A], or [O, A] to ignore the memory, or actions [Z]. The action
             −1, which planners give to a state that has none, stands for a uniform choice.
         memory: the agent's memory. By default it has none.
@@ -71,9 +66,9 @@ class ClosedLoop:
         self.policy = _policy_table(policy, pomdp, self.memory.num_states)
         if occupancy_discount is not None:
             occupancy_discount = float(_fractions("occupancy_discount", occupancy_discount, ()))
+        self._beta = occupancy_discount
         if occupancy_discount == 1:
             self._check_episodes_end()
-        self._beta = occupancy_discount
 
     @cached_property
     def start_value(self) -> float:
@@ -104,13 +99,13 @@ class ClosedLoop:
 
         λ = 1 is the true value in the POMDP, and λ = 0 is the value in the effective MDP.
         """
-        rows = self._discounts(discounts)
+        rows = _discount_rows(discounts, self.pomdp.discount, self.pomdp.num_observations)
         if len(rows) > 1:
             raise InputError(f"A value function takes one discount vector, not {len(rows)}.")
-        solve = _action_values if action_values else _values
         lambda_ = float(_fractions("lambda_", lambda_, ()))
         with compiling.float64():
-            return np.asarray(solve(self._chain, self._cumulant(cumulants), rows[0], lambda_))
+            cumulant = self._cumulant(cumulants)
+            return np.asarray(_values(self._chain, cumulant, rows[0], lambda_, bool(action_values)))
 
     def discrepancy(
         self,
@@ -135,9 +130,10 @@ class ClosedLoop:
         norm: Norm = DEFAULT_NORM,
     ) -> np.ndarray:
         """Each z's term in the squared `discrepancy`, [Z]."""
+        rows = _discount_rows(discounts, self.pomdp.discount, self.pomdp.num_observations)
         with compiling.float64():
-            given = self._chain, self._cumulant(cumulants), self._discounts(discounts)
-            return np.asarray(_contributions(*given, norm=norm))
+            terms = _contributions(self._chain, self._cumulant(cumulants), rows, norm=norm)
+            return np.asarray(terms)
 
     def effective_mdp(self) -> MDP:
         """The MDP over z that forgets the hidden state at every step: P = B_a E.
@@ -175,17 +171,11 @@ class ClosedLoop:
         check_choice("cumulant", cumulants, ["reward", "one-hot"], also="features [Z, K]")
         return (_reward_cumulant if cumulants == "reward" else _feature_cumulant)(self._chain)
 
-    def _discounts(self, discounts: ArrayLike | None) -> np.ndarray:
-        """The discount vectors, [N, O]."""
-        given = self.pomdp.discount if discounts is None else discounts
-        return discount_rows(given, self.pomdp.num_observations)
-
     def _check_episodes_end(self) -> None:
         states = self.memory.num_states
         with compiling.float64():
-            process = closed_form.Process.of(self.pomdp)
-            policy = jax.numpy.asarray(self.policy).reshape(self.pomdp.num_observations, states, -1)
-            steps = closed_form.kernel(process, policy, jax.numpy.asarray(self.memory.updates), 1.0)
+            process, policy, updates, *_ = self._chain
+            steps = closed_form.kernel(process, policy, updates, 1.0)
             entered = closed_form.reachable(steps, closed_form.first_pair(process, states) > 0)
             can_end = closed_form.reachable(steps.T, jax.numpy.repeat(self.pomdp.terminal, states))
             stuck = np.flatnonzero(entered & ~can_end)
@@ -202,8 +192,9 @@ def draw_discounts(pomdp: POMDP, count: int = 5, *, seed: int = 0) -> np.ndarray
     return stream(seed, "discounts").uniform(*DISCOUNT_RANGE, (count, pomdp.num_observations))
 
 
-def discount_rows(discounts: ArrayLike, observations: int) -> np.ndarray:
+def _discount_rows(given: ArrayLike | None, default: float, observations: int) -> np.ndarray:
     """Discount vectors [N, O], from a number, a vector [O] or several vectors."""
+    discounts = default if given is None else given
     shape = (None, observations)[2 - min(np.asarray(discounts, dtype=object).ndim, 2) :]
     rows = _fractions("discounts", discounts, shape)
     if not rows.size or rows.max() == 1:
@@ -273,13 +264,12 @@ def model_discrepancy(
     cumulants: str | ArrayLike = "one-hot",
     discounts: ArrayLike | None = None,
 ) -> ModelDiscrepancy:
-    """How far a model's general values ψ̃ are from the true ones: √(Σ_z w(z) ‖ψ(z) − ψ̃(z)‖²).
+    """How far a model's general values ψ̃ are from the task's: √(Σ_z w(z) ‖ψ(z) − ψ̃(z)‖²).
 
     Here ψ̃ = f + G P̃_π ψ̃, and w is the discounted occupancy. A state-action pair that the model
     does not allow gives no reward and ends the episode.
 
     Args:
-        task: the true MDP or POMDP.
         model: any tabular model over z = (o, m), or over the states of an MDP.
         memory: the agent's memory. By default it has none.
         policy: probabilities [Z, A], or actions [Z]. Uniform by default.
@@ -301,7 +291,7 @@ def model_discrepancy(
     check_type("task", task, MDP | POMDP, "an MDP or a POMDP, such as env.mdp")
     observations = check_sizes(task, model, memory)
     memory_states = memory.num_states if memory else 1
-    by_observation = discount_rows(task.discount if discounts is None else discounts, observations)
+    by_observation = _discount_rows(discounts, task.discount, observations)
 
     if isinstance(task, POMDP):
         uniform = np.full((observations, task.num_actions), 1 / task.num_actions)

@@ -29,19 +29,15 @@ from vemodels.policies import TablePolicy
 from vemodels.tabular.pomdp import POMDP, Memory
 from vemodels.training import train
 
-MAX_LEARNING_PAIRS = 1_000
-"""The most pairs (s, m) or (o, m). Learning takes thousands of solves of that size."""
-
-Descent = tuple[Any, optax.OptState]
-"""The logits that are being optimised, and Adam's moments."""
+MAX_LEARNING_PAIRS = 1_000  # Of (s, m) or (o, m). Learning takes thousands of solves of that size.
+CHUNK = 200  # The most steps that one compiled call takes.
+Descent = tuple[Any, optax.OptState]  # The logits that are being optimised, and Adam's moments.
 
 _INITIAL_SCALE = 0.5
 _SOFTENING = 0.1
 _DEFAULT_SETTINGS = MemorySettings()
 _by_value = attrgetter("value")
 _softmax = partial(softmax, axis=-1)
-CHUNK = 200
-"""The most steps that one compiled call takes."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +74,12 @@ def learn_memory(
     gradient from the return, which only picks the best of the rounds and restarts.
     `settings.polish` adds that gradient afterwards.
 
-    After Koepernik et al. (2025), https://openreview.net/forum?id=IrpcqYhREq.
-
     Args:
-        pomdp: the task.
         states: the number of memory states.
         objective: "gvd" or "ld" minimises that discrepancy. "random" draws a new memory for each
             round, and "none" has one memory state, whatever `states` is. These four get the same
             policy search. "return" spends each round's steps on maximising the return over a new
             memory and policy together.
-        settings: the search's budget and learning rates.
-        seed: the random seed.
         progress: called with the steps done and their total.
 
     Examples:
@@ -126,8 +117,7 @@ def best_policy(pomdp: POMDP, memory: Memory, settings: MemorySettings, seed: in
 class MemoryLoss(NamedTuple):
     """The discrepancy that memory learning minimises, as a function of the memory's logits."""
 
-    general: bool
-    """GVD of one-hot z and the reward if true; LD if false, which ignores `discounts`."""
+    general: bool  # True for the GVD of one-hot z and the reward. LD ignores `discounts`.
     norm: Norm
     squared: bool
 
@@ -144,7 +134,8 @@ class MemoryLoss(NamedTuple):
         chain = closed_form.induce(process, policy, jax.nn.softmax(logits))
         cumulant = closed_form.reward_cumulant(chain, reward_scale)
         if self.general:
-            cumulant = closed_form.join(closed_form.feature_cumulant(chain), cumulant)
+            one_hot = closed_form.feature_cumulant(chain)
+            cumulant = jax.tree.map(partial(jnp.append, axis=-1), one_hot, cumulant)
         discounts = discounts[step] if self.general else process.discount
         size = closed_form.discrepancy(chain, cumulant, discounts, norm=self.norm)
         return size**2 if self.squared else size
@@ -175,9 +166,8 @@ class _Search:
             stream(seed, purpose) for purpose in ("memory", "policy", "candidates", "discounts")
         )
         self.done = 0
-        self.round_steps = (
-            settings.policy_steps + (self.learns or self.ascends) * settings.memory_steps
-        )
+        memory_steps = settings.memory_steps if self.learns or self.ascends else 0
+        self.round_steps = settings.policy_steps + memory_steps
         self.total = settings.restarts * (
             settings.rounds * (self.round_steps + settings.polish * settings.polish_steps)
             + (self.learns and settings.first_policy == "return") * settings.policy_steps
@@ -256,15 +246,12 @@ class _Search:
         return self.fit_both(policy, memory, self.settings.polish_steps)
 
     def scored(self, policy: np.ndarray, updates: np.ndarray) -> Agent:
-        value = start_value(self.process, policy, updates)
-        return Agent(Memory(updates), policy, float(value))
+        return Agent(Memory(updates), policy, float(start_value(self.process, policy, updates)))
 
     def run(self, loss: Any, logits: Any, steps: int, rate: str, given: Callable[[], Any]) -> Any:
-        """The logits after `steps` of `descend`.
+        """The logits after `steps` of `descend`, where `rate` names the learning rate's setting.
 
-        Args:
-            rate: the name of the setting that is the learning rate.
-            given: makes the loss's arguments after the process, for each chunk of steps.
+        For each chunk of steps, `given` makes the loss's arguments after the process.
         """
         rates = getattr(self.settings, rate), self.settings.adam_beta2
 

@@ -59,35 +59,26 @@ def gvd_losses(
 def successor_loss(values: Array, returns: Array) -> Array:
     """The paper's equation 8: the mean over steps of Σ_heads ‖v − G‖².
 
-    Args:
-        values: each head's predictions v, [T, N, K].
-        returns: their targets G from `lambda_returns`, [T, N, K]. No gradient flows into them.
+    Each head's `values` v and its `lambda_returns` G are both [T, N, K]. No gradient flows into G.
     """
     return jnp.square(values - jax.lax.stop_gradient(returns)).sum((-2, -1)).mean()
 
 
 def discrepancy_loss(values: Array) -> Array:
-    """The paper's equation 9: the mean over steps of ‖v₀ − v₁‖².
+    """The paper's equation 9: the mean over steps of ‖v₀ − v₁‖², for two heads' values [T, 2, K].
 
     Gradients flow into both heads, and so into the memory beneath them.
-
-    Args:
-        values: the two heads' predictions, [T, 2, K].
     """
     first, second = jnp.unstack(values, axis=-2)
     return jnp.square(first - second).sum(-1).mean()
 
 
 def sparse_projection(key: Array, inputs: int, features: int) -> Array:
-    """Achlioptas's random matrix [D, K]: ±√(3/K) with probability 1/6 each, and otherwise 0.
+    """Achlioptas's random matrix [D, K], from D `inputs` to K `features`.
 
-    It keeps squared lengths on average. The cumulants of a step are `(next_observation −
-    observation) @ projection`. The paper's equation 17 has D for K, which does not keep lengths.
-
-    Args:
-        key: a JAX random key.
-        inputs: the number D of observation coordinates.
-        features: the number K of cumulants.
+    Its entries are ±√(3/K) with probability 1/6 each, and otherwise 0. That keeps squared lengths
+    on average, where the paper's equation 17, which has D for K, does not. The cumulants of a step
+    are `(next_observation − observation) @ projection`.
     """
     die = jax.random.randint(key, (inputs, features), 0, 6)
     return (3 / features) ** 0.5 * ((die == 0).astype(float) - (die == 1))
@@ -96,15 +87,11 @@ def sparse_projection(key: Array, inputs: int, features: int) -> Array:
 def observation_discounts(
     observations: Array, direction: Array, discount_range: tuple[float, float] = DISCOUNT_RANGE
 ) -> Array:
-    """A discount g(o) for each observation, [T], from its projection on a fixed direction.
+    """A discount g(o), [T], from the projection of each observation [T, D] on a `direction` [D].
 
-    With a standard normal direction, every nonzero observation's discount is uniform in the range,
-    and those of one-hot observations are independent, as in the closed form.
-
-    Args:
-        observations: the agent's observations, [T, D].
-        direction: a vector [D] that is drawn once for a run.
-        discount_range: the lowest and the highest discount.
+    Draw the direction once for a run. If it is standard normal, every nonzero observation's
+    discount is uniform in the range, and those of one-hot observations are independent, as in the
+    closed form.
     """
     low, high = discount_range
     lengths = jnp.linalg.norm(observations, axis=-1)
