@@ -42,9 +42,9 @@ class Rates(NamedTuple):
 
     @classmethod
     def at(cls, update: int, settings: PPOSettings, discount: float) -> "Rates":
-        rewarded = update >= settings.pretrain_updates
-        first = settings.pretrain_updates if rewarded else 0
-        last = settings.updates if rewarded else settings.pretrain_updates
+        pretraining = -(-settings.pretrain_steps // settings.update_steps)
+        rewarded = update >= pretraining
+        first, last = (pretraining, settings.updates) if rewarded else (0, pretraining)
         spent = (update - first) / (last - first)
         return cls(
             discount=float(discount),

@@ -142,10 +142,6 @@ class PPOSettings:
     def updates(self) -> int:
         return -(-self.steps // self.update_steps)
 
-    @property
-    def pretrain_updates(self) -> int:
-        return -(-self.pretrain_steps // self.update_steps)
-
 
 def choose_method(name: str, settings: PPOSettings) -> Method:
     check_choice("method", name, METHODS)

@@ -63,12 +63,8 @@ def value_iteration(
 ) -> Plan:
     """Repeat v ← max_a (r + γ · c · P v) in a true MDP or a learned model.
 
-    Ties go to the lowest action. A low-rank model stays factored.
-
-    Args:
-        model: an `MDP` or a fitted tabular model.
-        tolerance: stop when v is provably this close to optimal, relative to its largest entry.
-        max_sweeps: the largest number of sweeps to make.
+    It stops when v is provably within `tolerance` of optimal, relative to its largest entry, or
+    after `max_sweeps`. Ties go to the lowest action. A low-rank model stays factored.
 
     Examples:
         >>> from vemodels import MDP

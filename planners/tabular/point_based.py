@@ -23,16 +23,13 @@ _SWEEPS_PER_BACKUP = 15
 _OFF_POLICY_WEIGHT = 0.2
 _SAME_BELIEF = 1e-6
 _MOST_CANDIDATE_ENTRIES = 10_000_000
-GAP = 0.005
-"""Points are added until the bounds are within this fraction of each other."""
 
+_GAP = 0.005  # Points are added until the bounds are within this fraction of each other.
 _GROWTH, _FEWEST_ADDED = 0.25, 16
 _MOST_SWEEPS, _SETTLED = 200, 1e-6
 _MOST_ROUNDS = 60
-_MOST_ENTRIES = 10_000_000
-"""The limit on possible (a, s, s′, o). Past it, the bound assumes that later states are seen."""
-_MOST_WORK = 1e9
-"""The limit on multiplications over all rounds. It stops a hard task after a few seconds."""
+_MOST_ENTRIES = 10_000_000  # Past this many (a, s, s′, o), the bound assumes that states are seen.
+_MOST_WORK = 1e9  # This many multiplications in all stop a hard task after a few seconds.
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,6 @@ class BeliefPlan:
     """The first action of each tree, [N]."""
     start_value: float
     """The bound at the start, where the first observation comes before the first action."""
-
     _pomdp: POMDP | None = field(default=None, repr=False)
 
     @property
@@ -79,7 +75,6 @@ def point_based_value_iteration(
     After Pineau et al. (2003), https://www.ijcai.org/Proceedings/03/Papers/147.pdf.
 
     Args:
-        pomdp: the task.
         beliefs: the largest number of beliefs to add to those at the start.
         tolerance: backups stop when no value rises by more than this fraction of the largest.
         progress: a function that is called with the beliefs in the set and their limit.
@@ -101,12 +96,11 @@ def point_based_value_iteration(
     while True:
         best = (known.points @ vectors.T).argmax(1)
         vectors, actions = _back_up(pomdp, known.points, vectors[best], actions[best], tolerance)
-        progress(len(known.points), most)
-        room = min(len(known.points), most - len(known.points))
-        added = _novel(_successors(pomdp, known, actions), known, room) if room else None
-        if added is None or not len(added.points):
+        progress(size := len(known.points), most)
+        if size < most:
+            known = _grow(known, _successors(pomdp, known, actions), min(size, most - size))
+        if len(known.points) == size:
             break
-        known = _concatenate([known, added])
     start_value = first.weights @ (first.points @ vectors.T).max(1)
     vectors, kept = np.unique(vectors, axis=0, return_index=True)
     return BeliefPlan(vectors, actions[kept], float(start_value), pomdp)
@@ -165,7 +159,7 @@ def _successors(pomdp: POMDP, known: _Beliefs, greedy: np.ndarray) -> _Beliefs:
     for action, transitions in enumerate(pomdp.transitions):
         weights = known.weights * pomdp.discount * np.where(greedy == action, 1, _OFF_POLICY_WEIGHT)
         found.append(_observe(pomdp, _Beliefs(known.points @ transitions, weights)))
-    return _concatenate(found)
+    return _Beliefs(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _observe(pomdp: POMDP, predicted: _Beliefs) -> _Beliefs:
@@ -180,9 +174,9 @@ def _observe(pomdp: POMDP, predicted: _Beliefs) -> _Beliefs:
     return _Beliefs(joint / probs[rows, seen, None], weights[kept])
 
 
-def _novel(candidates: _Beliefs, known: _Beliefs, count: int) -> _Beliefs:
-    """Up to `count` candidates, each in turn the one with the most weight × distance to the set."""
-    points = candidates.points
+def _grow(known: _Beliefs, candidates: _Beliefs, count: int) -> _Beliefs:
+    """Add up to `count` candidates, each in turn the one with most weight × distance to the set."""
+    points, weights = candidates
     lengths = np.square(points).sum(1)
 
     def distances(to: np.ndarray) -> np.ndarray:
@@ -193,14 +187,11 @@ def _novel(candidates: _Beliefs, known: _Beliefs, count: int) -> _Beliefs:
     for point in known.points:
         gaps = np.minimum(gaps, distances(point))
     picked: list[int] = []
-    while len(picked) < count and (priority := gaps * candidates.weights).any():
+    while len(picked) < count and (priority := gaps * weights).any():
         picked.append(int(priority.argmax()))
         gaps = np.minimum(gaps, distances(points[picked[-1]]))
-    return _Beliefs(points[picked], candidates.weights[picked])
-
-
-def _concatenate(sets: list[_Beliefs]) -> _Beliefs:
-    return _Beliefs(*(np.concatenate(field) for field in zip(*sets, strict=True)))
+    weights = np.append(known.weights, weights[picked])
+    return _Beliefs(np.vstack([known.points, points[picked]]), weights)
 
 
 def is_fully_observed(pomdp: POMDP) -> bool:
@@ -230,9 +221,13 @@ def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) 
     bound = _Sawtooth(pomdp)
     while True:
         has_settled = bound.tighten()
-        upper = max(bound.start_value, plan.start_value)  # They can cross by a rounding error.
+        upper = float(bound.start @ bound.values[: len(bound.start)])
+        upper = max(upper, plan.start_value)  # They can cross by a rounding error.
         spent = max(bound.work / _MOST_WORK, bound.rounds / _MOST_ROUNDS)
-        if upper - plan.start_value <= GAP * abs(plan.start_value) + bound.negligible or spent >= 1:
+        if (
+            upper - plan.start_value <= _GAP * abs(plan.start_value) + bound.negligible
+            or spent >= 1
+        ):
             return upper
         progress(int(100 * spent), 100)
         if not bound.grow(plan.vectors) and has_settled:
@@ -278,10 +273,6 @@ class _Sawtooth:
         first = first[first.any(1)]
         self.start = np.concatenate([np.zeros(pomdp.num_states), first.sum(1)])
         self.add(np.vstack([np.eye(pomdp.num_states), first / first.sum(1, keepdims=True)]))
-
-    @property
-    def start_value(self) -> float:
-        return float(self.start @ self.values[: len(self.start)])
 
     def add(self, points: np.ndarray) -> None:
         beliefs, choices = _branches(self.pomdp, points)
@@ -378,9 +369,8 @@ class _Sawtooth:
 
 def _branches(pomdp: POMDP, points: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
     """Each branch's belief [N, S], and its choice, point · A + action [N]."""
-    predicted = sparse.csr_array(
-        (points @ pomdp.transitions).swapaxes(0, 1).reshape(-1, pomdp.num_states)
-    )
+    by_point = (points @ pomdp.transitions).swapaxes(0, 1)
+    predicted = sparse.csr_array(by_point.reshape(-1, pomdp.num_states))
     beliefs, choices = [], []
     for likelihood in pomdp.emissions.T:
         joint = predicted @ sparse.diags_array(likelihood)

@@ -55,7 +55,6 @@ def split_regret(
     """Plan in a model over (observation, memory), and split the return that the plan loses.
 
     Args:
-        pomdp: the true task.
         model: any tabular model over z = (o, m).
         data: the model's training data, as from `collect(pomdp, steps, memory=memory)`.
         memory: the agent's memory. By default it has none.
@@ -121,13 +120,9 @@ class References(NamedTuple):
 class OtherGoals:
     """Tasks that share an MDP's dynamics, each with a reward of 1 for landing on one state.
 
-    A model keeps its transitions, and takes each task's rewards from the relabelled data. The goals
-    are the same in every run, and the task's own goal is never among them.
-
-    Args:
-        mdp: the true task.
-        data: the transitions to which the models were fitted.
-        count: the largest number of goals to try.
+    A model keeps its transitions, and takes each task's rewards from the `data` to which it was
+    fitted, relabelled. There are at most `count` goals. They are the same in every run, and the
+    task's own goal is never among them.
 
     Attributes:
         optimal_value: the best true value, as a mean over states and goals.
