@@ -19,8 +19,7 @@ from vemodels.data.transitions import Transitions
 from vemodels.interfaces import Policy
 from vemodels.returns import td_error
 
-Fit = Callable[[Transitions], Any]
-"""A function from steps to the model in which to plan."""
+Fit = Callable[[Transitions], Any]  # From steps to the model in which to plan.
 _CONFIDENCE = 0.95
 _RESAMPLES = 4_000
 _FEWEST_BLOCKS = 10
@@ -173,8 +172,8 @@ class Scorer:
             self.score(Reweighting(np.where(ratios == 1, 1, ratios * correction), doubts))
             for ratios, doubts in policies
         ]
-        pairs = list(zip(scores, weighted, strict=True))
-        by_chance = margins(np.array([a.influence - b.influence for a, b in pairs]), self._rng)
+        differences = [a.influence - b.influence for a, b in zip(scores, weighted, strict=True)]
+        by_chance = margins(np.array(differences), self._rng)
         second = self._intervals(weighted, drift, widening)[1]
         for one, other, gap in zip(direct, second, by_chance, strict=True):
             one["weighted_value"] = value = other["held_out_value"]

@@ -260,11 +260,11 @@ class VectorMethod(LogMethod):
         for (width, _), used in zip(_SCORERS, (read, slice(None)), strict=True):
             regions = _fit_regions(data.states[:, used], self._bumps, width, self._rng)
             bumps = len(regions.centres)
-            parts = (
+            columns = (
                 [regions.view(x[:, used]).features[:, :bumps], self._regions.linear(x), *more]
                 for x, more in zip(both, sharp, strict=True)
             )
-            here, following = (np.hstack(each, dtype=np.float32) for each in parts)
+            here, following = (np.hstack(each, dtype=np.float32) for each in columns)
             num_sharp = sum(each.shape[1] for each in sharp[0])
             self._scorers.append(Features(here, following, bumps, num_sharp))
 

@@ -89,7 +89,7 @@ def lstd_policy_iteration(
     walk_in: MDP | None = None,
     seed: int = 0,
 ) -> Plan:
-    """Alternate LSTD and greedy improvement, from a random deterministic policy.
+    """Alternate LSTD and greedy improvement in an MDP or a model, from a random policy.
 
     Evaluation solves Φᵀ W (Φ − γ c Φ′) w = Φᵀ W r for v = Φ w, where W weights the states and Φ′
     holds the model's next features. Dependent features get the least-norm w.
@@ -97,7 +97,6 @@ def lstd_policy_iteration(
     After Lagoudakis and Parr (2003), https://jmlr.org/papers/v4/lagoudakis03a.html.
 
     Args:
-        model: a true MDP or a learned model.
         features: the state features Φ, [S, N].
         iterations: the largest number of policy improvements.
         samples: the number of states to sample for each policy, as the paper does. Each gets one
@@ -105,7 +104,7 @@ def lstd_policy_iteration(
             By default nothing is sampled, and the expected next features P Φ are used.
         walk_in: an MDP in which to sample those states by following the policy, as the paper does,
             from a uniform state every 100 steps. By default states are sampled uniformly.
-        seed: the random seed of the first policy and the samples.
+        seed: the random seed of the samples and of the first policy, which is deterministic.
 
     Examples:
         >>> import numpy as np

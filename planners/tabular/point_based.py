@@ -24,11 +24,11 @@ _OFF_POLICY_WEIGHT = 0.2
 _SAME_BELIEF = 1e-6
 _MOST_CANDIDATE_ENTRIES = 10_000_000
 
-_GAP = 0.005  # Points are added until the bounds are within this fraction of each other.
+GAP = 0.005  # Points are added until the bounds are within this fraction of each other.
 _GROWTH, _FEWEST_ADDED = 0.25, 16
 _MOST_SWEEPS, _SETTLED = 200, 1e-6
 _MOST_ROUNDS = 60
-_MOST_ENTRIES = 10_000_000  # Past this many (a, s, s′, o), the bound assumes that states are seen.
+_MOST_ENTRIES = 10_000_000  # Past this many (a, s, s′, o), the bound takes later states as seen.
 _MOST_WORK = 1e9  # This many multiplications in all stop a hard task after a few seconds.
 
 
@@ -224,10 +224,7 @@ def upper_bound(pomdp: POMDP, plan: BeliefPlan, *, progress: Progress = silent) 
         upper = float(bound.start @ bound.values[: len(bound.start)])
         upper = max(upper, plan.start_value)  # They can cross by a rounding error.
         spent = max(bound.work / _MOST_WORK, bound.rounds / _MOST_ROUNDS)
-        if (
-            upper - plan.start_value <= _GAP * abs(plan.start_value) + bound.negligible
-            or spent >= 1
-        ):
+        if upper - plan.start_value <= GAP * abs(plan.start_value) + bound.negligible or spent >= 1:
             return upper
         progress(int(100 * spent), 100)
         if not bound.grow(plan.vectors) and has_settled:

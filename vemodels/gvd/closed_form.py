@@ -66,10 +66,8 @@ def induce(
 
         d = (I − K_βᵀ)⁻¹ (p₀ ⊗ e₀)    n(z) = Σ_s d(s, m) Φ(s, o)    W(s|z) = d(s, m) Φ(s, o) / n(z)
 
-    Args:
-        policy: the action probabilities, [Z, A].
-        memory: the updates μ, [A, O, M, M].
-        occupancy_discount: β, a static number, or γ by default. β = 1 needs episodes that end.
+    The policy π is [Z, A], and the memory's updates μ are [A, O, M, M]. The `occupancy_discount` β
+    is a static number, or γ by default. β = 1 needs episodes that end.
     """
     _, observations, states, _ = memory.shape
     policy = policy.reshape(observations, states, -1)
@@ -210,7 +208,8 @@ def general_values(
     future = resolve(steps, signal)
     if not by_action:
         return cumulant.given_observation + onward @ future
-    pairs = next_states.transpose(2, 0, 1, 3)[..., None] * memory[..., None, :]
+    by_choice = jnp.einsum("oms,ast->aomt", beliefs, process.transitions)
+    pairs = by_choice[..., None] * memory[..., None, :]
     return cumulant.given_action + by_row * pairs.reshape(len(pairs), *onward.shape) @ future
 
 
