@@ -118,9 +118,8 @@ class Scorer:
         self._firsts, self._is_sample = episodes.starts(data)
         # The lowest and highest returns that the logged rewards allow. A terminal state pays 0.
         horizon = min(1 / (1 - data.discount), data.episode_length or np.inf)
-        self._bounds = horizon * np.array(
-            [data.rewards.min(initial=0), data.rewards.max(initial=0)]
-        )
+        extremes = data.rewards.min(initial=0), data.rewards.max(initial=0)
+        self._bounds = horizon * np.array(extremes)
         self._unchanged = self.score(Reweighting(np.ones(len(data)), np.zeros(len(data))))
         self.logged_value, self._logged_influence = self._unchanged.value, self._unchanged.influence
         if known := method.logged_value():
@@ -152,7 +151,7 @@ class Scorer:
     def estimates(
         self, policies: Sequence[Reweighting], in_sample: Sequence[float] | None = None
     ) -> tuple[float, list[dict[str, Any]]]:
-        """The margin of the logging policy's value, and the `_ESTIMATED` fields of each policy.
+        """The margin of the logging policy's value, and each policy's `Candidate` fields, by name.
 
         Their intervals all hold at once. If each policy was planned on the other folds, give as
         `in_sample` the value of its plan from all the folds. The intervals are for that plan.
