@@ -261,31 +261,24 @@ RESTRICTED_FORMAT = Format(RestrictedPolicy, 2, _pack_restricted, _unpack_restri
 class LabelledPlayer(Player):
     """A player that takes and returns the user's labels. It refuses a state that has no action.
 
-    Args:
-        has_action: takes an observation's index and the carry, and says if an action exists.
+    `has_action` takes an observation's index and the carry.
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        seed: int,
-        labels: Labels | None,
-        has_action: Callable[[int, Any], bool],
+        self, policy: Policy, seed: int, labels: Labels | None, has_action: Callable[..., bool]
     ) -> None:
         super().__init__(policy, seed)
         self._labels, self._has_action = labels, has_action
         self._find = columns.label_finder(labels.states if labels else ())
 
     def __call__(self, observation: Any, mask: Any = None, *, reward: float | None = None) -> Any:
-        spaces, labels = self._spaces, self._labels
-        index = self._index(observation) if labels else spaces.encode(observation)
+        index = self._index(observation) if self._labels else self._spaces.encode(observation)
         if index < 0 or not self._has_action(index, self._carry):
             raise InputError(
                 f"The policy has no action in the state {observation!r}: its data holds no step "
                 "from there."
             )
-        action = self.choose(index, self._context(mask, reward, labels.actions if labels else ()))
-        return columns.from_label(labels.actions[action]) if labels else spaces.decode(action)
+        return self._answer(index, mask, reward, self._labels.actions if self._labels else ())
 
     def _index(self, observation: Any) -> int:
         """The index of an observation, given as its label or as the row of cells that makes it."""

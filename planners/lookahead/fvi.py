@@ -26,7 +26,7 @@ from vemodels.errors import (
 )
 from vemodels.interfaces import Policy, World
 from vemodels.nets import BoundedValue, Scale, input_norms, rescale_value
-from vemodels.planners.lookahead.policies import LookaheadPolicy
+from vemodels.planners.lookahead.policies import LookaheadPolicy, WorldPolicy
 from vemodels.planners.lookahead.world import Lookahead, Value, value_network
 from vemodels.planners.worlds import SIZE_LIMITS, as_world, check_size, widened, with_logged_states
 from vemodels.policies import restricted, unrestricted
@@ -34,7 +34,6 @@ from vemodels.regression import LinearEffects
 from vemodels.returns import only_allowed
 from vemodels.training import Adam, annealed, train
 
-SAMPLES, ROUNDS = 32, 2  # The usual size of a search among continuous actions.
 _STATES, _BATCH, _PASSES = 1024, 256, 4
 _BACKUPS_BETWEEN_CHECKS = 25
 _CONTINUOUS_CANDIDATES = 8
@@ -143,9 +142,6 @@ def fvi(
         start: the `agent` of an earlier plan, whose value network and `hold` this plan starts from.
         progress: a function that is called with the backups done and their total.
 
-    Returns:
-        The policy as `agent`, and the learned `values`.
-
     Examples:
         >>> from vemodels.environments import CartPole, collect
         >>> from vemodels.planners import FVISettings, fvi
@@ -157,10 +153,22 @@ def fvi(
     """
     check_type("settings", settings, FVISettings, "FVISettings")
     world = as_world(model, data)
-    ahead, hold, predicted = learn_value(world, data, settings, seed, discount, start, progress)
-    sizes = {"hold": hold, "depth": 1, "samples": SAMPLES, "rounds": ROUNDS}
-    agent = LookaheadPolicy(spaces=ahead.spaces, world=ahead, **sizes)
-    return LookaheadPlan(restricted(agent, ahead.support), predicted)
+    ahead, coverage, hold = learn_value(world, data, settings, seed, discount, start, progress)
+    return plan_of(LookaheadPolicy, ahead, coverage, hold=hold)
+
+
+def plan_of(
+    kind: type[WorldPolicy], world: World, coverage: Coverage | None, **sizes: int
+) -> LookaheadPlan:
+    """The plan whose policy looks ahead in `world`, and keeps to the support of its log."""
+    agent = kind(spaces=world.spaces, world=world, **sizes)
+    if coverage is None:
+        return LookaheadPlan(agent, None)
+    # Repeating the states gives every log one shape.
+    states = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), coverage.states)
+    with compiling.float32():
+        values = np.asarray(_values(world, states))
+    return LookaheadPlan(restricted(agent, coverage.support), float(values.mean()))
 
 
 def learn_value(
@@ -171,8 +179,8 @@ def learn_value(
     discount: float | None,
     start: Policy | None,
     progress: Progress,
-) -> tuple[Lookahead, int, float]:
-    """The model with its value, the steps for which actions are held, and the mean logged value."""
+) -> tuple[Lookahead, Coverage, int]:
+    """The model with its value, what its log covers, and the steps for which actions are held."""
     world, coverage = with_logged_states(world, data, seed)
     discount = check_discount(world.discount if discount is None else discount)
     origin, unit = Scale.of(coverage.states)
@@ -180,13 +188,17 @@ def learn_value(
         effect, is_random, rewards = _probe(world, coverage, unit, seed)
         params = _first_params(seeds.key(seed, "value"), origin, settings.width)
         value = Value(params, origin, unit, widened(coverage, rewards).value_bounds(discount))
-        hold = settings.hold
-        if start is not None:
-            earlier_hold, value = _continuing_from(unrestricted(start), value, coverage.states)
-            hold = hold or earlier_hold
+        if (earlier := unrestricted(start)) is not None:
+            value = _continued(earlier, value, coverage.states)
+        hold = settings.hold or (earlier and earlier.hold)
         hold = hold or (hold_for(world, data, effect) if coverage.masks is None else 1)
         draws = settings.draws or (_USUAL_DRAWS if is_random else 1)
-        _check_rollouts(coverage.actions, draws * world.members)
+        candidates = _CONTINUOUS_CANDIDATES if world.spaces.bounds else len(coverage.actions)
+        if candidates * (particles := draws * world.members) > _MOST_ROLLOUTS:
+            raise InputError(
+                f"{candidates:,} actions times {particles:,} members and draws is past the limit "
+                f"of {_MOST_ROLLOUTS:,} rollouts from a state. Lower members or draws."
+            )
         support = coverage.support
         ahead = Lookahead(
             spaces=world.spaces,
@@ -200,15 +212,16 @@ def learn_value(
             draws=draws,
             support=support if support and not support.is_uniform else None,
         )
-        ahead = _fit_value(ahead, coverage, hold, settings, seed, progress)
+        ahead = _fit_value(ahead, coverage, replace(settings, hold=hold), seed, progress)
         if is_random and not settings.draws:
             ahead = replace(ahead, draws=_enough_draws(ahead, coverage.states, hold, seed))
-    return ahead, hold, mean_value(ahead, coverage.states)
+    return ahead, coverage, hold
 
 
 class _BackupDraws(NamedTuple):
-    """The random numbers of R backups. NumPy draws them, so no shape depends on the log."""
+    """The random numbers of R backups. They are drawn first, so no shape depends on the log."""
 
+    keys: Any  # [R]
     learning_rates: Any  # [R]
     logged: Any  # [R, N, D]
     candidates: Any  # [R, C, N, ...]
@@ -217,31 +230,24 @@ class _BackupDraws(NamedTuple):
 
 
 def _fit_value(
-    lookahead: Lookahead,
-    coverage: Coverage,
-    hold: int,
-    settings: FVISettings,
-    seed: int,
-    progress: Progress,
+    lookahead: Lookahead, coverage: Coverage, settings: FVISettings, seed: int, progress: Progress
 ) -> Lookahead:
-    """`lookahead` with its value after `settings.backups` backups."""
     rng, key, total = seeds.stream(seed, "planner"), seeds.key(seed, "planner"), settings.backups
-    states, masks, (low, high) = coverage.states, coverage.masks, lookahead.familiar
-    box = low - _MARGIN * (high - low) - 1e-3, high + _MARGIN * (high - low) + 1e-3
-    rates = annealed(settings.learning_rate, total)
+    states, masks, rates = coverage.states, coverage.masks, annealed(settings.learning_rate, total)
     # The network averages over many targets, so each needs only a quarter of a decision's draws.
     sampler = replace(lookahead, draws=min(lookahead.draws, 2 * -(-lookahead.draws // 8)))
 
     def back_up(now: tuple[Adam, Any], backups: range) -> tuple[tuple[Adam, Any], Any]:
         rows = rng.choice(len(states), (len(backups), _STATES))
         draws = _BackupDraws(
+            jax.random.split(jax.random.fold_in(key, backups.start), len(backups)),
             rates[backups],
             states[rows],
             _candidate_actions(lookahead.actions, rng, len(backups), _STATES).swapaxes(0, 1),
             rng.random((len(backups), 3, _STATES), np.float32),
             None if masks is None else masks[rows][..., coverage.actions].swapaxes(1, 2),
         )
-        now = _back_up(sampler, hold, now, box, settings.shrinkage, key, backups.start, draws)
+        now = _back_up(sampler, settings.hold, settings.shrinkage, now, draws)
         return now, now[0].params
 
     _, weights = train(
@@ -259,14 +265,7 @@ def _fit_value(
 
 @partial(compiling.jit_for_long_runs, static_argnames="hold")
 def _back_up(
-    lookahead: Lookahead,
-    hold: int,
-    now: tuple[Adam, Any],
-    box: tuple[Any, Any],
-    shrinkage: float,
-    key: jax.Array,
-    done: int,
-    draws: _BackupDraws,
+    lookahead: Lookahead, hold: int, shrinkage: float, now: tuple[Adam, Any], draws: _BackupDraws
 ) -> tuple[Adam, Any]:
     value = lookahead.learned
 
@@ -280,13 +279,13 @@ def _back_up(
         errors = optax.sigmoid_binary_cross_entropy(logits, shares)
         return (weights * errors).mean() + penalty
 
-    def backup(now: tuple[Adam, Any], given: tuple[jax.Array, _BackupDraws]) -> tuple[Any, None]:
-        (adam, states), (key, drawn) = now, given
+    def backup(now: tuple[Adam, Any], drawn: _BackupDraws) -> tuple[Any, None]:
+        adam, states = now
         if drawn.allowed is not None:  # An imagined state has no mask, so it cannot be backed up.
             states = drawn.logged
         frozen = replace(lookahead, learned=value._replace(params=adam.params))
         plans = jnp.broadcast_to(drawn.candidates, (1, hold, *drawn.candidates.shape))
-        sampled, ends, alive = frozen.roll_out(key, states, plans)
+        sampled, ends, alive = frozen.roll_out(drawn.keys, states, plans)
         shares = BoundedValue(*value.bounds).share(best_return(frozen, sampled, drawn.allowed))
         batches = states.reshape(-1, _BATCH, states.shape[1]), shares.reshape(-1, _BATCH)
 
@@ -295,10 +294,9 @@ def _back_up(
             return adam.step(jax.grad(loss)(adam.params, *batch), drawn.learning_rates)
 
         adam = jax.lax.fori_loop(0, _PASSES * len(batches[0]), update, adam)
-        return (adam, _next_states(frozen.combined(sampled), ends, alive, box, drawn)), None
+        return (adam, _next_states(frozen, sampled, ends, alive, drawn)), None
 
-    keys = jax.random.split(jax.random.fold_in(key, done), len(draws.learning_rates))
-    return jax.lax.scan(backup, now, (keys, draws))[0]
+    return jax.lax.scan(backup, now, draws)[0]
 
 
 def best_return(lookahead: Lookahead, sampled: Any, allowed: Any = None) -> jax.Array:
@@ -319,13 +317,15 @@ def best_return(lookahead: Lookahead, sampled: Any, allowed: Any = None) -> jax.
 
 
 def _next_states(
-    returns: Any, ends: Any, alive: Any, box: tuple[Any, Any], drawn: _BackupDraws
+    lookahead: Lookahead, sampled: Any, ends: Any, alive: Any, drawn: _BackupDraws
 ) -> jax.Array:
     """The next backup's states. Half are logged, and half follow the best action in the model."""
     (explores, picks, survives), rows = drawn.uniforms, jnp.arange(_STATES)
+    returns, (low, high) = lookahead.combined(sampled), lookahead.familiar
     chosen = jnp.where(explores < _EXPLORE, (picks * len(returns)).astype(int), returns.argmax(0))
     ends, alive = ends[chosen, rows], alive[chosen, rows]
-    is_near = ((ends >= box[0]) & (ends <= box[1])).all(1)
+    margin = _MARGIN * (high - low)
+    is_near = ((ends >= low - margin - 1e-3) & (ends <= high + margin + 1e-3)).all(1)
     continues = (rows % 2 == 0) & is_near & (survives < alive * (1 - _RESTART))
     return jnp.where(continues[:, None], ends, drawn.logged)
 
@@ -340,33 +340,14 @@ def _candidate_actions(actions: np.ndarray, rng: np.random.Generator, *shape: in
     return low + (high - low) * np.clip(1.5 * shares - 0.25, 0, 1)
 
 
-def _check_rollouts(actions: np.ndarray, particles: int) -> None:
-    candidates = len(actions) if actions.ndim == 1 else _CONTINUOUS_CANDIDATES
-    if candidates * particles > _MOST_ROLLOUTS:
-        raise InputError(
-            f"{candidates:,} actions times {particles:,} members and draws is past the limit of "
-            f"{_MOST_ROLLOUTS:,} rollouts from a state. Lower members or draws."
-        )
-
-
-def mean_value(world: World, states: Any) -> float:
-    # Repeating the states gives every log one shape.
-    repeated = jax.tree.map(lambda x: np.resize(x, (_AVERAGED_STATES, *x.shape[1:])), states)
-    with compiling.float32():
-        return float(np.mean(np.asarray(_values(world, repeated))))
-
-
-def _continuing_from(start: Policy, fresh: Value, states: np.ndarray) -> tuple[int, Value]:
-    """The earlier plan's hold, and its value in the units and bounds of the new log."""
-    if isinstance(earlier := getattr(start, "world", None), Lookahead):
-        shapes = (jax.tree.map(np.shape, each.params) for each in (earlier.learned, fresh))
-        if next(shapes) == next(shapes):
-            old = earlier.learned
-            scales = Scale(*old[1:3]), Scale(*fresh[1:3])
-            heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
-            params = rescale_value(old.params, states, scales, heads)
-            return start.hold, fresh._replace(params=params)  # type: ignore[attr-defined]
-    raise InputError("start must be the agent of fvi or search, for the same task and width.")
+def _continued(start: Any, fresh: Value, states: np.ndarray) -> Value:
+    """The earlier plan's value, in the units and bounds of the new log."""
+    old = start.world.learned if isinstance(getattr(start, "world", None), Lookahead) else None
+    if not old or jax.tree.map(np.shape, old.params) != jax.tree.map(np.shape, fresh.params):
+        raise InputError("start must be the agent of fvi or search, for the same task and width.")
+    scales = Scale(*old[1:3]), Scale(*fresh[1:3])
+    heads = BoundedValue(*old.bounds), BoundedValue(*fresh.bounds)
+    return fresh._replace(params=rescale_value(old.params, states, scales, heads))
 
 
 def _probe(
@@ -419,11 +400,7 @@ def _step_each(world: World, key: jax.Array, states: jax.Array, actions: jax.Arr
     return jax.vmap(lambda actions: world.step(key, states, actions))(actions)
 
 
-@partial(compiling.jit, static_argnames="width")
-def _first_params(key: jax.Array, state: jax.Array, width: int) -> Any:
-    return value_network(width).init(key, state)
-
-
+_first_params = compiling.jit(value_network.init, static_argnums=2)
 _adam_of = compiling.jit(Adam.of)
 _roll_out = compiling.jit(lambda ahead, *given: ahead.roll_out(*given)[0])
 _values = compiling.jit(lambda world, states: world.value(states))
