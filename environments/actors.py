@@ -7,40 +7,29 @@ from math import inf
 from typing import Any, Literal
 
 import numpy as np
+from numpy.random import Generator
 
 from vemodels.data.columns import origins_of
 from vemodels.data.masks import Mask, obeying
-from vemodels.data.spaces import (
-    MAX_COORDINATES,
-    Spaces,
-    check_bounded,
-    check_flattenable,
-)
+from vemodels.data.spaces import MAX_COORDINATES, Spaces, check_bounded, check_flattenable
 from vemodels.environments.rollout import Actor, Copies, Step
 from vemodels.environments.task import Task
-from vemodels.errors import InputError, check_type
+from vemodels.errors import check_type
 
 Hold = int | Literal["varied"]
 _BLOCK = 1024
 # Varied lengths have a heavy tail, as in εz-greedy (Dabney et al., 2021), so that one policy
 # explores fast tasks and slow ones.
 _LENGTHS = np.arange(1, 33)
-_PROBABILITIES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
+_CHANCES = _LENGTHS**-1.0 / (_LENGTHS**-1.0).sum()
 
 
 def run_on_host(
-    task: Task,
-    policy: Any,
-    rng: np.random.Generator,
-    hold: Hold = 1,
-    flatten: bool = True,
-    limit: int | None = None,
+    task: Task, policy: Any, rng: Generator, flatten: bool, hold: Hold = 1, limit: int | None = None
 ) -> tuple[Copies, Iterator[tuple[int, Step]]]:
     """The task's copies, and an endless stream of their steps. A policy of None acts at random."""
-    if policy is None:
-        copies = task.copies(limit=inf)
-    elif callable(policy):
-        copies = task.copies(limit=limit)
+    if policy is None or callable(policy):
+        copies = task.copies(limit=inf if policy is None else limit)
     else:
         task = replace(task, columns=policy.spaces.columns)
         copies = task.copies(vectors=policy.spaces.vectors, limit=limit)
@@ -53,7 +42,7 @@ def run_on_host(
     return copies, copies.run(_policy_actor(policy, copies, rng))
 
 
-def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iterator[Any]:
+def random_actions(spaces: Spaces, hold: Hold, rng: Generator) -> Iterator[Any]:
     """Each step's action, for ever. Actions that are held reach further than fresh ones do.
 
     They come from `rng`, since `reset(seed=)` does not seed an action space.
@@ -65,10 +54,7 @@ def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iter
         else:
             lowest, highest = np.transpose(spaces.bounds)
             actions = rng.uniform(lowest, highest, (_BLOCK, spaces.actions))
-        if hold == "varied":
-            lengths = rng.choice(_LENGTHS, _BLOCK, p=_PROBABILITIES).tolist()
-        else:
-            lengths = [hold] * _BLOCK
+        lengths = rng.choice(_LENGTHS, _BLOCK, p=_CHANCES) if hold == "varied" else [hold] * _BLOCK
         for action, length in zip(actions, lengths, strict=True):
             yield from repeat(action, length)
 
@@ -76,19 +62,14 @@ def random_actions(spaces: Spaces, hold: Hold, rng: np.random.Generator) -> Iter
 def checked_policy(policy: Any, spaces: Spaces) -> Any:
     from vemodels.interfaces import Policy  # It loads JAX.
 
-    if not isinstance(policy, Policy):
-        raise InputError(
-            "policy must be a Policy, such as the .agent of a planner's result, or a function of "
-            f"the observation, not a {type(policy).__name__}."
-        )
+    what = "a Policy, such as the .agent of a planner's result, or a function of the observation"
+    check_type("policy", policy, Policy, what)
     if not policy.sees_images:
         check_flattenable(spaces)
     return policy.suited_to(spaces)
 
 
-def _function_actor(
-    function: Callable[..., Any], spaces: Spaces, flatten: bool, rng: np.random.Generator
-) -> Actor:
+def _function_actor(function: Callable, spaces: Spaces, flatten: bool, rng: Generator) -> Actor:
     check_type("flatten", flatten, bool, "true or false")
     has_images, origins = spaces.has_images, origins_of(spaces.columns)
     is_flat = flatten and not (has_images and spaces.observations > MAX_COORDINATES)
@@ -106,7 +87,7 @@ def _function_actor(
     return lambda copies: [ask(copies, *each) for each in enumerate(copies.observations)]
 
 
-def _policy_actor(policy: Any, copies: Copies, rng: np.random.Generator) -> Actor:
+def _policy_actor(policy: Any, copies: Copies, rng: Generator) -> Actor:
     from vemodels.interfaces import Context  # It loads JAX.
 
     players = [policy.player(int(rng.integers(2**31))) for _ in range(copies.count)]

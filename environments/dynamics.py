@@ -17,13 +17,15 @@ from numpy.typing import ArrayLike
 
 from vemodels._support import compiling
 from vemodels.data.spaces import Spaces
-from vemodels.environments.exact import ExactEnv
+from vemodels.environments.exact import ExactEnv, Info, checked_action
 from vemodels.environments.rollout import Experience
-from vemodels.errors import InputError, check_count, check_discount
+from vemodels.errors import check_count, check_discount
 from vemodels.interfaces import Context, Policy
 
 State = Any
 """Any array or pytree of arrays. Only the task's own functions look inside it."""
+Stepped = tuple[State, jax.Array, jax.Array]
+"""The next state, the reward and whether the episode terminated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,14 +38,13 @@ class Dynamics:
         observe: state → observation [D].
         num_actions: the number of actions, which count from 0.
         step_limit: the number of steps after which an episode is truncated.
-        discount: γ.
         spread_reset: key → a state from anywhere that an agent may go, if the task has one.
         reveal: state → a vector that hides nothing, if the observation hides something.
         state_of: observation → state, if nothing is hidden. The task is then its own true model.
     """
 
     reset: Callable[[jax.Array], State]
-    step: Callable[[jax.Array, State, jax.Array], tuple[State, jax.Array, jax.Array]]
+    step: Callable[[jax.Array, State, jax.Array], Stepped]
     observe: Callable[[State], jax.Array]
     num_actions: int
     step_limit: int
@@ -95,54 +96,38 @@ def unroll(
     dynamics: Dynamics,
     episodes: Episodes,
     act: Callable[[Any, jax.Array, Any], tuple[Any, jax.Array]],
-    noise: Any,
-    keys: jax.Array,
-    carry: Any = (),
-    blank: Any = (),
+    noise: Any,  # The agent's random numbers, [T, C, ...].
+    keys: jax.Array,  # Raw keys for the steps and for the resets, [2, T, C, 2].
+    carry: Any = (),  # What the agent remembers now, [C, ...].
+    blank: Any = (),  # The carry with which an episode begins.
     observe: Callable[[Any, Experience], Any] = lambda carry, _: carry,
 ) -> tuple[tuple[Episodes, Any], tuple[Experience, Any]]:
     """The one compiled loop: T steps of every copy, with a new episode wherever one ends.
 
-    Args:
-        act: (carry, observations [C, D], one step's `noise`) → (carry, actions [C]).
-        noise: the agent's random numbers, [T, C, ...].
-        keys: raw keys for the steps and for the resets, [2, T, C, 2].
-        carry: what the agent remembers now, [C, ...].
-        blank: the carry with which an episode begins.
-        observe: (carry, the step of each copy) → carry.
-
-    Returns:
-        The episodes and the carry to continue from; the steps, and the carry after each action.
+    `act` maps the carry, the observations [C, D] and one step's noise to the carry and the actions.
+    This returns the episodes and the carry to continue from, and then the steps with the carry
+    after each action.
     """
     step_keys, reset_keys = typed_keys(keys)
     # One draw costs more than a whole step, so every start that may be needed is drawn at once.
     starts = jax.vmap(jax.vmap(dynamics.reset))(reset_keys)
 
+    def advance(episode: Episodes, action: jax.Array, key: jax.Array, start: State) -> Any:
+        before, age = dynamics.observe(episode.states), episode.ages + 1
+        state, reward, terminated = dynamics.step(key, episode.states, action)
+        terminated, truncated = jnp.asarray(terminated, bool), age >= dynamics.step_limit
+        seen = Experience(before, action, reward, dynamics.observe(state), terminated, truncated)
+        fresh, continued = Episodes(start, jnp.int32(0)), Episodes(state, age)
+        return jax.tree.map(partial(jnp.where, seen.ended), fresh, continued), seen
+
     def step(now: tuple[Episodes, Any], drawn: tuple[Any, ...]) -> tuple[Any, Any]:
         (episodes, carry), (noise, keys, starts) = now, drawn
         carry, actions = act(carry, jax.vmap(dynamics.observe)(episodes.states), noise)
-        episodes, seen = jax.vmap(partial(_advance, dynamics))(episodes, actions, keys, starts)
+        episodes, seen = jax.vmap(advance)(episodes, actions, keys, starts)
         forget = partial(jax.vmap(jnp.where), seen.ended)
         return (episodes, jax.tree.map(forget, blank, observe(carry, seen))), (seen, carry)
 
     return jax.lax.scan(step, (episodes, carry), (noise, step_keys, starts))
-
-
-def _advance(
-    dynamics: Dynamics, episode: Episodes, action: jax.Array, key: jax.Array, start: State
-) -> tuple[Episodes, Experience]:
-    """One step of one copy. If it ends the episode, the next begins at once, from `start`."""
-    observation = dynamics.observe(episode.states)
-    state, reward, terminated = dynamics.step(key, episode.states, action)
-    terminated = jnp.asarray(terminated, bool)
-    truncated = episode.ages + 1 >= dynamics.step_limit
-    episode = jax.tree.map(
-        partial(jnp.where, terminated | truncated),
-        Episodes(start, jnp.int32(0)),
-        Episodes(state, episode.ages + 1),
-    )
-    seen = dynamics.observe(state)
-    return episode, Experience(observation, action, reward, seen, terminated, truncated)
 
 
 @partial(jax.jit, static_argnames="dynamics")
@@ -184,11 +169,7 @@ def _unroll_policy(
 
 
 class DynamicsEnv(ExactEnv):
-    """`Dynamics` on the host, with observations within ±`bound`. It truncates its own episodes.
-
-    Attributes:
-        dynamics: the same task as pure functions, for compiled loops.
-    """
+    """Steps its `dynamics` on the host, up to their limit. Observations lie within ±`bound`."""
 
     def __init__(self, dynamics: Dynamics, *, bound: ArrayLike = 1) -> None:
         self.dynamics = dynamics
@@ -196,7 +177,6 @@ class DynamicsEnv(ExactEnv):
         self.observation_space = gymnasium.spaces.Box(-highest, highest)
         self.action_space = gymnasium.spaces.Discrete(dynamics.num_actions)
         self._state: State = None
-        self._age = 0
 
     @property
     def discount(self) -> float:
@@ -208,23 +188,17 @@ class DynamicsEnv(ExactEnv):
         other.dynamics = replace(self.dynamics, discount=discount)
         return other
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         (self._state, observation), self._age = _reset(self.dynamics, draw_keys(self.np_random)), 0
         return np.array(observation, np.float32), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         if self._state is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        if not self.action_space.contains(action):
-            last = self.dynamics.num_actions - 1
-            raise InputError(f"The action must be 0 to {last}, not {action!r}.")
-        key, self._age = draw_keys(self.np_random), self._age + 1
-        self._state, observation, reward, ended = _step(
-            self.dynamics, key, self._state, int(action)
-        )
+        action, key = checked_action(self, action), draw_keys(self.np_random)
+        self._state, observation, reward, ended = _step(self.dynamics, key, self._state, action)
+        self._age += 1
         is_old = self._age >= self.dynamics.step_limit
         return np.array(observation, np.float32), float(reward), bool(ended), is_old, {}
 

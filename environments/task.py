@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -21,18 +21,9 @@ from vemodels.data.constants import constant_in
 from vemodels.data.spaces import Spaces
 from vemodels.data.transitions import check_table_size
 from vemodels.environments.exact import ExactEnv, POMDPEnv, TabularEnv
+from vemodels.environments.gym import spaces as gym_spaces
 from vemodels.environments.gym.copies import copies_of
-from vemodels.environments.gym.spaces import (
-    check_no_running_statistics,
-    from_factory,
-    is_from,
-    is_transparent,
-    layers,
-    single_spaces,
-    spaces_of,
-    time_limit,
-)
-from vemodels.environments.gym.tables import exact_form
+from vemodels.environments.gym.tables import TableEnv, exact_form, is_toy_text, is_transparent
 from vemodels.environments.rollout import Copies, Stepper, VectorCopies
 from vemodels.errors import InputError, check_discount
 from vemodels.tabular.mdp import MDP
@@ -55,41 +46,24 @@ _OLD_GYM = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
-    """A task and the optional parts that it has. Only this module looks for them.
+    """A task and the optional parts that it has. Only this module looks for them."""
 
-    Attributes:
-        env: the Gymnasium environment to step on the host, or None for bare `Dynamics`.
-        source: the object that holds the parts below, and that `as_task` returns.
-        mdp: the exact table of the fully observed task, for exact values and fast collection.
-        dynamics: pure JAX functions, for compiled loops.
-        coordinates: where each state lies, [S, D], for k-means features.
-        build_pomdp: a function that builds the exact hidden process, which can be large.
-        remake: a function that makes another `env`, if it is safe to copy and was opened by name.
-        defaults: the settings that suit the task, by command and protocol.
-        from_gymnasium: whether it is a third-party environment, with only `step` and perhaps `P`.
-        columns: the origins of its observations, if a policy, a model or a journal has fixed them.
-    """
-
-    env: Any
-    source: Any
+    env: Any  # The Gymnasium environment to step on the host, or None for bare `Dynamics`.
+    source: Any  # The object that holds the parts below, and that `as_task` returns.
     discount: float
-    mdp: MDP | None = None
+    mdp: MDP | None = None  # The exact table of the fully observed task.
     dynamics: Dynamics | None = None
-    coordinates: np.ndarray | None = None
-    build_pomdp: Callable[[], POMDP] | None = None
-    remake: Callable[[], Any] | None = None
+    coordinates: np.ndarray | None = None  # Where each state lies, [S, D], for k-means features.
+    build_pomdp: Callable[[], POMDP] | None = None  # The hidden process can be large.
+    remake: Callable[[], Any] | None = None  # Makes another `env`, where that is known to be safe.
     defaults: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
-    from_gymnasium: bool = False
-    columns: Columns | None = None
+    from_gymnasium: bool = False  # It is a third party's, with only `step` and perhaps `P`.
+    columns: Columns | None = None  # The origins, if a policy, a model or a journal has fixed them.
 
     @staticmethod
     def of(env: Any, discount: float | None = None) -> Task:
-        """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it.
-
-        Args:
-            discount: γ. By default it is the task's own, or else 0.99.
-        """
-        env = from_factory(env) if callable(env) else env
+        """Describe anything that `as_task` takes. Unlike `open_task`, this never steps it."""
+        env = gym_spaces.from_factory(env)
         if isinstance(env, Task):
             return env
         if isinstance(env, _Discounted):
@@ -110,22 +84,21 @@ class Task:
 
     @property
     def pomdp(self) -> POMDP | None:
-        """The exact hidden process, for closed-form discrepancies."""
         return self.build_pomdp() if self.build_pomdp else None
 
     @cached_property
     def spaces(self) -> Spaces:
-        """The task's observation and action spaces. Finding their origins may reset it."""
+        """Finding the origins of its observations may reset the task."""
         if self.dynamics:
             return self.dynamics.spaces
-        spaces = spaces_of(self.env)
+        spaces = gym_spaces.spaces_of(self.env)
         if self.columns is not None or not spaces.vectors or spaces.has_images:
             return spaces._replace(columns=self.columns or ())
         return spaces._replace(columns=self._far_columns())
 
     def _far_columns(self) -> Columns:
         """Origins for the coordinates that vary too little for float32, judged by two resets."""
-        space = single_spaces(self.env)[0]
+        space = gym_spaces.single_spaces(self.env)[0]
         box: Any = flatten_space(space)
         widths = np.subtract(box.high, box.low, dtype=float)
         is_exact = box.dtype.kind != "f" and np.array([box.low > -_EXACT, box.high < _EXACT]).all()
@@ -143,10 +116,10 @@ class Task:
         """The task's time limit, if it has one. A table is given one, even under a wrapper."""
         if self.dynamics:
             return self.dynamics.step_limit
-        if (own := time_limit(self.env)) or self.mdp:
+        if (own := gym_spaces.time_limit(self.env)) or self.mdp:
             return own or TABULAR_STEP_LIMIT
         core = self.env.unwrapped
-        has_table = _is_toy_text(core) or isinstance(core, TabularEnv | POMDPEnv)
+        has_table = is_toy_text(core) or isinstance(core, TabularEnv | POMDPEnv)
         return USUAL_STEP_LIMIT if has_table else None
 
     @property
@@ -154,7 +127,7 @@ class Task:
         """A mask is only advice where a table gives the outcome of every action, as in Taxi."""
         if self.mdp:
             return bool((self.mdp.allowed.any(0) != self.mdp.allowed.all(0)).any())
-        return not _is_toy_text(layers(self.env)[-1])
+        return not is_toy_text(gym_spaces.layers(self.env)[-1])
 
     @property
     def step_limit(self) -> int:
@@ -164,7 +137,7 @@ class Task:
     @property
     def is_safe_to_copy(self) -> bool:
         """Only our tasks and Gymnasium's are. Any other may drive a rig, or share its state."""
-        return self.env is None or is_from(self.env, "vemodels", "gymnasium")
+        return self.env is None or gym_spaces.is_from(self.env, "vemodels", "gymnasium")
 
     @property
     def is_well_scaled(self) -> bool:
@@ -174,7 +147,7 @@ class Task:
             return getattr(step, "func", step).__module__.startswith("vemodels.")
         return self.is_safe_to_copy and not any(
             isinstance(layer, gymnasium.RewardWrapper) or type(layer) is TransformObservation
-            for layer in layers(self.env)
+            for layer in gym_spaces.layers(self.env)
         )
 
     def probe_constant(self) -> float:
@@ -192,32 +165,22 @@ class Task:
     def defaults_for(self, command: str, protocol: str) -> Mapping[str, Any]:
         return self.defaults.get((command, protocol), {})
 
-    def copies(
-        self,
-        count: int | None = None,
-        opened: ExitStack | None = None,
-        *,
-        vectors: bool = False,
-        flat: bool = False,
-        limit: float | None = None,
-    ) -> Copies:
+    def copies(self, count: int = 0, opened: ExitStack | None = None, **options: Any) -> Copies:
         """The task, ready to reset and step on the host. Every rollout there begins here.
 
-        Args:
-            count: how many new instances to make. By default none is made, and the task's own
-                environment is stepped, which may be a vector of them.
-            opened: what will close the new instances.
-            vectors, flat, limit: as for `Stepper`. The limit is `time_limit` by default.
+        With a `count`, it makes that many new instances, which `opened` will close. Otherwise it
+        steps the task's own environment, which may be a vector of them. The `options` are
+        those of `Stepper`, and the limit is `time_limit` by default.
         """
         own = _on_host(self)
-        check_no_running_statistics(own)
+        gym_spaces.check_no_running_statistics(own)
         if count and self.remake:
-            envs = [from_factory(self.remake, opened) for _ in range(count)]
+            envs = [gym_spaces.from_factory(self.remake, opened) for _ in range(count)]
         else:
             envs = copies_of(own, count, opened) if count else [own]
-        stepper = partial(Stepper, vectors=vectors, flat=flat, columns=self.spaces.columns)
-        limit = limit or self.time_limit or inf
-        steppers = [stepper(env, limit=limit, masked=self.obeys_masks) for env in envs]
+        options["limit"] = options.get("limit") or self.time_limit or inf
+        options |= {"columns": self.spaces.columns, "masked": self.obeys_masks}
+        steppers = [Stepper(env, **options) for env in envs]
         return VectorCopies(*steppers) if isinstance(envs[0], VectorEnv) else Copies(steppers)
 
 
@@ -238,31 +201,26 @@ def steps_a_task(function: _Function) -> _Function:
     @wraps(function)
     def call(env: Any, *others: Any, **keywords: Any) -> Any:
         with ExitStack() as opened:
-            env = from_factory(env, opened) if callable(env) else env
-            return function(env, *others, **keywords)
+            return function(gym_spaces.from_factory(env, opened), *others, **keywords)
 
     return cast(_Function, call)
 
 
 def as_task(env: Any, discount: float | None = None) -> Any:
-    """Convert any task to its most exact form.
+    """Convert an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment to its most exact form.
 
-    Args:
-        env: an `MDP`, a `POMDP`, `Dynamics` or a Gymnasium environment.
-        discount: γ. By default it is the task's own, or else 0.99.
-
-    Returns:
-        A task that `collect` and `evaluate` take, with `discount` and `with_discount`. It has `mdp`
-        if its exact table is known, as from Gymnasium's `P`.
+    `collect` and `evaluate` take the result, which has `discount` and `with_discount`. It has `mdp`
+    if its exact table is known, as from Gymnasium's `P`. By default the discount is the task's own,
+    or else 0.99.
     """
     return open_task(env, discount).source
 
 
 def open_task(env: Any, discount: float | None = None) -> Task:
     """The `Task` in its most exact form. Checking a table `P` may step the environment."""
-    env = from_factory(env) if callable(env) else env
-    if (task := Task.of(env, discount)) is env:
-        return task
+    if isinstance(env := gym_spaces.from_factory(env), Task):
+        return env
+    task = Task.of(env, discount)
     env = _on_host(task)
     if _is_exact(env):
         return Task.of(env if discount is None else env.with_discount(discount))
@@ -270,7 +228,7 @@ def open_task(env: Any, discount: float | None = None) -> Task:
         return _described(env, env.unwrapped.with_discount(task.discount), task.discount)
     if isinstance(env, gymnasium.Env) and (table := exact_form(env, task.discount)):
         return _described(env, table, task.discount)
-    source, spaces = _Discounted(env, task.discount), spaces_of(env)
+    source, spaces = _Discounted(env, task.discount), gym_spaces.spaces_of(env)
     if spaces.vectors:
         return replace(task, source=source)
     check_table_size(spaces.observations, spaces.actions)
@@ -294,7 +252,7 @@ def _described(env: Any, source: Any, discount: float) -> Task:
         coordinates=source.coordinates if is_mdp else None,
         build_pomdp=(lambda: source.pomdp) if is_pomdp else None,
         defaults=getattr(source, "_command_defaults", {}),
-        from_gymnasium=source._from_gymnasium if is_exact else not dynamics,
+        from_gymnasium=isinstance(source, TableEnv) if is_exact else not dynamics,
     )
 
 
@@ -314,10 +272,6 @@ def _is_exact(env: Any) -> bool:
         return False
     first = next(kind for kind in type(env).__mro__ if {"step", "reset"} & vars(kind).keys())
     return first.__module__.startswith("vemodels.")
-
-
-def _is_toy_text(core: Any) -> bool:
-    return type(core).__module__.startswith("gymnasium.envs.toy_text.")
 
 
 def _on_host(task: Task) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vemodels._support.seeds import stream
-from vemodels.environments.dynamics import Dynamics, DynamicsEnv
+from vemodels.environments.dynamics import Dynamics, DynamicsEnv, Stepped
 from vemodels.errors import InputError, check_count
 
 HALF_EFFICIENCY_DISTANCE = 20
@@ -37,9 +37,7 @@ class _Field:
         row, column = (draws[:2] * np.array([self.size, self.size - 1])).astype(jnp.int32)
         return Rover(row, column, draws[2:] < 0.5, jnp.zeros(len(self.rows)))
 
-    def step(
-        self, key: jax.Array, rover: Rover, action: jax.Array
-    ) -> tuple[Rover, jax.Array, jax.Array]:
+    def step(self, key: jax.Array, rover: Rover, action: jax.Array) -> Stepped:
         down, across = np.array(self.rows) - rover.row, np.array(self.columns) - rover.column
         squares = down**2 + across**2
         sampled = (action == SAMPLE) & (squares == 0)
@@ -61,6 +59,20 @@ class _Field:
         return self.observe(rover._replace(readings=_signs(rover.good)))
 
 
+@lru_cache(16)  # Equal tasks then have equal dynamics, which compile once.
+def _dynamics(size: int, rows: tuple[int, ...], columns: tuple[int, ...]) -> Dynamics:
+    field = _Field(size, rows, columns)
+    return Dynamics(
+        reset=field.reset,
+        step=field.step,
+        observe=field.observe,
+        reveal=field.reveal,
+        num_actions=FIRST_CHECK + len(rows),
+        step_limit=1000,
+        discount=0.99,
+    )
+
+
 def _signs(flags: jax.Array) -> jax.Array:
     return 2 * flags.astype(float) - 1
 
@@ -74,13 +86,8 @@ class RockSample(DynamicsEnv):
     bare ground nothing. Reaching the last column pays 10 and ends the episode. Each episode draws
     the rocks good or bad by fair coins, and a start off the last column. The limit is 1,000 steps.
 
-    Args:
-        size: the number of cells along each side of the field.
-        rocks: the number of rocks.
-        layout: the seed that places the rocks, on distinct cells off the last column.
-
-    Attributes:
-        places: each rock's row and column, [k, 2].
+    The field has `size` cells along each side. The seed `layout` puts the `rocks` on distinct cells
+    off the last column, and `places` holds their rows and columns, [rocks, 2].
     """
 
     _command_defaults: ClassVar = {
@@ -97,19 +104,4 @@ class RockSample(DynamicsEnv):
             )
         chosen = stream(layout, "rocks").choice(cells, rocks, replace=False)
         self.places = np.stack(np.divmod(chosen, size - 1), 1)
-        field = _field(size, *map(tuple, self.places.T.tolist()))
-        super().__init__(
-            Dynamics(
-                reset=field.reset,
-                step=field.step,
-                observe=field.observe,
-                reveal=field.reveal,
-                num_actions=FIRST_CHECK + rocks,
-                step_limit=1000,
-                discount=0.99,
-            )
-        )
-
-
-# Equal tasks then have equal dynamics, which compile once.
-_field = lru_cache(16)(_Field)
+        super().__init__(_dynamics(size, *map(tuple, self.places.T.tolist())))

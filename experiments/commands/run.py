@@ -1,11 +1,7 @@
-"""`vemodels run`: collect a log, fit a model to it, plan in the model, and evaluate the plan.
-
-A task with finitely many states gets a low-rank table. One with vectors or images gets a network.
-"""
+"""`vemodels run`: collect a log, fit a model to it, plan in the model, and evaluate the plan."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,20 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import vemodels
 from vemodels import planners
+from vemodels._support import footprint
 from vemodels._support.progress import Progress
-from vemodels.errors import InputError, VemodelsWarning, check_horizon
+from vemodels.errors import InputError, check_horizon
 from vemodels.experiments import options, parts, stages
-from vemodels.experiments.catalog import MODEL_FLAGS
-from vemodels.experiments.settings import Outcome, count, option, positive
-from vemodels.experiments.sweeps.cell import shared
+from vemodels.experiments.settings import Outcome, axis, count, option, positive, switch
 
 if TYPE_CHECKING:
     from vemodels.environments.task import Task
-    from vemodels.experiments.stages.fits import Fits, TabularFits, VectorFits
 
-_FOR_ANY_MODEL = {"rank", "batch_size", "learning_rate", "max_steps", "kept_states"}
-_FOR_VECTORS = {*MODEL_FLAGS.values(), "random_hold", "fitted_q", "episodes", "restarts"}
-_FOR_VECTORS = _FOR_VECTORS - _FOR_ANY_MODEL | {"max_episode_steps"}
 _VISITS_A_PAIR = 10  # Then 1 pair in 22,000 is never seen.
 _HELD_OUT_STEPS = 5000
 _ERROR_ROWS = 4096
@@ -44,15 +35,14 @@ class Run(options.MemoryInTask):
     protocol: Literal["fast", "paper"] = options.protocol()
     transitions: int | None = count("The number of transitions to collect.")
     starts: Literal["spread", "task"] | None = option(
-        None, "Where data collection starts: spread over all states, or at the task's own starts."
+        "Where data collection starts: spread over all states, or at the task's own starts."
     )
     random_hold: int | Literal["varied"] | None = options.random_hold()
 
     model: str | None = options.model(axis=True)
-    loss: str | None = option(
-        "ve",
+    loss: str | None = axis(
         f"{options.LOSS_HELP} The default is mle and ve, or self-predictive for a latent model.",
-        axis=True,
+        default="ve",
     )
     rank: int | Literal["full"] | None = count(
         "The model's rank, or the size of its latent state. By default several are compared.",
@@ -66,12 +56,12 @@ class Run(options.MemoryInTask):
 
     model_width: int | None = options.model_width()
     model_depth: int | None = count("The number of hidden layers in a neural model.")
-    anneal: bool | None = option(None, "Lower the model's learning rate linearly to 0.")
-    predict_change: bool | None = option(None, "Make a neural model predict the change in state.")
-    standardize: bool | None = option(None, "Standardise a neural model's inputs and outputs.")
+    anneal: bool | None = option("Lower the model's learning rate linearly to 0.")
+    predict_change: bool | None = option("Make a neural model predict the change in state.")
+    standardize: bool | None = option("Standardise a neural model's inputs and outputs.")
     unmix: bool | None = options.unmix()
     joint_reward: bool | None = option(
-        None, "Predict the reward with the rank-limited network too, as in the paper."
+        "Predict the reward with the rank-limited network too, as in the paper."
     )
     reward_weight: float | None = positive(
         "The weight of the reward's error in a neural model's loss. It implies --joint-reward."
@@ -82,50 +72,44 @@ class Run(options.MemoryInTask):
         "model of the same log is kept."
     )
 
-    basis: str | None = option(
-        None,
+    basis: str | None = axis(
         "The value functions that the VE loss matches: improvement, polytope or kmeans (for "
-        "tables), networks (for vectors), a .npy file, or your own.",
-        axis=True,
+        "tables), networks (for vectors), a .npy file, or your own."
     )
     basis_size: int | None = options.basis_size(axis=True)
     basis_source: Literal["true", "empirical"] | None = option(
-        None,
         "The MDP in which a table's basis evaluates its policies. The default is empirical, or "
-        "true for polytope under --protocol paper.",
+        "true for polytope under --protocol paper."
     )
     network_count: int | None = count("The number of random value networks in each VE update.")
     network_scale: float | None = positive("The scale of the random value networks' first layer.")
 
-    planner: str | None = option(None, options.PLANNER_HELP, axis=True)
+    planner: str | None = axis(options.PLANNER_HELP)
     hold: int | None = options.hold()
     wariness: float | None = options.wariness()
     lstd_iterations: int | None = options.lstd_iterations()
     lstd_samples: int | None = options.lstd_samples()
     lstd_states: Literal["uniform", "policy"] | None = option(
-        None, "How LSTD samples states: uniformly, or by following the policy in the real task."
+        "How LSTD samples states: uniformly, or by following the policy in the real task."
     )
     dqn_steps: int | None = options.dqn_steps()
     dqn_learning_rate: float | None = positive("DQN's learning rate.")
-    dqn_anneal: bool | None = option(None, "Lower DQN's learning rate linearly to 0.")
+    dqn_anneal: bool | None = option("Lower DQN's learning rate linearly to 0.")
     dqn_batch_size: int | None = count("DQN's minibatch size.")
     dqn_update_every: int | None = count("The number of environment steps per DQN update.")
     dqn_target_every: int | None = count("The steps between updates of DQN's target network.")
-    dqn_epsilon: float | None = option(None, "DQN's probability of taking a random action.")
+    dqn_epsilon: float | None = option("DQN's probability of taking a random action.")
     dqn_replay_size: int | None = count("The capacity of DQN's replay buffer.")
     dqn_round_steps: int | None = count("The steps that DQN takes between batches of updates.")
     dqn_copies: int | None = count("The number of parallel environments for DQN.")
 
     episodes: int | None = options.episodes()
     max_episode_steps: int | None = options.max_episode_steps()
-    assess: bool | None = option(None, "Also measure the model's errors, as `assess` does.")
+    assess: bool | None = option("Also measure the model's errors, as `assess` does.")
     horizon: int | None = count("How many steps ahead --assess measures. The default is 5.")
-    discrepancies: bool = option(
-        False, "Also measure the model's reward and successor discrepancies."
-    )
+    discrepancies: bool = switch("Also measure the model's reward and successor discrepancies.")
     fitted_q: bool | None = option(
-        None,
-        "Also run model-free fitted Q iteration on the same data. It needs vector observations.",
+        "Also run model-free fitted Q iteration on the same data. It needs vector observations."
     )
     other_goals: int | None = count(
         "The number of other goal states to plan for in the same model."
@@ -158,10 +142,12 @@ class Run(options.MemoryInTask):
 
     def _resolve_table(self, task: Task) -> Self:
         from vemodels.environments.collection import MAX_STEPS
+        from vemodels.models.low_rank.factors import check_rank
 
         is_paper = self.protocol == "paper"
         enough = max(1_000_000, _VISITS_A_PAIR * task.mdp.rewards.size) if task.mdp else 100_000
-        cell = self.without(*_FOR_VECTORS).with_defaults(
+        cell = self.without("random_hold", "fitted_q", "episodes", "restarts", "max_episode_steps")
+        cell = cell.with_defaults(
             loss="ve",
             rank=10,
             transitions=1_000_000 if is_paper else min(enough, MAX_STEPS),
@@ -171,7 +157,11 @@ class Run(options.MemoryInTask):
         )
         cell = parts.resolve(stages.fits.with_schedule(cell), vectors=False)
         states = task.spaces.observations if task.mdp is None else task.mdp.num_states
-        stages.fits.check_sizes(cell, states, task.spaces.actions)
+        footprint.check_transitions(cell.transitions or 0, 1)  # Refuse sizes before collecting.
+        if isinstance(cell.rank, int):
+            check_rank(cell.rank, states * task.spaces.actions)
+        if cell.basis_size and parts.choose("loss", cell, "tabular").asks_for("basis"):
+            footprint.check_basis(cell.basis_size, states * task.spaces.actions)
         if not parts.choose("basis", cell, "tabular").asks_for("mdp"):
             return cell.without("basis_source")
         return cell.with_defaults(basis_source="true" if task.mdp and is_paper else "empirical")
@@ -207,7 +197,7 @@ def _is_table(task: Task) -> bool:
 def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.policies import TablePolicy
 
-    fits = _tabular_log(cell.env, task, cell.transitions, cell.starts, cell.seed)
+    fits = stages.fits.tabular_log(cell.env, task, cell.transitions, cell.starts, cell.seed)
     model = fits.fit(cell, progress)
     policy = fits.plan(cell, model)
     value, start_value = fits.score(policy)
@@ -238,21 +228,6 @@ def _run_table(cell: Run, task: Task, progress: Progress) -> Outcome:
     return Outcome(measures | _assessed(cell, model, fits), policy=agent, model=model)
 
 
-@shared(1)
-def _tabular_log(name: str, task: Task, transitions: Any, starts: Any, seed: int) -> TabularFits:
-    from vemodels.environments import TabularEnv, collect
-
-    if task.build_pomdp and task.mdp:
-        warnings.warn(
-            f"`run` sees the hidden states of {name}. To hide them, try `compare` or --memory.",
-            VemodelsWarning,
-            stacklevel=1,
-        )
-        task = task.of(TabularEnv(task.mdp))
-    data = collect(task, transitions, seed=seed, starts=starts)
-    return stages.fits.TabularFits(data, seed, task, task.coordinates)
-
-
 def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     from vemodels.data.constants import less_constant, note_constant
     from vemodels.environments import evaluate
@@ -261,13 +236,12 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
 
     seed, episodes, cap = cell.seed, cell.episodes, cell.max_episode_steps
     how: dict[str, Any] = {"seed": seed, "max_episode_steps": cap}
-    fits = _vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
+    fits = stages.fits.vector_log(task, cell.transitions, cell.starts, cell.random_hold, seed)
     note_constant(fits.constant)
-    recipe = parts.ModelRecipe.of(cell, task)
-    planner = parts.choose("planner", cell, parts.kind_of(cell), task)
+    loss, planner = parts.choose("loss", cell), parts.choose("planner", cell, task=task)
     plan = partial(plan_with, data=fits.data, discount=task.discount, seed=seed, progress=progress)
     # Under MLE, every basis size has the same model.
-    key = recipe.model, recipe.loss, recipe.loss.asks_for("basis") and fits.basis_key(cell)
+    key = parts.choose("model", cell), loss, loss.asks_for("basis") and fits.basis_key(cell)
 
     def fitted(restart: int) -> Any:
         return fits.once(("fit", key, restart), lambda: fits.fit(cell, progress, restart))
@@ -286,9 +260,10 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
         value = played.mean_return if planned.value is None else planned.value
         return planned._replace(value=value), played
 
-    def model_free() -> float:
+    def model_free() -> dict[str, float]:
         policy = planners.fitted_q(fits.data, seed=seed, progress=progress)
-        return evaluate(task, policy, episodes, progress=progress, **how).mean_return
+        played = evaluate(task, policy, episodes, progress=progress, **how)
+        return {"fitted_q_value": played.mean_return}
 
     best = max(range(cell.restarts), key=imagined) if cell.restarts else 0
     model = fitted(best)
@@ -296,19 +271,15 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     of_the_task = stages.fits.memo_of(task)
     once = (fits if planner.asks_for("data") else of_the_task).once
     truth = planners.Planned(None)  # A plan in the true task would lack a learned memory.
-    if not stages.memories.learned(cell.memory):
+    if not parts.learned_memory(cell.memory):
         truth = once(("true plan", planner, seed, episodes, cap), lambda: scored(None)[0])
-    uniform = of_the_task.once(
-        ("random", seed, cap), lambda: stages.tasks.score_random(task, **how)
-    )
+    at_random = partial(stages.tasks.score_random, task, **how)
     measures = {
         **planned.columns,
         "value": planned.value,
         "true_model_value": truth.value,
-        "uniform_value": uniform.mean_return,
-        **(
-            {"fitted_q_value": fits.once(("Q", episodes, cap), model_free)} if cell.fitted_q else {}
-        ),
+        "uniform_value": of_the_task.once(("random", seed, cap), at_random).mean_return,
+        **(fits.once(("Q", episodes, cap), model_free) if cell.fitted_q else {}),
         "discounted_value": played and played.discounted_value,
         **stages.tasks.cap_columns(played),
         "train_loss": model.record.loss if hasattr(model, "record") else None,
@@ -319,37 +290,21 @@ def _run_vectors(cell: Run, task: Task, progress: Progress) -> Outcome:
     return Outcome(measures, details, planned.acting_in(task.spaces), model)
 
 
-@shared(1)
-def _vector_log(task: Task, transitions: Any, starts: Any, hold: Any, seed: int) -> VectorFits:
-    from vemodels.data.constants import idle_constant, less_constant
-    from vemodels.environments import collect
-
-    data = collect(task, transitions, seed=seed, starts=starts, hold=hold)
-    constant = 0.0 if task.is_well_scaled else idle_constant(data)
-    fits = stages.fits.VectorFits(less_constant(data, constant), seed, task)
-    fits.constant = constant
-    return fits
-
-
-def _assessed(cell: Run, model: Any, fits: Fits) -> dict[str, Any]:
+def _assessed(cell: Run, model: Any, fits: stages.fits.Fits) -> dict[str, Any]:
     """`--assess`: all models of one log are tested on the same fresh steps, with its values."""
-    from vemodels.environments import collect
-
     if not cell.horizon:
         return {}
     from vemodels.assessment.errors import learn_values
     from vemodels.assessment.held_out import as_seen_by, measure
     from vemodels.data.constants import less_constant
+    from vemodels.environments import collect
 
     seed, hold = stages.tasks.held_out_seed(cell.seed), cell.random_hold or 1
     fresh = partial(collect, fits.task, _HELD_OUT_STEPS, seed=seed, starts=cell.starts, hold=hold)
     seen = as_seen_by(model, less_constant(fits.once("held out", fresh), fits.constant))
-    learned = fits.once(
-        ("values", seen.spaces),
-        lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed),
-    )
-    (row,) = measure(model, seen, learned, [cell.horizon], cell.seed).rows
-    return row
+    key = "values", seen.spaces
+    learned = fits.once(key, lambda: learn_values(as_seen_by(model, fits.data), seed=cell.seed))
+    return measure(model, seen, learned, [cell.horizon], cell.seed).rows[0]
 
 
 def _coordinates(model: Any, data: vemodels.Transitions) -> dict[str, Any]:

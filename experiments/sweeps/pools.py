@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from itertools import pairwise
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import sleep
@@ -21,22 +21,16 @@ from threadpoolctl import threadpool_limits
 
 from vemodels._support.progress import Progress, silent
 from vemodels.errors import InputError, check_count
+from vemodels.experiments.results import Failure
 from vemodels.experiments.settings import Experiment
-from vemodels.experiments.sweeps.cell import (
-    Failed,
-    Finished,
-    close_task,
-    run_cell,
-    use_one_thread,
-    worker_variables,
-)
+from vemodels.experiments.sweeps.cell import Ended, close_task, run_cell, use_one_thread
 from vemodels.experiments.sweeps.inputs import Input, inputs_of, package_versions, with_copies
 from vemodels.experiments.sweeps.store import CellStore
 
 MAX_WORKERS = 256
 _POLL_SECONDS = 1.0  # How soon a worker that joins a cluster gets work.
 _CLOSING_SECONDS = 10.0  # How long a worker that is stopped may take to close its task.
-_CONNECT_SECONDS = 10
+_folder_of_copies = cache(partial(TemporaryDirectory, prefix="vemodels-"))
 
 
 class Pool:
@@ -50,7 +44,6 @@ class Pool:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """The package versions of the workers."""
         return package_versions()
 
     def lanes(self) -> list[str]:
@@ -59,9 +52,9 @@ class Pool:
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
-        future: Future[Finished | Failed] = Future()
-        future.set_result(run_cell(cell, checkpoint, self._progress, keep=keep))
+    ) -> Future[Ended]:
+        future: Future[Ended] = Future()
+        future.set_result(run_cell(cell, checkpoint, keep, self._progress))
         return future
 
     def release(self, lane: str) -> None:
@@ -73,9 +66,7 @@ class Pool:
 
 def open_pool(workers: int = 1, scheduler: str | None = None, progress: Progress = silent) -> Pool:
     if check_count("workers", workers) > MAX_WORKERS:
-        raise InputError(
-            f"{workers:,} workers is past the limit of {MAX_WORKERS}. Use a scheduler."
-        )
+        raise InputError(f"{workers} workers is past the limit of {MAX_WORKERS}. Use a scheduler.")
     if scheduler is None:
         return Pool(progress) if workers == 1 else _LocalProcesses(workers)
     if workers != 1:
@@ -95,7 +86,7 @@ class _LocalProcesses(Pool):
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
+    ) -> Future[Ended]:
         try:
             return self._workers[lane][0].submit(_run_in_worker, cell, checkpoint, keep)
         except (KeyError, BrokenProcessPool):
@@ -104,7 +95,8 @@ class _LocalProcesses(Pool):
             # Spawned, since a fork of a process that has started JAX can deadlock.
             executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
             # A worker imports the user's script, and so NumPy, before any code of ours runs.
-            with patch.dict(os.environ, worker_variables()):
+            with patch.dict(os.environ):
+                use_one_thread()
                 self._workers[lane] = executor, executor.submit(os.getpid)
             return executor.submit(_run_in_worker, cell, checkpoint, keep)
 
@@ -138,9 +130,9 @@ def _start_worker() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
-def _run_in_worker(cell: Experiment, checkpoint: Path | None, keep: bool) -> Finished | Failed:
+def _run_in_worker(cell: Experiment, checkpoint: Path | None, keep: bool) -> Ended:
     try:
-        return run_cell(cell, checkpoint, keep=keep)
+        return run_cell(cell, checkpoint, keep)
     except _Stopped:  # The executor would catch it, and wait for more work.
         _end()
 
@@ -174,11 +166,10 @@ class _Cluster(Pool):
         try:
             from distributed import Client
         except ImportError as error:
-            raise InputError(
-                'A scheduler needs the dask extra. In a clone, run: pip install ".[dask]"'
-            ) from error
+            message = 'A scheduler needs the dask extra. In a clone, run: pip install ".[dask]"'
+            raise InputError(message) from error
         try:
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"No dask scheduler answers at {address}. Start one with `dask scheduler`, and "
@@ -188,7 +179,7 @@ class _Cluster(Pool):
     @cached_property
     def versions(self) -> dict[str, str]:
         """This machine's package versions, with the JAX backend of the first worker to answer."""
-        theirs = self._client.submit(_worker_versions, pure=False).result()
+        theirs = self._client.submit(_prepare_worker, pure=False).result()
         return package_versions() | {"backend": theirs["backend"]}
 
     def lanes(self) -> list[str]:
@@ -198,7 +189,7 @@ class _Cluster(Pool):
 
     def submit(
         self, lane: str, cell: Experiment, checkpoint: Path | None, keep: bool
-    ) -> Future[Finished | Failed]:
+    ) -> Future[Ended]:
         # If that worker dies, dask runs the cell on another. None can reach the checkpoint.
         executor = self._client.get_executor(workers=[lane], allow_other_workers=True, pure=False)
         # Dask would search plain arguments for task keys, and rebuild the records.
@@ -213,37 +204,31 @@ class _Cluster(Pool):
 
 def _run_remotely(
     cell: Experiment, inputs: dict[str, Input], wanted: dict[str, str], keep: bool
-) -> Finished | Failed:
-    folder, versions = _prepare_worker()
-    for name, version in versions.items():
+) -> Ended:
+    for name, version in _prepare_worker().items():
         if version != wanted.get(name, version):
-            return Failed(
-                f"A worker has {name} {version}, but this run uses {wanted[name]}. "
-                "Install the same version on every machine."
-            )
-    return run_cell(with_copies(cell, inputs, Path(folder.name)), keep=keep)
-
-
-def _worker_versions() -> dict[str, str]:
-    return _prepare_worker()[1]
+            cause = f"A worker has {name} {version}, but this run uses {wanted[name]}."
+            return Failure({}, f"{cause} Install the same version on every machine.")
+    return run_cell(with_copies(cell, inputs, Path(_folder_of_copies().name)), None, keep)
 
 
 @cache
-def _prepare_worker() -> tuple[TemporaryDirectory[str], dict[str, str]]:
+def _prepare_worker() -> dict[str, str]:
+    """Give the worker one thread, and return its package versions."""
     use_one_thread()
     threadpool_limits(1)  # Dask has loaded NumPy already.
-    return TemporaryDirectory(prefix="vemodels-"), package_versions()
+    return package_versions()
 
 
 def dispatch(
     cells: list[Experiment], pool: Pool, store: CellStore | None, keep: bool
-) -> Iterator[tuple[Experiment, Finished | Failed]]:
+) -> Iterator[tuple[Experiment, Ended]]:
     """Run the cells, and yield each as it finishes. Cells that share work go to the same worker."""
     waiting = deque(_groups(cells, len(pool.lanes()))) if cells else deque()
     if type(pool) is not Pool:
         close_task()  # Each worker opens its own.
     claimed: dict[str, deque[Experiment]] = {}
-    running: dict[Future[Finished | Failed], tuple[str, Experiment, Path | None]] = {}
+    running: dict[Future[Ended], tuple[str, Experiment, Path | None]] = {}
     while waiting or running or any(claimed.values()):
         lanes = pool.lanes()
         for gone in [lane for lane in claimed if lane not in lanes]:
@@ -271,17 +256,15 @@ def _groups(cells: list[Experiment], lanes: int) -> Iterator[deque[Experiment]]:
     for cell in cells:
         groups.setdefault(cell.shared_work(), []).append(cell)
     # Repeating a group's shared work is better than leaving a worker idle throughout.
-    pieces = max(lanes // len(groups), 1)
     for group in groups.values():
-        for first, last in pairwise(len(group) * piece // pieces for piece in range(pieces + 1)):
-            if first < last:
-                yield deque(group[first:last])
+        size = ceil(len(group) / max(lanes // len(groups), 1))
+        yield from (deque(group[first : first + size]) for first in range(0, len(group), size))
 
 
-def _outcome(future: Future[Finished | Failed]) -> Finished | Failed:
+def _outcome(future: Future[Ended]) -> Ended:
     try:
         return future.result()
     except BrokenProcessPool:
-        return Failed("The worker process died, perhaps for lack of memory.")
+        return Failure({}, "The worker process died, perhaps for lack of memory.")
     except Exception as error:
-        return Failed(f"The worker failed: {type(error).__name__}: {error}")
+        return Failure({}, f"The worker failed: {type(error).__name__}: {error}")

@@ -47,9 +47,6 @@ class MemoryWrapper:
 
         After a history that its log never held, it acts as it would after the most common history
         with the most similar recent steps. The result keeps the memory itself, and can be saved.
-
-        Args:
-            policy: a policy for the remembered states, such as the `agent` of a planner's result.
         """
         check_type("policy", policy, Policy, "a Policy, such as a plan's agent")
         if policy.spaces.vectors != self.spaces.vectors and not self._is_one_hot(policy.spaces):
@@ -67,10 +64,6 @@ class MemoryWrapper:
             return jnp.ravel_multi_index(tuple(row), self._sizes, mode="clip")
         alike = jnp.cumprod(row == self.known, axis=1).sum(1)
         return jnp.where(alike.any(), alike.argmax(), -1)
-
-    def one_hot(self, observation: jax.Array, kept: jax.Array) -> jax.Array:
-        """A discrete task's remembered state as a network sees it: each entry in one-hot form."""
-        return jnp.hstack(list(map(jax.nn.one_hot, jnp.hstack([observation, kept]), self._sizes)))
 
     def _is_one_hot(self, seen: Spaces) -> bool:
         is_discrete_task = not self.spaces.vectors and self.known is None
@@ -90,18 +83,12 @@ class MemoryWrapper:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PolicyWithMemory(Policy):
-    """The carry is whether the episode has begun, what is kept, and the inner policy's carry.
+    """The carry is whether the episode has begun, what is kept, and the inner policy's carry."""
 
-    Attributes:
-        inner: acts on the remembered states.
-        observations: in a task, the log's index for each of its observations, or −1.
-        actions: in a task, the task's index for each of the log's actions.
-    """
-
-    inner: Policy
+    inner: Policy  # It acts on the remembered states.
     wrapper: MemoryWrapper = static()
-    observations: np.ndarray | None = None
-    actions: np.ndarray | None = None
+    observations: np.ndarray | None = None  # The log's index for each of a task's, or −1.
+    actions: np.ndarray | None = None  # A task's index for each of the log's.
 
     @property
     def recurrence(self) -> Recurrence | None:
@@ -121,9 +108,10 @@ class PolicyWithMemory(Policy):
         if self.observations is not None:
             observation = jnp.asarray(self.observations)[observation]
         kept = jnp.where(has_begun, kept, memory.first(spaces, observation))
-        state = self.wrapper.state(observation, kept)
-        is_one_hot = self.inner.spaces.vectors and not spaces.vectors
-        seen = self.wrapper.one_hot(observation, kept) if is_one_hot else state
+        seen = state = self.wrapper.state(observation, kept)
+        if self.inner.spaces.vectors and not spaces.vectors:  # A network sees each entry one-hot.
+            entries = jnp.hstack([observation, kept])
+            seen = jnp.hstack(list(map(jax.nn.one_hot, entries, self.wrapper._sizes)))
         if self.actions is not None and context.mask is not None:
             context = context._replace(mask=context.mask[self.actions])
         inner, action = self.inner.act_in(inner, seen, for_action, context)
@@ -227,10 +215,8 @@ MODEL_FORMAT = Format(
 def remember(data: Transitions, memory: Any, *, seed: int = 0) -> tuple[Transitions, MemoryWrapper]:
     """A log whose states are its observations together with what a memory keeps.
 
-    Args:
-        data: steps in the order in which they happened.
-        memory: a `Memory`, `Frames`, `LastAction` or your own `CandidateMemory`.
-        seed: the random seed, for a stochastic memory.
+    The steps of `data` must be in the order in which they happened. `memory` is a `Memory`,
+    `Frames`, `LastAction` or your own `CandidateMemory`, and only a stochastic one uses `seed`.
 
     Returns:
         The new log, and the `MemoryWrapper` whose `attach` makes a policy for that log act on the
@@ -277,7 +263,7 @@ def remembered_as(wrapper: MemoryWrapper, data: Transitions, seed: int) -> Trans
     spaces.check_same(data.spaces, "model")
     if spaces.vectors or wrapper.known is not None:
         return remember(data, memory, seed=seed)[0]
-    sizes = spaces.observations, *memory.sizes(spaces)
+    sizes = wrapper._sizes
     states = (np.ravel_multi_index(tuple(each.T), sizes) for each in contents(data, memory, seed))
     return data.with_states(*states, num_states=int(np.prod(sizes)))
 
