@@ -167,8 +167,11 @@ class Plan(Tool):
 
 def _support_counts(model: Any, agent: Any, seed: int) -> dict[str, int]:
     """Count the log's rows that took the policy's action near each of some logged states."""
+    from vemodels.models.fitted import fit_of
     from vemodels.policies import sampled_actions
 
+    if isinstance(model, vemodels.NeuralModel) and fit_of(model).coverage is None:
+        return {}  # A file of format version 1 has no logged states.
     world = getattr(model, "world", model)
     is_comparable = not (world.has("encode") or world.spaces.has_images)
     if not (is_comparable and world.coverage and world.coverage.support):

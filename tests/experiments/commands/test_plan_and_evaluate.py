@@ -122,6 +122,13 @@ def test_a_released_model_must_be_refitted_to_plan_alone(cli):
     assert "4 coordinates" in cli("plan old.npz --env gym:CartPole-v1").refusal
 
 
+@pytest.mark.slow
+def test_a_released_model_still_teaches_dqn(cli):
+    shutil.copy(ROOT / "tests/stored/neural-v1.npz", "old.npz")
+    (row,) = cli("plan old.npz --env cart-pole --dqn-steps 8192 --json").rows
+    assert 0 < row["value"] < 1000
+
+
 def test_your_own_function_is_a_policy(cli):
     Path("mine.py").write_text("def lean(seen):\n    return int(seen[2] + seen[3] > 0)\n")
     (row,) = cli("evaluate mine.py:lean gym:CartPole-v1,max_episode_steps=60 --json").rows
