@@ -32,8 +32,8 @@ plugins:
             filters: # Besides private names, the methods that only vemodels itself calls.
               - "!^_[^_]"
               - "!^(act_in|acting_in|as_action|check_fits|check_same|default_weights|draw|equivalent)$"
-              - "!^(exact_value|first|has|in_float64|next|one_hot|or_random|recurrence|seen_spaces)$"
-              - "!^(split|starting_at|suited_to|unrounded|varying)$"
+              - "!^(exact_value|first|has|in_float64|init_state|next|or_random|seen_spaces|split)$"
+              - "!^(starting_at|suited_to|trainer|unrounded|varying|with_state)$"
             heading_level: 1
             docstring_options: { warn_missing_types: false }
 nav:
