@@ -29,7 +29,10 @@ def draw(results: Results) -> dict[str, Figure]:
     table = results.table.assign(agent=names)
     title = f"{task}the return that is lost by the memory, and by a small model\n"
     title += f"The model loses the gap from its curve to the shading ({about_seeds(table)})."
-    lost = panels.arrange(results, table, [*by, "agent"], title, _lost_return, sharey=True)
+    # Three columns give each task a row of its own, with the three usual memories.
+    lost = panels.arrange(
+        results, table, [*by, "agent"], title, _lost_return, columns=3, sharey=True
+    )
     title = f"{task}each point is one memory, loss, rank and seed"
     draws = (partial(_scatter, x=x) for x in _DISCREPANCIES)
     scattered = panels.arrange(results, table, by, title, *draws, columns=3)

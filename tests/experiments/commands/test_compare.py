@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,16 @@ def test_rows_from_before_the_planners_regret_load_and_plot(cli):
     told = cli("plot", Path(__file__).parents[2] / "stored/compare-v1", "--out", "out").out
     assert "improve the memory or the planner" in told
     assert Path("out/return-and-parts.png").is_file()
+
+
+def test_each_of_four_tasks_is_drawn_in_a_row_with_its_three_memories():
+    results = Results.load(Path(__file__).parents[3] / "docs/results/compare-four-rooms")
+    tasks = list("abcd")
+    rows = [row | {"env": task} for task in tasks for row in results.rows]
+    settings = results.settings | {"env": tasks}
+    results = replace(results, rows=rows, details=results.details * 4, settings=settings)
+    for axes in results.figures()["return-and-parts"].axes:
+        assert axes.get_title().startswith(tasks[axes.get_subplotspec().rowspan.start])
 
 
 def test_full_observation_has_no_memory_part_and_clusters_have_one(cli, monkeypatch):
