@@ -17,15 +17,29 @@ from vemodels.errors import InputError, check_type, unknown
 
 _PACKAGE = "vemodels.environments"
 
-_PAPERS_TASKS = "catch", "four-rooms", "cart-pole"
-_SMALL_POMDPS = "t-maze", "parity-check", "cheese", "4x3", "network", "shuttle", "paint", "tiger"
-_LARGE_POMDPS = "rock-sample", "small-maze", "medium-maze", "large-maze", "walker"
-_APPLIED_TASKS = "inventory", "docking", "door", "reactor", "autoscaler", "sorter"
-_OTHER_CLASSES = {"4x3": "FourByThree", "walker": "VelocityWalker"}
-# A task's name is usually that of its public class, as "four-rooms" is for `FourRooms`.
 TASKS = {
-    name: f"{_PACKAGE}:{_OTHER_CLASSES.get(name, name.title().replace('-', ''))}"
-    for name in (*_PAPERS_TASKS, *_SMALL_POMDPS, *_LARGE_POMDPS, *_APPLIED_TASKS)
+    "catch": "tasks.catch:Catch",
+    "four-rooms": "tasks.grid_world:FourRooms",
+    "cart-pole": "tasks.cart_pole:CartPole",
+    "t-maze": "tasks.small_pomdps:TMaze",
+    "parity-check": "tasks.small_pomdps:ParityCheck",
+    "cheese": "tasks.small_pomdps:Cheese",
+    "4x3": "tasks.small_pomdps:FourByThree",
+    "network": "tasks.small_pomdps:Network",
+    "shuttle": "tasks.small_pomdps:Shuttle",
+    "paint": "tasks.small_pomdps:Paint",
+    "tiger": "tasks.small_pomdps:Tiger",
+    "rock-sample": "tasks.rock_sample:RockSample",
+    "small-maze": "tasks.mazes:SmallMaze",
+    "medium-maze": "tasks.mazes:MediumMaze",
+    "large-maze": "tasks.mazes:LargeMaze",
+    "walker": "wrappers.hidden_coordinates:VelocityWalker",
+    "inventory": "tasks.applied:Inventory",
+    "docking": "tasks.applied:Docking",
+    "door": "tasks.applied:Door",
+    "reactor": "tasks.applied:Reactor",
+    "autoscaler": "tasks.applied:Autoscaler",
+    "sorter": "tasks.applied:Sorter",
 }
 _READERS = {
     ".pomdp": "readers.cassandra.reader:read_pomdp",
@@ -39,7 +53,7 @@ def register_with_gymnasium() -> None:
     for home in TASKS.values():
         name = f"vemodels/{home.partition(':')[2]}-v0"
         if name not in gymnasium.registry:
-            gymnasium.register(name, entry_point=home)
+            gymnasium.register(name, entry_point=f"{_PACKAGE}.{home}")
 
 
 def canonical(name: str) -> str:
@@ -91,7 +105,7 @@ def _find(name: str, discount: float | None = None) -> Any:
     if registry.is_users(name):
         return registry.load(name)
     if usual := registry.respelled(name, TASKS):
-        return registry.load_named(usual, TASKS)
+        return registry.load_named(usual, {key: f"{_PACKAGE}.{TASKS[key]}" for key in TASKS})
     if suffix in _READERS:
         reader = registry.load(f"{_PACKAGE}.{_READERS[suffix]}{keywords}")
         return partial(reader, path, discount=discount)

@@ -105,8 +105,8 @@ def unroll(
     """The one compiled loop: T steps of every copy, with a new episode wherever one ends.
 
     `act` maps the carry, the observations [C, D] and one step's noise to the carry and the actions.
-    This returns the episodes and the carry to continue from, and then the steps with the carry
-    after each action.
+    `observe` updates the carry with each copy's step. This returns the episodes and the carry to
+    continue from, and then the steps with the carry after each action.
     """
     step_keys, reset_keys = typed_keys(keys)
     # One draw costs more than a whole step, so every start that may be needed is drawn at once.

@@ -243,11 +243,13 @@ def _batched_actor(policy: Policy, count: int, rng: Generator) -> Actor:
 
 
 @partial(compiling.jit_for_long_runs, static_argnums=0)
-def _act(kind: Any, leaves: Any, carry: Any, begins: Any, seen: Any, keys: Any, told: Any) -> Any:
+def _act(
+    kind: Any, leaves: Any, carry: Any, begins: Any, seen: Any, keys: Any, contexts: Context
+) -> Any:
     policy = jax.tree.unflatten(kind, leaves)
 
     def act(carry: Any, begins: jax.Array, *given: Any) -> Any:
         carry = jax.tree.map(partial(jnp.where, begins), policy.init(), carry)
         return policy.act_in(carry, *given)
 
-    return jax.vmap(act)(carry, begins, seen, typed_keys(keys), told)
+    return jax.vmap(act)(carry, begins, seen, typed_keys(keys), contexts)

@@ -18,6 +18,7 @@ from vemodels.tabular.mdp import MDP
 from vemodels.tabular.pomdp import POMDP, check_pomdp
 
 Info = dict[str, Any]
+# How each character of a text drawing is painted.
 _COLOURS = {
     "#": (70, 70, 70),
     ".": (245, 245, 245),
@@ -107,14 +108,14 @@ class DrawnEnv(TabularEnv):
         if self.render_mode == "ansi":
             return "\n".join("".join(row) for row in board)
         image = np.array([[_COLOURS[cell] for cell in row] for row in board], np.uint8)
-        return image.repeat(32, 0).repeat(32, 1)
+        return image.repeat(32, 0).repeat(32, 1)  # A cell is 32 pixels wide.
 
 
 class POMDPEnv(ExactEnv):
     """Samples a POMDP. An episode ends only in a terminal state; add a time limit if it has none.
 
     It keeps the `pomdp`, its `num_observations` and its fully observed `mdp`. `info["state"]` is
-    the hidden state. The render mode "ansi" gives that state and what the agent sees, as text.
+    the hidden state, for diagnostics and fully observed baselines. `render_mode` may be "ansi".
     """
 
     metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
@@ -133,6 +134,7 @@ class POMDPEnv(ExactEnv):
 
     @property
     def discount(self) -> float:
+        """The discount γ."""
         return self.mdp.discount
 
     def with_discount(self, discount: float) -> Self:
@@ -156,6 +158,7 @@ class POMDPEnv(ExactEnv):
         return self._enter(following), float(reward), bool(ended), False, {"state": following}
 
     def render(self) -> Any:
+        """In "ansi" mode, a line with the hidden state and what the agent sees."""
         if self.render_mode is None:
             return None
         return f"state {self._state} shows {self.pomdp.observation_names[self._observation]}"

@@ -56,6 +56,7 @@ class Task:
     coordinates: np.ndarray | None = None  # Where each state lies, [S, D], for k-means features.
     build_pomdp: Callable[[], POMDP] | None = None  # The hidden process can be large.
     remake: Callable[[], Any] | None = None  # Makes another `env`, where that is known to be safe.
+    # The settings that suit the task, by command and protocol.
     defaults: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     from_gymnasium: bool = False  # It is a third party's, with only `step` and perhaps `P`.
     columns: Columns | None = None  # The origins, if a policy, a model or a journal has fixed them.

@@ -27,6 +27,7 @@ def reset(key: jax.Array) -> jax.Array:
 
 
 def spread_reset(key: jax.Array) -> jax.Array:
+    """A uniform state anywhere on the table, with |ẋ| ≤ 2, |θ| ≤ 0.3 and |θ̇| ≤ 1."""
     return jnp.array([TABLE_EDGE, 2, 0.3, 1]) * jax.random.uniform(key, (4,), minval=-1, maxval=1)
 
 

@@ -11,6 +11,7 @@ from vemodels.environments.dynamics import Dynamics, DynamicsEnv, Stepped
 
 _HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])  # Clockwise from north.
 
+# In each drawing, # is a wall and G is the goal.
 SMALL = """
 #####################
 #...................#

@@ -96,7 +96,8 @@ class Plot(Tool):
         "New names for series, panels or axes, each as OLD=NEW, such as ve=ours.", default=()
     )
     points: bool = switch(
-        "Show each seed as a point, or as a thin line among curves. Two or three are always shown."
+        "Show each seed as a point, or as a thin line among curves. Two or three seeds are always "
+        "shown."
     )
 
     def execute(self, report: Report) -> None:

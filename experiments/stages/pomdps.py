@@ -32,12 +32,12 @@ class ReturnScale(NamedTuple):
         """A return's score, which is None if every policy earns the same, and its scale."""
         span = self.optimal - self.random
         score = None if span <= 1e-9 * abs(self.optimal) else (value - self.random) / span
-        if score and score > 1 + 1e-6:  # The planner's own tolerance.
+        if score is not None and score > 1 + 1e-6:  # The planner's own tolerance.
             warn(
                 f"A score is above 1 because 1 is only a lower bound on the best return, which "
                 f"lies between {self.optimal:.6g} and {self.upper:.6g}."
             )
-        elif score:
+        elif score is not None:
             score = min(score, 1.0)
         bounds = {"optimal_value": self.optimal, "belief_upper": self.upper}
         return {"normalized": score, **bounds, "random_value": self.random}

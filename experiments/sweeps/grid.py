@@ -205,7 +205,7 @@ def expand(experiment: type[_Cell], options: Mapping[str, Any]) -> list[_Cell]:
 
 
 def _axis(name: str, given: Any, kind: Any) -> Sequence[Any]:
-    """A setting's values. A Python object, where a name is expected, is given one."""
+    """A setting's values. A Python object that stands in place of a name is given a name."""
     values = given if isinstance(given, list | tuple | range) else [given]
     if not values:
         raise InputError(f"{name} is an empty list. Give it a value, or leave it out.")

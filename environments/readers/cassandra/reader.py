@@ -71,7 +71,7 @@ def _read(tokens: Tokens, discount: float | None) -> "POMDPFile | TabularEnv":
     discount = check_discount(preamble.discount if discount is None else discount)
     means = (transitions * rewards).sum(1).reshape(actions.size, -1)
     mdp = MDP(transitions, means, discount, start=preamble.start)
-    return POMDPFile(mdp, sensors, rewards, *tables["O"].axes) if seen else TabularEnv(mdp)
+    return POMDPFile(mdp, sensors, rewards, actions, seen) if seen else TabularEnv(mdp)
 
 
 class Axis(NamedTuple):
@@ -195,9 +195,11 @@ class POMDPFile(POMDPEnv):
     more states than the file and one more observation: see `fold_last_action`.
     """
 
-    def __init__(self, mdp: MDP, sensors: csr_array, rewards: csr_array, *axes: Axis) -> None:
+    def __init__(
+        self, mdp: MDP, sensors: csr_array, rewards: csr_array, actions: Axis, seen: Axis
+    ) -> None:
         self.mdp, self._sensors, self._rewards = mdp, sensors, rewards
-        self._actions, _, self._seen = axes
+        self._actions, self._seen = actions, seen
         self.num_observations = sensors.shape[1]
         first_action = sensors[np.arange(sensors.shape[0]) % mdp.num_states]
         self._senses_action = bool(abs(sensors - first_action).max() > 1e-12)

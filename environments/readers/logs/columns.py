@@ -318,6 +318,7 @@ def _joined(cells: pa.ChunkedArray, dtype: Any) -> np.ndarray:
 
 def _encode(cells: pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
     """The distinct cells in order of first appearance, and each cell's place among them."""
+    # This is most of the work on a large log.
     words = _as_words(cells) if cells.type == pa.string() else None
     chunks = (cells if words is None else words).dictionary_encode().chunks
     distinct = chunks[-1].dictionary
@@ -328,7 +329,7 @@ def _encode(cells: pa.ChunkedArray) -> tuple[list[Any], np.ndarray]:
 
 
 def _as_words(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Texts of at most 8 bytes as integers. Looking them up is most of the work on a large log."""
+    """Texts of at most 8 bytes as integers, which are much quicker to look up."""
     words = []
     for chunk in filter(len, cells.chunks):
         _, offsets, text = chunk.buffers()

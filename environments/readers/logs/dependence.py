@@ -76,8 +76,14 @@ def _predicted(inputs: np.ndarray, targets: np.ndarray, linear: np.ndarray) -> n
     from sklearn.model_selection import cross_val_predict
     from sklearn.neural_network import MLPRegressor
 
-    net = MLPRegressor(hidden_layer_sizes=32, activation="tanh", alpha=1)
-    net.set_params(solver="lbfgs", max_iter=100, random_state=0)
+    net = MLPRegressor(
+        hidden_layer_sizes=32,
+        activation="tanh",
+        solver="lbfgs",
+        alpha=1,
+        max_iter=100,
+        random_state=0,
+    )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         smooth = cross_val_predict(net, inputs.astype("f"), targets.astype("f"), cv=3)
     forest = RandomForestRegressor(

@@ -43,7 +43,7 @@ class Source:
     column: Callable[[str], Column]
     stated: Mapping[str, Any] = field(default_factory=dict)
     array: Callable[[str], np.ndarray] | None = None  # A column in its own shape, if it has one.
-    place: Callable[[int], str] = "row {} (counting from 0)".format
+    place: Callable[[int], str] = "row {} (counting from 0)".format  # For messages.
 
 
 def check_bytes(size: int) -> None:

@@ -26,8 +26,8 @@ _ROLES = "state", "action", "next_state"
 _WHOLE = re.compile(r"-?\d+")
 _WITH_POINT = re.compile(r"(-?\d+)[.,]0+")
 
-Columns = dict[str, list[Column]]  # By role. A step that has `ended` may have an empty next state.
-Arguments = dict[str, Any]  # For `Transitions`.
+Columns = dict[str, list[Column]]  # The columns of each role.
+Arguments = dict[str, Any]  # Keyword arguments of `Transitions`.
 
 
 def kind_of_states(columns: Columns, source: Source) -> tuple[str, str]:
@@ -65,7 +65,10 @@ def kind_of_states(columns: Columns, source: Source) -> tuple[str, str]:
 
 
 def as_arrays(columns: Columns, ended: np.ndarray, source: Source, options: Options) -> Arguments:
-    """Those that hold states and actions, for the kind of state that `options` names."""
+    """The states and actions as arrays, for the kind of state that `options` names.
+
+    `ended` [T] marks the steps that terminated, which may have an empty next state.
+    """
     spellings = options.spellings or ("keep" if "labels" in source.stated else None)
     convert = _as_vectors if options.states == "vectors" else _as_table
     parts = convert(columns, ended, source, replace(options, spellings=spellings))
@@ -217,7 +220,7 @@ def _paired(state: list[Column], following: list[Column]) -> list[tuple[Column, 
 
 
 def _is_continuous(column: Column, source: Source) -> bool:
-    """Any fraction is so in a file of arrays. In a table, it could be a label such as 1.5."""
+    """In a file of arrays, any fraction is continuous. In a table, 1.5 could be a label."""
     if source.array:
         return not (column.is_text or column.is_whole())
     texts = column.coded.texts

@@ -28,7 +28,7 @@ class Log(NamedTuple):
     data: Transitions
     roles: roles.Roles
     state_rule: str  # Why the states are labels or vectors.
-    dropped: int = 0
+    dropped: int = 0  # How many rows had no next state.
     rows: np.ndarray = np.zeros(0, int)  # The source's row for each step, [T].
     cuts: int = 0  # How many gaps in the steps were taken as missing rows.
     left_out: tuple[str, ...] = ()

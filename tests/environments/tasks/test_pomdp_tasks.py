@@ -6,6 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 
+from vemodels.environments import POMDPEnv
 from vemodels.environments.readers.cassandra.reader import read_pomdp
 from vemodels.environments.tasks import small_pomdps as tasks
 from vemodels.errors import InputError
@@ -79,3 +80,8 @@ def test_bad_input_is_refused():
         env.step(-1)
     with pytest.raises(InputError, match="too large"):
         tasks.TMaze(corridor=10**9)
+
+
+@pytest.mark.parametrize("member", ["discount", "with_discount", "render"])
+def test_a_member_has_the_docstring_that_puts_it_in_the_api_reference(member):
+    assert getattr(POMDPEnv, member).__doc__
