@@ -1,7 +1,7 @@
 """The latent learner on probe tasks whose values are known."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import gymnasium
 import jax
@@ -22,6 +22,7 @@ from vemodels import (
 from vemodels._support.seeds import stream
 from vemodels.data.replay import Window
 from vemodels.environments import collect, evaluate
+from vemodels.models.latent import training
 from vemodels.models.latent.world import LatentWorld
 from vemodels.planners import greedy, search, tree_search
 from vemodels.tabular.bellman import action_values
@@ -216,3 +217,24 @@ def test_slips_are_refused():
         LatentModel(width=10**6).fit(data)
     with pytest.raises(InputError, match="not fitted"):
         search(LatentModel())
+
+
+def test_only_the_widest_layer_of_an_image_encoder_decays(monkeypatch):
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(9, 8, 8, 1), dtype=np.uint8)
+    steps = images[:-1], np.arange(8) % 2, rng.random(8), images[1:]
+    data = Transitions(*steps, num_actions=2, discount=0.9)
+    blank = LatentModel(2, width=4, unroll=1, batch_size=2)
+    trainer, first = blank.trainer(data), blank.init_state(data)
+
+    def updated():
+        state, _ = trainer.update(first, data, stream(0, "minibatches"), np.float32([0.1]))
+        return jax.device_get(state.adam.params)
+
+    decayed = updated()
+    monkeypatch.setattr(training, "_IMAGE_DECAY", 0)
+    expected = updated()
+    encoder = [layer for name, layer in expected.items() if name.startswith("encoder")]
+    widest = max(encoder, key=lambda layer: len(layer.get("w", ())))
+    widest["w"] = widest["w"] * (1 - 0.5 * 0.1)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-6), decayed, expected)
