@@ -1,6 +1,7 @@
 """Losses on windows of steps, and the adapters of the hooks that see one step."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -157,3 +158,18 @@ def test_the_critic_learns_known_values():
     values = np.asarray(learned_values(jax.random.key(0)))
     assert values[0] / values[2] == pytest.approx(1.5, rel=0.01)
     assert values.std() == pytest.approx(1, rel=0.02)
+
+
+def test_a_loss_of_arrays_may_use_numpy_in_its_properties(data):
+    class Weighted(NamedTuple):
+        weights: np.ndarray
+
+        @property
+        def kept(self):
+            return np.asarray(self.weights) > 0
+
+        def next_state_error(self, predicted, observed, key):
+            return (jnp.square(predicted - observed) @ self.weights).mean()
+
+    model = replace(SMALL, max_steps=2).fit(data, Weighted(np.array([1.0, 0, 0])))
+    assert np.isfinite(model.record.loss)

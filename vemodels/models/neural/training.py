@@ -19,6 +19,7 @@ from vemodels._support.progress import Progress
 from vemodels.data.replay import Window
 from vemodels.data.transitions import Transitions
 from vemodels.errors import DivergedError
+from vemodels.interfaces import static
 from vemodels.losses.params import LossParams, given
 from vemodels.losses.protocols import StateValue, traits_of
 from vemodels.models.neural.rewards import MOST_UPDATES, RATE, RewardNetwork
@@ -87,42 +88,6 @@ class _Measured(NamedTuple):
     misfit: jax.Array | None = None  # It grows if the model diverges, where the error might not.
 
 
-def _measure(
-    loss: Any, own: Any, critic: Critic | None, world: NeuralWorld, window: Window, key: jax.Array
-) -> _Measured:
-    """Call the loss's hook with what it sees of one member. The loss owns the parameters `own`."""
-    traits, states, actions = traits_of(loss), window.observations[0], window.actions[0]
-    hook = given(own, getattr(loss, traits.hook))
-    if traits.hook == "window_error":
-        found, is_joint = hook(world, window, key), world.network.joint_reward
-        return _Measured(found, world.mean(states, actions)[1] if is_joint else None)
-
-    seen = (lambda states: states) if traits.real_units else world.units.states.standard
-    next_states = window.observations[1]
-    observed = seen(next_states)
-    if frame := world.frame:
-        seen = partial(frame.leave, states)
-        states, next_states = frame(states), frame(next_states)
-
-    def error(*pair: jax.Array) -> jax.Array:
-        return hook(critic.standardised_value(observed), *pair) if critic else hook(*pair, key)
-
-    params = jax.tree.map(lambda w: w[0], world.params)
-    means, rewards, log_variances = world.network(params, world.units, states, actions)
-    if log_variances is None:
-        predicted = seen(means)
-        return _Measured(error(predicted, observed), rewards, predicted)
-    outputs, targets = world.as_outputs(states, means), world.as_outputs(states, next_states)
-    misfit = jnp.square(outputs - targets).mean()
-    if traits.hook == "distribution_error":
-        return _Measured(hook(outputs, log_variances, targets), rewards, None, misfit)
-    noise = jax.random.normal(jax.random.fold_in(key, 1), (2, *means.shape))
-    drawn, again = seen(means + world.units.deviations(log_variances) * noise)
-    # For a squared distance between values, this is `calibrated_value_error` of the draws.
-    calibrated = (error(drawn, observed) + error(again, observed) - error(drawn, again)) / 2
-    return _Measured(calibrated, rewards, drawn, misfit)
-
-
 class _State(NamedTuple):
     """The state of each member, [M, ...]. The reward network's weights stay fixed."""
 
@@ -140,11 +105,14 @@ class _Trainer:
     loss: Callable[[], Any]  # From `as_argument`.
     blank: NeuralWorld  # The model, without the weights that the state holds.
     reward_weight: float
+    # These two are read before compiling, since a loss's properties may need its real arrays.
+    hook: str = static()
+    real_units: bool = static()
 
     @jax.jit
     def init(self, world: NeuralWorld, own: LossParams, key: jax.Array, sample: Batch) -> _State:
         """The state that begins from the weights of `world`."""
-        has_critic = traits_of(self.loss()).hook == "value_error"
+        has_critic = self.hook == "value_error"
         actions = 1 if world.spaces.bounds else world.spaces.actions
 
         def member(key: jax.Array, params: hk.Params, reward_params: hk.Params) -> _State:
@@ -195,11 +163,46 @@ class _Trainer:
         params, reward_params = jax.tree.map(lambda x: x[None], (params, state.reward_params))
         world = replace(self.blank, params=params, reward_params=reward_params)
         window = batch.as_window() if isinstance(batch, Batch) else batch
-        measured = _measure(self.loss(), own, state.critic, world, window, key)
+        measured = self._measure(own, state.critic, world, window, key)
         if measured.rewards is None:
             return measured.error, measured
         reward_error = jnp.square(measured.rewards - window.rewards[0]).mean()
         return measured.error + self.reward_weight * reward_error, measured
+
+    def _measure(
+        self, own: Any, critic: Critic | None, world: NeuralWorld, window: Window, key: jax.Array
+    ) -> _Measured:
+        """Call the loss's hook with what it sees of one member. `own` are its parameters."""
+        states, actions = window.observations[0], window.actions[0]
+        hook = given(own, getattr(self.loss(), self.hook))
+        if self.hook == "window_error":
+            found, is_joint = hook(world, window, key), world.network.joint_reward
+            return _Measured(found, world.mean(states, actions)[1] if is_joint else None)
+
+        seen = (lambda states: states) if self.real_units else world.units.states.standard
+        next_states = window.observations[1]
+        observed = seen(next_states)
+        if frame := world.frame:
+            seen = partial(frame.leave, states)
+            states, next_states = frame(states), frame(next_states)
+
+        def error(*pair: jax.Array) -> jax.Array:
+            return hook(critic.standardised_value(observed), *pair) if critic else hook(*pair, key)
+
+        params = jax.tree.map(lambda w: w[0], world.params)
+        means, rewards, log_variances = world.network(params, world.units, states, actions)
+        if log_variances is None:
+            predicted = seen(means)
+            return _Measured(error(predicted, observed), rewards, predicted)
+        outputs, targets = world.as_outputs(states, means), world.as_outputs(states, next_states)
+        misfit = jnp.square(outputs - targets).mean()
+        if self.hook == "distribution_error":
+            return _Measured(hook(outputs, log_variances, targets), rewards, None, misfit)
+        noise = jax.random.normal(jax.random.fold_in(key, 1), (2, *means.shape))
+        drawn, again = seen(means + world.units.deviations(log_variances) * noise)
+        # For a squared distance between values, this is `calibrated_value_error` of the draws.
+        calibrated = (error(drawn, observed) + error(again, observed) - error(drawn, again)) / 2
+        return _Measured(calibrated, rewards, drawn, misfit)
 
 
 def train_networks(
@@ -228,7 +231,8 @@ def train_networks(
     blank = replace(world, params={}, reward_params=None)
     if not traits.real_units:
         blank, data = replace(blank, frame=None), world.in_frame(data)
-    trainer = _Trainer(compiling.as_argument(loss), blank, float(model.reward_weight))
+    argument, reward_weight = compiling.as_argument(loss), float(model.reward_weight)
+    trainer = _Trainer(argument, blank, reward_weight, traits.hook, traits.real_units)
     log, length = Batch.of(data), traits.steps
     # Single transitions are several times quicker to draw than windows.
     take: Any = partial(Window.starting_at, data, steps=length) if length > 1 else log.take
