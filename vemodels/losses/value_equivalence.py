@@ -4,14 +4,13 @@ P is the empirical transition kernel, P̃ is the model's, and T_π v = r_π + γ
 """
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial, register_dataclass, register_static
+from jax.tree_util import Partial, register_pytree_node_class, register_static
 from numpy.typing import ArrayLike
 
 from vemodels._support import arrays
@@ -36,7 +35,7 @@ MAX_ORDER = 100
 _SWITCHES = "stochastic", "closed_form", "real_units"
 
 
-@partial(register_dataclass, data_fields=["basis"], meta_fields=_SWITCHES)
+@register_pytree_node_class
 @dataclass(eq=False, repr=False)
 class VELoss(TabularLoss):
     """Value equivalence: the model must predict the expected next value of each basis function
@@ -74,9 +73,17 @@ class VELoss(TabularLoss):
         for name in _SWITCHES:
             check_type(name, getattr(self, name), bool, "true or false")
         self.real_units = self.real_units or bool(getattr(self.basis, "real_units", False))
-        # JAX builds the loss again when it enters compiled code, where an array cannot be checked.
-        if not (callable(self.basis) or isinstance(self.basis, jax.core.Tracer)):
+        if not callable(self.basis):
             self.basis = arrays.basis("basis", self.basis)
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[bool, ...]]:
+        return (self.basis,), tuple(getattr(self, name) for name in _SWITCHES)
+
+    @classmethod
+    def tree_unflatten(cls, switches: tuple[bool, ...], children: tuple[Any]) -> Self:
+        loss = object.__new__(cls)  # JAX may give anything as the basis, so it is not checked.
+        vars(loss).update(zip(_SWITCHES, switches, strict=True), basis=children[0])
+        return loss
 
     def objective(self, empirical: EmpiricalMDP) -> Objective:
         counted = (empirical.continuation > 0).astype(float)

@@ -17,6 +17,7 @@ from vemodels import (
     ProperVELoss,
     Transitions,
     ValueGradientLoss,
+    VELoss,
 )
 from vemodels.environments import Catch, FourRooms, GridWorld, collect, load
 from vemodels.models.low_rank.factors import Factors
@@ -179,3 +180,10 @@ def test_a_loss_of_the_other_kind_is_refused_with_those_that_fit():
 def test_bad_settings_are_named(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         ProperVELoss(**settings)
+
+
+def test_jax_can_put_anything_in_place_of_a_basis():
+    loss = VELoss(np.eye(3), closed_form=False)
+    assert isinstance(jax.device_put(loss).basis, jax.Array)
+    shapes = jax.eval_shape(lambda loss: loss, loss)
+    assert (shapes.basis.shape, shapes.stochastic, shapes.closed_form) == ((3, 3), False, False)
