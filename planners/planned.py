@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -74,7 +73,13 @@ def plan_with(
 
     A model of None stands for the true task. `start` is the previous policy of online learning.
     """
-    given = {"env": task and task.source, "task": task, "data": data, "discount": discount}
-    given |= {"start": start, "seed": seed, "progress": progress}
-    offers = {name: partial(given.get, name) for name in given}
+    offers: dict[str, Callable[[], Any]] = {
+        "env": lambda: task and task.source,
+        "task": lambda: task,
+        "data": lambda: data,
+        "discount": lambda: discount,
+        "start": lambda: start,
+        "seed": lambda: seed,
+        "progress": lambda: progress,
+    }
     return Planned.of(registry.call(planner, offers, model))

@@ -74,8 +74,9 @@ class CompiledRunner:
     """Acts in `Dynamics`, or in a model."""
 
     def __init__(self, task: _Task, learner: QLearner, seed: int) -> None:
-        self._task, self.learner, self._on_device = task, learner, jax.device_put(learner)
-        self._random, settings = stream(seed, "planner"), learner.settings
+        self.learner, self._on_device = learner, jax.device_put(learner)
+        self._task, self._random = task, stream(seed, "planner")
+        settings = learner.settings
         self._episodes = _begin(task, settings.hold, draw_keys(self._random, settings.copies))
         self.chunk = -(-32_768 // settings.round_steps)
 

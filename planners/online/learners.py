@@ -52,6 +52,7 @@ class Learner:
 
     Attributes:
         schedule: the numbers of real steps after which `update` is due. Each round's end is one.
+        unfitted: the model whose settings each fit uses.
         model: the latest fit.
         agent: the latest policy, with no exploration.
     """
@@ -69,7 +70,8 @@ class Learner:
     def __post_init__(self) -> None:
         check_chance("exploration", self.exploration)
         self.ends = round_ends(check_count("steps", self.steps), check_count("rounds", self.rounds))
-        self.schedule, self._logged = [0] * bool(self.log) + self.ends, len(self.log or ())
+        self.schedule = [0, *self.ends] if self.log else self.ends
+        self._logged = len(self.log) if self.log else 0
         self._may_have_constant = self.task.spaces.vectors and not self.task.is_well_scaled
         check_room(self.task.spaces, self.steps + self._logged)
         self._replay = Recorder(self.task.spaces, self.task.discount, self.steps + self._logged)

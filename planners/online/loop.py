@@ -155,7 +155,9 @@ class _Run:
             past = self.count, tuple(self._returns), agents, time.process_time() - began
             return Round(learner.data, learner.model, learner.agent, *past)
 
-        for due in (due for due in learner.schedule if due > self._start.step):
+        for due in learner.schedule:
+            if due <= self._start.step:
+                continue
             self._step_until(due, progress)
             learner.update(due)
             if ends_round := due in learner.ends:

@@ -51,7 +51,10 @@ class Categorical:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`size` independent normals. Its parameters are the means and log deviations, [2, ..., A]."""
+    """`size` independent normal coordinates, with learned, state-independent standard deviations.
+
+    Its parameters are the means and the log standard deviations, [2, ..., A].
+    """
 
     size: int
 

@@ -160,6 +160,7 @@ def recurrent_ppo(
             compiled. Any other with Discrete or Box actions is copied and stepped in Python.
         method: the agent's memory and auxiliary loss.
         seed: the random seed of the network, the actions and the task.
+        settings: the number of steps and the hyperparameters.
         discount: γ. By default it is the environment's own, or else 0.99.
         checkpoint: a file to write every 30 seconds and at the end. If it exists, training resumes
             from it, and gives the same result as an uninterrupted run. If `steps` has been raised,

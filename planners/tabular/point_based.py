@@ -28,7 +28,8 @@ GAP = 0.005  # Points are added until the bounds are within this fraction of eac
 _GROWTH, _FEWEST_ADDED = 0.25, 16
 _MOST_SWEEPS, _SETTLED = 200, 1e-6
 _MOST_ROUNDS = 60
-_MOST_ENTRIES = 10_000_000  # Past this many (a, s, s′, o), the bound takes later states as seen.
+_MOST_ENTRIES = 10_000_000
+"""The limit on possible (a, s, s′, o). Past it, the bound assumes that later states are seen."""
 _MOST_WORK = 1e9  # This many multiplications in all stop a hard task after a few seconds.
 
 

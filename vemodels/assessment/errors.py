@@ -49,7 +49,10 @@ _compiled_step = compiling.jit(lambda world, *given: world.step(*given))
 
 
 class Simulator:
-    """Rolls out a tabular model or a `World` from its own `states` at the steps of a log."""
+    """Rolls out a tabular model or a `World` from its own `states` at the steps of a log.
+
+    It `is_latent` if those states are encodings, and not the observations themselves.
+    """
 
     def __init__(self, model: Any, data: Transitions, seed: int) -> None:
         world, self._spaces = world_of(model), data.spaces

@@ -53,7 +53,7 @@ class Error(NamedTuple):
     low: float
     high: float
     trivial: float
-    is_better: bool  # By a paired 95% interval.
+    is_better: bool  # Whether the model beats the trivial one, by a paired 95% interval.
     unit: float  # One unit of the error in the task's units, as a mean over what was measured.
 
     def __str__(self) -> str:

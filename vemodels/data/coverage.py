@@ -41,7 +41,7 @@ class Local(NamedTuple):
     tried: Any  # Each action's lowest share at the nearest probes, or 0 without support, [B, A].
     is_edge: Any  # Whether the logging rule has a sharp boundary close by, [B].
     purest: Any  # Each action's highest share among the probes, [B, A].
-    leaves: Any
+    leaves: Any  # The state's leaf of the tree, [B].
 
 
 class Support(NamedTuple):
@@ -280,16 +280,19 @@ def checksum_of(data: Transitions) -> np.ndarray:
 
 
 class Coverage(NamedTuple):
-    """The states, actions and rewards that a log of vectors covers."""
+    """The states, actions and rewards that a log of vectors covers.
+
+    `rewards` has a row for the steps that continued, and then a row for those that terminated.
+    """
 
     states: Any  # A sample of its observations, or of a model's encodings. It may be empty.
     actions: np.ndarray  # The discrete ones that it holds, or the lowest and highest, [2, A].
-    rewards: np.ndarray  # The lowest and highest of steps that continued, then of the rest, [2, 2].
+    rewards: np.ndarray  # The lowest and highest, [2, 2].
     ending_share: np.ndarray  # The fraction of the steps that terminated.
-    episode_length: Any = 0
+    episode_length: Any = 0  # The most steps in an episode, or 0 if nothing limits them.
     support: AnySupport | None = None  # Only an offline log has one.
     masks: np.ndarray | None = None  # The actions that each of `states` allows, [B, A].
-    checksum: Any = None  # A planner recognises the log by it.
+    checksum: Any = None  # That of its rewards, by which a planner recognises the log.
 
     @classmethod
     def of(

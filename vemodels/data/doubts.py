@@ -13,10 +13,13 @@ class Rival(NamedTuple):
 
 
 class Doubts(NamedTuple):
-    """The reader finds them, and whatever would plan must settle them."""
+    """What a log's file leaves open. The reader finds it, and whatever would plan must settle it.
+
+    A confounder is a left-out column that predicts both the action and the outcome.
+    """
 
     rivals: tuple[Rival, ...] = ()
-    confounders: tuple[tuple[str, str], ...] = ()  # A left-out column, and what to do about it.
+    confounders: tuple[tuple[str, str], ...] = ()  # Each one's name, and what to do about it.
 
     def inherited(self) -> Self:
         """The doubts about a part of the log, or about other states for its steps."""

@@ -13,7 +13,10 @@ from vemodels.errors import InputError, check_count, check_discount
 
 
 class Recorder:
-    """Records steps as they happen. It has room for `capacity`, and grows past that by copying."""
+    """Records steps as they happen. It has room for `capacity`, and grows past that by copying.
+
+    An episode ends where a step terminates or is truncated, or the next starts from elsewhere.
+    """
 
     def __init__(self, spaces: Spaces, discount: float, capacity: int = 1024) -> None:
         self.spaces, self.discount = logged_spaces(spaces), check_discount(discount)

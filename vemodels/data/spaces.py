@@ -21,8 +21,8 @@ Observation = Any  # An index, an array, or dicts and tuples of arrays. It may h
 Array = Any  # NumPy's or JAX's.
 Digits = tuple[tuple[int, int], ...]  # (first value, count) for each entry of a discrete array.
 
-MAX_COORDINATES = 1_000
-_MAX_IMAGE_NUMBERS = 128 * 128 * 4
+MAX_COORDINATES = 1_000  # The most numbers in a vector, and so in an image that is to be flattened.
+_MAX_IMAGE_NUMBERS = 128 * 128 * 4  # In all the images of one observation.
 _SHORTEST_SIDE, _SHORTEST_GREY_SIDE = 3, 8
 _WIDEST_RANGE = 2e6  # That of actions within a million of 0.
 _OPTIONAL_FIELDS = "columns", "episode_length", "layout", "action_digits", "action_shape"
@@ -71,7 +71,8 @@ class Leaf(NamedTuple):
         return stacked.reshape(*stacked.shape[:-2], -1)
 
 
-Layout = tuple[tuple[Any, ...], ...]  # Leaves, which a file gives as plain tuples.
+Layout = tuple[tuple[Any, ...], ...]
+"""Leaves in the order of Gymnasium's `flatten`. From a file, they come as plain tuples."""
 
 
 @cache

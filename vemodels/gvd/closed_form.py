@@ -158,7 +158,10 @@ class Cumulant(NamedTuple):
 
 
 def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
-    """The reward times `scale`, as a cumulant with K = 1. The agent need not observe it."""
+    """The reward times `scale`, as a cumulant with K = 1 for `general_values` and `discrepancy`.
+
+    `chain` comes from `induce`. The agent need not observe the reward.
+    """
     by_action = jnp.einsum("oms,as->oma", chain.beliefs, chain.process.rewards) * scale
     return Cumulant(
         pair_rewards(chain.process, chain.policy)[:, None] * scale,
@@ -168,7 +171,10 @@ def reward_cumulant(chain: Chain, scale: ArrayLike = 1.0) -> Cumulant:
 
 
 def feature_cumulant(chain: Chain, features: Array | None = None) -> Cumulant:
-    """Features f(z), [Z, K], as a cumulant. By default they are one-hot."""
+    """Features f(z), [Z, K], as a cumulant for `general_values` and `discrepancy`.
+
+    `chain` comes from `induce`. The default is one-hot, which gives the successor representation.
+    """
     if features is None:
         features = jnp.eye(len(chain.occupancy), dtype=chain.occupancy.dtype)
     seen = features * (chain.occupancy > 0)[:, None]
@@ -185,6 +191,7 @@ def general_values(
         B = Σ_a π(a|z) B_a,    B_a[z, x′] = Σ_s W(s|z) T(a, s, s′) μ(a, o, m, m′).
 
     Args:
+        chain: the closed loop, from `induce`.
         cumulant: the signal c, from `reward_cumulant` or `feature_cumulant`.
         discounts: g, [O] or a scalar. Step t is weighted by g(o₀) ⋯ g(o_{t−1}).
         lambda_: a static λ. 1 gives the Monte Carlo value, and 0 the value in the effective MDP.
@@ -239,9 +246,11 @@ def discrepancy(
     Where it is 0, its gradient is 0 and not NaN.
 
     Args:
+        chain: the closed loop, from `induce`.
         cumulant: what is summed over time, from `reward_cumulant` or `feature_cumulant`.
         discounts: a scalar, one discount for each observation [O], or several such vectors [N, O],
             over which the square is averaged.
+        norm: which two λ to compare, and how to weigh observations.
     """
     square = contributions(chain, cumulant, discounts, norm=norm).sum()
     return jnp.sqrt(jnp.where(square == 0, 1, square)) * (square != 0)

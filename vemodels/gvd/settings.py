@@ -67,9 +67,11 @@ class MemorySettings:
     memory_steps: int = 150
     """Adam steps on the memory, in each round."""
     memory_learning_rate: float = 0.3
+    """Adam's learning rate for the memory."""
     policy_steps: int = 100
     """Adam steps on the policy, in each round."""
     policy_learning_rate: float = 0.5
+    """Adam's learning rate for the policy."""
     adam_beta2: float = 0.9
     """Adam's β₂. Gradients shrink as a softmax saturates, and a low β₂ keeps Adam moving."""
     squared: bool = False

@@ -16,7 +16,9 @@ from vemodels.errors import InputError
 
 def squared_error(predicted: ArrayLike, observed: ArrayLike) -> Array:
     """The squared error ‖s̃′ − s′‖², which is maximum likelihood for a Gaussian of fixed variance.
-    Both next states are [..., D]."""
+
+    Both next states are [..., D].
+    """
     return jnp.square(difference(predicted, observed)).sum(-1)
 
 
@@ -133,7 +135,8 @@ def expected_value_error(
     """The value-equivalence error Σ_v ((P̃ − P) v)² of
     [Grimm et al. (2020)](https://arxiv.org/abs/2011.03506), for a table.
 
-    `basis` is [S, N], and the other arguments are those of `categorical_nll`.
+    `basis` has a function of the state in each column, [S, N]. The other arguments are those of
+    `categorical_nll`.
     """
     return jnp.square(difference(probabilities, frequencies) @ basis).sum(-1)
 

@@ -87,8 +87,8 @@ class PolicyWithMemory(Policy):
 
     inner: Policy  # It acts on the remembered states.
     wrapper: MemoryWrapper = static()
-    observations: np.ndarray | None = None  # The log's index for each of a task's, or −1.
-    actions: np.ndarray | None = None  # A task's index for each of the log's.
+    observations: np.ndarray | None = None  # The log's index of each task observation, or −1.
+    actions: np.ndarray | None = None  # The task's index of each logged action.
 
     @property
     def recurrence(self) -> Recurrence | None:

@@ -88,7 +88,10 @@ def write(file: BinaryIO, kind: str, version: int, contents: Contents) -> None:
 
 
 def read(path: Path, what: str, newest: Callable[[str], int | None]) -> Contents:
-    """`newest` gives the latest readable version of a kind, or None if the kind is not wanted."""
+    """The archive at `path`, with its arrays flat. An error says that `what` was expected.
+
+    `newest` gives the latest readable version of a kind, or None if the kind is not wanted.
+    """
     stored = read_arrays(path, MAX_BYTES)
     try:
         header = with_tuples(json.loads(stored.pop("header").tobytes()))

@@ -14,7 +14,7 @@ from vemodels.errors import InputError, check_count, check_discount, check_type
 from vemodels.storage.archive import Contents, Format
 from vemodels.tabular.mdp import MDP
 
-MAX_ENTRIES = 50_000_000  # In an array of a POMDP that vemodels derives, which is 400 MB.
+MAX_ENTRIES = 50_000_000  # The most in one array of a POMDP that vemodels derives: 400 MB.
 
 
 class POMDP:
@@ -163,6 +163,7 @@ class Memory:
         return f"Memory({sizes}, observations={self.num_observations})"
 
     def check_fits(self, pomdp: POMDP) -> None:
+        """Refuse a POMDP with other numbers of actions or observations."""
         if self.updates.shape[:2] != (pomdp.num_actions, pomdp.num_observations):
             raise InputError(
                 f"{self!r} does not fit {pomdp!r}: they need the same numbers of actions and "

@@ -269,8 +269,8 @@ class NeuralWorld(World):
         """Member i mod M predicts row i, so a rollout keeps its member. Only a stochastic network
         draws from `key`."""
         count, members = len(states), self.members
-        draws = self.network.stochastic
-        noise = jax.random.normal(key, states.shape, np.float32) if draws else None
+        is_random = self.network.stochastic
+        noise = jax.random.normal(key, states.shape, np.float32) if is_random else None
 
         def deal(rows: Array) -> Array:
             padded = jnp.pad(rows, [(0, -count % members)] + [(0, 0)] * (rows.ndim - 1))
