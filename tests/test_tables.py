@@ -54,6 +54,7 @@ def text(cell):
     return (f"{round(mean, 4) + 0:.4g}" if is_exact else str(found)).replace("-", "−")
 
 
+@cache
 def markdown(make):
     header, *body = ("| " + " | ".join(map(text, line)) + " |\n" for line in make())
     return header + "|---" * (header.count("|") - 1) + "|\n" + "".join(body)
@@ -360,11 +361,13 @@ def test_a_table_is_what_its_rows_give(make):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_interval_is_one_that_the_rows_give(page):
+def test_every_interval_is_one_that_the_rows_give():
     figure = re.compile(r"−?[\d.]+ ± [\d.]*\d")
     known = figure.findall(" ".join([*map(markdown, TABLES), *map(text, in_sentences())]))
-    assert set(figure.findall(page.read_text().replace("\n", " "))) <= set(known)
+    pages = {page.name: page.read_text().replace("\n", " ") for page in PAGES}
+    quoted = [(name, each) for name, page in pages.items() for each in figure.findall(page)]
+    assert quoted
+    assert [(name, each) for name, each in quoted if each not in known] == []
 
 
 if __name__ == "__main__":
