@@ -24,7 +24,7 @@ class Interval(NamedTuple):
             return f"{round(self.mean, 9) + 0.0:.5g}"
         # Round the mean to the second significant digit of the margin.
         decimals = int(np.clip(1 - np.floor(np.log10(self.margin)), 0, 4))
-        return f"{self.mean:.{decimals}f} ± {self.margin:.{decimals}f}"
+        return f"{self.mean:z.{decimals}f} ± {self.margin:.{decimals}f}"
 
     @property
     def sign(self) -> int:
