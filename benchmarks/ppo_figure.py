@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vemodels.experiments import Results
 from vemodels.experiments.figures import style
+from vemodels.experiments.results import values_taken
 
 DOCS = Path(__file__).parents[1] / "docs"
 PRESETS = "ppo-rock-sample", "ppo-rock-sample-ld", "ppo-walker", "ppo-maze", "ppo-maze-ld"
@@ -14,7 +15,7 @@ if __name__ == "__main__":
     rows = [row for part in parts for row in part.rows]
     curves = [details for part in parts for details in part.details]
     # The weights differ among the methods, and would otherwise split a task's panel.
-    settings = {name: list(dict.fromkeys(row[name] for row in rows)) for name in ("env", "method")}
+    settings = values_taken(rows, ("env", "method"))
     figures = Results("ppo", rows, curves, settings, {}).figures(titles=False, rename=TITLES)
     with style.plot_style():
         figures["discounted-curves"].savefig(DOCS / "images" / "ppo-curves.png", dpi=style.DPI)

@@ -269,6 +269,13 @@ def memory(name: str | None) -> Any:
     return registry.call(found, {}) if callable(found) else found
 
 
+def split_memory(model: Any) -> tuple[Any, Any]:
+    """The wrapper of a loaded model's memory, or None, and the model within."""
+    from vemodels.memories.wrapper import ModelWithMemory  # It loads JAX.
+
+    return model if isinstance(model, ModelWithMemory) else (None, model)
+
+
 def memory_name(name: str) -> str:
     """The standard spelling of a memory's name. An unknown name is refused."""
     memory(name)

@@ -137,7 +137,8 @@ def _parse_map(drawing: str, goal: tuple[int, int] | None) -> np.ndarray:
                 f"The header says {' '.join(stated)}, but the map has {len(board)} rows of "
                 f"{board.shape[1]}. Check that the file is whole."
             )
-        board = np.where(np.isin(board, list(".GS")), FLOOR, WALL)
+        floors = [cell for cell, meaning in _MOVING_AI.items() if meaning == "floor"]
+        board = np.where(np.isin(board, floors), FLOOR, WALL)
     else:
         board = _cells(drawing, _OURS)
     if goal is not None:

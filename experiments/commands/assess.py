@@ -9,7 +9,7 @@ from typing import Any
 import vemodels
 from vemodels._support import registry
 from vemodels.errors import check_horizon
-from vemodels.experiments import options, stages
+from vemodels.experiments import options, parts, stages
 from vemodels.experiments.frame import Report, Tool, tell
 from vemodels.experiments.settings import count, discount, option, positional
 
@@ -76,10 +76,9 @@ class Assess(options.LogFlags, Tool):
         from vemodels.assessment.errors import world_of
         from vemodels.data.doubts import Doubts
         from vemodels.environments import TabularEnv, collect
-        from vemodels.memories.wrapper import ModelWithMemory
 
         stages.logs.check_flags(self.env, self, self.hide)
-        wrapper, model = model if isinstance(model, ModelWithMemory) else (None, model)
+        wrapper, model = parts.split_memory(model)
         world = world_of(model)
         discount = getattr(world, "discount", None) if self.discount is None else self.discount
         if stages.logs.is_log(self.env):

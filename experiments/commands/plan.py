@@ -55,14 +55,11 @@ class Plan(Tool):
     json: bool = options.json()
 
     def execute(self, report: Report) -> None:
-        from vemodels.memories.wrapper import ModelWithMemory
-
         if self.hide and self.env is None:
             raise InputError("--hide is for a task. Give --env too.")
         stages.outputs.check("plan", self.out, self.save, self.model)
         reward = None if self.reward is None else registry.load(self.reward)
-        loaded = vemodels.load(self.model, reward=reward)
-        wrapper, model = loaded if isinstance(loaded, ModelWithMemory) else (None, loaded)
+        wrapper, model = parts.split_memory(vemodels.load(self.model, reward=reward))
         is_table = isinstance(model, vemodels.LowRankModel)
         if not (is_table or isinstance(model, vemodels.World) or "world" in dir(model)):
             raise InputError(f"{self.model} is a memory or a policy, not a model.")

@@ -15,7 +15,13 @@ from vemodels._support.progress import Progress
 from vemodels.errors import CheckpointError, InputError
 from vemodels.experiments import options, stages
 from vemodels.experiments.settings import Experiment, Outcome, axis, count, option
-from vemodels.planners.ppo.settings import FeatureType, MethodName, PPOSettings, choose_method
+from vemodels.planners.ppo.settings import (
+    PROJECTED,
+    FeatureType,
+    MethodName,
+    PPOSettings,
+    choose_method,
+)
 from vemodels.storage.files import copy_file
 
 _SETTINGS = [setting.name for setting in fields(PPOSettings)]
@@ -118,7 +124,7 @@ class PPO(Experiment):
         spaces = seen.dynamics.spaces if seen.dynamics else spaces_of(seen.env, vectors=True)
         settings = replace(settings, **settings.default_weights(method, spaces.observations))
         unused = _FOR_SUCCESSORS * (not method.successors)
-        unused += ["features"] * ("projected" not in settings.feature_type)
+        unused += ["features"] * (settings.feature_type not in PROJECTED)
         unused += ["second_lambda"] * (method.critics == 1 and not method.successors)
         unused += ["discrepancy_weight"] * (not method.discrepancy)
         cell = replace(cell, time_limit=seen.step_limit, continue_from=cell.continue_from or None)

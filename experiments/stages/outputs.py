@@ -9,7 +9,7 @@ from typing import Any
 import vemodels
 from vemodels._support import registry
 from vemodels.errors import InputError
-from vemodels.experiments.results import Results, check_folder
+from vemodels.experiments.results import Results, check_folder, values_taken
 from vemodels.experiments.sweeps.inputs import package_versions
 from vemodels.storage.archive import is_saved, registered
 from vemodels.storage.files import check_replaceable
@@ -54,5 +54,5 @@ def check_storable(name: str | None) -> None:
 
 def as_results(command: str, rows: list[dict], settings: Iterable[str], details: dict) -> Results:
     """The rows of a command that is not a grid. Every row gets the same `details`."""
-    taken = {name: list(dict.fromkeys(row[name] for row in rows)) for name in settings}
+    taken = values_taken(rows, settings)
     return Results(command, rows, [details] * len(rows), taken, package_versions())

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,7 @@ class CellStore:
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             stored = json.loads(self._path(cell).read_bytes())
             outcome, kept = Finished(**stored["outcome"]), stored["kept"] if self.keeps else ()
-            paths = {f"{name}_file": self._kept_path(cell, name) for name in kept}
+            paths = self._file_columns(cell, kept)
             if all((self.folder.parent / path).is_file() for path in paths.values()):
                 return outcome._replace(measures=outcome.measures | paths)
         return None
@@ -54,7 +54,8 @@ class CellStore:
         write_text(self._path(cell), json.dumps(self._identity(cell) | kept | {"outcome": stored}))
         if not cell.keeps_steps:
             self.checkpoint(cell).unlink(missing_ok=True)
-        return self.get(cell) or outcome
+        paths = self._file_columns(cell, outcome.files if self.keeps else ())
+        return Finished(**stored)._replace(measures=outcome.measures | paths)
 
     def version_notes(self) -> list[str]:
         """A note on the stored cells that other package versions made."""
@@ -86,6 +87,9 @@ class CellStore:
         if (path := self.folder / f"{_digest(old)}.steps").exists():
             totals[path] = str(vars(cell)["steps"])
         return {path: int(total) for path, total in totals.items() if total.isdecimal()}
+
+    def _file_columns(self, cell: Experiment, kept: Iterable[str]) -> dict[str, str]:
+        return {f"{name}_file": self._kept_path(cell, name) for name in kept}
 
     def _family(self, cell: Experiment) -> str:
         identity, free = self._identity(cell), ("steps", *cell.only_scoring)
